@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(runnel VERSION 0.1.0 LANGUAGES CXX)
+
+option(RUNNEL_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/toolchain.cmake)
+include(cmake/layer.cmake)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+
+add_library(runnel SHARED)
+add_library(runnel::runnel ALIAS runnel)
+set_target_properties(runnel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(runnel PUBLIC cxx_std_20)
+target_include_directories(runnel PUBLIC include ${RUNNEL_GENERATED_DIR})
+target_link_libraries(runnel PUBLIC fmt::fmt)
+target_link_options(runnel PRIVATE LINKER:-Bsymbolic-functions)
+
+# In the order of docs/architecture.md: each uses only those before it.
+foreach(layer base tensor compute graph formats autodiff ops compiler runtime train cuda c_api cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/runnel/${layer}/CMakeLists.txt)
+    add_subdirectory(src/runnel/${layer})
+  endif()
+endforeach()
+
+if(RUNNEL_BUILD_TESTS)
+  enable_testing()
+  foreach(folder tests examples bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endif()

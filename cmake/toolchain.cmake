@@ -1,0 +1,25 @@
+# Compiler settings and output folders for everything in the project.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(RUNNEL_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
+
+# -O3 doubles the compile time, and the loops that matter are vectorized by hand.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_SANITIZE
+    "-Og -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+
+# GCC 12 reports overlaps that cannot happen in std::string's operator+ (its bug 105329).
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -fno-semantic-interposition
+                    -fvisibility-inlines-hidden -fno-math-errno)
+
+find_program(RUNNEL_CCACHE ccache)
+if(RUNNEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base folder, checkouts in different places share their results.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${RUNNEL_CCACHE})
+endif()

@@ -1,0 +1,219 @@
+#include "runnel/base/thread_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <fstream>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "runnel/base/denormals.h"
+#include "runnel/base/error.h"
+#include "runnel/base/memory.h"
+
+namespace runnel {
+namespace {
+
+constexpr int max_threads = 1024;
+
+// Longer than the gaps between the parallel steps of a run, and between runs in a loop. Waking costs about 50 us.
+constexpr std::chrono::microseconds spin_time(300);
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+/// Returns whether `ready()` came true within `spin_time`.
+bool spin_until(FunctionRef<bool()> ready) {
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  while (true) {
+    for (int i = 0; i < 256; ++i) {
+      if (ready()) return true;
+      relax();
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (!deadline) deadline = now + spin_time;
+    if (now > *deadline) return false;
+  }
+}
+
+/// The tasks that one thread starts with. Both ends are one word, so that owner and thief cannot take the same task.
+class alignas(cache_line_bytes) Share {
+ public:
+  void reset(uint64_t begin, uint64_t end) { ends_.store(begin << 32 | end, std::memory_order_release); }
+
+  std::optional<int64_t> take(bool from_front) {
+    uint64_t ends = ends_.load(std::memory_order_relaxed);
+    while (true) {
+      const uint64_t begin = ends >> 32;
+      const uint64_t end = ends & 0xffffffff;
+      if (begin >= end) return std::nullopt;
+      if (ends_.compare_exchange_weak(ends, from_front ? ends + (uint64_t{1} << 32) : ends - 1)) {
+        return from_front ? begin : end - 1;
+      }
+    }
+  }
+
+ private:
+  std::atomic<uint64_t> ends_ = 0;
+};
+
+}  // namespace
+
+/// The caller waits for tasks, never for workers, so one that is asleep or descheduled delays nothing.
+class ThreadPool::Workers {
+ public:
+  explicit Workers(int threads) : shares_(threads) {}
+
+  ~Workers() {
+    stopping_ = true;
+    announce();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  bool try_run(int64_t count, FunctionRef<void(int64_t)> task) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    if (!started_) start();
+    task_ = &task;
+    unfinished_.store(count, std::memory_order_relaxed);
+    const size_t threads = shares_.size();
+    for (size_t i = 0; i < threads; ++i) {
+      shares_[i].reset(ceil_div(count * i, threads), ceil_div(count * (i + 1), threads));
+    }
+    announce();
+    work(0);
+    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) std::this_thread::yield();
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  void start() {
+    started_ = true;
+    try {
+      for (size_t i = 1; i < shares_.size(); ++i) threads_.emplace_back([this, i] { serve(i); });
+    } catch (const std::exception&) {
+      return;  // The threads that did start take over the shares of the rest.
+    }
+  }
+
+  void announce() {
+    ++epoch_;
+    if (sleepers_ == 0) return;
+    const std::scoped_lock lock(mutex_);
+    wake_.notify_all();
+  }
+
+  void serve(size_t self) {
+    const FlushDenormals flush;
+    uint64_t seen = 0;
+    const auto announced = [&] { return epoch_ != seen; };
+    while (true) {
+      if (!spin_until(announced)) {
+        std::unique_lock lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, announced);
+        --sleepers_;
+      }
+      seen = epoch_;
+      if (stopping_) return;
+      work(self);
+    }
+  }
+
+  void work(size_t self) {
+    int64_t finished = 0;
+    for (size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(self + i) % shares_.size()];
+      while (const std::optional<int64_t> index = share.take(i == 0)) {
+        try {
+          (*task_)(*index);
+        } catch (...) {
+          const std::scoped_lock lock(mutex_);
+          if (!error_ || *index < error_index_) {
+            error_ = std::current_exception();
+            error_index_ = *index;
+          }
+        }
+        ++finished;
+      }
+    }
+    if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  std::vector<Share> shares_;
+  std::vector<std::thread> threads_;
+  std::atomic<bool> busy_ = false;
+  bool started_ = false;
+  alignas(cache_line_bytes) std::atomic<uint64_t> epoch_ = 0;
+  const FunctionRef<void(int64_t)>* task_ = nullptr;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<int> sleepers_ = 0;
+  alignas(cache_line_bytes) std::atomic<int64_t> unfinished_ = 0;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::exception_ptr error_;  // Of the lowest task that threw, so that the message does not depend on timing.
+  int64_t error_index_ = 0;
+};
+
+int available_cpus() {
+  cpu_set_t allowed;
+  int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                     : int64_t{std::thread::hardware_concurrency()};
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
+  return static_cast<int>(std::clamp<int64_t>(cpus, 1, max_threads));
+}
+
+ThreadPool::ThreadPool(int threads) : threads_(threads == 0 ? available_cpus() : threads) {
+  if (threads < 0 || threads > max_threads) {
+    throw InvalidArgument("cannot run on {} threads. Ask for 1 to {}, or 0 for one on each CPU.", threads, max_threads);
+  }
+  if (threads_ > 1) workers_ = std::make_unique<Workers>(threads_);
+}
+
+ThreadPool::~ThreadPool() = default;
+
+ThreadPool& ThreadPool::serial() {
+  static ThreadPool pool(1);
+  return pool;
+}
+
+void ThreadPool::run(int64_t count, FunctionRef<void(int64_t)> task) {
+  if (count > 1 && count <= std::numeric_limits<int32_t>::max() && workers_ && workers_->try_run(count, task)) return;
+  for (int64_t i = 0; i < count; ++i) task(i);
+}
+
+void ThreadPool::for_ranges(int64_t count, int64_t item_cycles, FunctionRef<void(int64_t, int64_t)> body) {
+  // Handing work over and moving its cache lines between cores costs a few thousand cycles.
+  constexpr double min_range_cycles = 16'000;
+  constexpr double max_ranges = 64;
+  if (count <= 0) return;
+  const double cycles = static_cast<double>(count) * static_cast<double>(std::max<int64_t>(item_cycles, 1));
+  int64_t ranges = std::min(count, static_cast<int64_t>(std::min(cycles / min_range_cycles, max_ranges)));
+  if (ranges < 2) return body(0, count);
+  ranges -= ranges % 2;
+  const auto boundary = [&](int64_t i) { return i * (count / ranges) + std::min(i, count % ranges); };
+  run(ranges, [&](int64_t i) { body(boundary(i), boundary(i + 1)); });
+}
+
+}  // namespace runnel

@@ -1,0 +1,6 @@
+find_package(hwy REQUIRED)
+
+runnel_layer(compute hwy::hwy)
+# That leaves scalar, SSE4, AVX2, AVX-512 and NEON. Tiles need a vector length that is known when they are compiled.
+target_compile_definitions(runnel_compute
+  PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

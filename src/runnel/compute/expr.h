@@ -1,0 +1,79 @@
+#pragma once
+
+// Recipes for elementwise arithmetic, as graphs of scalar operations.
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runnel/tensor/dtype.h"
+
+namespace runnel {
+
+/// The operations that know about hardware. Everything else is written in terms of them.
+enum class ScalarOp : uint8_t {
+  input,
+  constant,
+  cast,
+  add,
+  sub,
+  mul,
+  div,  // Integers round towards zero.
+  max,  // NaN if either side is.
+  min,
+  neg,
+  abs,
+  sqrt,
+  exp,
+  log,
+  tanh,
+  sigmoid,
+  pow,
+  equal,
+  less,
+  less_equal,
+  logical_and,
+  logical_or,
+  logical_not,
+  select,
+};
+
+/// An immutable node of a recipe. Arguments that are used twice are shared, not repeated.
+class Expr {
+ public:
+  /// The element of the `index`th array that the recipe runs over.
+  static Expr input(int index, DType dtype);
+  /// `value`, converted to `dtype`.
+  static Expr constant(double value, DType dtype);
+  static Expr apply(ScalarOp op, DType dtype, std::vector<Expr> args);
+
+  ScalarOp op() const { return node_->op; }
+  DType dtype() const { return node_->dtype; }
+  std::span<const Expr> args() const { return node_->args; }
+  int input_index() const { return node_->input_index; }
+  double constant_value() const { return node_->constant_value; }
+  /// The same for copies of one node, and different otherwise.
+  const void* identity() const { return node_.get(); }
+
+ private:
+  struct Node {
+    ScalarOp op;
+    DType dtype;
+    std::vector<Expr> args;
+    int input_index = 0;
+    double constant_value = 0;
+  };
+  explicit Expr(Node node);
+
+  std::shared_ptr<const Node> node_;
+};
+
+/// `recipes` with each input replaced by the element of `inputs` that it numbers. What was shared stays shared.
+std::vector<Expr> substitute(std::span<const Expr> recipes, std::span<const Expr> inputs);
+
+/// Whether running `recipe` can throw, as an integer division by zero does. Such a recipe is never fused, so that the
+/// error names its own node.
+bool can_fail(const Expr& recipe);
+
+}  // namespace runnel

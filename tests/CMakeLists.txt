@@ -1,0 +1,35 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Tests are compiled far more often than they are slow.
+set(CMAKE_CXX_FLAGS_RELEASE -O0)
+string(REPLACE -Og -O0 CMAKE_CXX_FLAGS_SANITIZE "${CMAKE_CXX_FLAGS_SANITIZE}")
+
+add_library(test_dependencies INTERFACE)
+target_include_directories(test_dependencies INTERFACE .)
+target_link_libraries(test_dependencies INTERFACE runnel runnel_internal GTest::gmock rapidcheck)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+if(support_sources)
+  add_library(test_support STATIC ${support_sources})
+  target_link_libraries(test_support PUBLIC test_dependencies)
+else()
+  add_library(test_support INTERFACE)
+  target_link_libraries(test_support INTERFACE test_dependencies)
+endif()
+
+# Each folder that holds *_test.cc files is one program: tests/ops/math is test_ops_math.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
+foreach(source ${test_sources})
+  cmake_path(GET source PARENT_PATH folder)
+  string(REPLACE / _ program test_${folder})
+  if(NOT TARGET ${program})
+    add_executable(${program})
+    set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    target_link_libraries(${program} PRIVATE test_support GTest::gtest_main)
+    add_test(NAME ${program} COMMAND ${program} --gtest_brief=1)
+    set_tests_properties(${program} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+    include(${folder}/settings.cmake OPTIONAL)
+  endif()
+  target_sources(${program} PRIVATE ${source})
+endforeach()
