@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "runnel/graph/environment.h"
+
+namespace runnel {
+
+struct EagerOptions {
+  /// The caller counts as one. 0 means one for each CPU that the process may use.
+  int threads = 0;
+};
+
+/// Runs each op at once. Any thread may use it.
+class Eager final : public Environment {
+ public:
+  explicit Eager(EagerOptions options = {});
+  ~Eager() override;
+
+  Results apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) override;
+  /// Shares the elements of `value`, with no copy.
+  AnyOperand constant(Tensor value) override;
+  bool is_eager() const override { return true; }
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "runnel/graph/graph.h"
+
+namespace runnel {
+
+struct SessionOptions {
+  /// The caller counts as one. 0 means one for each CPU that the process may use.
+  int threads = 0;
+  /// Turn it off to run the graph as it is written, with nothing simplified or fused.
+  bool optimize = true;
+  /// Refuse a feed that does not have its placeholder's shape. TensorFlow's C API does not.
+  bool check_feed_shapes = true;
+};
+
+struct RunOptions {
+  /// A run that takes longer throws `DeadlineExceeded`. Zero means no limit.
+  std::chrono::milliseconds timeout{0};
+};
+
+/// A value that stands in for a tensor of the graph during one run. The run neither changes nor keeps its memory.
+struct Feed {
+  Feed(Endpoint target, Tensor value) : target(target), value(std::move(value)) {}
+  Feed(const AnyOperand& target, Tensor value) : Feed(target.endpoint(), std::move(value)) {}
+
+  Endpoint target;
+  Tensor value;
+};
+
+/// Runs parts of a graph, and holds its variables and other state. Many threads may run it at a time.
+/// The graph must outlive the session, and may grow meanwhile.
+class Session {
+ public:
+  explicit Session(const Graph& graph, SessionOptions options = {});
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  /// Runs what `fetches` and `targets` need, and gives the fetches' values, which share memory with nothing else.
+  std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
+                          std::span<const Node* const> targets = {}, const RunOptions& options = {});
+
+  /// Fetches each operand and runs each `Operation`. Gives nothing, a tensor, or an array for a structured binding.
+  template <class... Wanted>
+    requires((std::is_base_of_v<AnyOperand, Wanted> || std::is_same_v<Operation, Wanted>) && ...)
+  auto run(std::initializer_list<Feed> feeds, const Wanted&... wanted) {
+    constexpr size_t count = (0 + ... + std::is_base_of_v<AnyOperand, Wanted>);
+    Request request;
+    (request.add(wanted), ...);
+    std::vector<Tensor> values = run(std::span(feeds.begin(), feeds.size()), request.fetches, request.targets);
+    if constexpr (count == 1) {
+      return std::move(values[0]);
+    } else if constexpr (count > 1) {
+      std::array<Tensor, count> results;
+      std::move(values.begin(), values.end(), results.begin());
+      return results;
+    }
+  }
+
+  /// The names of the ops that such a run reaches and that have no kernel, sorted.
+  std::vector<std::string> missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
+                                       std::span<const Node* const> targets = {}) const;
+
+  /// Makes the runs in progress throw `Cancelled`, and later ones `FailedPrecondition`.
+  void close();
+
+ private:
+  struct Request {
+    void add(const AnyOperand& operand) { fetches.push_back(operand.endpoint()); }
+    void add(const Operation& operation) { targets.push_back(operation.node()); }
+
+    SmallVector<Endpoint, 4> fetches;
+    SmallVector<const Node*, 4> targets;
+  };
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,20 @@
+#include "runnel/graph/work.h"
+
+namespace runnel {
+
+Work elementwise(const ShapeContext& context, const Shape& shape, std::vector<int> inputs,
+                 FunctionRef<std::vector<Expr>(std::span<const Expr>)> recipes) {
+  Map map{.shape = shape};
+  std::vector<Expr> elements;
+  for (const int input : inputs) {
+    const bool is_variable = context.is_ref(input) || context.dtype(input) == DType::resource;
+    const TensorSpec array =
+        is_variable ? context.variable(input) : TensorSpec{context.dtype(input), context.shape(input)};
+    elements.push_back(Expr::input(static_cast<int>(elements.size()), array.dtype));
+    map.inputs.push_back({array.dtype, broadcast_strides(array.shape, shape)});
+  }
+  map.outputs = recipes(elements);
+  return {.primitive = std::move(map), .inputs = std::move(inputs)};
+}
+
+}  // namespace runnel

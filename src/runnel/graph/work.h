@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runnel/base/function_ref.h"
+#include "runnel/compute/primitive.h"
+#include "runnel/graph/shape_context.h"
+
+namespace runnel {
+
+/// An op as one primitive. The primitive's outputs are the op's outputs other than refs, and then `updates`.
+/// A ref output passes on the op's first input.
+struct Work {
+  Primitive primitive;
+  /// The op's input that each input of the primitive reads. A resource or a ref stands for its variable's contents.
+  std::vector<int> inputs;
+  /// The inputs whose variables a `Map` overwrites, in one atomic step.
+  std::vector<int> updates;
+};
+
+/// A `Map` over `shape` whose inputs are the op's `inputs`, broadcast. `recipes` gets one `Expr` for each of those.
+Work elementwise(const ShapeContext& context, const Shape& shape, std::vector<int> inputs,
+                 FunctionRef<std::vector<Expr>(std::span<const Expr>)> recipes);
+
+}  // namespace runnel
