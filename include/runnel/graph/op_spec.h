@@ -11,11 +11,11 @@
 #include "runnel/graph/kernel_context.h"
 #include "runnel/graph/registry.h"
 #include "runnel/graph/shape_context.h"
+#include "runnel/graph/work.h"
 
 namespace runnel {
 
 class GradientContext;
-struct Work;
 
 /// Concurrent runs share a kernel, so it must not change itself.
 using Kernel = std::function<void(KernelContext&)>;
@@ -57,6 +57,9 @@ struct OpSpec {
 
 /// A file `ops/FAMILY/NAME_ops.cc` defines `OpTable NAME_ops()`, which the build hands to the registry.
 using OpTable = std::vector<OpSpec>;
+
+/// Every such table. The build writes this function.
+std::vector<OpTable> builtin_op_tables();
 
 /// `OpSpec::kernel` for a kernel that reads no attributes.
 std::function<Kernel(const Attrs&)> plain_kernel(void (*kernel)(KernelContext&));

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+namespace runnel {
+
+/// The operations that know about hardware. Everything else is written in terms of them.
+enum class ScalarOp : uint8_t {
+  input,
+  constant,
+  cast,
+  add,
+  sub,
+  mul,
+  div,  // Integers round towards zero.
+  max,  // NaN if either side is.
+  min,
+  neg,
+  abs,
+  sqrt,
+  exp,
+  log,
+  tanh,
+  sigmoid,
+  pow,
+  equal,
+  less,
+  less_equal,
+  logical_and,
+  logical_or,
+  logical_not,
+  select,
+};
+
+}  // namespace runnel
