@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "runnel/graph/operand.h"
+
+namespace runnel {
+
+/// Adds to a graph the gradient of the sum of `ys` with respect to each of `xs`, under the name scope "gradients".
+///
+/// `dys` is empty, or weights each y; an invalid operand in it stands for ones. The gradient for a variable's handle is
+/// that for its value. An x that no y depends on gets an invalid operand. Throws `NotFound` if an op between an x and a
+/// y has no gradient function. Eager code uses a `Tape` instead.
+std::vector<AnyOperand> gradients(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
+                                  std::span<const AnyOperand> dys = {});
+
+/// A variable, as opposed to one read of it.
+template <class X>
+concept HasHandle = requires(const X& x) {
+  { x.handle() } -> std::convertible_to<AnyOperand>;
+  x.read();
+};
+
+/// What a gradient can be taken with respect to: an operand or a variable.
+template <class X>
+concept GradientSource = HasHandle<X> || std::derived_from<X, AnyOperand>;
+
+namespace detail {
+
+template <GradientSource X>
+AnyOperand source_operand(const X& x) {
+  if constexpr (HasHandle<X>) {
+    return x.handle();
+  } else {
+    return x;
+  }
+}
+
+template <GradientSource X>
+auto typed_gradient(const X& x, const AnyOperand& gradient) {
+  if constexpr (HasHandle<X>) {
+    using Value = decltype(x.read());
+    return gradient.valid() ? Value(gradient) : Value();
+  } else {
+    return gradient.valid() ? X(gradient) : X();
+  }
+}
+
+template <GradientSource... Xs>
+auto typed_gradients(const std::vector<AnyOperand>& gradients, const Xs&... xs) {
+  auto next = gradients.begin();
+  return std::tuple<decltype(typed_gradient(xs, *next))...>{typed_gradient(xs, *next++)...};
+}
+
+}  // namespace detail
+
+/// The same for one y, as a tuple of operands of the xs' types: `auto [dw, db] = gradients(loss, w, b)`.
+template <GradientSource... Xs>
+auto gradients(const AnyOperand& y, const Xs&... xs) {
+  const std::array<AnyOperand, sizeof...(Xs)> sources{detail::source_operand(xs)...};
+  return detail::typed_gradients(gradients(std::span(&y, 1), sources), xs...);
+}
+
+}  // namespace runnel
