@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "runnel/graph/value_info.h"
 #include "runnel/tensor/tensor.h"
 
 namespace runnel {
@@ -21,11 +22,14 @@ class VariableState final : public Object {
     uint64_t version;
   };
 
-  VariableState(std::string name, bool is_ref) : name_(std::move(name)), is_ref_(is_ref) {}
+  VariableState(std::string name, bool is_ref, TensorSpec declared = {})
+      : name_(std::move(name)), is_ref_(is_ref), declared_(std::move(declared)) {}
 
   std::string kind() const override { return "variable"; }
   const std::string& name() const { return name_; }
   bool is_ref() const { return is_ref_; }
+  /// What a ref variable was declared to hold, which its first value is checked against.
+  const TensorSpec& declared() const { return declared_; }
 
   /// Changes with every write. No two values of any variables in the process have the same version.
   uint64_t version() const { return version_.load(std::memory_order_acquire); }
@@ -39,6 +43,7 @@ class VariableState final : public Object {
 
   std::string name_;
   bool is_ref_;
+  TensorSpec declared_;
   mutable std::mutex mutex_;
   Tensor value_;
   std::atomic<uint64_t> version_ = 0;

@@ -1,0 +1,74 @@
+#include "runnel/ops/variables/variable_update.h"
+
+#include <numeric>
+
+namespace runnel {
+namespace {
+
+const std::string& input_name(const VariableUpdate& update, const ShapeContext& c, int input) {
+  return op_named(c.is_ref(0) ? update.ref_op : update.resource_op).signature.inputs[input].name;
+}
+
+Shape checked_shape(const VariableUpdate& update, const ShapeContext& c) {
+  const Code if_unset = c.is_ref(0) ? Code::failed_precondition : update.if_unset;
+  Shape shape = c.shape(update.delta_input);
+  for (int input = 0; input < update.variable_count; ++input) {
+    const TensorSpec held = variable_contents(c, input, if_unset);
+    check_variable_type(held.dtype, c.dtype(update.delta_input));
+    if (!held.shape.compatible_with(shape)) {
+      throw InvalidArgument("variable input '{}' has shape {}, but the update has shape {}. They must be the same.",
+                            input_name(update, c, input), held.shape, shape);
+    }
+    shape = merge(shape, held.shape);
+  }
+  for (int input = update.variable_count; input < c.input_count(); ++input) {
+    if (input != update.delta_input && c.shape(input).rank() > 0) {
+      throw InvalidArgument("'{}' must be a scalar, but its shape is {}", input_name(update, c, input), c.shape(input));
+    }
+  }
+  return shape;
+}
+
+std::vector<int> first_inputs(int count) {
+  std::vector<int> inputs(count);
+  std::iota(inputs.begin(), inputs.end(), 0);
+  return inputs;
+}
+
+Work update_work(const VariableUpdate& update, const ShapeContext& c) {
+  Work work = elementwise(c, c.shape(update.delta_input), first_inputs(c.input_count()),
+                          [&](std::span<const Expr> inputs) { return update.new_values(inputs, c.attrs()); });
+  work.updates = first_inputs(update.variable_count);
+  return work;
+}
+
+}  // namespace
+
+TensorSpec variable_contents(const ShapeContext& context, int input, Code if_unset) {
+  try {
+    return context.variable(input);
+  } catch (const FailedPrecondition& unset) {
+    throw_error(if_unset, unset.message());
+  }
+}
+
+void check_variable_type(DType held, DType wanted) {
+  if (held != DType::invalid && held != wanted) {
+    throw InvalidArgument("the variable holds {} elements, but this op is for {}", held, wanted);
+  }
+}
+
+void add_update_ops(OpTable& table, const VariableUpdate& update) {
+  for (const std::string_view name : {update.ref_op, update.resource_op}) {
+    table.push_back({.name = name,
+                     .shape =
+                         [update](ShapeContext& c) {
+                           Shape shape = checked_shape(update, c);
+                           if (c.is_ref(0)) c.set_output(0, std::move(shape));
+                         },
+                     .work = [update](const ShapeContext& c) { return update_work(update, c); },
+                     .gradient = no_gradient});
+  }
+}
+
+}  // namespace runnel

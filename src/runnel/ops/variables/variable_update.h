@@ -1,0 +1,36 @@
+#pragma once
+
+// What the ops that read and change variables share, whether a ref or a resource names the variable.
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "runnel/compute/expr.h"
+#include "runnel/graph/op_spec.h"
+
+namespace runnel {
+
+/// The contents of the variable that an input names. Where it has no value, TensorFlow's code depends on the op.
+TensorSpec variable_contents(const ShapeContext& context, int input, Code if_unset);
+
+/// Throws `InvalidArgument` if a variable is known to hold another type than the op's.
+void check_variable_type(DType held, DType wanted);
+
+/// An elementwise change to some variables of one shape, which are the op's first inputs.
+struct VariableUpdate {
+  std::string_view ref_op;
+  std::string_view resource_op;
+  int variable_count = 1;
+  /// The input that has the variables' shape. The remaining ones are scalars.
+  int delta_input = 1;
+  /// The variables' new values, from all of the op's inputs.
+  std::vector<Expr> (*new_values)(std::span<const Expr> inputs, const Attrs& attrs) = nullptr;
+  /// The error of the resource form for a variable with no value. The ref form's is `FailedPrecondition`.
+  Code if_unset = Code::failed_precondition;
+};
+
+/// Adds the ref form and the resource form of the update.
+void add_update_ops(OpTable& table, const VariableUpdate& update);
+
+}  // namespace runnel
