@@ -1,0 +1,35 @@
+#include "runnel/compute/map/loops.h"
+
+namespace runnel::map {
+namespace {
+
+[[noreturn]] void throw_missing(DType dtype) { throw Unimplemented("this operation is not defined for {}", dtype); }
+
+}  // namespace
+
+Loop find_loop(ScalarOp op, DType dtype) {
+  if (const Loop loop = vector_loops().loop(op, dtype)) return loop;
+  if (op == ScalarOp::select) return scalar_select(size_of(dtype));
+  if (const Loop loop = scalar_loop(op, dtype)) return loop;
+  throw_missing(dtype);
+}
+
+Loop find_cast(DType from, DType to) {
+  if (from == to) return find_copy(size_of(to));
+  if (const Loop loop = vector_loops().cast(from, to)) return loop;
+  if (const Loop loop = scalar_cast(from, to)) return loop;
+  throw Unimplemented("there is no cast from {} to {}", from, to);
+}
+
+Folds find_folds(ScalarOp op, DType dtype) {
+  if (const Folds folds = vector_loops().folds(op, dtype); folds.each_row) return folds;
+  if (const Folds folds = scalar_folds(op, dtype); folds.each_row) return folds;
+  throw_missing(dtype);
+}
+
+Loop find_copy(size_t width) {
+  const Loop loop = vector_loops().copy(width);
+  return loop ? loop : scalar_copy(width);
+}
+
+}  // namespace runnel::map

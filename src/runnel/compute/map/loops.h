@@ -1,0 +1,72 @@
+#pragma once
+
+// The inner loops of a `Map`. Each does one operation on dense arrays, which need no alignment beyond their elements'.
+
+#include <cstdint>
+#include <span>
+
+#include "runnel/compute/scalar_op.h"
+#include "runnel/tensor/dtype.h"
+
+namespace runnel::map {
+
+/// Gives `count` elements of `out` from up to three arguments. If bit `i` of `uniform` is set, argument `i` is one
+/// element that stands for all. `out` may be the same memory as an argument of the same width.
+using Loop = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count, unsigned uniform);
+
+/// Combines a dense matrix into `totals`, which holds something already.
+using Fold = void (*)(void* totals, const void* matrix, int64_t rows, int64_t columns);
+struct Folds {
+  Fold each_row = nullptr;
+  Fold each_column = nullptr;
+};
+
+/// One step of a machine that has one accumulator, which it keeps in vector registers.
+struct Link {
+  enum class Op : uint8_t { load, add, sub, sub_from, mul, div, div_into, max, min, sqrt, neg, abs, store };
+
+  Op op;
+  bool uniform;  // The operand is one element.
+  int slot;      // Which array the operand is.
+};
+/// Runs all of `links` on a few vectors before it moves on, so that loads and slow operations overlap with the rest.
+using Chain = void (*)(std::span<const Link> links, void* const* slots, int64_t count);
+
+/// These give the fastest loop for the instruction set in force, and throw `Unimplemented` if there is none.
+/// The 16-bit floats have no arithmetic, and cast only to and from float32. `dtype` is that of the last argument.
+Loop find_loop(ScalarOp op, DType dtype);
+Loop find_cast(DType from, DType to);
+Folds find_folds(ScalarOp op, DType dtype);
+Loop find_copy(size_t width);
+
+/// The plain loops behind those, compiled once. They give null where there is none.
+Loop scalar_loop(ScalarOp op, DType dtype);
+Loop scalar_cast(DType from, DType to);
+Folds scalar_folds(ScalarOp op, DType dtype);
+Loop scalar_copy(size_t width);
+Loop scalar_select(size_t width);
+/// Keeps a float32, float64 or complex type, but clears the low bits that `to` has no room for.
+Loop truncation(DType from, DType to);
+
+/// The SIMD loops of one instruction set. Each finder gives null where there is none.
+struct VectorLoops {
+  Loop (*loop)(ScalarOp op, DType dtype);
+  Loop (*cast)(DType from, DType to);
+  Folds (*folds)(ScalarOp op, DType dtype);
+  Loop (*copy)(size_t width);
+};
+const VectorLoops& vector_loops();
+/// Null unless `dtype` is float32 or float64.
+Chain find_chain(DType dtype);
+
+/// Calls `body.operator()<Width>()` for an element width of 1, 2, 4, 8 or 16 bytes.
+template <class Body>
+auto dispatch_width(size_t width, const Body& body) {
+  if (width == 1) return body.template operator()<1>();
+  if (width == 2) return body.template operator()<2>();
+  if (width == 4) return body.template operator()<4>();
+  if (width == 8) return body.template operator()<8>();
+  return body.template operator()<16>();
+}
+
+}  // namespace runnel::map

@@ -1,0 +1,270 @@
+#include "runnel/compute/map/program.h"
+
+#include <optional>
+
+#include "runnel/base/memory.h"
+
+namespace runnel::map {
+namespace {
+
+/// Adds each output's value to `values`.
+SmallVector<int, 4> lower_outputs(const Map& map, DType total_type, ValueList& values) {
+  SmallVector<int, 4> results;
+  for (const Expr& recipe : map.outputs) {
+    const bool is_reduced = map.reduction && &recipe == &map.outputs.back();
+    const int result = values.cast(values.add(recipe), is_reduced ? total_type : unquantized(recipe.dtype()));
+    // Another output may overwrite the input that this one passes on.
+    const bool at_risk = map.outputs.size() > 1 && values.values()[result].op == ScalarOp::input;
+    results.push_back(at_risk ? values.copy(result) : result);
+  }
+  return results;
+}
+
+/// Large enough to spread the cost of a call, and small enough that the registers stay in a 32 KB cache.
+int64_t max_block_size(const Map& map, const ValueList& values) {
+  const size_t count = values.values().size();
+  if (count == 1 && map.reduction) return 4096;
+  return count <= 24 ? 1024 : 512;
+}
+
+/// Roughly, for 16 elements.
+int64_t cycles_of(const Value& value) {
+  using enum ScalarOp;
+  const int64_t base = std::max<int64_t>(size_of(value.dtype) / 2, 2);
+  if (value.op == input) return 2 * base;
+  if (value.op == pow || value.op == floor_mod || value.op == floor_div) return 320;
+  const bool is_slow = value.op == exp || value.op == log || value.op == tanh || value.op == sigmoid;
+  const int64_t factor = is_slow ? 10 : value.op == div || value.op == sqrt ? 4 : 1;
+  return base * factor * (complexes.contains(value.dtype) ? 16 : 1);
+}
+
+/// The link that does `value` when the accumulator holds its argument number `held`.
+std::optional<Link::Op> link_for(const Value& value, int held) {
+  using Op = Link::Op;
+  // clang-format off
+  switch (value.op) {
+    case ScalarOp::add: return Op::add;
+    case ScalarOp::mul: return Op::mul;
+    case ScalarOp::sub: return held == 0 ? Op::sub : Op::sub_from;
+    case ScalarOp::div: return held == 0 ? Op::div : Op::div_into;
+    case ScalarOp::max: return held == 0 ? std::optional(Op::max) : std::nullopt;
+    case ScalarOp::min: return held == 0 ? std::optional(Op::min) : std::nullopt;
+    case ScalarOp::sqrt: return Op::sqrt;
+    case ScalarOp::neg: return Op::neg;
+    case ScalarOp::abs: return Op::abs;
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
+
+class Compiler {
+ public:
+  Compiler(const Map& map, Program& program) : map_(map), program_(program), tiling_(program.tiling) {}
+
+  void compile() {
+    for (int value = 0; value < count(); ++value) classify(value);
+    place_results();
+    program_.slot_count = count();
+    // Inputs are gathered before any instruction runs, so they cannot take over a register.
+    for (int value = 0; value < count(); ++value) {
+      if (!at(value).loop) place_leaf(value);
+    }
+    for (const bool steady : {true, false}) {
+      SmallVector<int, 16> order;
+      for (int value = 0; value < count(); ++value) {
+        if (at(value).loop && facts_[value].steady == steady) order.push_back(value);
+      }
+      for (const int value : order) place_operation(value);
+      emit(order, steady ? program_.setup : program_.body);
+    }
+    estimate_cost();
+  }
+
+ private:
+  struct Facts {
+    bool uniform = false;  // One element stands for the block.
+    bool steady = false;   // The same for every block.
+    bool is_view = false;
+    bool is_output = false;
+    bool pinned = false;  // It must outlive its phase.
+    int uses = 0;
+    int last_use = Value::none;
+    size_t offset = 0;  // Its register.
+  };
+  struct FreeRegister {
+    size_t offset;
+    size_t width;
+  };
+
+  int count() const { return static_cast<int>(program_.values.values().size()); }
+  const Value& at(int value) const { return program_.values.values()[value]; }
+  int64_t width(int value) const { return static_cast<int64_t>(size_of(at(value).dtype)); }
+  Program::Phase& phase_of(int value) { return facts_[value].steady ? program_.setup : program_.body; }
+
+  void classify(int value) {
+    Facts facts{.uniform = tiling_.block_size() > 1, .steady = tiling_.block_count() > 1};
+    if (at(value).op == ScalarOp::input) {
+      const Dims& strides = tiling_.input_strides(at(value).input);
+      facts.uniform &= tiling_.is_uniform(strides);
+      facts.steady &= tiling_.is_steady(strides);
+      facts.is_view = facts.uniform || tiling_.is_dense(strides);
+    }
+    for (const int arg : at(value).used_args()) {
+      facts.uniform &= facts_[arg].uniform;
+      facts.steady &= facts_[arg].steady;
+    }
+    add_facts(value, facts);
+  }
+
+  void add_facts(int value, const Facts& facts) {
+    facts_.push_back(facts);
+    for (const int arg : at(value).used_args()) {
+      ++facts_[arg].uses;
+      facts_[arg].last_use = value;
+      facts_[arg].pinned |= facts_[arg].steady && !facts.steady;
+      if (facts_[arg].is_view && !facts_[arg].uniform) last_view_read_ = value;
+    }
+  }
+
+  /// A copy that has every element of the current block.
+  int full_copy(int value) {
+    const int copy = program_.values.copy(value);
+    add_facts(copy, {});
+    return copy;
+  }
+
+  /// A result is computed straight into its output, unless that could overwrite an input that has yet to be read.
+  void place_results() {
+    const int dense_outputs = static_cast<int>(program_.results.size()) - (map_.reduction ? 1 : 0);
+    const int last_view_read = last_view_read_;
+    for (int output = 0; output < dense_outputs; ++output) {
+      int value = program_.results[output];
+      const Facts& facts = facts_[value];
+      const bool direct =
+          at(value).loop && !facts.uniform && !facts.steady && !facts.is_output && value >= last_view_read;
+      if (!direct) value = full_copy(value);
+      facts_[value].is_output = true;
+      program_.outputs.push_back({.slot = value, .index = output, .width = width(value)});
+    }
+    if (!map_.reduction) return;
+    const int reduced = program_.results.back();
+    program_.reduced_slot = facts_[reduced].uniform ? full_copy(reduced) : reduced;
+    facts_[program_.reduced_slot].pinned = true;
+  }
+
+  void place_leaf(int value) {
+    const Value& leaf = at(value);
+    if (leaf.op == ScalarOp::constant)
+      return program_.constants.push_back({value, Cell::of(leaf.constant, leaf.dtype)});
+    Program::Array array{value, leaf.input, width(value), map_.inputs[leaf.input].layout.offset};
+    if (facts_[value].is_view) return phase_of(value).views.push_back(array);
+    array.copy = find_copy(array.width);
+    phase_of(value).gathers.push_back(array);
+    allocate_register(value);
+  }
+
+  void place_operation(int value) {
+    if (!facts_[value].is_output) allocate_register(value);
+    for (const int arg : at(value).used_args()) {
+      Facts& facts = facts_[arg];
+      const bool has_register = at(arg).op != ScalarOp::constant && !facts.is_view && !facts.is_output;
+      if (!has_register || facts.uniform || facts.pinned || facts.last_use != value) continue;
+      free_.push_back({facts.offset, size_of(at(arg).dtype)});
+      facts.last_use = Value::none;
+    }
+  }
+
+  void allocate_register(int value) {
+    Facts& facts = facts_[value];
+    const size_t bytes = size_of(at(value).dtype);
+    const auto* reused = facts.uniform ? free_.end() : std::ranges::find(free_, bytes, &FreeRegister::width);
+    if (reused != free_.end()) {
+      facts.offset = reused->offset;
+      free_.erase(reused - free_.begin());
+    } else {
+      facts.offset = program_.register_bytes;
+      program_.register_bytes += round_up(bytes * (facts.uniform ? 1 : tiling_.block_size()), cache_line_bytes);
+    }
+    program_.registers.push_back({value, facts.offset});
+  }
+
+  bool can_link(int value) const {
+    const Value& operation = at(value);
+    const bool is_real = operation.dtype == DType::float32 || operation.dtype == DType::float64;
+    if (!is_real || facts_[value].uniform || at(operation.args[0]).dtype != operation.dtype) return false;
+    return operation.op == ScalarOp::cast || link_for(operation, 0);
+  }
+
+  /// Runs of two or more float operations become chains.
+  void emit(std::span<const int> order, Program::Phase& phase) {
+    while (!order.empty()) {
+      size_t length = 0;
+      while (tiling_.block_size() > 1 && length < order.size() && can_link(order[length]) &&
+             at(order[length]).dtype == at(order[0]).dtype) {
+        ++length;
+      }
+      phase.instructions.push_back(length > 1 ? chain(order.first(length)) : instruction(order[0]));
+      order = order.subspan(std::max<size_t>(length, 1));
+    }
+  }
+
+  Program::Instruction instruction(int value) const {
+    // An argument that is not used still names a slot.
+    Program::Instruction instruction{
+        .loop = at(value).loop, .result = value, .args = {value, value, value}, .uniform = facts_[value].uniform};
+    for (size_t i = 0; i < at(value).used_args().size(); ++i) {
+      instruction.args[i] = at(value).args[i];
+      if (facts_[instruction.args[i]].uniform) instruction.uniform_args |= 1 << i;
+    }
+    return instruction;
+  }
+
+  /// Which argument of `value` can come from an accumulator that holds `held`.
+  std::optional<int> held_argument(int value, int held) const {
+    if (at(value).args[0] == held) return 0;
+    return at(value).args[1] == held && link_for(at(value), 1) ? std::optional(1) : std::nullopt;
+  }
+
+  Program::Instruction chain(std::span<const int> order) {
+    const auto link = [&](Link::Op op, int slot) { program_.links.push_back({op, facts_[slot].uniform, slot}); };
+    const int first_link = static_cast<int>(program_.links.size());
+    for (size_t i = 0; i < order.size(); ++i) {
+      const Value& value = at(order[i]);
+      const std::optional<int> held = i == 0 ? std::nullopt : held_argument(order[i], order[i - 1]);
+      if (!held) link(Link::Op::load, value.args[0]);
+      if (const auto op = link_for(value, held.value_or(0)))
+        link(*op, held == 1 ? value.args[0] : value.used_args().back());
+
+      const Facts& facts = facts_[order[i]];
+      const bool only_passed_on = facts.uses == 1 && i + 1 < order.size() && held_argument(order[i + 1], order[i]);
+      if (facts.is_output || facts.pinned || !only_passed_on) link(Link::Op::store, order[i]);
+    }
+    return {.chain = find_chain(at(order[0]).dtype),
+            .first_link = first_link,
+            .end_link = static_cast<int>(program_.links.size())};
+  }
+
+  void estimate_cost() {
+    int64_t cycles = 2 * static_cast<int64_t>(program_.outputs.size()) + 8 * std::ssize(program_.body.gathers);
+    for (int value = 0; value < count(); ++value) {
+      if (!facts_[value].uniform && !facts_[value].steady) cycles += cycles_of(at(value));
+    }
+    program_.block_cycles = 50 + cycles * tiling_.block_size() / 16;
+  }
+
+  const Map& map_;
+  Program& program_;
+  const Tiling& tiling_;
+  SmallVector<Facts, 16> facts_;
+  SmallVector<FreeRegister, 8> free_;
+  int last_view_read_ = Value::none;
+};
+
+}  // namespace
+
+Program::Program(const Map& map, DType total_type)
+    : results(lower_outputs(map, total_type, values)), tiling(map, max_block_size(map, values)) {
+  Compiler(map, *this).compile();
+}
+
+}  // namespace runnel::map

@@ -1,0 +1,66 @@
+#pragma once
+
+// A `Map`'s recipes, compiled to instructions that each run over one block.
+
+#include <cstdint>
+
+#include "runnel/compute/map/tiling.h"
+#include "runnel/compute/map/values.h"
+
+namespace runnel::map {
+
+/// Each value has a *slot*, which points to its elements for the current block: in an input, in an output, among the
+/// constants, or in a register, which is a piece of the thread's workspace.
+struct Program {
+  struct Instruction {
+    Loop loop;
+    Chain chain;  // If not null it runs `links[first_link, end_link)` instead.
+    int result;
+    std::array<int, 3> args;
+    int first_link;
+    int end_link;
+    uint8_t uniform_args;
+    bool uniform;  // The result is one element.
+  };
+  /// An input or an output.
+  struct Array {
+    int slot;
+    int index;
+    int64_t width;
+    int64_t offset;
+    Loop copy;  // For an input that is gathered.
+  };
+  struct Phase {
+    SmallVector<Array, 4> views;    // Inputs that are read where they lie.
+    SmallVector<Array, 2> gathers;  // Inputs that are copied to a register.
+    SmallVector<Instruction, 4> instructions;
+  };
+  struct Register {
+    int slot;
+    size_t offset;
+  };
+  struct Constant {
+    int slot;
+    Cell cell;
+  };
+
+  /// The shape must not be empty. A reduction's last output is left in `reduced_slot`, as a `total_type`.
+  explicit Program(const Map& map, DType total_type = DType::invalid);
+
+  ValueList values;
+  SmallVector<int, 4> results;  // The value of each output.
+  Tiling tiling;
+  Phase setup;  // What is the same for all blocks.
+  Phase body;
+  SmallVector<Link, 16> links;
+  SmallVector<Array, 4> outputs;
+  SmallVector<Register, 8> registers;
+  SmallVector<Constant, 2> constants;
+  int slot_count = 0;
+  int reduced_slot = Value::none;
+  size_t register_bytes = 0;
+  /// A rough cost, for dividing the work among threads.
+  int64_t block_cycles = 0;
+};
+
+}  // namespace runnel::map

@@ -1,0 +1,156 @@
+#include <cstring>
+
+#include "runnel/compute/map/loops.h"
+#include "runnel/compute/map/scalar_math.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel::map {
+namespace {
+
+using Bools = Types<bool>;
+using WideFloats = Types<float, double>;
+using Ordered = Join<WideFloats, Integers>;
+using Arithmetic = Join<Ordered, Complexes>;
+
+/// How far an argument moves from one element to the next.
+int64_t step_of(unsigned uniform, int argument) { return (uniform >> argument & 1) != 0 ? 0 : 1; }
+
+template <ScalarOp Op, class T>
+void unary_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+  auto* results = static_cast<decltype(evaluate<Op>(T()))*>(out);
+  for (int64_t i = 0; i < count; ++i) results[i] = evaluate<Op>(static_cast<const T*>(a)[i]);
+}
+
+template <ScalarOp Op, class T>
+void binary_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  auto* results = static_cast<decltype(evaluate<Op>(T(), T()))*>(out);
+  const int64_t a_step = step_of(uniform, 0);
+  const int64_t b_step = step_of(uniform, 1);
+  for (int64_t i = 0; i < count; ++i) {
+    results[i] = evaluate<Op>(static_cast<const T*>(a)[i * a_step], static_cast<const T*>(b)[i * b_step]);
+  }
+}
+
+template <ScalarOp Op, class T>
+void fold_each_row(void* totals, const void* matrix, int64_t rows, int64_t columns) {
+  const T* next = static_cast<const T*>(matrix);
+  for (T& total : std::span(static_cast<T*>(totals), rows)) {
+    T row = *next++;
+    for (int64_t i = 1; i < columns; ++i) row = evaluate<Op>(row, *next++);
+    total = evaluate<Op>(total, row);
+  }
+}
+
+template <ScalarOp Op, class T>
+void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t columns) {
+  const T* next = static_cast<const T*>(matrix);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (T& total : std::span(static_cast<T*>(totals), columns)) total = evaluate<Op>(total, *next++);
+  }
+}
+
+template <size_t Width>
+const void* element_at(const void* array, int64_t index) {
+  return static_cast<const std::byte*>(array) + index * Width;
+}
+
+template <size_t Width>
+void copy_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned uniform) {
+  if (uniform == 0) {
+    std::memmove(out, a, count * Width);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) std::memmove(static_cast<std::byte*>(out) + i * Width, a, Width);
+}
+
+template <size_t Width>
+void select_loop(void* out, const void* a, const void* b, const void* c, int64_t count, unsigned uniform) {
+  for (int64_t i = 0; i < count; ++i) {
+    const bool condition = static_cast<const bool*>(a)[i * step_of(uniform, 0)];
+    const void* if_true = element_at<Width>(b, i * step_of(uniform, 1));
+    const void* if_false = element_at<Width>(c, i * step_of(uniform, 2));
+    std::memmove(static_cast<std::byte*>(out) + i * Width, condition ? if_true : if_false, Width);
+  }
+}
+
+template <ScalarOp Op, class... T>
+Loop unary(DType dtype, Types<T...>) {
+  Loop found = nullptr;
+  ((found = dtype == dtype_of<T> ? unary_loop<Op, T> : found), ...);
+  return found;
+}
+
+template <ScalarOp Op, class... T>
+Loop binary(DType dtype, Types<T...>) {
+  Loop found = nullptr;
+  ((found = dtype == dtype_of<T> ? binary_loop<Op, T> : found), ...);
+  return found;
+}
+
+template <ScalarOp Op, class... T>
+Folds folds(DType dtype, Types<T...>) {
+  Folds found;
+  ((found = dtype == dtype_of<T> ? Folds{fold_each_row<Op, T>, fold_each_column<Op, T>} : found), ...);
+  return found;
+}
+
+}  // namespace
+
+// Float32 and float64 are left out where every instruction set has a vector loop for them.
+Loop scalar_loop(ScalarOp op, DType dtype) {
+  using enum ScalarOp;
+  using Rare = Join<Integers, Complexes>;
+  // clang-format off
+  switch (op) {
+    case add: return binary<add>(dtype, Rare());
+    case sub: return binary<sub>(dtype, Rare());
+    case mul: return binary<mul>(dtype, Rare());
+    case div: return binary<div>(dtype, Rare());
+    case floor_div: return binary<floor_div>(dtype, Integers());
+    case floor_mod: return binary<floor_mod>(dtype, Ordered());
+    case pow: return binary<pow>(dtype, Arithmetic());
+    case max: return binary<max>(dtype, Integers());
+    case min: return binary<min>(dtype, Integers());
+    case equal: return binary<equal>(dtype, Join<Rare, Bools>());
+    case less: return binary<less>(dtype, Integers());
+    case less_equal: return binary<less_equal>(dtype, Integers());
+    case logical_and: return binary<logical_and>(dtype, Bools());
+    case logical_or: return binary<logical_or>(dtype, Bools());
+    case logical_not: return unary<logical_not>(dtype, Bools());
+    case neg: return unary<neg>(dtype, Rare());
+    case abs: return unary<abs>(dtype, Rare());
+    case conj: return unary<conj>(dtype, Complexes());
+    case sqrt: return unary<sqrt>(dtype, Complexes());
+    case exp: return unary<exp>(dtype, Complexes());
+    case log: return unary<log>(dtype, Complexes());
+    case tanh: return unary<tanh>(dtype, Complexes());
+    case sigmoid: return unary<sigmoid>(dtype, Complexes());
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+Folds scalar_folds(ScalarOp op, DType dtype) {
+  using enum ScalarOp;
+  // clang-format off
+  switch (op) {
+    case add: return folds<add>(dtype, Join<Integers, Complexes>());
+    case mul: return folds<mul>(dtype, Arithmetic());
+    case max: return folds<max>(dtype, Integers());
+    case min: return folds<min>(dtype, Integers());
+    case logical_and: return folds<logical_and>(dtype, Bools());
+    case logical_or: return folds<logical_or>(dtype, Bools());
+    default: return {};
+  }
+  // clang-format on
+}
+
+Loop scalar_copy(size_t width) {
+  return dispatch_width(width, []<size_t Width>() -> Loop { return copy_loop<Width>; });
+}
+
+Loop scalar_select(size_t width) {
+  return dispatch_width(width, []<size_t Width>() -> Loop { return select_loop<Width>; });
+}
+
+}  // namespace runnel::map

@@ -1,0 +1,131 @@
+#pragma once
+
+// What each operation means for one element of each type.
+
+#include <cmath>
+#include <complex>
+#include <type_traits>
+
+#include "runnel/compute/scalar_op.h"
+#include "runnel/tensor/dtype.h"
+
+namespace runnel::map {
+
+template <class T>
+concept Complex = complexes.contains(dtype_of<T>);
+template <class T>
+concept Integer = integers.contains(dtype_of<T>);
+
+/// Unsigned, and too wide to be promoted to int, so that overflow wraps.
+template <Integer T>
+constexpr auto wrapping(T x) {
+  return static_cast<std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>(x);
+}
+template <class T>
+constexpr T wrapping(T x) {
+  return x;
+}
+
+template <class T>
+T negate(T x) {
+  return static_cast<T>(-wrapping(x));
+}
+
+template <class T>
+T multiply(T a, T b) {
+  // The operator for complex numbers calls a library function that repairs NaN products, which TensorFlow does not do.
+  if constexpr (Complex<T>) {
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  } else {
+    return static_cast<T>(wrapping(a) * wrapping(b));
+  }
+}
+
+template <class T>
+T divide(T a, T b) {
+  if constexpr (Integer<T>) {
+    if (b == 0) throw InvalidArgument("integer division by zero");
+    // The lowest value over -1 traps.
+    if (std::is_signed_v<T> && b == static_cast<T>(-1)) return negate(a);
+  }
+  return static_cast<T>(a / b);
+}
+
+/// The remainder of a division that rounds towards zero.
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (Integer<T>) {
+    return static_cast<T>(wrapping(a) - wrapping(multiply(divide(a, b), b)));
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+/// Whether the division that left `remainder` rounded up.
+template <class T>
+bool rounded_up(T remainder, T divisor) {
+  return remainder != 0 && (remainder < 0) != (divisor < 0);
+}
+
+template <class T>
+T power(T base, T exponent) {
+  if constexpr (Integer<T>) {
+    if (exponent < 0) throw InvalidArgument("an integer cannot be raised to the negative power {}", +exponent);
+    T result = 1;
+    for (; exponent != 0; exponent /= 2, base = multiply(base, base)) {
+      if (exponent % 2 != 0) result = multiply(result, base);
+    }
+    return result;
+  } else if constexpr (Complex<T>) {
+    return exponent == T(0) ? T(1) : std::pow(base, exponent);
+  } else {
+    return std::pow(base, exponent);
+  }
+}
+
+template <ScalarOp Op, class T>
+auto evaluate(T a, T b) {
+  using enum ScalarOp;
+  // clang-format off
+  if constexpr (Op == add) return static_cast<T>(wrapping(a) + wrapping(b));
+  else if constexpr (Op == sub) return static_cast<T>(wrapping(a) - wrapping(b));
+  else if constexpr (Op == mul) return multiply(a, b);
+  else if constexpr (Op == div) return divide(a, b);
+  else if constexpr (Op == floor_div) return static_cast<T>(divide(a, b) - rounded_up(truncated_remainder(a, b), b));
+  else if constexpr (Op == pow) return power(a, b);
+  else if constexpr (Op == max) return a > b || a != a ? a : b;
+  else if constexpr (Op == min) return a < b || a != a ? a : b;
+  else if constexpr (Op == equal) return a == b;
+  else if constexpr (Op == less) return a < b;
+  else if constexpr (Op == less_equal) return a <= b;
+  else if constexpr (Op == logical_and) return a && b;
+  else if constexpr (Op == logical_or) return a || b;
+  // clang-format on
+  else {
+    static_assert(Op == floor_mod);
+    const T remainder = truncated_remainder(a, b);
+    return rounded_up(remainder, b) ? static_cast<T>(remainder + b) : remainder;
+  }
+}
+
+template <ScalarOp Op, class T>
+auto evaluate(T x) {
+  using enum ScalarOp;
+  // clang-format off
+  if constexpr (Op == neg) return negate(x);
+  else if constexpr (Op == abs && Integer<T>) return x < 0 ? negate(x) : x;
+  else if constexpr (Op == abs) return std::abs(x);
+  else if constexpr (Op == conj) return std::conj(x);
+  else if constexpr (Op == sqrt) return std::sqrt(x);
+  else if constexpr (Op == exp) return std::exp(x);
+  else if constexpr (Op == log) return std::log(x);
+  else if constexpr (Op == tanh) return std::tanh(x);
+  else if constexpr (Op == sigmoid) return T(1) / (T(1) + std::exp(-x));
+  // clang-format on
+  else {
+    static_assert(Op == logical_not);
+    return !x;
+  }
+}
+
+}  // namespace runnel::map

@@ -1,0 +1,323 @@
+#include "runnel/compute/map/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runnel/compute/map/vector_loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "runnel/compute/map/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::map::HWY_NAMESPACE {
+namespace {
+
+using enum ScalarOp;
+
+/// An argument of a `Loop`, which is an array or one element.
+template <class D>
+class Argument {
+ public:
+  using T = hn::TFromD<D>;
+
+  HWY_INLINE Argument(const void* data, unsigned uniform, int position)
+      : data_(static_cast<const T*>(data)), uniform_((uniform >> position & 1) != 0) {
+    T first{};
+    if (uniform_) std::memcpy(&first, data, sizeof(T));
+    repeated_ = hn::Set(D(), first);
+  }
+
+  template <class Lanes>
+  HWY_INLINE hn::Vec<D> at(int64_t index, Lanes lanes) const {
+    return uniform_ ? repeated_ : lanes.load(D(), data_ + index);
+  }
+
+ private:
+  const T* data_;
+  bool uniform_;
+  hn::Vec<D> repeated_;
+};
+
+template <ScalarOp Op, class D, class V>
+HWY_INLINE V apply(D d, V x) {
+  // clang-format off
+  if constexpr (Op == neg) return hn::Neg(x);
+  else if constexpr (Op == abs) return hn::Abs(x);
+  else if constexpr (Op == floor && lanes_of<D> == 1) return hn::Set(d, std::floor(hn::GetLane(x)));
+  else if constexpr (Op == floor) return hn::Floor(x);
+  else if constexpr (Op == sqrt) return hn::Sqrt(x);
+  else if constexpr (Op == exp) return vector_math::exp(d, x);
+  else if constexpr (Op == log) return vector_math::log(d, x);
+  else if constexpr (Op == tanh) return vector_math::tanh(d, x);
+  else if constexpr (Op == sigmoid) return vector_math::sigmoid(d, x);
+  else if constexpr (Op == logical_not) return hn::Xor(x, hn::Set(d, 1));
+  // clang-format on
+}
+
+template <ScalarOp Op, class V>
+HWY_INLINE auto combine(V a, V b) {
+  // clang-format off
+  if constexpr (Op == add) return hn::Add(a, b);
+  else if constexpr (Op == sub) return hn::Sub(a, b);
+  else if constexpr (Op == mul) return hn::Mul(a, b);
+  else if constexpr (Op == div) return hn::Div(a, b);
+  else if constexpr (Op == max) return vector_math::max(a, b);
+  else if constexpr (Op == min) return vector_math::min(a, b);
+  else if constexpr (Op == logical_and) return hn::And(a, b);
+  else if constexpr (Op == logical_or) return hn::Or(a, b);
+  else if constexpr (Op == equal) return hn::Eq(a, b);
+  else if constexpr (Op == less) return hn::Lt(a, b);
+  else if constexpr (Op == less_equal && hwy::IsFloat<hn::TFromV<V>>()) return hn::Le(a, b);
+  else if constexpr (Op == less_equal) return hn::Not(hn::Lt(b, a));
+  // clang-format on
+}
+
+template <ScalarOp Op, class T>
+void unary_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+  const hn::ScalableTag<T> d;
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    lanes.store(apply<Op>(d, lanes.load(d, static_cast<const T*>(a) + i)), d, static_cast<T*>(out) + i);
+  });
+}
+
+template <ScalarOp Op, class D>
+HWY_INLINE void binary_vectors(D d, void* out, const void* a, const void* b, int64_t count, unsigned uniform) {
+  const Argument<D> left(a, uniform, 0);
+  const Argument<D> right(b, uniform, 1);
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    const auto result = combine<Op>(left.at(i, lanes), right.at(i, lanes));
+    if constexpr (Op == equal || Op == less || Op == less_equal) {
+      const hn::RebindToUnsigned<D> du;
+      const hn::Rebind<uint8_t, D> bytes;
+      const auto ones = hn::IfThenElseZero(hn::RebindMask(du, result), hn::Set(du, 1));
+      lanes.store(hn::TruncateTo(bytes, ones), bytes, static_cast<uint8_t*>(out) + i);
+    } else {
+      lanes.store(result, d, static_cast<hn::TFromD<D>*>(out) + i);
+    }
+  });
+}
+
+template <ScalarOp Op, class T>
+void binary_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  // A load cannot take its value straight from a masked store, which would stall scalar arithmetic at every step.
+  if (count == 1) return binary_vectors<Op>(hn::CappedTag<T, 1>(), out, a, b, 1, 0);
+  binary_vectors<Op>(hn::ScalableTag<T>(), out, a, b, count, uniform);
+}
+
+template <class Word>
+void copy_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned uniform) {
+  using D = hn::ScalableTag<Word>;
+  const Argument<D> from(a, uniform, 0);
+  for_each_vector(D(), count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    lanes.store(from.at(i, lanes), D(), static_cast<Word*>(out) + i);
+  });
+}
+
+template <class Word>
+void select_loop(void* out, const void* a, const void* b, const void* c, int64_t count, unsigned uniform) {
+  using D = hn::ScalableTag<Word>;
+  const D d;
+  const Argument<hn::Rebind<uint8_t, D>> condition(a, uniform, 0);
+  const Argument<D> if_true(b, uniform, 1);
+  const Argument<D> if_false(c, uniform, 2);
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    const auto words = hn::PromoteTo(hn::Rebind<uint32_t, D>(), condition.at(i, lanes));
+    hn::Vec<D> flags;
+    if constexpr (sizeof(Word) == 4) {
+      flags = words;
+    } else {
+      flags = hn::PromoteTo(d, words);
+    }
+    const auto chosen = hn::IfThenElse(hn::Eq(flags, hn::Zero(d)), if_false.at(i, lanes), if_true.at(i, lanes));
+    lanes.store(chosen, d, static_cast<Word*>(out) + i);
+  });
+}
+
+/// The integer type that carries the bits of a 16-bit float.
+template <class T>
+using Stored = std::conditional_t<std::is_class_v<T>, uint16_t, T>;
+
+/// Agrees with `scalar_cast`. `d` has the lanes of the result.
+template <class From, class To, class D, class V>
+HWY_INLINE hn::Vec<D> convert(D d, V x) {
+  const hn::Rebind<float, D> df;
+  const hn::Rebind<int32_t, D> di;
+  const hn::Rebind<uint32_t, D> du;
+  const hn::Rebind<hwy::float16_t, D> dh;
+  if constexpr (std::is_same_v<From, Half>) {
+    return hn::PromoteTo(d, hn::BitCast(dh, x));
+  } else if constexpr (std::is_same_v<To, Half>) {
+    return hn::BitCast(d, hn::DemoteTo(dh, x));
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(du, x)));
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    const auto bits = hn::BitCast(du, x);
+    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
+    const auto rounded = hn::Add(hn::Add(bits, odd), hn::Set(du, 0x7fff));
+    const auto quiet = hn::Or(bits, hn::Set(du, 0x400000));
+    return hn::TruncateTo(d, hn::ShiftRight<16>(hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(x)), quiet, rounded)));
+  } else if constexpr (std::is_same_v<From, uint8_t>) {
+    return hn::ConvertTo(d, hn::PromoteTo(di, x));
+  } else if constexpr (std::is_same_v<To, int32_t>) {
+    const auto lowest = hn::Set(df, -0x1p31f);
+    return hn::ConvertTo(d, hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Neg(lowest)), x, lowest));
+  } else if constexpr (sizeof(From) < sizeof(To)) {
+    return hn::PromoteTo(d, x);
+  } else if constexpr (sizeof(From) > sizeof(To)) {
+    return hn::DemoteTo(d, x);
+  } else {
+    return hn::ConvertTo(d, x);
+  }
+}
+
+template <class From, class To>
+void cast_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+  using Wider = hn::ScalableTag<std::conditional_t<(sizeof(From) > sizeof(To)), From, To>>;
+  const hn::Rebind<Stored<From>, Wider> from;
+  const hn::Rebind<Stored<To>, Wider> to;
+  for_each_vector(to, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    const auto x = lanes.load(from, static_cast<const Stored<From>*>(a) + i);
+    lanes.store(convert<From, To>(to, x), to, static_cast<Stored<To>*>(out) + i);
+  });
+}
+
+/// Combines `total` with `count` vectors that are `stride` elements apart. Taking four at a time hides the latency.
+template <ScalarOp Op, class D, class Lanes>
+HWY_INLINE auto fold_vectors(D d, hn::Vec<D> total, const hn::TFromD<D>* x, int64_t count, int64_t stride,
+                             Lanes lanes) {
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const auto first = combine<Op>(lanes.load(d, x + i * stride), lanes.load(d, x + (i + 1) * stride));
+    const auto second = combine<Op>(lanes.load(d, x + (i + 2) * stride), lanes.load(d, x + (i + 3) * stride));
+    total = combine<Op>(total, combine<Op>(first, second));
+  }
+  for (; i < count; ++i) total = combine<Op>(total, lanes.load(d, x + i * stride));
+  return total;
+}
+
+template <ScalarOp Op, class T>
+void fold_each_row(void* totals, const void* matrix, int64_t rows, int64_t columns) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t width = lanes_of<hn::ScalableTag<T>>;
+  constexpr T infinity = std::numeric_limits<T>::infinity();
+  const auto identity = hn::Set(d, Op == add ? 0 : Op == max ? -infinity : infinity);
+  const FirstLanes rest{columns % width};
+  const T* row = static_cast<const T*>(matrix);
+  for (T& total : std::span(static_cast<T*>(totals), rows)) {
+    const auto end = rest.count == 0 ? identity : rest.pad(d, rest.load(d, row + columns - rest.count), identity);
+    const auto partial = fold_vectors<Op>(d, end, row, columns / width, width, AllLanes());
+    if constexpr (Op == add) total += hn::GetLane(hn::SumOfLanes(d, partial));
+    if constexpr (Op == max) total = largest_lane(d, vector_math::max(partial, hn::Set(d, total)));
+    if constexpr (Op == min) total = -largest_lane(d, hn::Neg(vector_math::min(partial, hn::Set(d, total))));
+    row += columns;
+  }
+}
+
+template <ScalarOp Op, class T>
+void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t columns) {
+  const hn::ScalableTag<T> d;
+  for_each_vector(d, columns, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    T* total = static_cast<T*>(totals) + i;
+    const T* column = static_cast<const T*>(matrix) + i;
+    lanes.store(fold_vectors<Op>(d, lanes.load(d, total), column, rows, columns, lanes), d, total);
+  });
+}
+
+/// `Wrapping` is `T`, or for an integer its unsigned twin.
+template <class T, class Wrapping = T>
+Loop ordered_loop(ScalarOp op) {
+  // clang-format off
+  switch (op) {
+    case add: return binary_loop<add, Wrapping>;
+    case sub: return binary_loop<sub, Wrapping>;
+    case mul: return binary_loop<mul, Wrapping>;
+    case max: return binary_loop<max, T>;
+    case min: return binary_loop<min, T>;
+    case equal: return binary_loop<equal, T>;
+    case less: return binary_loop<less, T>;
+    case less_equal: return binary_loop<less_equal, T>;
+    case select: return select_loop<hwy::MakeUnsigned<T>>;
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+template <class T>
+Loop float_loop(ScalarOp op) {
+  // clang-format off
+  switch (op) {
+    case div: return binary_loop<div, T>;
+    case neg: return unary_loop<neg, T>;
+    case abs: return unary_loop<abs, T>;
+    case floor: return unary_loop<floor, T>;
+    case sqrt: return unary_loop<sqrt, T>;
+    case exp: return unary_loop<exp, T>;
+    case log: return unary_loop<log, T>;
+    case tanh: return unary_loop<tanh, T>;
+    case sigmoid: return unary_loop<sigmoid, T>;
+    default: return ordered_loop<T>(op);
+  }
+  // clang-format on
+}
+
+Loop loop_for(ScalarOp op, DType dtype) {
+  if (dtype == DType::float32) return float_loop<float>(op);
+  if (dtype == DType::float64) return float_loop<double>(op);
+  if (dtype == DType::int32) return ordered_loop<int32_t, uint32_t>(op);
+  if (dtype != DType::boolean) return nullptr;
+  if (op == logical_and) return binary_loop<logical_and, uint8_t>;
+  if (op == logical_or) return binary_loop<logical_or, uint8_t>;
+  return op == logical_not ? unary_loop<logical_not, uint8_t> : nullptr;
+}
+
+Loop cast_for([[maybe_unused]] DType from, [[maybe_unused]] DType to) {
+  // Highway's emulated conversions saturate, and mishandle the infinities of float16.
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+  if (to == DType::float32) {
+    if (from == DType::uint8 || from == DType::boolean) return cast_loop<uint8_t, float>;
+    if (from == DType::int32) return cast_loop<int32_t, float>;
+    if (from == DType::float64) return cast_loop<double, float>;
+    if (from == DType::float16) return cast_loop<Half, float>;
+    if (from == DType::bfloat16) return cast_loop<BFloat16, float>;
+  } else if (from == DType::float32) {
+    if (to == DType::int32) return cast_loop<float, int32_t>;
+    if (to == DType::float64) return cast_loop<float, double>;
+    if (to == DType::float16) return cast_loop<float, Half>;
+    if (to == DType::bfloat16) return cast_loop<float, BFloat16>;
+  }
+#endif
+  return nullptr;
+}
+
+template <class T>
+Folds float_folds(ScalarOp op) {
+  if (op == add) return {fold_each_row<add, T>, fold_each_column<add, T>};
+  if (op == max) return {fold_each_row<max, T>, fold_each_column<max, T>};
+  if (op == min) return {fold_each_row<min, T>, fold_each_column<min, T>};
+  return {};
+}
+
+Folds folds_for(ScalarOp op, DType dtype) {
+  if (dtype == DType::float32) return float_folds<float>(op);
+  return dtype == DType::float64 ? float_folds<double>(op) : Folds{};
+}
+
+Loop copy_for(size_t width) { return width == 4 ? copy_loop<uint32_t> : width == 8 ? copy_loop<uint64_t> : nullptr; }
+
+}  // namespace
+
+const VectorLoops* loop_table() {
+  static constexpr VectorLoops table{.loop = loop_for, .cast = cast_for, .folds = folds_for, .copy = copy_for};
+  return &table;
+}
+
+}  // namespace runnel::map::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace runnel::map {
+
+HWY_EXPORT(loop_table);
+
+const VectorLoops& vector_loops() { return *HWY_DYNAMIC_DISPATCH(loop_table)(); }
+
+}  // namespace runnel::map
+#endif

@@ -1,0 +1,122 @@
+#include <algorithm>
+
+#include "runnel/compute/map/loops.h"
+#include "runnel/compute/step.h"
+#include "runnel/tensor/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runnel/compute/softmax.cc"
+#include <hwy/foreach_target.h>
+
+#include "runnel/compute/map/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::map::HWY_NAMESPACE {
+namespace {
+
+/// A row no longer than a vector stays in a register, and several such rows overlap in the pipeline.
+template <class D>
+HWY_INLINE void short_row(D d, const hn::TFromD<D>* x, hn::TFromD<D>* y, FirstLanes lanes, bool log) {
+  const auto lowest = hn::Set(d, -std::numeric_limits<hn::TFromD<D>>::infinity());
+  const auto values = lanes.load(d, x);
+  const auto shifted = hn::Sub(values, hn::MaxOfLanes(d, lanes.pad(d, values, lowest)));
+  const auto powers = vector_math::exp(d, lanes.pad(d, shifted, hn::Zero(d)));
+  const auto sum = hn::SumOfLanes(d, lanes.pad(d, powers, hn::Zero(d)));
+  lanes.store(log ? hn::Sub(shifted, vector_math::log(d, sum)) : hn::Div(powers, sum), d, y);
+}
+
+/// The sum of e^(x - shift). Each term is also stored, unless `terms` is null.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> sum_of_powers(D d, const T* x, hn::Vec<D> shift, T* terms, int64_t count) {
+  // Summing in two levels keeps the rounding error of a long row small.
+  constexpr int64_t part_size = 64 * lanes_of<D>;
+  auto total = hn::Zero(d);
+  for (int64_t start = 0; start < count; start += part_size) {
+    auto part = hn::Zero(d);
+    for_each_vector(d, std::min(part_size, count - start), [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+      const auto powers = vector_math::exp(d, hn::Sub(lanes.load(d, x + start + i), shift));
+      if (terms) lanes.store(powers, d, terms + start + i);
+      part = hn::Add(part, lanes.pad(d, powers, hn::Zero(d)));
+    });
+    total = hn::Add(total, part);
+  }
+  return hn::SumOfLanes(d, total);
+}
+
+template <class D, class T>
+HWY_INLINE void long_row(D d, const T* x, T* y, int64_t count, bool log) {
+  auto largest = hn::Set(d, -std::numeric_limits<T>::infinity());
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    largest = hn::Max(largest, lanes.pad(d, lanes.load(d, x + i), largest));
+  });
+  largest = hn::MaxOfLanes(d, largest);
+  const auto sum = sum_of_powers(d, x, largest, log ? nullptr : y, count);
+  const auto correction = log ? vector_math::log(d, sum) : hn::Div(hn::Set(d, 1), sum);
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    const auto result =
+        log ? hn::Sub(hn::Sub(lanes.load(d, x + i), largest), correction) : hn::Mul(lanes.load(d, y + i), correction);
+    lanes.store(result, d, y + i);
+  });
+}
+
+// The maximum may miss a NaN, which still reaches the whole row through the sum.
+template <class T>
+void softmax_rows(const void* input, void* output, int64_t rows, int64_t columns, bool log) {
+  using D = hn::ScalableTag<T>;
+  const T* x = static_cast<const T*>(input);
+  T* y = static_cast<T*>(output);
+  for (int64_t row = 0; row < rows; ++row, x += columns, y += columns) {
+    if (columns <= lanes_of<D>) {
+      short_row(D(), x, y, FirstLanes{columns}, log);
+    } else {
+      long_row(D(), x, y, columns, log);
+    }
+  }
+}
+
+}  // namespace
+
+decltype(&softmax_rows<float>) softmax_for(DType dtype) {
+  return dtype == DType::float64 ? softmax_rows<double> : softmax_rows<float>;
+}
+
+}  // namespace runnel::map::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace runnel::map {
+
+HWY_EXPORT(softmax_for);
+
+static auto find_softmax(DType dtype) { return HWY_DYNAMIC_DISPATCH(softmax_for)(dtype); }
+
+}  // namespace runnel::map
+
+namespace runnel {
+
+Step prepare(const Softmax& softmax, const StepOptions&) {
+  if (!floats.contains(softmax.dtype)) throw_unsupported(softmax.dtype, floats);
+  if (softmax.rows == 0 || softmax.columns == 0) return {.run = [](const StepArgs&) {}};
+
+  const auto normalize = map::find_softmax(softmax.dtype);
+  const size_t width = size_of(softmax.dtype);
+  const bool narrow = width < sizeof(float);
+  const map::Loop widen = narrow ? map::find_cast(softmax.dtype, DType::float32) : nullptr;
+  const map::Loop round = narrow ? map::find_cast(DType::float32, softmax.dtype) : nullptr;
+  const auto run = [=](const StepArgs& args) {
+    const int64_t columns = softmax.columns;
+    args.pool.for_ranges(softmax.rows, 50 + 2 * columns, [&](int64_t begin, int64_t end) {
+      const void* x = static_cast<const std::byte*>(args.inputs[0]) + begin * columns * width;
+      void* y = static_cast<std::byte*>(args.outputs[0]) + begin * columns * width;
+      if (!narrow) return normalize(x, y, end - begin, columns, softmax.log);
+      void* wide = args.scratch + begin * columns * sizeof(float);
+      widen(wide, x, nullptr, nullptr, (end - begin) * columns, 0);
+      normalize(wide, wide, end - begin, columns, softmax.log);
+      round(y, wide, nullptr, nullptr, (end - begin) * columns, 0);
+    });
+  };
+  return {.run = run, .scratch_bytes = narrow ? softmax.rows * softmax.columns * sizeof(float) : 0};
+}
+
+}  // namespace runnel
+#endif

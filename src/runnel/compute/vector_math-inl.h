@@ -1,0 +1,164 @@
+// Arithmetic on vectors of float or double, right for every input: NaN, infinities, overflow and denormals.
+// Errors are in units in the last place (ULP), with or without fused multiply-add.
+// Include this after <hwy/foreach_target.h>: it is compiled once for each instruction set.
+
+#if defined(RUNNEL_COMPUTE_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUNNEL_COMPUTE_VECTOR_MATH_INL_H
+#undef RUNNEL_COMPUTE_VECTOR_MATH_INL_H
+#else
+#define RUNNEL_COMPUTE_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::HWY_NAMESPACE::vector_math {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+struct Format {
+  using Bits = hwy::MakeUnsigned<T>;
+  static constexpr bool is_float = sizeof(T) == 4;
+  static constexpr int mantissa_bits = std::numeric_limits<T>::digits - 1;
+  static constexpr int bias = std::numeric_limits<T>::max_exponent - 1;
+  static constexpr T infinity = std::numeric_limits<T>::infinity();
+  /// Adding this rounds a small number to an integer, which is then the sum's low bits.
+  static constexpr T rounder = T{1.5} * (Bits{1} << mantissa_bits);
+  /// The first part of ln 2 is short enough that its product with any exponent is exact.
+  static constexpr T ln2_high = is_float ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  static constexpr T ln2_low = is_float ? 1.4286068203094172e-6 : 1.9082149292705877e-10;
+};
+
+/// The larger and the smaller, or NaN if either is. Highway's `Max` and `Min` leave that to the machine.
+template <class V>
+HWY_INLINE V max(V a, V b) {
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+  return hn::Max(a, b);
+}
+template <class V>
+HWY_INLINE V min(V a, V b) {
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+  return hn::Min(a, b);
+}
+
+/// Keeps a NaN.
+template <class V>
+HWY_INLINE V at_most(V x, V limit) {
+  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+
+/// The sum of `Coefficient(i)` times x^(i - First), for `i` from `First` to `Last`.
+template <double (*Coefficient)(int), int First, int Last, class D, class V>
+HWY_INLINE V polynomial(D d, V x) {
+  constexpr auto lowest = static_cast<hn::TFromD<D>>(Coefficient(First));
+  if constexpr (First == Last) {
+    return hn::Set(d, lowest);
+  } else {
+    return hn::MulAdd(polynomial<Coefficient, First + 1, Last>(d, x), x, hn::Set(d, lowest));
+  }
+}
+
+constexpr double inverse_factorial(int i) { return i == 0 ? 1 : inverse_factorial(i - 1) / i; }
+constexpr double atanh_coefficient(int i) { return 2.0 / (2 * i + 1); }
+
+/// The integer nearest to `x * factor`. The product must be under 2^22.
+template <class D, class V>
+HWY_INLINE V nearest_product(D d, V x, hn::TFromD<D> factor) {
+  const V rounder = hn::Set(d, Format<hn::TFromD<D>>::rounder);
+  return hn::Sub(hn::MulAdd(x, hn::Set(d, factor), rounder), rounder);
+}
+
+/// For an integer `n` that is the exponent of a normal number.
+template <class D, class V>
+HWY_INLINE V power_of_two(D d, V n) {
+  using F = Format<hn::TFromD<D>>;
+  const auto biased = hn::BitCast(hn::RebindToUnsigned<D>(), hn::Add(n, hn::Set(d, F::rounder + F::bias)));
+  return hn::BitCast(d, hn::ShiftLeft<F::mantissa_bits>(biased));
+}
+
+/// Gives `p`, and sets the integer `n`, so that e^x is 2^n (1 + p).
+template <class D, class V>
+HWY_INLINE V split_exp(D d, V x, V& n) {
+  using T = hn::TFromD<D>;
+  using F = Format<T>;
+  n = nearest_product(d, x, std::numbers::log2e_v<T>);
+  const V r = hn::NegMulAdd(n, hn::Set(d, F::ln2_low), hn::NegMulAdd(n, hn::Set(d, F::ln2_high), x));
+  // |r| is at most ln(2) / 2, where the terms that Taylor's series leaves out come to under 0.1 ULP.
+  return hn::MulAdd(hn::Mul(r, r), polynomial<inverse_factorial, 2, F::is_float ? 7 : 13>(d, r), r);
+}
+
+/// Within 1.5 ULP.
+template <class D, class V>
+HWY_INLINE V exp(D d, V x) {
+  // Beyond this the result is zero or infinite.
+  const V limit = hn::Set(d, Format<hn::TFromD<D>>::is_float ? 105 : 746);
+  V n;
+  const V p = split_exp(d, hn::IfThenElse(hn::Gt(hn::Abs(x), limit), hn::CopySignToAbs(limit, x), x), n);
+  // 2^n itself may be out of range, so it is applied in two halves.
+  const V half = nearest_product(d, n, 0.5);
+  const V scale = power_of_two(d, half);
+  return hn::Mul(hn::MulAdd(p, scale, scale), power_of_two(d, hn::Sub(n, half)));
+}
+
+/// Within 1.5 ULP.
+template <class D, class V>
+HWY_INLINE V log(D d, V x) {
+  using T = hn::TFromD<D>;
+  using F = Format<T>;
+  const hn::RebindToUnsigned<D> du;
+  const V one = hn::Set(d, 1);
+  const auto denormal = hn::Lt(x, hn::Set(d, std::numeric_limits<T>::min()));
+  const V normal = hn::IfThenElse(denormal, hn::Mul(x, hn::Set(d, typename F::Bits{1} << F::mantissa_bits)), x);
+
+  // x is 2^k (1 + f), with 1 + f between the square roots of 1/2 and 2.
+  const auto one_bits = hn::BitCast(du, one);
+  const auto carry = hn::Sub(one_bits, hn::BitCast(du, hn::Set(d, std::numbers::sqrt2_v<T> / 2)));
+  const auto biased = hn::ShiftRight<F::mantissa_bits>(hn::Add(hn::BitCast(du, normal), carry));
+  const auto mantissa = hn::Add(hn::Sub(hn::BitCast(du, normal), hn::ShiftLeft<F::mantissa_bits>(biased)), one_bits);
+  const V f = hn::Sub(hn::BitCast(d, mantissa), one);
+  const V offset =
+      hn::Add(hn::Set(d, F::rounder + F::bias), hn::IfThenElseZero(denormal, hn::Set(d, F::mantissa_bits)));
+  const V k = hn::Sub(hn::Or(hn::BitCast(d, biased), hn::Set(d, F::rounder)), offset);
+
+  // log(1 + f) is 2 atanh(s) = 2s + s * tail, and 2s = f - s * f. Adding the exact f last hides the rounding of s.
+  const V s = hn::Div(f, hn::Add(f, hn::Set(d, 2)));
+  const V s2 = hn::Mul(s, s);
+  const V f_less_tail = hn::NegMulAdd(s2, polynomial<atanh_coefficient, 1, F::is_float ? 4 : 10>(d, s2), f);
+  const V small = hn::NegMulAdd(s, f_less_tail, hn::Mul(k, hn::Set(d, F::ln2_low)));
+  const V result = hn::MulAdd(k, hn::Set(d, F::ln2_high), hn::Add(small, f));
+
+  const V not_positive = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -F::infinity), hn::NaN(d));
+  return hn::IfThenElse(hn::Gt(x, hn::Zero(d)), hn::IfThenElse(hn::IsInf(x), x, result), not_positive);
+}
+
+/// Within 3 ULP.
+template <class D, class V>
+HWY_INLINE V tanh(D d, V x) {
+  // With e = e^(2|x|) - 1 it is e / (e + 2), which loses nothing near zero. It rounds to one well before |x| = 20.
+  const V magnitude = at_most(hn::Abs(x), hn::Set(d, 20));
+  V n;
+  const V p = split_exp(d, hn::Add(magnitude, magnitude), n);
+  const V scale = power_of_two(d, n);
+  const V e = hn::MulAdd(p, scale, hn::Sub(scale, hn::Set(d, 1)));
+  return hn::CopySign(hn::Div(e, hn::Add(e, hn::Set(d, 2))), x);
+}
+
+/// Within 3 ULP.
+template <class D, class V>
+HWY_INLINE V sigmoid(D d, V x) {
+  // An exponent at or below zero cannot overflow, so the far negative tail keeps its precision.
+  const V one = hn::Set(d, 1);
+  const V e = exp(d, hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), e, one), hn::Add(one, e));
+}
+
+}  // namespace runnel::HWY_NAMESPACE::vector_math
+HWY_AFTER_NAMESPACE();
+
+#endif
