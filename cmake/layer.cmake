@@ -9,4 +9,8 @@ function(runnel_layer name)
   add_library(runnel_${name} OBJECT ${sources})
   target_link_libraries(runnel_${name} PUBLIC runnel_internal ${ARGN})
   target_link_libraries(runnel PRIVATE runnel_${name})
+  # The typed API's headers are written by the build, for `graph` and the layers after it.
+  if(TARGET runnel_api)
+    add_dependencies(runnel_${name} runnel_api)
+  endif()
 endfunction()

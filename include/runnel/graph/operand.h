@@ -1,13 +1,28 @@
 #pragma once
 
+#include <initializer_list>
+#include <iosfwd>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "runnel/graph/node.h"
 
 namespace runnel {
 
 class Environment;
+class Subscript;
+
+/// Where a source, an op with no inputs, goes. The guards of scope.h say how it is named and placed.
+class Scope {
+ public:
+  Scope(Environment& environment) : environment_(&environment) {}
+
+  Environment& environment() const { return *environment_; }
+
+ private:
+  Environment* environment_;
+};
 
 /// The element type of an operand whose type is known only at run time.
 struct Any {};
@@ -20,24 +35,49 @@ using AnyOperand = Operand<Any>;
 template <>
 class Operand<Any> {
  public:
+  using element_type = Any;
+
   /// No operand at all.
   Operand() = default;
   explicit Operand(Endpoint endpoint);
   Operand(Environment& eager, std::shared_ptr<const Tensor> value) : environment_(&eager), value_(std::move(value)) {}
 
   bool valid() const { return environment_ != nullptr; }
-  Environment& environment() const;
-  DType dtype() const;
+  Environment& environment() const {
+    if (!valid()) throw_empty();
+    return *environment_;
+  }
+  Scope scope() const { return environment(); }
+  DType dtype() const { return value_ ? value_->dtype() : endpoint().info().dtype; }
   /// In a graph it may be partial.
-  const Shape& shape() const;
+  const Shape& shape() const { return value_ ? value_->shape() : endpoint().info().shape; }
 
   bool is_eager() const { return value_ != nullptr; }
   /// An eager operand's value. Copies of the operand give the same address. Throws for a graph's.
-  const Tensor& tensor() const;
+  const Tensor& tensor() const {
+    if (!value_) throw_no_value();
+    return *value_;
+  }
   /// A graph operand's node and output. Throws for an eager one.
   Endpoint endpoint() const;
 
+  /// The same operand with a static type. Throws `InvalidArgument` unless the elements are `T`s.
+  template <class T>
+  Operand<T> as() const {
+    return Operand<T>(*this);
+  }
+
+  /// NumPy's indexing: `x[0]`, `x[{ellipsis, Slice{.step = -1}, new_axis}]`. See slicing.h.
+  AnyOperand operator[](const Subscript& subscript) const;
+  AnyOperand operator[](std::initializer_list<Subscript> subscripts) const;
+
+ protected:
+  [[noreturn]] void throw_wrong_type(DType wanted) const;
+
  private:
+  [[noreturn]] static void throw_empty();
+  [[noreturn]] void throw_no_value() const;
+
   Environment* environment_ = nullptr;
   Endpoint endpoint_;
   std::shared_ptr<const Tensor> value_;
@@ -46,11 +86,33 @@ class Operand<Any> {
 /// An operand whose element type the compiler checks.
 template <class T>
 class Operand : public AnyOperand {
+  static_assert(Element<T>, "an operand's elements must be of a type that tensors can hold");
+
  public:
+  using element_type = T;
+
   Operand() = default;
-  /// Throws `InvalidArgument` unless the elements are `T`s.
-  explicit Operand(AnyOperand operand);
+  /// Throws `InvalidArgument` unless the elements are `T`s. An empty operand stays empty.
+  explicit Operand(AnyOperand operand) : AnyOperand(std::move(operand)) {
+    if (valid() && dtype() != dtype_of<T>) throw_wrong_type(dtype_of<T>);
+  }
+  template <Element Other>
+  Operand(const Operand<Other>&) = delete;  // Use `cast`.
+
+  /// An eager operand's elements, which last as long as it or a copy of it does.
+  std::span<const T> values() const { return tensor().template values<T>(); }
+  /// An eager operand's only element.
+  T item() const { return tensor().template item<T>(); }
+
+  Operand operator[](const Subscript& subscript) const { return Operand(AnyOperand::operator[](subscript)); }
+  Operand operator[](std::initializer_list<Subscript> subscripts) const {
+    return Operand(AnyOperand::operator[](subscripts));
+  }
 };
+
+/// An eager operand's tensor, or "'dense/MatMul:0' float32[2, ?]".
+std::string to_string(const AnyOperand& operand);
+std::ostream& operator<<(std::ostream& stream, const AnyOperand& operand);
 
 /// A node as something to run or to wait for. It is empty in eager execution, where the op has already run.
 class Operation {
@@ -65,3 +127,6 @@ class Operation {
 };
 
 }  // namespace runnel
+
+template <class T>
+struct fmt::formatter<runnel::Operand<T>> : runnel::ToStringFormatter {};

@@ -1,0 +1,140 @@
+#pragma once
+
+// C++'s operators on operands, with everything else that arithmetic on them is usually written with.
+// Each works element by element and broadcasts. One side may be a number, a vector or a tensor.
+
+#include "runnel/api/core.h"
+#include "runnel/api/dtypes.h"
+#include "runnel/api/linalg.h"
+#include "runnel/api/math.h"
+#include "runnel/graph/reductions.h"
+#include "runnel/graph/scope.h"
+#include "runnel/graph/slicing.h"
+#include "runnel/graph/sources.h"
+
+namespace runnel {
+namespace detail {
+
+template <class... A>
+concept HasOperand = ((OperandType<A> || Readable<A>) || ...);
+
+}  // namespace detail
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator+(const X& x, const Y& y) -> decltype(math::add(x, y)) {
+  return math::add(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator-(const X& x, const Y& y) -> decltype(math::sub(x, y)) {
+  return math::sub(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator*(const X& x, const Y& y) -> decltype(math::mul(x, y)) {
+  return math::mul(x, y);
+}
+
+/// Integers round towards zero, as C++'s do. `math::floor_div` rounds down.
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator/(const X& x, const Y& y) -> decltype(math::real_div(x, y)) {
+  DType dtype = dtype_of<detail::Shared<0, X, Y>>;
+  if constexpr (detail::OperandType<X>) {
+    dtype = x.dtype();
+  } else if constexpr (detail::OperandType<Y>) {
+    dtype = y.dtype();
+  }
+  return integers.contains(dtype) ? math::div(x, y) : math::real_div(x, y);
+}
+
+/// The remainder has the sign of `x`, as C++'s does. `math::floor_mod` gives it the sign of `y`.
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator%(const X& x, const Y& y) -> decltype(math::mod(x, y)) {
+  return math::mod(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator<(const X& x, const Y& y) -> decltype(math::less(x, y)) {
+  return math::less(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator<=(const X& x, const Y& y) -> decltype(math::less_equal(x, y)) {
+  return math::less_equal(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator>(const X& x, const Y& y) -> decltype(math::greater(x, y)) {
+  return math::greater(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator>=(const X& x, const Y& y) -> decltype(math::greater_equal(x, y)) {
+  return math::greater_equal(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator==(const X& x, const Y& y) -> decltype(math::equal(x, y)) {
+  return math::equal(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator!=(const X& x, const Y& y) -> decltype(math::not_equal(x, y)) {
+  return math::not_equal(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator&&(const X& x, const Y& y) -> decltype(math::logical_and(x, y)) {
+  return math::logical_and(x, y);
+}
+
+template <class X, class Y>
+  requires detail::HasOperand<X, Y>
+auto operator||(const X& x, const Y& y) -> decltype(math::logical_or(x, y)) {
+  return math::logical_or(x, y);
+}
+
+template <detail::HasOperand X>
+auto operator-(const X& x) -> decltype(math::neg(x)) {
+  return math::neg(x);
+}
+
+template <detail::HasOperand X>
+auto operator!(const X& x) -> decltype(math::logical_not(x)) {
+  return math::logical_not(x);
+}
+
+// These point the handle at a new operand. They change no tensor.
+template <class T, class Y>
+auto operator+=(Operand<T>& x, const Y& y) -> decltype(x = x + y) {
+  return x = x + y;
+}
+
+template <class T, class Y>
+auto operator-=(Operand<T>& x, const Y& y) -> decltype(x = x - y) {
+  return x = x - y;
+}
+
+template <class T, class Y>
+auto operator*=(Operand<T>& x, const Y& y) -> decltype(x = x * y) {
+  return x = x * y;
+}
+
+template <class T, class Y>
+auto operator/=(Operand<T>& x, const Y& y) -> decltype(x = x / y) {
+  return x = x / y;
+}
+
+}  // namespace runnel

@@ -1,0 +1,40 @@
+// How a graph turns a call of the typed API into a node, under the thread's scope guards.
+
+#include "runnel/graph/graph.h"
+#include "runnel/graph/scope_settings.h"
+
+namespace runnel {
+
+Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
+  const ScopeSettings unguarded;
+  const ScopeSettings* guarded = scope_settings(*this);
+  const ScopeSettings& settings = guarded ? *guarded : unguarded;
+  const bool is_named = settings.exact_name && !settings.exact_name->empty();
+
+  NodeSpec spec{.name = is_named ? *settings.exact_name : unique_name(settings.name_prefix + op.name()),
+                .op = &op,
+                .control_inputs = settings.control_inputs,
+                .attrs = std::move(attrs),
+                .device = settings.device};
+  for (const AnyOperand& input : inputs) {
+    if (&input.environment() != this) {
+      throw InvalidArgument("{}: its input {} is not in this graph", describe_node(spec.name, op), input);
+    }
+    spec.inputs.push_back(input.endpoint());
+  }
+  if (!settings.colocation_groups.empty()) spec.attrs.set("_class", settings.colocation_groups);
+
+  const Node& added = add(std::move(spec));
+  if (is_named) settings.exact_name->clear();
+  Results results{.operation = Operation(added)};
+  results.outputs.reserve(added.outputs.size());
+  for (int i = 0; i < std::ssize(added.outputs); ++i) results.outputs.emplace_back(Endpoint{&added, i});
+  return results;
+}
+
+AnyOperand Graph::constant(Tensor value) {
+  const DType dtype = value.dtype();
+  return apply(op_named("Const"), {}, {{"dtype", dtype}, {"value", std::move(value)}}).outputs[0];
+}
+
+}  // namespace runnel

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runnel/graph/scope.h"
+
+namespace runnel {
+
+/// What a guard and those around it ask of one environment's ops. What an op uses up is shared with inner guards.
+struct ScopeSettings {
+  const Environment* environment = nullptr;
+  ScopeSettings* outer = nullptr;  // The thread's previous guard, for any environment.
+
+  std::string name_prefix;
+  std::shared_ptr<std::string> exact_name;  // Emptied by the op that takes it.
+  std::vector<const Node*> control_inputs;
+  std::string device;
+  std::vector<std::string> colocation_groups;
+  int64_t seed = 0;
+  std::shared_ptr<int64_t> seeded_ops;  // Null if there is no seed.
+
+  void fill_seeds(const Op& op, std::span<const AnyOperand> inputs, Attrs& attrs) const;
+};
+
+/// Those of this thread's innermost guard for `environment`, or null if it has none.
+const ScopeSettings* scope_settings(const Environment& environment);
+
+}  // namespace runnel
