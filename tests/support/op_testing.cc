@@ -1,0 +1,89 @@
+#include "support/op_testing.h"
+
+#include "runnel/base/function_ref.h"
+#include "runnel/compute/instruction_set.h"
+#include "support/fed_graph.h"
+
+namespace runnel::op_testing {
+namespace {
+
+using Check = FunctionRef<void(FunctionRef<std::vector<Tensor>()> run)>;
+
+std::vector<Tensor> run_eagerly(const Case& test) {
+  Eager eager;
+  std::vector<AnyOperand> inputs;
+  for (const Tensor& value : test.inputs) inputs.push_back(eager.constant(value));
+  std::vector<Tensor> results;
+  for (const AnyOperand& output : test.function(eager, inputs)) results.push_back(output.tensor());
+  return results;
+}
+
+std::vector<Tensor> run_graph(const Case& test, GraphMode mode) {
+  const FedGraph fed(test, mode.knows_shapes);
+  Session session(fed.graph, {.optimize = mode.optimize});
+  std::vector<Tensor> results = fed.run(session, test.inputs, fed.outputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    EXPECT_TRUE(fed.outputs[i].shape().compatible_with(results[i].shape()))
+        << "the graph inferred " << fed.outputs[i] << ", but the result is " << results[i];
+  }
+  return results;
+}
+
+/// Hands `check` each way of running the case, until one fails. The rest would say the same.
+bool passes_in_each_mode(const Case& test, Check check) {
+  const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
+  const int earlier_failures = result.total_part_count();
+  {
+    SCOPED_TRACE("eagerly");
+    check([&] { return run_eagerly(test); });
+  }
+  for (const GraphMode mode : graph_modes) {
+    if (result.total_part_count() > earlier_failures) return false;
+    SCOPED_TRACE(to_string(mode));
+    check([&] { return run_graph(test, mode); });
+  }
+  return result.total_part_count() == earlier_failures;
+}
+
+void check_results(const Case& test, const std::vector<Tensor>& results) {
+  ASSERT_EQ(results.size(), test.expected.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    EXPECT_TRUE(is_near(results[i], test.expected[i], test.tolerance)) << "in output " << i;
+  }
+}
+
+}  // namespace
+
+void check_op(const Case& test) {
+  SCOPED_TRACE(to_string(test));
+  std::vector<Tensor> originals;
+  for (const Tensor& input : test.inputs) originals.push_back(input.copy());
+  const auto check = [&](auto run) {
+    try {
+      check_results(test, run());
+    } catch (const Error& error) {
+      ADD_FAILURE() << "it threw " << error.what();
+    }
+    EXPECT_TRUE(std::ranges::equal(test.inputs, originals, identical)) << "it changed an input";
+  };
+  for (const InstructionSet& set : available_instruction_sets()) {
+    SCOPED_TRACE("on " + set.name);
+    const ForceInstructionSet force(set);
+    if (!passes_in_each_mode(test, check)) return;
+  }
+}
+
+void check_error(const Case& test, Code code, std::string_view text) {
+  SCOPED_TRACE(to_string(test));
+  passes_in_each_mode(test, [&](auto run) {
+    try {
+      run();
+      ADD_FAILURE() << "nothing was thrown";
+    } catch (const Error& error) {
+      EXPECT_TRUE(error.code() == code && error.message().find(text) != std::string_view::npos)
+          << fmt::format("expected {} with \"{}\", but it threw {}", code, text, error.what());
+    }
+  });
+}
+
+}  // namespace runnel::op_testing
