@@ -1,0 +1,94 @@
+// Ops that make a tensor out of one or two repeated elements.
+
+#include "runnel/api/math.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/tensor_list.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel {
+namespace {
+
+void fill_rule(ShapeContext& c) {
+  c.with_rank(1, 0, "the value");
+  c.set_output(0, c.new_shape(0));
+}
+
+std::optional<Work> fill_work(const ShapeContext& c) {
+  return Work{.primitive = Copy{c.dtype(1), c.output(0), broadcast_strides({}, c.output(0))}, .inputs = {1}};
+}
+
+/// A recipe with no inputs, which fuses into whatever reads it.
+std::optional<Work> constant_work(const ShapeContext& c, double value) {
+  const DType dtype = c.dtype(0);
+  if (!(floats | integers | DType::boolean).contains(dtype)) return std::nullopt;
+  return elementwise(c, c.shape(0), {},
+                     [&](std::span<const Expr>) { return std::vector{Expr::constant(value, dtype)}; });
+}
+
+void like_rule(ShapeContext& c) {
+  c.set_output(0, c.shape(0));
+  c.set_contents(0, {c.contents(0).begin(), c.contents(0).end()});
+}
+
+void ones_like_kernel(KernelContext& c) {
+  dispatch<Join<Numbers, Types<bool>>>(c.output_dtype(0),
+                                       [&]<class T>() { fill_with(c.output(0), scalar(T(1)), c.pool()); });
+}
+
+void one_hot_rule(ShapeContext& c) {
+  c.with_rank(1, 0, "depth");
+  c.with_rank(2, 0, "on_value");
+  c.with_rank(3, 0, "off_value");
+  const Shape& indices = c.shape(0);
+  const int64_t axis = c.attr<int64_t>("axis");
+  const std::optional<int64_t> depth = c.index(1);
+  if (depth.value_or(0) < 0) throw InvalidArgument("depth {} must not be negative", depth.value_or(0));
+  if (axis < -1) throw InvalidArgument("axis {} must be -1, for the last, or count from the front", axis);
+  if (!indices.has_rank()) return;
+  c.set_output(0, with_axis(indices, normalize_axis(axis, indices.rank() + 1), depth.value_or(unknown)));
+}
+
+Kernel one_hot_kernel(const Attrs& attrs) {
+  return [axis = attrs.get<int64_t>("axis")](KernelContext& c) {
+    Tensor& output = c.output(0);
+    fill_with(output, c.input(3), c.pool());
+    if (output.size() == 0) return;
+    const auto [outer, depth, inner] = AroundAxis(output.shape(), normalize_axis(axis, output.rank()));
+    const Dims indices = c.input(0).as_indices();
+    const size_t width = size_of(output.dtype());
+    for (int64_t row = 0; row < outer; ++row) {
+      for (int64_t column = 0; column < inner; ++column) {
+        const int64_t hot = indices[row * inner + column];
+        if (hot < 0 || hot >= depth) continue;
+        std::byte* const target = &output.bytes()[((row * depth + hot) * inner + column) * width];
+        copy_elements(output.dtype(), c.input(2).data(), target, 1);
+      }
+    }
+  };
+}
+
+}  // namespace
+
+OpTable fill_ops() {
+  return {
+      {.name = "Fill",
+       .shape = fill_rule,
+       .work = fill_work,
+       .gradient = [](GradientContext& g) { g.set(1, math::reduce_sum(g.upstream())); }},
+      {.name = "ZerosLike",
+       .shape = like_rule,
+       .work = [](const ShapeContext& c) { return constant_work(c, 0); },
+       .kernel = plain_kernel([](KernelContext& c) { c.set_output(0, make_zeros_like(c.input(0))); }),
+       .gradient = no_gradient},
+      {.name = "OnesLike",
+       .shape = like_rule,
+       .work = [](const ShapeContext& c) { return constant_work(c, 1); },
+       .kernel = plain_kernel(ones_like_kernel),
+       .gradient = no_gradient},
+      {.name = "OneHot", .shape = one_hot_rule, .kernel = one_hot_kernel, .gradient = no_gradient},
+  };
+}
+
+}  // namespace runnel

@@ -1,0 +1,245 @@
+// Joining tensors along an axis, and cutting one into several.
+
+#include <algorithm>
+#include <vector>
+
+#include "runnel/api/core.h"
+#include "runnel/compute/strided_copy.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/array/moving.h"
+
+namespace runnel {
+namespace {
+
+/// Read as matrices with as many rows as the output has before `axis`, the inputs go side by side.
+void join_inputs(KernelContext& c, int first, int count, int64_t axis) {
+  constexpr int64_t few_elements = 4096;  // Too few to be worth planning a copy for.
+  Tensor& output = c.output(0);
+  if (output.size() == 0) return;
+  const DType dtype = output.dtype();
+  const int64_t rows = AroundAxis(output.shape(), normalize_axis(axis, output.rank())).outer;
+  const int64_t row_size = output.size() / rows;
+  std::byte* target = output.bytes().data();
+  for (int i = first; i < first + count; ++i) {
+    const Tensor& part = c.input(i);
+    const int64_t columns = part.size() / rows;
+    if (rows == 1 && columns <= few_elements) {
+      copy_elements(dtype, part.data(), target, columns);
+    } else {
+      const StridedCopy copy(dtype, {rows, columns}, {.strides = {columns, 1}}, {.strides = {row_size, 1}});
+      copy(part.data(), target, c.pool());
+    }
+    target += columns * size_of(dtype);
+  }
+}
+
+/// The inverse of `join_inputs`.
+void cut_into_outputs(KernelContext& c, const Tensor& input, int64_t axis) {
+  const int64_t rows = std::max<int64_t>(AroundAxis(input.shape(), normalize_axis(axis, input.rank())).outer, 1);
+  Strided part{.strides = {input.size() / rows, 1}};
+  for (int i = 0; i < c.output_count(); ++i) {
+    const int64_t columns = c.output_shape(i).size() / rows;
+    set_output_to_part(c, i, input, {rows, columns}, part);
+    part.offset += columns;
+  }
+}
+
+void set_all_outputs(ShapeContext& c, const Shape& shape) {
+  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, shape);
+}
+
+std::vector<AnyOperand> all_upstream(GradientContext& g) {
+  std::vector<AnyOperand> gradients;
+  gradients.reserve(g.output_count());
+  for (int i = 0; i < g.output_count(); ++i) gradients.push_back(g.upstream(i));
+  return gradients;
+}
+
+void pack_rule(ShapeContext& c) {
+  Shape element = c.shape(0);
+  for (int i = 1; i < c.input_count(); ++i) {
+    if (c.shape(i) != element) element = merge(element, c.shape(i));
+  }
+  if (!element.has_rank()) return;
+  c.set_output(0, with_axis(element, normalize_axis(c.attr<int64_t>("axis"), element.rank() + 1), c.input_count()));
+}
+
+Kernel pack_kernel(const Attrs& attrs) {
+  return [axis = attrs.get<int64_t>("axis")](KernelContext& c) { join_inputs(c, 0, c.input_count(), axis); };
+}
+
+void pack_gradient(GradientContext& g) {
+  const auto parts = unpack(g.upstream(), {.num = g.input_count(), .axis = g.attr<int64_t>("axis")});
+  for (int i = 0; i < g.input_count(); ++i) g.set(i, parts[i]);
+}
+
+void unpack_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  if (!input.has_rank()) return;
+  const int axis = normalize_axis(c.attr<int64_t>("axis"), input.rank());
+  if (input[axis] != unknown && input[axis] != c.output_count()) {
+    throw InvalidArgument("axis {} of shape {} has size {}, but num is {}", axis, input, input[axis], c.output_count());
+  }
+  set_all_outputs(c, without_axis(input, axis));
+}
+
+Kernel unpack_kernel(const Attrs& attrs) {
+  return [axis = attrs.get<int64_t>("axis")](KernelContext& c) { cut_into_outputs(c, c.input(0), axis); };
+}
+
+void unpack_gradient(GradientContext& g) { g.set(0, pack(all_upstream(g), {.axis = g.attr<int64_t>("axis")})); }
+
+/// The shape of `a` and `b` joined along `axis`. Both have a rank.
+Shape joined_shape(const Shape& a, const Shape& b, int axis) {
+  if (a.rank() != b.rank() || !with_size(a, axis, unknown).compatible_with(b)) {
+    throw InvalidArgument("shapes {} and {} cannot be joined along axis {}: all other sizes must agree", a, b, axis);
+  }
+  Dims dims = a.dims();
+  for (int i = 0; i < a.rank(); ++i) dims[i] = i == axis ? add_sizes(a[i], b[i]) : std::max(a[i], b[i]);
+  return dims;
+}
+
+/// The axis is the first input where `first_value` is 1, and the last where it is 0.
+int concat_axis_input(int first_value, int input_count) { return first_value == 0 ? input_count - 1 : 0; }
+
+void concat_rule(ShapeContext& c, int first) {
+  const int last = first + c.input_count() - 1;
+  const int axis_input = concat_axis_input(first, c.input_count());
+  if (!c.running() || c.shape(axis_input).rank() > 1) c.with_rank(axis_input, 0, "the axis");
+  int rank = unknown;
+  for (int i = first; i < last && rank == unknown; ++i) rank = c.shape(i).rank();
+  if (rank == unknown) return;
+  if (rank == 0) throw InvalidArgument("scalars have no axis to be joined along. Use pack instead.");
+  const std::optional<int64_t> given_axis = c.index(axis_input);
+  Shape joined = Shape::of_rank(rank);
+  if (given_axis) {
+    const int axis = normalize_axis(*given_axis, rank);
+    joined = c.with_rank(first, rank, "each input");
+    for (int i = first + 1; i < last; ++i) joined = joined_shape(joined, c.with_rank(i, rank, "each input"), axis);
+  }
+  c.set_output(0, std::move(joined));
+}
+
+void concat_gradient(GradientContext& g, int first) {
+  std::vector<AnyOperand> sizes;
+  sizes.reserve(g.input_count() - 1);
+  for (int i = 0; i < g.input_count() - 1; ++i) sizes.push_back(shape<int64_t>(g.input(first + i)));
+  const auto axis = cast<int32_t>(g.input(concat_axis_input(first, g.input_count())));
+  const auto offsets = concat_offset(axis, sizes);
+  for (int i = 0; i < g.input_count() - 1; ++i) {
+    if (g.needs(first + i)) g.set(first + i, slice(g.upstream(), offsets[i], sizes[i]));
+  }
+}
+
+OpSpec concat_op(std::string_view name, int first) {
+  return {.name = name,
+          .shape = [first](ShapeContext& c) { concat_rule(c, first); },
+          .kernel = [first](const Attrs&) -> Kernel {
+            return [first](KernelContext& c) {
+              join_inputs(c, first, c.input_count() - 1, c.input(concat_axis_input(first, c.input_count())).as_index());
+            };
+          },
+          .gradient = [first](GradientContext& g) { concat_gradient(g, first); },
+          .traits = {.rearranges = first == 0}};
+}
+
+void concat_offset_rule(ShapeContext& c) {
+  c.with_rank(0, 0, "the axis");
+  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, c.with_rank(i + 1, 1, "a shape"));
+}
+
+void concat_offset_kernel(KernelContext& c) {
+  const Shape first = c.input(1).as_indices();
+  const int axis = normalize_axis(c.input(0).as_index(), first.rank());
+  Shape joined = with_size(first, axis, 0);
+  Dims offset(first.rank());
+  for (int i = 0; i < c.output_count(); ++i) {
+    offset[axis] = joined[axis];
+    joined = joined_shape(joined, c.input(i + 1).as_indices(), axis);
+    c.set_output(i, Tensor::from_indices(c.output_dtype(i), offset, c.output_shape(i)));
+  }
+}
+
+/// The axis to cut along. If it is not known, sets what can be said of the outputs without it.
+std::optional<int> split_axis(ShapeContext& c, const Shape& input, int axis_input) {
+  const std::optional<int64_t> axis = c.index(axis_input);
+  if (axis && input.has_rank()) return normalize_axis(*axis, input.rank());
+  set_all_outputs(c, c.output_count() == 1 ? input : Shape::of_rank(input.rank()));
+  return std::nullopt;
+}
+
+void split_rule(ShapeContext& c) {
+  c.with_rank(0, 0, "the axis");
+  const Shape& input = c.shape(1);
+  const std::optional<int> axis = split_axis(c, input, 0);
+  if (!axis) return;
+  const int64_t length = input[*axis];
+  if (length != unknown && length % c.output_count() != 0) {
+    throw InvalidArgument("axis {} of shape {} does not divide into {} equal parts", *axis, input, c.output_count());
+  }
+  set_all_outputs(c, with_size(input, *axis, length == unknown ? unknown : length / c.output_count()));
+}
+
+/// Checks that `sizes` add up to `length`, and replaces a -1 among them by what the others leave.
+Dims resolve_split_sizes(Dims sizes, int64_t length) {
+  if (std::ranges::count(sizes, unknown) > 1 || std::ranges::min(sizes) < unknown) {
+    throw InvalidArgument("the sizes {} may hold one -1, and nothing else negative", sizes);
+  }
+  if (length == unknown) return sizes;
+  int64_t total = 0;
+  for (const int64_t size : sizes) total = add_sizes(total, std::max<int64_t>(size, 0));
+  int64_t* const rest = std::ranges::find(sizes, unknown);
+  if (rest == sizes.end() ? total != length : total > length) {
+    throw InvalidArgument("the sizes {} do not add up to the axis's {}", sizes, length);
+  }
+  if (rest != sizes.end()) *rest = length - total;
+  return sizes;
+}
+
+void split_v_rule(ShapeContext& c) {
+  if (!c.shape(1).compatible_with({c.output_count()})) {
+    throw InvalidArgument("size_splits has shape {}, but num_split is {}", c.shape(1), c.output_count());
+  }
+  const Shape& input = c.shape(0);
+  const std::optional<int> axis = split_axis(c, input, 2);
+  if (!axis) return;
+  const std::optional<Dims> given = c.indices(1);
+  const Dims sizes = given ? resolve_split_sizes(*given, input[*axis]) : Dims(c.output_count(), unknown);
+  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, with_size(input, *axis, sizes[i]));
+}
+
+OpSpec split_op(std::string_view name, void (*rule)(ShapeContext&), int value, int axis) {
+  return {.name = name,
+          .shape = rule,
+          .kernel = [=](const Attrs&) -> Kernel {
+            return [=](KernelContext& c) { cut_into_outputs(c, c.input(value), c.input(axis).as_index()); };
+          },
+          .gradient =
+              [=](GradientContext& g) {
+                g.set(value, g.output_count() == 1 ? g.upstream() : concat(all_upstream(g), g.input(axis)));
+              }};
+}
+
+}  // namespace
+
+OpTable join_ops() {
+  return {
+      {.name = "Pack",
+       .shape = pack_rule,
+       .kernel = pack_kernel,
+       .gradient = pack_gradient,
+       .traits = {.rearranges = true}},
+      {.name = "Unpack", .shape = unpack_rule, .kernel = unpack_kernel, .gradient = unpack_gradient},
+      concat_op("Concat", /*first=*/1),
+      concat_op("ConcatV2", /*first=*/0),
+      {.name = "ConcatOffset",
+       .shape = concat_offset_rule,
+       .kernel = plain_kernel(concat_offset_kernel),
+       .gradient = no_gradient},
+      split_op("Split", split_rule, /*value=*/1, /*axis=*/0),
+      split_op("SplitV", split_v_rule, /*value=*/0, /*axis=*/2),
+  };
+}
+
+}  // namespace runnel

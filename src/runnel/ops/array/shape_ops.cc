@@ -1,0 +1,155 @@
+// Ops that report a shape, or give the same elements another one.
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "runnel/api/core.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/ops/array/moving.h"
+
+namespace runnel {
+namespace {
+
+void shape_rule(ShapeContext& c) {
+  for (int i = 0; i < c.input_count(); ++i) {
+    const Shape& input = c.shape(i);
+    if (input.has_rank()) {
+      c.set_sizes(i, input.dims(), {input.rank()});
+    } else {
+      c.set_output(i, {unknown});
+    }
+  }
+}
+
+void set_scalar_size(ShapeContext& c, int64_t size) {
+  if (size == unknown) {
+    c.set_output(0, {});
+  } else {
+    c.set_sizes(0, {size}, {});
+  }
+}
+
+OpSpec measuring_op(std::string_view name, void (*rule)(ShapeContext&)) {
+  return {.name = name, .shape = rule, .gradient = no_gradient, .traits = {.reads_only_shapes = true}};
+}
+
+int64_t product_of_positive_sizes(const Shape& shape) {
+  Dims dims = shape.dims();
+  for (int64_t& size : dims) size = std::max<int64_t>(size, 1);
+  return Shape(dims).size();
+}
+
+/// The size that the only unknown axis of `target` needs, to hold the elements of `input`.
+int64_t missing_size(const Shape& input, const Shape& target) {
+  // Where both have a zero, any size would do. TensorFlow then makes the other axes agree.
+  const bool both_empty = input.size() == 0 && target.size() == 0;
+  if (input.size() == 0 && !both_empty) return 0;
+  return input.is_known() ? product_of_positive_sizes(input) / product_of_positive_sizes(target) : unknown;
+}
+
+void reshape_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  // Old graphs spell a vector's shape as a scalar.
+  const bool is_legacy = c.running() && c.shape(1).is_scalar() && c.value(1) != nullptr;
+  if (!is_legacy) c.with_rank(1, 1, "the new shape");
+  const Shape asked = is_legacy ? Shape(c.value(1)->as_indices()) : c.shape_value(1);
+  const auto unknowns = std::ranges::count(asked, unknown);
+  if (unknowns > 1 && c.value(1) != nullptr) {
+    throw InvalidArgument("only one size of the new shape {} may be -1", asked.dims());
+  }
+  Shape target = asked;
+  if (unknowns == 1 && (asked.size() != 0 || c.value(1) != nullptr)) {
+    const auto axis = static_cast<int>(std::ranges::find(asked, unknown) - asked.begin());
+    target = with_size(asked, axis, missing_size(input, asked));
+  }
+  if (input.size() != unknown && target.size() != unknown && input.size() != target.size()) {
+    throw InvalidArgument("the {} elements of shape {} do not make shape {}", input.size(), input, asked.dims());
+  }
+  c.set_output(0, std::move(target));
+}
+
+void squeeze_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  const auto& axes = c.attr<std::vector<int64_t>>("squeeze_dims");
+  if (axes.empty() ? !input.is_known() : !input.has_rank()) return;
+  SmallVector<bool, 8> named(input.rank());
+  for (const int64_t axis : axes) {
+    if (input[axis] != 1 && input[axis] != unknown) {
+      throw InvalidArgument("axis {} of shape {} cannot be squeezed, since its size is not 1", axis, input);
+    }
+    named[normalize_axis(axis, input.rank())] = true;
+  }
+  Dims kept;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    if (axes.empty() ? input[axis] != 1 : !named[axis]) kept.push_back(input[axis]);
+  }
+  c.set_output(0, kept);
+}
+
+void expand_dims_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  const std::optional<int64_t> axis = c.index(1);
+  if (!input.has_rank()) return;
+  const int rank = input.rank() + 1;
+  c.set_output(0, axis ? with_axis(input, normalize_axis(*axis, rank), 1) : Shape::of_rank(rank));
+}
+
+void reshape_gradient(GradientContext& g) { g.set(0, reshape(g.upstream(), shape<int64_t>(g.input(0)))); }
+
+OpSpec reshaping_op(std::string_view name, void (*rule)(ShapeContext&)) {
+  return {.name = name, .shape = rule, .gradient = reshape_gradient, .traits = {.views_input = true}};
+}
+
+/// For each of two shapes, the axes of their broadcast along which it has size 1. Equal shapes have none.
+std::array<Dims, 2> stretched_axes(const Tensor& first, const Tensor& second) {
+  const std::array<Shape, 2> shapes{first.as_indices(), second.as_indices()};
+  if (!shapes[0].is_known() || !shapes[1].is_known()) {
+    throw InvalidArgument("shape {} or {} has a negative size", shapes[0].dims(), shapes[1].dims());
+  }
+  std::array<Dims, 2> axes;
+  if (shapes[0] == shapes[1]) return axes;
+  const int rank = broadcast(shapes[0], shapes[1]).rank();
+  for (int i = 0; i < 2; ++i) {
+    const int added = rank - shapes[i].rank();
+    for (int axis = 0; axis < rank; ++axis) {
+      if (axis < added || shapes[i][axis - added] == 1) axes[i].push_back(axis);
+    }
+  }
+  return axes;
+}
+
+void broadcast_gradient_args_rule(ShapeContext& c) {
+  for (int i = 0; i < 2; ++i) {
+    c.with_rank(i, 1, "a shape");
+    c.set_output(i, {unknown});
+  }
+  if (c.value(0) == nullptr || c.value(1) == nullptr) return;
+  const std::array<Dims, 2> axes = stretched_axes(*c.value(0), *c.value(1));
+  for (int i = 0; i < 2; ++i) c.set_output(i, {std::ssize(axes[i])});
+}
+
+void broadcast_gradient_args_kernel(KernelContext& c) {
+  const std::array<Dims, 2> axes = stretched_axes(c.input(0), c.input(1));
+  for (int i = 0; i < 2; ++i) c.set_output(i, Tensor::from_indices(c.output_dtype(i), axes[i], c.output_shape(i)));
+}
+
+}  // namespace
+
+OpTable shape_ops() {
+  return {
+      measuring_op("Shape", shape_rule),
+      measuring_op("ShapeN", shape_rule),
+      measuring_op("Size", [](ShapeContext& c) { set_scalar_size(c, c.shape(0).size()); }),
+      measuring_op("Rank", [](ShapeContext& c) { set_scalar_size(c, c.shape(0).rank()); }),
+      reshaping_op("Reshape", reshape_rule),
+      reshaping_op("Squeeze", squeeze_rule),
+      reshaping_op("ExpandDims", expand_dims_rule),
+      {.name = "BroadcastGradientArgs",
+       .shape = broadcast_gradient_args_rule,
+       .kernel = plain_kernel(broadcast_gradient_args_kernel),
+       .gradient = no_gradient},
+  };
+}
+
+}  // namespace runnel

@@ -1,0 +1,120 @@
+// The distinct slices of a tensor along an axis, in order of first appearance.
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runnel/compute/strided_copy.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel {
+namespace {
+
+struct Groups {
+  std::vector<int64_t> of_row;
+  std::vector<int64_t> first_rows;
+};
+
+template <class T>
+uint64_t hash_row(std::span<const T> row) {
+  constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+  uint64_t hash = 0;
+  for (const T& value : row) {
+    if constexpr (std::is_floating_point_v<Widened<T>>) {
+      hash ^= std::bit_cast<uint64_t>(static_cast<double>(value) + 0.0);  // The sum turns -0 into +0.
+    } else {
+      hash ^= std::hash<T>()(value);
+    }
+    hash = (hash ^ hash >> 32) * golden_ratio;
+  }
+  return hash;
+}
+
+template <class T>
+Groups group_equal_rows(std::span<const T> values, int64_t count) {
+  const size_t width = values.size() / std::max<int64_t>(count, 1);
+  const auto row = [&](int64_t i) { return values.subspan(i * width, width); };
+  // An open-addressed table of group numbers, at most half full, which is indexed by a hash's top bits.
+  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) + 1;
+  std::vector<int64_t> table(size_t{1} << bits, unknown);
+  Groups groups{.of_row = std::vector<int64_t>(count)};
+  for (int64_t i = 0; i < count; ++i) {
+    const auto equals = [&](int64_t other) {
+      return std::ranges::equal(row(i), row(other), std::equal_to<Widened<T>>());
+    };
+    size_t slot = hash_row(row(i)) >> (64 - bits);
+    while (table[slot] != unknown && !equals(groups.first_rows[table[slot]])) slot = (slot + 1) & (table.size() - 1);
+    if (table[slot] != unknown) {
+      groups.of_row[i] = table[slot];
+      continue;
+    }
+    groups.of_row[i] = std::ssize(groups.first_rows);
+    groups.first_rows.push_back(i);
+    // A row with a NaN matches nothing, and would only lengthen the searches.
+    if (equals(i)) table[slot] = groups.of_row[i];
+  }
+  return groups;
+}
+
+Groups group_equal_slices(const Tensor& x, const AroundAxis& layout, ThreadPool& pool) {
+  Tensor rows = x;
+  if (layout.outer > 1) {
+    const Shape shape{layout.length, layout.outer, layout.inner};
+    const Strided from{.strides = {layout.inner, layout.length * layout.inner, 1}};
+    rows = Tensor(x.dtype(), shape);
+    StridedCopy(x.dtype(), shape, from, dense_layout(shape))(x.data(), rows.data(), pool);
+  }
+  Groups groups;
+  dispatch<Join<Reals, Types<bool, std::string>>>(unquantized(x.dtype()), [&]<class T>() {
+    groups = group_equal_rows(std::as_const(rows).values<T>(), layout.length);
+  });
+  return groups;
+}
+
+void unique_rule(ShapeContext& c) {
+  for (int i = 1; i < c.output_count(); ++i) c.set_output(i, {unknown});
+  const bool has_axis_input = c.input_count() > 1;
+  if (has_axis_input && c.with_rank(1, 1, "axis")[0] > 1) {
+    throw InvalidArgument("axis may hold at most one number, but its shape is {}", c.shape(1));
+  }
+  const std::optional<Dims> axes = has_axis_input ? c.indices(1) : Dims();
+  const Shape x = axes && axes->empty() ? c.with_rank(0, 1, "without an axis, x") : c.shape(0);
+  if (!axes || !x.has_rank()) {
+    c.set_output(0, Shape::of_rank(x.rank()));
+    return;
+  }
+  const int axis = axes->empty() ? 0 : normalize_axis(axes->back(), x.rank());
+  c.set_output(0, with_size(x, axis, unknown));
+  c.set_output(1, {x[axis]});
+}
+
+void unique_kernel(KernelContext& c) {
+  const Tensor& x = c.input(0);
+  const int axis = c.input_count() > 1 && c.input(1).size() > 0 ? normalize_axis(c.input(1).as_index(), x.rank()) : 0;
+  const AroundAxis layout(x.shape(), axis);
+  checked_byte_size(c.output_dtype(1), c.output_shape(1));
+  const Groups groups = group_equal_slices(x, layout, c.pool());
+  const int64_t distinct = std::ssize(groups.first_rows);
+  gather_rows(x, layout, groups.first_rows, c.allocate_output(0, with_size(x.shape(), axis, distinct)), c.pool());
+  c.set_output(1, Tensor::from_indices(c.output_dtype(1), groups.of_row, c.output_shape(1)));
+  if (c.output_count() > 2) {
+    std::vector<int64_t> counts(distinct);
+    for (const int64_t group : groups.of_row) ++counts[group];
+    c.set_output(2, Tensor::from_indices(c.output_dtype(2), counts, {distinct}));
+  }
+}
+
+}  // namespace
+
+OpTable unique_ops() {
+  OpTable table;
+  for (const std::string_view name : {"Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"}) {
+    table.push_back({.name = name, .shape = unique_rule, .kernel = plain_kernel(unique_kernel)});
+  }
+  return table;
+}
+
+}  // namespace runnel
