@@ -1,0 +1,214 @@
+// Blocking queues. Input 0 of every op but the first is a queue's handle.
+
+#include <algorithm>
+#include <string>
+
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/queue.h"
+#include "runnel/ops/containers/tensor_list.h"
+
+namespace runnel {
+namespace {
+
+using Attempt = Queue::Attempt;
+
+Queue::Options read_options(const Attrs& attrs) {
+  const auto& dtypes = attrs.get<std::vector<DType>>("component_types");
+  const auto& shapes = attrs.get<std::vector<Shape>>("shapes");
+  if (!shapes.empty() && (shapes.size() != dtypes.size() || !std::ranges::all_of(shapes, &Shape::is_known))) {
+    throw InvalidArgument("shapes must be empty, or a fully known shape for each of the {} components", dtypes.size());
+  }
+  Queue::Options options{.capacity = std::max(attrs.get<int64_t>("capacity"), unknown)};
+  for (size_t i = 0; i < dtypes.size(); ++i) {
+    options.components.push_back({dtypes[i], shapes.empty() ? Shape::unknown_rank() : shapes[i]});
+  }
+  return options;
+}
+
+void queue_rule(ShapeContext& c) {
+  c.set_output(0, {});
+  if (!c.running()) c.set_contents(0, read_options(c.attrs()).components);
+}
+
+Kernel queue_kernel(const Attrs& attrs) {
+  return [options = read_options(attrs), container = attrs.get<std::string>("container"),
+          name = attrs.get<std::string>("shared_name")](KernelContext& c) {
+    const auto make = [&] { return std::make_shared<Queue>(options); };
+    c.set_output(0, scalar(Resource{name.empty() ? c.state<Queue>(make)
+                                                 : c.resources().find_or_create("queue", container, name, make)}));
+    if (object_of<Queue>(c.output(0)).options() != options) {
+      throw InvalidArgument("queue '{}' exists with other types, shapes or capacity. Use another shared_name.", name);
+    }
+  };
+}
+
+/// This op's attempt, which on the first call joins the line with the elements that `held()` gives.
+Attempt& attempt(KernelContext& c, Attempt::End end, FunctionRef<std::deque<Queue::Element>()> held) {
+  return c.pending<Attempt>([&] {
+    const std::shared_ptr<Queue> queue(c.input(0).item<Resource>().object, &c.object<Queue>(0));
+    return std::make_shared<Attempt>(queue, end, c.resources(), held());
+  });
+}
+
+Attempt& attempt(KernelContext& c, Attempt::End end) {
+  return attempt(c, end, [] { return std::deque<Queue::Element>(); });
+}
+
+/// The queue's components, after checking them against the op's `count` types.
+const std::vector<TensorSpec>& checked_components(const KernelContext& c, int count, FunctionRef<DType(int)> dtype) {
+  const std::vector<TensorSpec>& components = c.object<Queue>(0).options().components;
+  if (count != std::ssize(components)) {
+    throw InvalidArgument("the queue's elements have {} components, not {}", components.size(), count);
+  }
+  for (int i = 0; i < count; ++i) {
+    if (dtype(i) != components[i].dtype) {
+      throw InvalidArgument("component {} of the queue holds {}, not {}", i, components[i].dtype, dtype(i));
+    }
+  }
+  return components;
+}
+
+/// The inputs after the handle, each of which must have the shape `leading` and then its component's.
+Queue::Element checked_inputs(const KernelContext& c, const Shape& leading) {
+  const auto& components = checked_components(c, c.input_count() - 1, [&](int i) { return c.input(i + 1).dtype(); });
+  Queue::Element inputs;
+  for (int i = 0; i < std::ssize(components); ++i) {
+    const Tensor& input = c.input(i + 1);
+    const Shape expected = concatenate(leading, components[i].shape);
+    if (!expected.compatible_with(input.shape())) {
+      throw InvalidArgument("component {} has shape {}, but the queue takes {}", i, input.shape(), expected);
+    }
+    inputs.push_back(input.retained());
+  }
+  return inputs;
+}
+
+void enqueue_kernel(KernelContext& c) {
+  const auto one_element = [&] { return std::deque<Queue::Element>(1, checked_inputs(c, {})); };
+  if (!attempt(c, Attempt::End::back, one_element).enqueue()) c.suspend();
+}
+
+void enqueue_many_rule(ShapeContext& c) {
+  int64_t count = unknown;
+  for (int i = 1; i < c.input_count(); ++i) {
+    const int64_t rows = c.with_min_rank(i, 1, "each component")[0];
+    if (rows != unknown && count != unknown && rows != count) {
+      throw InvalidArgument("every component must have {} rows, but one has shape {}", count, c.shape(i));
+    }
+    count = std::max(count, rows);
+  }
+}
+
+void enqueue_many_kernel(KernelContext& c) {
+  const int64_t count = c.input(1).shape()[0];
+  Attempt& turn = attempt(c, Attempt::End::back, [&] {
+    const Queue::Element batches = checked_inputs(c, {count});
+    std::deque<Queue::Element> elements(count);
+    for (const Tensor& batch : batches) {
+      const Shape row = without_axis(batch.shape(), 0);
+      for (int64_t i = 0; i < count; ++i) elements[i].push_back(batch.view(i * row.size(), row));
+    }
+    return elements;
+  });
+  if (count > 0 && !turn.enqueue()) c.suspend();
+}
+
+void set_dequeued_shapes(ShapeContext& c, const Shape& leading) {
+  if (std::ssize(c.contents(0)) != c.output_count()) return;
+  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, concatenate(leading, c.contents(0)[i].shape));
+}
+
+void dequeue_many_rule(ShapeContext& c) {
+  const std::optional<int64_t> count = c.index(1);
+  set_dequeued_shapes(c, {std::max(count.value_or(unknown), unknown)});
+}
+
+const std::vector<TensorSpec>& checked_outputs(const KernelContext& c) {
+  return checked_components(c, c.output_count(), [&](int i) { return c.output_dtype(i); });
+}
+
+void dequeue_kernel(KernelContext& c) {
+  checked_outputs(c);
+  Attempt& turn = attempt(c, Attempt::End::front);
+  if (turn.dequeue(1, 1)) {
+    for (int i = 0; i < c.output_count(); ++i) c.set_output(i, std::move(turn.held().front()[i]));
+    turn.held().clear();
+  } else {
+    c.suspend();
+  }
+}
+
+void dequeue_batch(KernelContext& c, bool may_be_short) {
+  const std::vector<TensorSpec>& components = checked_outputs(c);
+  const int64_t wanted = c.input(1).as_index();
+  if (wanted < 0) throw InvalidArgument("cannot dequeue {} elements", wanted);
+  if (!components[0].shape.has_rank()) {
+    throw InvalidArgument("only a queue whose elements have one shape gives batches. Set its shapes attribute.");
+  }
+  Attempt& turn = attempt(c, Attempt::End::front);
+  if (wanted > 0 && !turn.dequeue(wanted, may_be_short ? 1 : wanted)) {
+    c.suspend();
+    return;
+  }
+  const int64_t count = std::ssize(turn.held());
+  for (int i = 0; i < c.output_count(); ++i) {
+    Tensor& batch = c.allocate_output(i, with_axis(components[i].shape, 0, count));
+    for (int64_t row = 0; row < count; ++row) store_row(turn.held()[row][i], batch, row);
+  }
+  turn.held().clear();
+}
+
+// Closing waits its turn behind the enqueues that came before it, unless it cancels them.
+Kernel close_kernel(const Attrs& attrs) {
+  return [cancels = attrs.get<bool>("cancel_pending_enqueues")](KernelContext& c) {
+    if (cancels) {
+      c.object<Queue>(0).abort(c.resources());
+    } else if (!attempt(c, Attempt::End::back).close()) {
+      c.suspend();
+    }
+  };
+}
+
+void check_handle(ShapeContext& c) { c.with_rank(0, 0, "the queue's handle"); }
+
+OpSpec transfer_op(std::string_view name, void (*rule)(ShapeContext&), void (*kernel)(KernelContext&)) {
+  return {.name = name,
+          .shape = rule,
+          .kernel = [kernel](const Attrs& attrs) -> Kernel {
+            if (const int64_t timeout = attrs.get<int64_t>("timeout_ms"); timeout != -1) {
+              throw InvalidArgument("timeout_ms is {}, and must be -1. Give the run a time-out instead.", timeout);
+            }
+            return kernel;
+          },
+          .gradient = no_gradient,
+          .traits = {.blocks = true}};
+}
+
+OpSpec query_op(std::string_view name, void (*kernel)(KernelContext&)) {
+  return {.name = name,
+          .shape = [](ShapeContext& c) { c.set_output(0, {}); },
+          .kernel = plain_kernel(kernel),
+          .gradient = no_gradient};
+}
+
+}  // namespace
+
+OpTable queue_ops() {
+  return {
+      {.name = "FIFOQueueV2", .shape = queue_rule, .kernel = queue_kernel, .traits = {.names_resource = true}},
+      transfer_op("QueueEnqueueV2", check_handle, enqueue_kernel),
+      transfer_op("QueueEnqueueManyV2", enqueue_many_rule, enqueue_many_kernel),
+      transfer_op(
+          "QueueDequeueV2", [](ShapeContext& c) { set_dequeued_shapes(c, {}); }, dequeue_kernel),
+      transfer_op("QueueDequeueManyV2", dequeue_many_rule, [](KernelContext& c) { dequeue_batch(c, false); }),
+      transfer_op(
+          "QueueDequeueUpToV2", [](ShapeContext& c) { set_dequeued_shapes(c, {unknown}); },
+          [](KernelContext& c) { dequeue_batch(c, true); }),
+      {.name = "QueueCloseV2", .shape = check_handle, .kernel = close_kernel, .traits = {.blocks = true}},
+      query_op("QueueSizeV2",
+               [](KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(c.object<Queue>(0).size()))); }),
+      query_op("QueueIsClosedV2", [](KernelContext& c) { c.set_output(0, scalar(c.object<Queue>(0).is_closed())); }),
+  };
+}
+
+}  // namespace runnel
