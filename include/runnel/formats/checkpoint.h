@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runnel/graph/value_info.h"
+
+namespace runnel {
+
+/// A box inside a tensor: where it starts on each axis, and its size.
+struct TensorSlice {
+  Shape whole;
+  Dims start;
+  Shape shape;
+};
+
+/// Reads a slice as `SaveV2` spells it: "4 5 0,2:-" is the first two rows of a 4 by 5 tensor.
+TensorSlice parse_tensor_slice(std::string_view text);
+
+/// Reads a V2 checkpoint: the files PREFIX.index and PREFIX.data-*. Many threads may read at a time.
+/// A file that is missing gives `NotFound`, and one that is cut off or fails its checksum gives `DataLoss`.
+class CheckpointReader {
+ public:
+  explicit CheckpointReader(const std::string& prefix);
+  ~CheckpointReader();
+
+  /// In sorted order.
+  std::vector<std::string> names() const;
+  /// These throw `NotFound` for a name that the checkpoint lacks.
+  TensorSpec spec(std::string_view name) const;
+  Tensor read(std::string_view name) const;
+  /// The slice need not be one of those that the tensor was saved in.
+  Tensor read(std::string_view name, const TensorSlice& slice) const;
+
+ private:
+  class Bundle;
+  std::unique_ptr<Bundle> bundle_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,138 @@
+#include "runnel/base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+#include "runnel/base/error.h"
+
+namespace runnel {
+namespace {
+
+Code code_of_errno(int number) {
+  switch (number) {
+    case ENOENT:
+      return Code::not_found;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return Code::permission_denied;
+    case EEXIST:
+      return Code::already_exists;
+    case EISDIR:
+    case ENOTDIR:
+      return Code::failed_precondition;
+    case ENOSPC:
+    case EDQUOT:
+    case EMFILE:
+    case ENFILE:
+      return Code::resource_exhausted;
+    case ENAMETOOLONG:
+      return Code::invalid_argument;
+    default:
+      return Code::unknown;
+  }
+}
+
+[[noreturn]] void throw_errno(int number, std::string_view action, const std::string& path) {
+  throw_error(code_of_errno(number),
+              fmt::format("cannot {} '{}': {}", action, path, std::generic_category().message(number)));
+}
+
+/// The system would stop at a zero byte, and so use some other file.
+const char* system_path(const std::string& path) {
+  if (path.find('\0') != std::string::npos) throw InvalidArgument("path {:?} has a zero byte in it", path);
+  return path.c_str();
+}
+
+mode_t type_of(const std::string& path) {
+  struct stat facts{};
+  return stat(system_path(path), &facts) == 0 ? facts.st_mode & S_IFMT : 0;
+}
+
+}  // namespace
+
+// Without O_NONBLOCK, opening a pipe would wait for its writer.
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(open(system_path(path_), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) throw_errno(errno, "open", path_);
+  struct stat facts{};
+  if (fstat(descriptor_, &facts) != 0 || !S_ISREG(facts.st_mode)) {
+    close(descriptor_);
+    throw FailedPrecondition("cannot read '{}': it is {}", path_,
+                             S_ISDIR(facts.st_mode) ? "a folder" : "not a regular file");
+  }
+  size_ = facts.st_size;
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+void InputFile::check_holds(uint64_t offset, uint64_t count) const {
+  if (offset > size_ || count > size_ - offset) {
+    throw DataLoss("'{}' is cut off: it has {} bytes, and {} are needed from byte {}. Copy or save it again.", path_,
+                   size_, count, offset);
+  }
+}
+
+void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
+  check_holds(offset, bytes.size());
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count == 0) throw DataLoss("'{}' became shorter while it was being read", path_);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_errno(errno, "read", path_);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+std::string InputFile::read(uint64_t offset, uint64_t count) const {
+  check_holds(offset, count);
+  std::string bytes(count, '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+std::string read_file(const std::string& path) {
+  const InputFile file(path);
+  return file.read(0, file.size());
+}
+
+void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
+  static std::atomic<uint64_t> files_written = 0;
+  const std::string temporary = fmt::format("{}.{}-{}.tmp", system_path(path), getpid(), files_written++);
+  std::FILE* file = std::fopen(temporary.c_str(), "wbe");
+  if (!file) throw_errno(errno, "write", path);
+  int problem = 0;
+  for (const std::string_view part : parts) {
+    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file) != 1) problem = errno;
+  }
+  if (std::fclose(file) != 0) problem = errno;
+  if (problem == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
+  if (problem != 0) {
+    std::remove(temporary.c_str());
+    throw_errno(problem, "write", path);
+  }
+}
+
+bool file_exists(const std::string& path) { return type_of(path) == S_IFREG; }
+
+bool folder_exists(const std::string& path) { return type_of(path) == S_IFDIR; }
+
+void create_folders(const std::string& path) {
+  std::error_code problem;
+  std::filesystem::create_directories(system_path(path), problem);
+  if (problem) throw_errno(problem.value(), "make the folder", path);
+}
+
+std::string join_path(std::string_view folder, std::string_view name) {
+  return fmt::format("{}{}{}", folder, folder.empty() || folder.ends_with('/') ? "" : "/", name);
+}
+
+}  // namespace runnel

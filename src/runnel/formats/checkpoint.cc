@@ -1,0 +1,218 @@
+#include "runnel/formats/checkpoint.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "runnel/base/file.h"
+#include "runnel/formats/messages.h"
+#include "runnel/formats/raw_bytes.h"
+#include "runnel/formats/sorted_table.h"
+#include "runnel/formats/tensor_slice.h"
+#include "runnel/proto/model.pb.h"
+
+namespace runnel {
+namespace {
+
+/// What the index says of a tensor, or of one slice of it.
+struct Entry {
+  TensorSpec spec;
+  int shard = 0;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  uint32_t checksum = 0;
+  /// If there are any, each has an entry of its own that holds its elements.
+  std::vector<Extents> slices;
+};
+
+Entry parse_entry(std::string_view bytes) {
+  proto::BundleEntryProto message;
+  if (!parse_message(bytes, message)) throw InvalidArgument("an entry cannot be parsed");
+  Entry entry{.spec = {dtype_from_proto(message.dtype()), shape_from_proto(message.shape())},
+              .shard = message.shard_id(),
+              .offset = static_cast<uint64_t>(message.offset()),
+              .bytes = static_cast<uint64_t>(message.size()),
+              .checksum = message.crc32c()};
+  checked_byte_size(entry.spec.dtype, entry.spec.shape);
+  for (const proto::TensorSliceProto& slice : message.slices()) {
+    Extents& extents = entry.slices.emplace_back();
+    for (const auto& extent : slice.extent()) {
+      extents.push_back(extent.has_length() ? Extent{extent.start(), extent.length()} : Extent());
+    }
+    slice_of(entry.spec.shape, extents);
+  }
+  return entry;
+}
+
+/// Each of these gives the CRC of what it read.
+uint32_t read_plain(const InputFile& file, const Entry& entry, Tensor& tensor) {
+  constexpr size_t chunk_bytes = 256 << 10;  // Small enough to be still in the cache for the checksum.
+  uint32_t crc = 0;
+  for (size_t done = 0; done < entry.bytes; done += chunk_bytes) {
+    const std::span<std::byte> chunk = tensor.bytes().subspan(done, std::min(chunk_bytes, entry.bytes - done));
+    file.read(entry.offset + done, chunk);
+    crc = crc32c(as_text(chunk), crc);
+  }
+  return crc;
+}
+
+/// The lengths come first, then their own checksum, and then the text. The CRC takes each length as a fixed-size
+/// number.
+uint32_t read_strings(const InputFile& file, const Entry& entry, Tensor& tensor) {
+  const std::string stored = file.read(entry.offset, entry.bytes);
+  ByteReader reader(stored);
+  std::vector<uint64_t> lengths(tensor.size());
+  uint32_t crc = 0;
+  for (uint64_t& length : lengths) {
+    length = reader.varint();
+    const size_t width = std::in_range<uint32_t>(length) ? sizeof(uint32_t) : sizeof(uint64_t);
+    crc = crc32c(as_text(std::as_bytes(std::span(&length, 1)).first(width)), crc);
+  }
+  crc = crc32c(reader.rest(), crc);
+  reader.take(sizeof(uint32_t));
+  std::ranges::transform(lengths, tensor.values<std::string>().begin(),
+                         [&](uint64_t length) { return reader.take(length); });
+  return crc;
+}
+
+}  // namespace
+
+class CheckpointReader::Bundle {
+ public:
+  explicit Bundle(const std::string& prefix) : prefix_(prefix), index_(read_sorted_table(index_path())) {
+    const auto header = index_.find("");
+    if (header == index_.end() || !parse_message(header->second, header_)) throw_damaged_index("it has no header");
+  }
+
+  const SortedTable& index() const { return index_; }
+
+  Entry entry(std::string_view name) const {
+    const auto found = index_.find(name);
+    if (name.empty() || found == index_.end()) throw NotFound("checkpoint '{}' has no tensor {:?}", prefix_, name);
+    try {
+      return parse_entry(found->second);
+    } catch (const Error& error) {
+      throw_damaged_index(error.message());
+    }
+  }
+
+  Tensor read(std::string_view name, const Entry& entry, const TensorSlice& wanted) const {
+    std::vector<Piece> pieces = pieces_of(name, entry);
+    std::erase_if(pieces, [&](const Piece& piece) { return !overlap(piece.slice, wanted); });
+    if (pieces.size() == 1 && pieces[0].slice.start == wanted.start && pieces[0].slice.shape == wanted.shape) {
+      return read_stored(name, pieces[0].entry);
+    }
+    check_covers(name, pieces, wanted);
+    Tensor tensor(entry.spec.dtype, wanted.shape);
+    for (const Piece& piece : pieces) {
+      copy_part(*overlap(piece.slice, wanted), piece.slice, read_stored(name, piece.entry), wanted, tensor);
+    }
+    return tensor;
+  }
+
+ private:
+  struct Piece {
+    TensorSlice slice;
+    Entry entry;
+  };
+
+  std::string index_path() const { return prefix_ + ".index"; }
+
+  [[noreturn]] void throw_damaged_index(std::string_view problem) const {
+    throw DataLoss("'{}' is damaged ({}). Copy or save it again.", index_path(), problem);
+  }
+
+  std::vector<Piece> pieces_of(std::string_view name, const Entry& whole) const {
+    const Shape& shape = whole.spec.shape;
+    if (whole.slices.empty()) return {{slice_of(shape, Extents(shape.rank())), whole}};
+    std::vector<Piece> pieces;
+    for (const Extents& extents : whole.slices) {
+      const Piece& piece = pieces.emplace_back(Piece{slice_of(shape, extents), entry(slice_key(name, extents))});
+      if (piece.entry.spec != TensorSpec{whole.spec.dtype, piece.slice.shape}) {
+        throw_damaged_index(fmt::format("a slice of '{}' has the wrong type or shape", name));
+      }
+    }
+    return pieces;
+  }
+
+  void check_covers(std::string_view name, std::span<const Piece> pieces, const TensorSlice& wanted) const {
+    int64_t covered = 0;
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      for (const Piece& earlier : pieces.first(i)) {
+        if (overlap(earlier.slice, pieces[i].slice)) throw_damaged_index(fmt::format("slices of '{}' overlap", name));
+      }
+      covered += overlap(pieces[i].slice, wanted)->shape.size();
+    }
+    if (covered != wanted.shape.size()) {
+      throw InvalidArgument("checkpoint '{}' has only {} of the {} elements of '{}' that are asked for", prefix_,
+                            covered, wanted.shape.size(), name);
+    }
+  }
+
+  const InputFile& shard(int number) const {
+    const std::scoped_lock lock(mutex_);
+    const std::string path = fmt::format("{}.data-{:05}-of-{:05}", prefix_, number, header_.num_shards());
+    return shards_.try_emplace(number, path).first->second;
+  }
+
+  Tensor read_stored(std::string_view name, const Entry& entry) const {
+    const auto& [dtype, shape] = entry.spec;
+    if (!is_plain(dtype) && dtype != DType::string) throw Unimplemented("Runnel cannot restore {} '{}'", dtype, name);
+    const bool size_fits = is_plain(dtype) ? entry.bytes == checked_byte_size(dtype, shape)
+                                           : std::cmp_greater_equal(entry.bytes, shape.size());
+    if (!size_fits) throw_damaged_index(fmt::format("'{}' cannot take {} bytes", name, entry.bytes));
+    const InputFile& file = shard(entry.shard);
+    file.check_holds(entry.offset, entry.bytes);
+    Tensor tensor(dtype, shape);
+    try {
+      const uint32_t crc = is_plain(dtype) ? read_plain(file, entry, tensor) : read_strings(file, entry, tensor);
+      if (masked_crc(crc) != entry.checksum) throw DataLoss("it fails its checksum");
+    } catch (const DataLoss& error) {
+      throw DataLoss("'{}' is damaged at tensor '{}' ({}). Copy or save it again.", file.path(), name, error.message());
+    }
+    const bool is_big_endian = header_.endianness() == proto::BundleHeaderProto::BIG;
+    if (is_plain(dtype)) normalize_elements(tensor, is_big_endian ? std::endian::big : std::endian::little);
+    return tensor;
+  }
+
+  std::string prefix_;
+  SortedTable index_;
+  proto::BundleHeaderProto header_;
+  mutable std::mutex mutex_;
+  mutable std::map<int, InputFile> shards_;
+};
+
+CheckpointReader::CheckpointReader(const std::string& prefix) : bundle_(std::make_unique<Bundle>(prefix)) {}
+
+CheckpointReader::~CheckpointReader() = default;
+
+std::vector<std::string> CheckpointReader::names() const {
+  std::vector<std::string> names;
+  for (const auto& [key, value] : bundle_->index()) {
+    // The header's key is empty, and that of a slice starts with a zero byte.
+    if (!key.empty() && key[0] != '\0') names.push_back(key);
+  }
+  return names;
+}
+
+TensorSpec CheckpointReader::spec(std::string_view name) const { return bundle_->entry(name).spec; }
+
+Tensor CheckpointReader::read(std::string_view name) const {
+  const Entry entry = bundle_->entry(name);
+  return bundle_->read(name, entry, slice_of(entry.spec.shape, Extents(entry.spec.shape.rank())));
+}
+
+Tensor CheckpointReader::read(std::string_view name, const TensorSlice& slice) const {
+  const Entry entry = bundle_->entry(name);
+  if (slice.whole != entry.spec.shape) {
+    throw InvalidArgument("'{}' was saved with shape {}, and the slice is of one of shape {}", name, entry.spec.shape,
+                          slice.whole);
+  }
+  if (slice.start.size() != slice.shape.dims().size()) throw InvalidArgument("the slice needs a start for each axis");
+  Extents extents;
+  for (int axis = 0; axis < slice.shape.rank(); ++axis) extents.push_back({slice.start[axis], slice.shape[axis]});
+  return bundle_->read(name, entry, slice_of(slice.whole, extents));
+}
+
+}  // namespace runnel

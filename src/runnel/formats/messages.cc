@@ -1,0 +1,254 @@
+#include "runnel/formats/messages.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "runnel/formats/raw_bytes.h"
+
+namespace runnel {
+namespace {
+
+constexpr int ref_type_offset = 100;
+
+/// A message of a few bytes can ask for any size, and filling it would get the process killed.
+void check_fits_in_memory(DType dtype, const Shape& shape) {
+  static const size_t memory_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (checked_byte_size(dtype, shape) > memory_bytes) {
+    throw ResourceExhausted("a {} constant of shape {} does not fit in memory", dtype, shape);
+  }
+}
+
+/// All the lengths come first, and then all the text.
+Tensor strings_from_content(const Shape& shape, std::string_view content) {
+  try {
+    ByteReader reader(content);
+    std::vector<uint64_t> lengths;
+    while (std::ssize(lengths) < shape.size()) lengths.push_back(reader.varint());
+    Tensor tensor(DType::string, shape);
+    std::ranges::transform(lengths, tensor.values<std::string>().begin(),
+                           [&](uint64_t length) { return reader.take(length); });
+    return tensor;
+  } catch (const DataLoss&) {
+    throw InvalidArgument("{} bytes do not hold the strings of a tensor of shape {}", content.size(), shape);
+  }
+}
+
+Tensor tensor_from_content(DType dtype, const Shape& shape, std::string_view content) {
+  if (dtype == DType::string) return strings_from_content(shape, content);
+  if (!is_plain(dtype) || content.size() != checked_byte_size(dtype, shape)) {
+    throw InvalidArgument("{} bytes do not make a {} tensor of shape {}", content.size(), dtype, shape);
+  }
+  Tensor tensor(dtype, shape);
+  std::memcpy(tensor.data(), content.data(), content.size());
+  normalize_elements(tensor, std::endian::little);
+  return tensor;
+}
+
+/// Fills a tensor whose elements are each `parts` values of type `T`. The last element listed stands for all the rest,
+/// and with none listed they are all zero.
+template <class T, class List>
+void fill_from_list(Tensor& tensor, const List& list, int64_t parts = 1) {
+  T* values = static_cast<T*>(tensor.data());
+  const int64_t wanted = tensor.size() * parts;
+  const int64_t listed = std::min(wanted, static_cast<int64_t>(list.size()) / parts * parts);
+  std::transform(list.begin(), list.begin() + listed, values, [](const auto& value) { return static_cast<T>(value); });
+  for (int64_t i = listed; i < wanted; ++i) values[i] = listed == 0 ? T() : values[i - parts];
+}
+
+void fill_from_lists(Tensor& tensor, const proto::TensorProto& message) {
+  switch (unquantized(tensor.dtype())) {
+    case DType::float32:
+      return fill_from_list<float>(tensor, message.float_val());
+    case DType::float64:
+      return fill_from_list<double>(tensor, message.double_val());
+    case DType::complex64:
+      return fill_from_list<float>(tensor, message.scomplex_val(), 2);
+    case DType::complex128:
+      return fill_from_list<double>(tensor, message.dcomplex_val(), 2);
+    case DType::float16:
+    case DType::bfloat16:
+      return fill_from_list<uint16_t>(tensor, message.half_val());
+    case DType::float8_e5m2:
+    case DType::float8_e4m3fn:
+      return fill_from_list<uint8_t>(tensor, message.float8_val());
+    case DType::int4:
+    case DType::uint4:
+    case DType::int8:
+    case DType::uint8:
+      return fill_from_list<uint8_t>(tensor, message.int_val());
+    case DType::int16:
+    case DType::uint16:
+      return fill_from_list<uint16_t>(tensor, message.int_val());
+    case DType::int32:
+      return fill_from_list<int32_t>(tensor, message.int_val());
+    case DType::uint32:
+      return fill_from_list<uint32_t>(tensor, message.uint32_val());
+    case DType::int64:
+      return fill_from_list<int64_t>(tensor, message.int64_val());
+    case DType::uint64:
+      return fill_from_list<uint64_t>(tensor, message.uint64_val());
+    case DType::boolean:
+      return fill_from_list<bool>(tensor, message.bool_val());
+    case DType::string:
+      return fill_from_list<std::string>(tensor, message.string_val());
+    default:  // Handles and variants stay empty.
+      if (message.variant_val_size() > 0 && !message.variant_val(0).type_name().empty()) {
+        throw Unimplemented("Runnel cannot read a constant that holds a {}", message.variant_val(0).type_name());
+      }
+  }
+}
+
+FunctionName function_from_proto(const proto::NameAttrList& message, const Attrs& bindings) {
+  if (message.attr().empty()) return {.name = message.name()};
+  auto attrs = std::make_shared<Attrs>();
+  for (const proto::AttrEntry& entry : message.attr())
+    attrs->set(entry.key(), attr_from_proto(entry.value(), bindings));
+  return {.name = message.name(), .attrs = std::move(attrs)};
+}
+
+void function_to_proto(const FunctionName& function, proto::NameAttrList& message) {
+  message.set_name(function.name);
+  if (function.attrs) attrs_to_proto(*function.attrs, *message.mutable_attr());
+}
+
+template <class List, class Convert>
+AttrValue converted_list(const List& list, const Convert& convert) {
+  std::vector<decltype(convert(list[0]))> values;
+  values.reserve(list.size());
+  for (const auto& item : list) values.push_back(convert(item));
+  return values;
+}
+
+AttrValue list_from_proto(const proto::AttrValue::ListValue& list, const Attrs& bindings) {
+  if (!list.s().empty()) return std::vector<std::string>(list.s().begin(), list.s().end());
+  if (!list.f().empty()) return std::vector<float>(list.f().begin(), list.f().end());
+  if (!list.b().empty()) return std::vector<bool>(list.b().begin(), list.b().end());
+  if (!list.type().empty()) return converted_list(list.type(), dtype_from_proto);
+  if (!list.shape().empty()) return converted_list(list.shape(), shape_from_proto);
+  if (!list.tensor().empty()) return converted_list(list.tensor(), tensor_from_proto);
+  if (!list.func().empty()) {
+    return converted_list(list.func(), [&](const auto& function) { return function_from_proto(function, bindings); });
+  }
+  return std::vector<int64_t>(list.i().begin(), list.i().end());
+}
+
+struct AttrWriter {
+  void operator()(int64_t value) const { message.set_i(value); }
+  void operator()(float value) const { message.set_f(value); }
+  void operator()(bool value) const { message.set_b(value); }
+  void operator()(const std::string& value) const { message.set_s(value); }
+  void operator()(DType value) const { message.set_type(dtype_to_proto(value)); }
+  void operator()(const Shape& value) const { shape_to_proto(value, *message.mutable_shape()); }
+  void operator()(const Tensor& value) const { tensor_to_proto(value, *message.mutable_tensor()); }
+  void operator()(const FunctionName& value) const { function_to_proto(value, *message.mutable_func()); }
+  template <class T>
+  void operator()(const std::vector<T>& values) const {
+    List& list = *message.mutable_list();
+    for (const T& value : values) append(value, list);
+  }
+
+  using List = proto::AttrValue::ListValue;
+  static void append(int64_t value, List& list) { list.add_i(value); }
+  static void append(float value, List& list) { list.add_f(value); }
+  static void append(bool value, List& list) { list.add_b(value); }
+  static void append(const std::string& value, List& list) { list.add_s(value); }
+  static void append(DType value, List& list) { list.add_type(dtype_to_proto(value)); }
+  static void append(const Shape& value, List& list) { shape_to_proto(value, *list.add_shape()); }
+  static void append(const Tensor& value, List& list) { tensor_to_proto(value, *list.add_tensor()); }
+  static void append(const FunctionName& value, List& list) { function_to_proto(value, *list.add_func()); }
+
+  proto::AttrValue& message;
+};
+
+}  // namespace
+
+bool parse_message(std::string_view bytes, google::protobuf::MessageLite& message) {
+  return std::in_range<int>(bytes.size()) && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+}
+
+std::string serialize_message(const google::protobuf::MessageLite& message) {
+  if (const size_t size = message.ByteSizeLong(); !std::in_range<int>(size)) {
+    throw InvalidArgument("the message takes {} bytes, and the format allows 2 GB. Keep weights in variables.", size);
+  }
+  return message.SerializeAsString();
+}
+
+DType dtype_from_proto(int number) {
+  if (number == proto::DT_INVALID) return DType::invalid;
+  return dtype_from_number(number > ref_type_offset ? number - ref_type_offset : number);
+}
+
+proto::DataType dtype_to_proto(DType dtype) { return static_cast<proto::DataType>(dtype); }
+
+Shape shape_from_proto(const proto::TensorShapeProto& message) {
+  if (message.unknown_rank()) return Shape::unknown_rank();
+  Dims dims;
+  for (const auto& dim : message.dim()) dims.push_back(dim.size());
+  return dims;
+}
+
+void shape_to_proto(const Shape& shape, proto::TensorShapeProto& message) {
+  message.set_unknown_rank(!shape.has_rank());
+  for (const int64_t size : shape) message.add_dim()->set_size(size);
+}
+
+Tensor tensor_from_proto(const proto::TensorProto& message) {
+  const DType dtype = dtype_from_proto(message.dtype());
+  const Shape shape = shape_from_proto(message.tensor_shape());
+  if (!message.tensor_content().empty() && shape.size() != 0) {
+    return tensor_from_content(dtype, shape, message.tensor_content());
+  }
+  check_fits_in_memory(dtype, shape);
+  Tensor tensor(dtype, shape);
+  fill_from_lists(tensor, message);
+  return tensor;
+}
+
+void tensor_to_proto(const Tensor& tensor, proto::TensorProto& message) {
+  message.set_dtype(dtype_to_proto(tensor.dtype()));
+  shape_to_proto(tensor.shape(), *message.mutable_tensor_shape());
+  if (is_plain(tensor.dtype())) {
+    message.set_tensor_content(std::string(as_text(tensor.bytes())));
+  } else if (tensor.dtype() == DType::string) {
+    for (const std::string& text : tensor.values<std::string>()) message.add_string_val(text);
+  } else if (!identical(tensor, Tensor(tensor.dtype(), tensor.shape()))) {
+    throw Unimplemented("Runnel cannot write the constant {}", tensor);
+  }
+}
+
+AttrValue attr_from_proto(const proto::AttrValue& message, const Attrs& bindings) {
+  switch (message.value_case()) {
+    case proto::AttrValue::kS:
+      return message.s();
+    case proto::AttrValue::kI:
+      return message.i();
+    case proto::AttrValue::kF:
+      return message.f();
+    case proto::AttrValue::kB:
+      return message.b();
+    case proto::AttrValue::kType:
+      return dtype_from_proto(message.type());
+    case proto::AttrValue::kShape:
+      return shape_from_proto(message.shape());
+    case proto::AttrValue::kTensor:
+      return tensor_from_proto(message.tensor());
+    case proto::AttrValue::kFunc:
+      return function_from_proto(message.func(), bindings);
+    case proto::AttrValue::kPlaceholder:
+      return bindings.at(message.placeholder());
+    default:  // Early versions of TensorFlow wrote an empty list as no value at all.
+      return list_from_proto(message.list(), bindings);
+  }
+}
+
+void attrs_to_proto(const Attrs& attrs, Repeated<proto::AttrEntry>& entries) {
+  for (const auto& [name, value] : attrs) {
+    proto::AttrEntry& entry = *entries.Add();
+    entry.set_key(name);
+    std::visit(AttrWriter{*entry.mutable_value()}, value.storage());
+  }
+}
+
+}  // namespace runnel

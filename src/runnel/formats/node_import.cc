@@ -1,0 +1,356 @@
+#include "runnel/formats/node_import.h"
+
+#include <algorithm>
+
+#include "runnel/base/text.h"
+
+namespace runnel {
+namespace {
+
+constexpr std::string_view output_shapes_attr = "_output_shapes";
+/// Before this version a placeholder could not say that its rank was unknown, and wrote a scalar's shape instead.
+constexpr int first_version_with_unknown_rank = 22;
+
+bool is_control_input(std::string_view input) { return input.starts_with('^'); }
+
+bool is_merge(const Op& op) { return op.name() == "Merge" || op.name() == "RefMerge"; }
+
+/// The node or argument that "^name", "name:1" or "name:output:1" speaks of.
+std::string_view name_in(std::string_view input) {
+  if (is_control_input(input)) input.remove_prefix(1);
+  return input.substr(0, input.find(':'));
+}
+
+int index_in(std::string_view input, std::string_view digits) {
+  const std::optional<int> index = parse_integer<int>(digits);
+  if (!index || *index < 0) throw InvalidArgument("input '{}' has '{}' where a number belongs", input, digits);
+  return *index;
+}
+
+[[noreturn]] void rethrow_in(const proto::NodeDef& def) {
+  rethrow_with_context(fmt::format("node '{}' ({})", def.name(), def.op()));
+}
+
+void check_name(const std::string& name) {
+  if (name.empty() || is_control_input(name) || name.find(':') != std::string::npos) {
+    throw InvalidArgument("a node's name may not be empty, start with '^' or hold a ':'");
+  }
+}
+
+std::vector<ArgDef> args_from_proto(const Repeated<proto::OpDef::ArgDef>& messages) {
+  std::vector<ArgDef> args;
+  for (const proto::OpDef::ArgDef& message : messages) {
+    args.push_back({.name = message.name(),
+                    .dtype = dtype_from_proto(message.type()),
+                    .type_attr = message.type_attr(),
+                    .count_attr = message.number_attr(),
+                    .type_list_attr = message.type_list_attr()});
+  }
+  return args;
+}
+
+std::vector<DType> dtypes_of(std::span<const ArgType> types) {
+  std::vector<DType> dtypes;
+  for (const ArgType& type : types) dtypes.push_back(type.dtype);
+  return dtypes;
+}
+
+/// Old graphs call a function by using its name as an op. These are the attributes of a call op that does the same.
+Attrs call_attrs(const Signature& callee, std::span<const ArgType> inputs, Attrs attrs) {
+  auto resolved = std::make_shared<const Attrs>(resolve_attrs(callee, inputs, std::move(attrs)));
+  return {{"Tin", dtypes_of(inputs)},
+          {"Tout", dtypes_of(expand_args(callee.outputs, *resolved))},
+          {"f", FunctionName{.name = callee.name, .attrs = resolved}}};
+}
+
+/// The shapes are only hints, so one that is malformed or wrong is ignored.
+void apply_output_shapes(Graph& graph, const Node& node, const proto::NodeDef& def) {
+  const auto entry = std::ranges::find(def.attr(), output_shapes_attr, &proto::AttrEntry::key);
+  if (entry == def.attr().end()) return;
+  const Repeated<proto::TensorShapeProto>& shapes = entry->value().list().shape();
+  for (int output = 0; output < shapes.size() && output < std::ssize(node.outputs); ++output) {
+    try {
+      graph.refine_shape({&node, output}, shape_from_proto(shapes[output]));
+    } catch (const InvalidArgument&) {
+      continue;
+    }
+  }
+}
+
+}  // namespace
+
+Signature function_signature(const proto::FunctionDef& function) {
+  const proto::OpDef& message = function.signature();
+  Signature signature{.name = message.name(),
+                      .inputs = args_from_proto(message.input_arg()),
+                      .outputs = args_from_proto(message.output_arg()),
+                      .is_stateful = message.is_stateful()};
+  for (const proto::OpDef::AttrDef& attr : message.attr()) {
+    AttrDef& def = signature.attrs.emplace_back(AttrDef{.name = attr.name(), .kind = attr.type()});
+    if (attr.has_default_value()) def.default_value = attr_from_proto(attr.default_value(), {});
+  }
+  return signature;
+}
+
+NodeImporter::NodeImporter(const Repeated<proto::NodeDef>& nodes, const FunctionDefs& functions, int producer)
+    : functions_(functions), producer_(producer) {
+  plan(nodes);
+}
+
+NodeImporter::NodeImporter(const proto::FunctionDef& function, const FunctionDefs& functions,
+                           const Signature& signature, Attrs bindings)
+    : functions_(functions), bindings_(std::move(bindings)) {
+  for (const ArgDef& argument : signature.inputs) add_argument(argument);
+  plan(function.node_def());
+  // A node may have the same name as an argument.
+  for (int index = 0; index < argument_count_; ++index) {
+    std::string& name = drafts_[index].spec.name;
+    while (indices_.contains(name)) name += "/argument";
+  }
+}
+
+void NodeImporter::add_argument(const ArgDef& argument) {
+  const std::vector<ArgType> types = expand_args(std::span(&argument, 1), bindings_);
+  if (!arguments_.emplace(argument.name, Argument{argument_count_, static_cast<int>(types.size())}).second) {
+    throw InvalidArgument("two arguments are called '{}'", argument.name);
+  }
+  for (size_t i = 0; i < types.size(); ++i) {
+    NodeSpec spec{.name = i == 0 ? argument.name : fmt::format("{}/{}", argument.name, i),
+                  .op = &op_named("Placeholder"),
+                  .attrs = {{"dtype", types[i].dtype}}};
+    drafts_.push_back({.stage = Stage::checked, .spec = std::move(spec), .outputs = {types[i]}});
+    order_.push_back(argument_count_++);
+  }
+}
+
+void NodeImporter::plan(const Repeated<proto::NodeDef>& nodes) {
+  drafts_.reserve(drafts_.size() + nodes.size());
+  indices_.reserve(nodes.size());
+  for (const proto::NodeDef& def : nodes) declare(def);
+  for (int index = 0; index < std::ssize(drafts_); ++index) check_with_inputs(index);
+  for (const Draft& draft : drafts_) {
+    if (draft.def && is_merge(*draft.spec.op)) check_back_edges(draft);
+  }
+}
+
+void NodeImporter::declare(const proto::NodeDef& def) try {
+  check_name(def.name());
+  if (!indices_.emplace(def.name(), drafts_.size()).second) throw InvalidArgument("another node has the same name");
+  Draft& draft = drafts_.emplace_back(Draft{.def = &def, .spec = {.name = def.name(), .device = def.device()}});
+  draft.spec.op = find_op(def.op());
+  if (!draft.spec.op) {
+    const auto function = functions_.find(def.op());
+    if (function == functions_.end()) {
+      throw NotFound("Runnel knows no op called '{}', and the graph has no such function", def.op());
+    }
+    draft.callee = std::make_unique<Signature>(function_signature(function->second));
+    draft.spec.op = &op_named(draft.callee->is_stateful ? "StatefulPartitionedCall" : "PartitionedCall");
+  }
+  const int removed_at = draft.spec.op->signature.deprecated_at;
+  if (removed_at > 0 && producer_ >= removed_at) {
+    throw Unimplemented("the op was removed at graph version {}, and this graph's is {}", removed_at, *producer_);
+  }
+} catch (...) {
+  rethrow_in(def);
+}
+
+/// Checks a node after all that it depends on, so a file that is already in order keeps it.
+void NodeImporter::check_with_inputs(int root) {
+  struct Visit {
+    int node;
+    int next_input;
+  };
+  if (drafts_[root].stage == Stage::checked) return;
+  SmallVector<Visit, 16> path{{root, 0}};
+  while (!path.empty()) {
+    Draft& draft = drafts_[path.back().node];
+    draft.stage = Stage::visiting;
+    try {
+      if (const std::optional<int> input = next_unchecked_input(draft, path.back().next_input)) {
+        path.push_back({*input, 0});
+      } else {
+        check(draft);
+        order_.push_back(path.back().node);
+        path.pop_back();
+      }
+    } catch (...) {
+      rethrow_in(*draft.def);
+    }
+  }
+}
+
+std::optional<int> NodeImporter::next_unchecked_input(const Draft& draft, int& position) const {
+  while (position < draft.def->input_size()) {
+    const std::string& input = draft.def->input(position++);
+    const std::optional<int> source = node_behind(input);
+    if (!source || drafts_[*source].stage == Stage::checked) continue;
+    if (!is_control_input(input) && is_back_edge(draft, *source)) continue;
+    if (drafts_[*source].stage == Stage::visiting) {
+      throw InvalidArgument("input '{}' makes a cycle, which only a NextIteration that feeds a Merge may do", input);
+    }
+    return source;
+  }
+  return std::nullopt;
+}
+
+void NodeImporter::check(Draft& draft) {
+  read_inputs(draft);
+  SmallVector<ArgType, 8> types;
+  for (const auto [node, output] : draft.inputs) {
+    types.push_back(drafts_[node].stage == Stage::checked ? drafts_[node].outputs[output] : ArgType());
+  }
+  Attrs attrs = read_attrs(draft);
+  if (draft.callee) attrs = call_attrs(*draft.callee, types, std::move(attrs));
+  const Signature& signature = draft.spec.op->signature;
+  draft.spec.attrs = resolve_attrs(signature, types, std::move(attrs));
+  draft.outputs = expand_args(signature.outputs, draft.spec.attrs);
+  if (producer_ && *producer_ < first_version_with_unknown_rank && signature.name == "Placeholder" &&
+      draft.spec.attrs.get<Shape>("shape").is_scalar()) {
+    draft.spec.attrs.set("shape", Shape::unknown_rank());
+  }
+  draft.stage = Stage::checked;
+}
+
+void NodeImporter::read_inputs(Draft& draft) const {
+  for (const std::string& input : draft.def->input()) {
+    const std::optional<int> node = node_behind(input);
+    if (is_control_input(input)) {
+      // An argument has always been computed, so there is nothing to wait for.
+      if (node) draft.control_inputs.push_back(*node);
+    } else if (!draft.control_inputs.empty()) {
+      throw InvalidArgument("input '{}' comes after a control input", input);
+    } else if (node && drafts_[*node].stage != Stage::checked) {
+      draft.inputs.push_back({*node, 0});  // A back edge.
+    } else {
+      for (const Source source : sources(input)) draft.inputs.push_back(source);
+    }
+  }
+}
+
+Attrs NodeImporter::read_attrs(const Draft& draft) const {
+  const Signature& signature = draft.callee ? *draft.callee : draft.spec.op->signature;
+  Attrs attrs;
+  for (const proto::AttrEntry& entry : draft.def->attr()) {
+    if (entry.key() == output_shapes_attr) continue;
+    try {
+      attrs.set(entry.key(), attr_from_proto(entry.value(), bindings_));
+    } catch (const Error&) {
+      // An attribute that the op does not take, perhaps from a later TensorFlow, need not make sense.
+      if (std::ranges::find(signature.attrs, entry.key(), &AttrDef::name) == signature.attrs.end()) continue;
+      rethrow_with_context(fmt::format("attribute '{}'", entry.key()));
+    }
+  }
+  return attrs;
+}
+
+void NodeImporter::check_back_edges(const Draft& draft) const try {
+  for (const std::string& input : draft.def->input()) {
+    const std::optional<int> node = node_behind(input);
+    if (!node || is_control_input(input) || !is_back_edge(draft, *node)) continue;
+    const ArgType given = drafts_[*node].outputs[0];
+    if (sources(input).size() != 1 || given.dtype != draft.outputs[0].dtype) {
+      throw InvalidArgument("input '{}' is {}, and the loop began with {}", input, given.dtype, draft.outputs[0].dtype);
+    }
+  }
+} catch (...) {
+  rethrow_in(*draft.def);
+}
+
+bool NodeImporter::is_back_edge(const Draft& draft, int source) const {
+  const std::string& from = drafts_[source].spec.op->name();
+  return is_merge(*draft.spec.op) && (from == "NextIteration" || from == "RefNextIteration");
+}
+
+int NodeImporter::index_of(std::string_view name) const {
+  const auto found = indices_.find(name);
+  if (found == indices_.end()) throw InvalidArgument("there is no node called '{}'", name);
+  return found->second;
+}
+
+std::optional<int> NodeImporter::node_behind(std::string_view input) const {
+  const std::string_view name = name_in(input);
+  if (arguments_.contains(name)) {
+    const std::vector<std::string_view> parts = split_text(input, ':');
+    const bool names_output = parts.size() > 1 && !parse_integer<int>(parts[1]);
+    if (!names_output && !(is_control_input(input) && indices_.contains(name))) return std::nullopt;
+  }
+  return index_of(name);
+}
+
+NodeImporter::Sources NodeImporter::sources(std::string_view input) const {
+  const std::vector<std::string_view> parts = split_text(input, ':');
+  const std::optional<int> node = node_behind(input);
+  Sources all = node ? outputs_named(*node, producer_ || parts.size() < 2 ? "" : parts[1]) : argument_named(parts[0]);
+  // In a graph a bare name is the node's first output. In a function, one without an index is a whole list.
+  const size_t index_part = node && !producer_ ? 2 : 1;
+  if (parts.size() > index_part + 1) throw InvalidArgument("input '{}' has too many colons", input);
+  if (parts.size() <= index_part && !producer_) return all;
+  const int index = parts.size() > index_part ? index_in(input, parts.back()) : 0;
+  if (index >= std::ssize(all)) throw InvalidArgument("input '{}' is not among the {} that exist", input, all.size());
+  return {all[index]};
+}
+
+NodeImporter::Sources NodeImporter::argument_named(std::string_view name) const {
+  const Argument argument = arguments_.find(name)->second;
+  Sources all;
+  for (int i = 0; i < argument.count; ++i) all.push_back({argument.first + i, 0});
+  return all;
+}
+
+NodeImporter::Sources NodeImporter::outputs_named(int node, std::string_view name) const {
+  const Draft& draft = drafts_[node];
+  const auto run_of = [&](size_t first, size_t count) {
+    Sources run;
+    for (size_t output = first; output < first + count; ++output) run.push_back({node, static_cast<int>(output)});
+    return run;
+  };
+  if (name.empty()) return run_of(0, draft.outputs.size());
+  const Signature& signature = draft.callee ? *draft.callee : draft.spec.op->signature;
+  const Attrs& attrs = draft.callee ? *draft.spec.attrs.get<FunctionName>("f").attrs : draft.spec.attrs;
+  size_t first = 0;
+  for (const ArgDef& output : signature.outputs) {
+    const size_t count = expand_args(std::span(&output, 1), attrs).size();
+    if (output.name == name) return run_of(first, count);
+    first += count;
+  }
+  throw InvalidArgument("node '{}' has no output called '{}'. It has: {}.", draft.spec.name, name,
+                        comma_list(signature.outputs, &ArgDef::name));
+}
+
+void NodeImporter::check_names_are_free(const Graph& graph) const {
+  for (const Draft& draft : drafts_) {
+    if (graph.find(draft.spec.name)) throw InvalidArgument("the graph already has a node called '{}'", draft.spec.name);
+  }
+}
+
+void NodeImporter::add_to(Graph& graph) {
+  for (const int index : order_) add_node(graph, drafts_[index]);
+  for (const Draft& draft : drafts_) {
+    for (int i = 0; i < std::ssize(draft.inputs); ++i) {
+      if (!draft.node->inputs[i].node) graph.close_loop(*draft.node, i, endpoint(draft.inputs[i]));
+    }
+  }
+}
+
+void NodeImporter::add_node(Graph& graph, Draft& draft) const {
+  NodeSpec spec = draft.spec;
+  for (const Source source : draft.inputs) spec.inputs.push_back(endpoint(source));
+  for (const int node : draft.control_inputs) spec.control_inputs.push_back(drafts_[node].node);
+  draft.node = &graph.add(std::move(spec), Graph::Checks::at_run);
+  if (producer_) apply_output_shapes(graph, *draft.node, *draft.def);
+}
+
+std::vector<const Node*> NodeImporter::arguments() const {
+  std::vector<const Node*> nodes;
+  for (int index = 0; index < argument_count_; ++index) nodes.push_back(drafts_[index].node);
+  return nodes;
+}
+
+std::vector<Endpoint> NodeImporter::endpoints(std::string_view input) const {
+  if (is_control_input(input)) throw InvalidArgument("'{}' is a control input, not a tensor", input);
+  std::vector<Endpoint> found;
+  for (const Source source : sources(input)) found.push_back(endpoint(source));
+  return found;
+}
+
+}  // namespace runnel

@@ -1,0 +1,51 @@
+#include "runnel/formats/raw_bytes.h"
+
+#include <isa-l/crc.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace runnel {
+
+std::string_view ByteReader::take(uint64_t count) {
+  if (count > rest_.size()) throw DataLoss("{} bytes are needed where {} are left", count, rest_.size());
+  const std::string_view front = rest_.substr(0, count);
+  rest_.remove_prefix(count);
+  return front;
+}
+
+uint64_t ByteReader::varint() {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64; shift += 7) {
+    const auto byte = little_endian<uint8_t>();
+    value |= uint64_t{byte & 0x7fu} << shift;
+    if (byte < 0x80) return value;
+  }
+  throw DataLoss("a number is longer than 64 bits");
+}
+
+void normalize_elements(Tensor& tensor, std::endian order) {
+  const std::span<std::byte> bytes = tensor.bytes();
+  if (tensor.dtype() == DType::boolean) {
+    for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
+  }
+  if (order == std::endian::native) return;
+  const size_t width = size_of(tensor.dtype()) / (complexes.contains(tensor.dtype()) ? 2 : 1);
+  for (size_t at = 0; at < bytes.size(); at += width) std::ranges::reverse(bytes.subspan(at, width));
+}
+
+uint32_t crc32c(std::string_view bytes, uint32_t before) {
+  uint32_t state = ~before;
+  while (!bytes.empty()) {
+    const size_t count = std::min<size_t>(bytes.size(), std::numeric_limits<int>::max());
+    // ISA-L only reads the bytes, though it is not declared so.
+    auto* data = reinterpret_cast<unsigned char*>(const_cast<char*>(bytes.data()));
+    state = crc32_iscsi(data, static_cast<int>(count), state);
+    bytes.remove_prefix(count);
+  }
+  return ~state;
+}
+
+uint32_t masked_crc(uint32_t crc) { return std::rotr(crc, 15) + 0xa282ead8u; }
+
+}  // namespace runnel

@@ -1,0 +1,85 @@
+// A table is data blocks, a block that lists them, and a footer that says where that one is.
+
+#include "runnel/formats/sorted_table.h"
+
+#include <snappy.h>
+
+#include "runnel/base/file.h"
+#include "runnel/base/function_ref.h"
+#include "runnel/formats/raw_bytes.h"
+
+namespace runnel {
+namespace {
+
+constexpr size_t footer_bytes = 48;
+constexpr uint64_t table_magic = 0xdb4775248b80fb57;
+
+enum class Compression : uint8_t { none, snappy };
+
+/// `handle` holds the block's offset and size. After the block come its kind of compression and a checksum.
+std::string read_block(std::string_view file, ByteReader handle) {
+  ByteReader reader(file);
+  reader.take(handle.varint());
+  const std::string_view stored = reader.take(handle.varint());
+  const auto compression = reader.little_endian<Compression>();
+  if (reader.little_endian<uint32_t>() != masked_crc(crc32c({stored.data(), stored.size() + sizeof(compression)}))) {
+    throw DataLoss("a block fails its checksum");
+  }
+  if (compression == Compression::none) return std::string(stored);
+  std::string block;
+  // Validating first keeps a false length from being allocated.
+  if (compression != Compression::snappy || !snappy::IsValidCompressedBuffer(stored.data(), stored.size()) ||
+      !snappy::Uncompress(stored.data(), stored.size(), &block)) {
+    throw DataLoss("a block cannot be decompressed");
+  }
+  return block;
+}
+
+/// Each key is stored as what it adds to a prefix of the one before. The block ends with offsets that are only for
+/// searching, and their count.
+void for_each_entry(std::string_view block, FunctionRef<void(const std::string&, std::string_view)> visit) {
+  if (block.size() < sizeof(uint32_t)) throw DataLoss("a block is too short");
+  const uint64_t offset_count = ByteReader(block.substr(block.size() - sizeof(uint32_t))).little_endian<uint32_t>();
+  const uint64_t ending_bytes = (offset_count + 1) * sizeof(uint32_t);
+  if (ending_bytes > block.size()) throw DataLoss("a block is too short");
+  ByteReader reader(block.substr(0, block.size() - ending_bytes));
+  for (std::string key; !reader.rest().empty();) {
+    const uint64_t shared_bytes = reader.varint();
+    const uint64_t added_bytes = reader.varint();
+    const uint64_t value_bytes = reader.varint();
+    if (shared_bytes > key.size()) throw DataLoss("a key shares more than the one before it has");
+    key.resize(shared_bytes);
+    key += reader.take(added_bytes);
+    visit(key, reader.take(value_bytes));
+  }
+}
+
+ByteReader index_handle(std::string_view file) {
+  if (file.size() < footer_bytes ||
+      ByteReader(file.substr(file.size() - sizeof(table_magic))).little_endian<uint64_t>() != table_magic) {
+    throw DataLoss("it does not end as a table does");
+  }
+  ByteReader footer(file.substr(file.size() - footer_bytes));
+  footer.varint();  // The offset and size of a block of metadata, which is always empty.
+  footer.varint();
+  return footer;
+}
+
+}  // namespace
+
+SortedTable read_sorted_table(const std::string& path) {
+  const std::string file = read_file(path);
+  try {
+    SortedTable table;
+    for_each_entry(read_block(file, index_handle(file)), [&](const std::string&, std::string_view handle) {
+      for_each_entry(read_block(file, ByteReader(handle)), [&](const std::string& key, std::string_view value) {
+        table.emplace_hint(table.end(), key, value);
+      });
+    });
+    return table;
+  } catch (const DataLoss& error) {
+    throw DataLoss("'{}' is cut off or damaged ({}). Copy or save it again.", path, error.message());
+  }
+}
+
+}  // namespace runnel

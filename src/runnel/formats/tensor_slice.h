@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runnel/formats/checkpoint.h"
+
+namespace runnel {
+
+/// A slice's place on one axis, as checkpoints record it.
+struct Extent {
+  int64_t start = 0;
+  int64_t length = unknown;  // Unknown for the whole axis.
+};
+using Extents = SmallVector<Extent, 5>;
+
+/// Throws `InvalidArgument` unless there is an extent for each axis, and it lies within that axis.
+TensorSlice slice_of(const Shape& whole, const Extents& extents);
+
+/// The key under which a checkpoint keeps one slice of a tensor.
+std::string slice_key(std::string_view name, const Extents& extents);
+
+/// The elements that two slices of one tensor share, if there are any.
+std::optional<TensorSlice> overlap(const TensorSlice& a, const TensorSlice& b);
+
+/// Copies `part` from the elements of one slice to those of another. Both must contain it.
+void copy_part(const TensorSlice& part, const TensorSlice& from_slice, const Tensor& from, const TensorSlice& to_slice,
+               Tensor& to);
+
+}  // namespace runnel
