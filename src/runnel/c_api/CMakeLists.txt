@@ -1,0 +1,9 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tensorflow SHARED ${sources})
+target_include_directories(tensorflow PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tensorflow PRIVATE runnel runnel_internal)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(tensorflow PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
+set_target_properties(tensorflow PROPERTIES
+  SOVERSION 2 LINK_DEPENDS ${exports} BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN)

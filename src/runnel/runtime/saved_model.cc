@@ -1,0 +1,160 @@
+#include "runnel/runtime/saved_model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runnel/base/text.h"
+#include "runnel/graph/resources.h"
+#include "runnel/graph/variable_state.h"
+#include "runnel/runtime/model_folder.h"
+
+namespace runnel {
+namespace {
+
+/// A signature's tensors, found in the graph once.
+struct BoundSignature {
+  const ModelSignature* signature;
+  std::vector<Endpoint> feeds;
+  std::vector<Endpoint> fetches;
+};
+
+std::vector<Endpoint> endpoints_of(Graph& graph, std::span<const ModelTensor> tensors) {
+  std::vector<Endpoint> endpoints;
+  for (const ModelTensor& tensor : tensors) endpoints.push_back(graph.operand(tensor.tensor_name).endpoint());
+  return endpoints;
+}
+
+std::string describe(std::span<const ModelTensor> tensors) {
+  return comma_list(tensors, [](const ModelTensor& tensor) { return to_string(tensor); });
+}
+
+[[noreturn]] void throw_bad_call(const ModelSignature& signature, std::string_view problem) {
+  throw InvalidArgument("{}. Signature '{}' takes {}.", problem, signature.key,
+                        signature.inputs.empty() ? "no inputs" : describe(signature.inputs));
+}
+
+/// Says why the keys of a call are not exactly the signature's.
+[[noreturn]] void throw_wrong_keys(const ModelSignature& signature, std::span<const ModelInput> inputs) {
+  for (const ModelInput& input : inputs) {
+    if (std::ranges::count(signature.inputs, input.key, &ModelTensor::key) == 0) {
+      throw_bad_call(signature, fmt::format("there is no input '{}'", input.key));
+    }
+    if (std::ranges::count(inputs, input.key, &ModelInput::key) > 1) {
+      throw_bad_call(signature, fmt::format("input '{}' is given twice", input.key));
+    }
+  }
+  std::vector<std::string_view> absent;
+  for (const ModelTensor& wanted : signature.inputs) {
+    if (std::ranges::count(inputs, wanted.key, &ModelInput::key) == 0) absent.push_back(wanted.key);
+  }
+  throw_bad_call(signature, fmt::format("no value is given for {}", comma_list(absent)));
+}
+
+std::vector<Feed> checked_feeds(const BoundSignature& bound, std::span<const ModelInput> inputs) {
+  const ModelSignature& signature = *bound.signature;
+  if (inputs.size() != signature.inputs.size()) throw_wrong_keys(signature, inputs);
+  std::vector<Feed> feeds;
+  feeds.reserve(inputs.size());
+  for (const ModelTensor& wanted : signature.inputs) {
+    const auto input = std::ranges::find(inputs, wanted.key, &ModelInput::key);
+    if (input == inputs.end()) throw_wrong_keys(signature, inputs);
+    const Endpoint target = bound.feeds[feeds.size()];
+    const Tensor& value = input->value;
+    if (value.dtype() != target.info().dtype) {
+      throw_bad_call(signature,
+                     fmt::format("input '{}' is {}, not {}", wanted.key, value.dtype(), target.info().dtype));
+    }
+    if (!value.shape().compatible_with(wanted.shape)) {
+      throw_bad_call(signature,
+                     fmt::format("input '{}' has shape {}, not {}", wanted.key, value.shape(), wanted.shape));
+    }
+    feeds.emplace_back(target, value);
+  }
+  return feeds;
+}
+
+}  // namespace
+
+const Tensor& ModelOutputs::operator[](std::string_view key) const {
+  const auto output = std::ranges::find(signature_->outputs, key, &ModelTensor::key);
+  if (output == signature_->outputs.end()) {
+    throw NotFound("there is no output '{}'. Signature '{}' gives {}.", key, signature_->key,
+                   describe(signature_->outputs));
+  }
+  return values_[output - signature_->outputs.begin()];
+}
+
+struct SavedModel::State {
+  State(const std::string& path, const ModelOptions& options)
+      : folder(path, options.tags, graph), session(graph, options.session) {
+    for (const ModelSignature& signature : folder.meta_graph().signatures) {
+      try {
+        signatures.push_back(
+            {&signature, endpoints_of(graph, signature.inputs), endpoints_of(graph, signature.outputs)});
+      } catch (...) {
+        rethrow_with_context(fmt::format("signature '{}' of model '{}'", signature.key, path));
+      }
+    }
+    if (options.initialize) folder.initialize(session);
+  }
+
+  const BoundSignature& find(std::string_view key) const {
+    if (key.empty() && signatures.size() == 1) return signatures[0];
+    if (key.empty()) key = "serving_default";
+    for (const BoundSignature& bound : signatures) {
+      if (bound.signature->key == key) return bound;
+    }
+    throw NotFound("the model has no signature '{}'. It has: {}.", key,
+                   comma_list(folder.meta_graph().signatures, &ModelSignature::key));
+  }
+
+  Graph graph;
+  ModelFolder folder;
+  Session session;
+  std::vector<BoundSignature> signatures;
+};
+
+SavedModel::SavedModel(const std::string& folder, const ModelOptions& options)
+    : state_(std::make_unique<State>(folder, options)) {}
+SavedModel::SavedModel(SavedModel&& other) noexcept = default;
+SavedModel& SavedModel::operator=(SavedModel&& other) noexcept = default;
+SavedModel::~SavedModel() = default;
+
+const MetaGraph& SavedModel::meta_graph() const { return state_->folder.meta_graph(); }
+const ModelSignature& SavedModel::signature(std::string_view key) const { return *state_->find(key).signature; }
+Graph& SavedModel::graph() { return state_->graph; }
+Session& SavedModel::session() { return state_->session; }
+
+ModelOutputs SavedModel::run(std::string_view signature_key, std::span<const ModelInput> inputs,
+                             const RunOptions& options) {
+  const BoundSignature& bound = state_->find(signature_key);
+  return {*bound.signature, state_->session.run(checked_feeds(bound, inputs), bound.fetches, {}, options)};
+}
+
+std::vector<std::string> SavedModel::missing_ops(std::string_view signature_key) const {
+  const BoundSignature& bound = state_->find(signature_key);
+  std::set<std::string> missing = state_->folder.missing_ops(state_->session);
+  for (std::string& op : state_->session.missing_ops(bound.feeds, bound.fetches)) missing.insert(std::move(op));
+  return {missing.begin(), missing.end()};
+}
+
+std::vector<ModelVariable> SavedModel::variables() const {
+  std::vector<ModelVariable> variables;
+  for (const Node* node : variable_nodes(state_->graph)) {
+    variables.push_back({node->name, node->attrs.get<DType>("dtype"), node->attrs.get<Shape>("shape")});
+  }
+  return variables;
+}
+
+Tensor SavedModel::read_variable(std::string_view name) {
+  const std::vector<const Node*> nodes = variable_nodes(state_->graph);
+  const auto found = std::ranges::find(nodes, name, &Node::name);
+  if (found == nodes.end()) {
+    throw NotFound("the model has no variable '{}'. It has: {}.", name, comma_list(nodes, &Node::name));
+  }
+  const Node* node = *found;
+  const Tensor fetched = state_->session.run({}, AnyOperand(Endpoint{node, 0}));
+  return node->outputs[0].is_ref ? fetched : object_of<VariableState>(fetched).read().copy();
+}
+
+}  // namespace runnel
