@@ -1,0 +1,82 @@
+// The sum of many tensors, or of many tensor lists, which is how gradients that reach one value are gathered.
+
+#include <numeric>
+
+#include "runnel/compute/step.h"
+#include "runnel/ops/containers/tensor_list.h"
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+namespace {
+
+void add_n_shape(ShapeContext& c) {
+  common_shape_of_inputs(c);
+  if (c.dtype(0) != DType::variant || c.running()) return;
+  for (int input = 0; input < c.input_count(); ++input) {
+    if (!c.contents(input).empty()) return c.set_contents(0, {c.contents(input).begin(), c.contents(input).end()});
+  }
+}
+
+/// Halving keeps the recipe shallow and the rounding error small, however many terms there are.
+Expr sum_of(std::span<const Expr> terms) {
+  constexpr size_t in_a_row = 8;
+  if (terms.size() <= in_a_row) return std::accumulate(terms.begin() + 1, terms.end(), terms[0]);
+  return sum_of(terms.first(terms.size() / 2)) + sum_of(terms.subspan(terms.size() / 2));
+}
+
+std::optional<Work> add_n_work(const ShapeContext& c) {
+  if (c.dtype(0) == DType::variant) return std::nullopt;
+  std::vector<int> inputs(c.input_count());
+  std::iota(inputs.begin(), inputs.end(), 0);
+  return elementwise(c, c.output(0), std::move(inputs),
+                     [](std::span<const Expr> terms) { return std::vector{sum_of(terms)}; });
+}
+
+Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool);
+
+Tensor add_lists(const TensorList& a, const TensorList& b, ThreadPool& pool) {
+  if (a.dtype != b.dtype || a.elements.size() != b.elements.size()) {
+    throw InvalidArgument("cannot add a list of {} {} tensors to one of {} {} tensors", a.elements.size(), a.dtype,
+                          b.elements.size(), b.dtype);
+  }
+  TensorList sum(a.dtype, merge(a.element_shape, b.element_shape));
+  for (size_t i = 0; i < a.elements.size(); ++i)
+    sum.elements.push_back(add_tensors(a.elements[i], b.elements[i], pool));
+  return list_handle(std::move(sum));
+}
+
+/// An invalid tensor is an element of a list that was never set, and counts as zeros.
+Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
+  if (!a.valid() || !b.valid()) return a.valid() ? a : b;
+  if (a.shape() != b.shape()) throw InvalidArgument("cannot add elements of shapes {} and {}", a.shape(), b.shape());
+  const DType dtype = a.dtype();
+  if (dtype == DType::variant) return add_lists(object_of<TensorList>(a), object_of<TensorList>(b), pool);
+  Tensor sum(dtype, a.shape());
+  const Map::Input dense{dtype, {.strides = {1}}};
+  run_primitive(
+      Map{.shape = {a.size()}, .inputs = {dense, dense}, .outputs = {Expr::input(0, dtype) + Expr::input(1, dtype)}},
+      {a.data(), b.data()}, {sum.data()}, pool);
+  return sum;
+}
+
+void add_lists_kernel(KernelContext& c) {
+  Tensor sum = c.input(0);
+  for (int input = 1; input < c.input_count(); ++input) sum = add_tensors(sum, c.input(input), c.pool());
+  c.set_output(0, std::move(sum));
+}
+
+void add_n_gradient(GradientContext& g) {
+  for (int input = 0; input < g.input_count(); ++input) g.set(input, g.upstream());
+}
+
+}  // namespace
+
+OpTable add_n_ops() {
+  return {{.name = "AddN",
+           .shape = add_n_shape,
+           .work = add_n_work,
+           .kernel = plain_kernel(add_lists_kernel),
+           .gradient = add_n_gradient}};
+}
+
+}  // namespace runnel

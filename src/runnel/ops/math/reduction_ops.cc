@@ -1,0 +1,89 @@
+// Sums, products, means and extremes over a set of axes.
+
+#include "runnel/graph/operators.h"
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+namespace {
+
+/// Whether each axis of `shape` is among `axes`.
+SmallVector<bool, 8> mark_axes(const Dims& axes, const Shape& shape) {
+  SmallVector<bool, 8> reduced(shape.rank());
+  for (const int64_t axis : axes) {
+    if (std::exchange(reduced[normalize_axis(axis, shape.rank())], true)) {
+      throw InvalidArgument("axes {} name axis {} of shape {} twice", axes, axis, shape);
+    }
+  }
+  return reduced;
+}
+
+void reduction_shape(ShapeContext& c) {
+  const Shape& shape = c.shape(0);
+  const bool keep_dims = c.attr<bool>("keep_dims");
+  if (c.shape(1).rank() > 1)
+    throw InvalidArgument("the axes must be a scalar or a vector, not of shape {}", c.shape(1));
+  const std::optional<Dims> axes = c.indices(1);
+  if (!shape.has_rank() || !axes) return c.set_output(0, Shape::of_rank(keep_dims ? shape.rank() : unknown));
+
+  const SmallVector<bool, 8> reduced = mark_axes(*axes, shape);
+  Dims dims;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (keep_dims || !reduced[axis]) dims.push_back(reduced[axis] ? 1 : shape[axis]);
+  }
+  c.set_output(0, dims);
+}
+
+OpSpec reduction_op(std::string_view name, ReduceOp op, void (*gradient)(GradientContext&)) {
+  const auto work = [op](const ShapeContext& c) -> std::optional<Work> {
+    const std::optional<Dims> axes = c.indices(1);
+    if (!axes) return std::nullopt;
+    return reduction_work(c, {op, mark_axes(*axes, c.shape(0))});
+  };
+  return {.name = name, .shape = reduction_shape, .work = work, .gradient = gradient};
+}
+
+/// Gives something of the output's shape one that broadcasts to the input's.
+AnyOperand with_kept_dims(const GradientContext& g, const AnyOperand& reduced) {
+  if (g.attr<bool>("keep_dims") || reduced.shape().is_scalar()) return reduced;
+  return reshape(reduced, kept_dims_shape(g.input(0), g.input(1)));
+}
+
+AnyOperand spread_over_input(const GradientContext& g, const AnyOperand& reduced) {
+  return broadcast_to(with_kept_dims(g, reduced), shape(g.input(0)));
+}
+
+void sum_gradient(GradientContext& g) { g.set(0, spread_over_input(g, g.upstream())); }
+
+void mean_gradient(GradientContext& g) {
+  const AnyOperand& x = g.input(0);
+  if (x.shape().is_known() && g.output().shape().is_known()) {
+    const int64_t terms = x.shape().size() / std::max<int64_t>(g.output().shape().size(), 1);
+    return g.set(0, spread_over_input(g, g.upstream() / std::max<int64_t>(terms, 1)));
+  }
+  const auto terms = math::maximum(size<int64_t>(x) / math::maximum(size<int64_t>(g.output()), 1), 1);
+  g.set(0, spread_over_input(g, g.upstream() / cast<Any>(terms, {.dst_t = x.dtype()})));
+}
+
+/// Elements that tie share the gradient equally.
+void extreme_gradient(GradientContext& g) {
+  const AnyOperand& x = g.input(0);
+  const AnyOperand chosen = cast<Any>(x == with_kept_dims(g, g.output()), {.dst_t = x.dtype()});
+  const AnyOperand ties = math::sum(chosen, g.input(1), {.keep_dims = true});
+  g.set(0, chosen * (with_kept_dims(g, g.upstream()) / ties));
+}
+
+}  // namespace
+
+OpTable reduction_ops() {
+  return {
+      reduction_op("Sum", ReduceOp::sum, sum_gradient),      //
+      reduction_op("Mean", ReduceOp::mean, mean_gradient),   //
+      reduction_op("Prod", ReduceOp::product, nullptr),      //
+      reduction_op("Max", ReduceOp::max, extreme_gradient),  //
+      reduction_op("Min", ReduceOp::min, extreme_gradient),  //
+      reduction_op("All", ReduceOp::all, no_gradient),       //
+      reduction_op("Any", ReduceOp::any, no_gradient),
+  };
+}
+
+}  // namespace runnel

@@ -1,0 +1,149 @@
+// Softmax, and the losses that are built on it.
+
+#include "runnel/api/nn.h"
+#include "runnel/compute/step.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/math/elementwise.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel {
+namespace {
+
+AnyOperand row_sums(const AnyOperand& x) { return math::sum(x, -1, {.keep_dims = true}); }
+
+AnyOperand softmax_gradient(const AnyOperand& y, const AnyOperand& dy) { return (dy - row_sums(dy * y)) * y; }
+
+OpSpec softmax_op(std::string_view name, bool log, void (*gradient)(GradientContext&)) {
+  const auto work = [log](const ShapeContext& c) {
+    const int64_t columns = c.shape(0)[-1];
+    const int64_t rows = columns == 0 ? 0 : c.shape(0).size() / columns;
+    return Work{.primitive = Softmax{.dtype = c.dtype(0), .rows = rows, .columns = columns, .log = log}, .inputs = {0}};
+  };
+  return {.name = name,
+          .shape = [](ShapeContext& c) { c.set_output(0, c.with_min_rank(0, 1, "the logits")); },
+          .work = work,
+          .gradient = gradient};
+}
+
+/// The logits as a matrix of `shape`, in a type that is precise enough for a loss.
+Tensor wide_logits(KernelContext& c, const Shape& shape) {
+  const DType dtype = c.input(0).dtype() == DType::float64 ? DType::float64 : DType::float32;
+  return converted(c.input(0), dtype, shape, c.pool());
+}
+
+void run_softmax(const Tensor& logits, bool log, Tensor& result, ThreadPool& pool) {
+  run_primitive(Softmax{.dtype = logits.dtype(), .rows = logits.shape()[0], .columns = logits.shape()[1], .log = log},
+                {logits.data()}, {result.data()}, pool);
+}
+
+/// The second output of a cross-entropy op is the gradient of the first with respect to the logits.
+AnyOperand logits_gradient(GradientContext& g) {
+  AnyOperand gradient = expand_dims(g.upstream(0), -1) * g.output(1);
+  if (g.has_upstream(1)) gradient += softmax_gradient(nn::softmax(g.input(0)), g.upstream(1));
+  return gradient;
+}
+
+void cross_entropy_shape(ShapeContext& c) {
+  const Shape shape = broadcast(c.shape(0), c.shape(1));
+  if (!shape.compatible_with(Shape::of_rank(2))) {
+    throw InvalidArgument("logits {} and labels {} must broadcast to a matrix", c.shape(0), c.shape(1));
+  }
+  c.set_output(0, {shape[0]});
+  c.set_output(1, {shape[0], shape[1]});
+}
+
+void cross_entropy_kernel(KernelContext& c) {
+  const Shape& shape = c.output_shape(1);
+  const Tensor logits = wide_logits(c, shape);
+  const Tensor& labels = c.input(1);
+  Tensor log_softmax(logits.dtype(), shape);
+  run_softmax(logits, true, log_softmax, c.pool());
+
+  const Expr log_probability = Expr::input(0, logits.dtype());
+  const Expr label = cast(Expr::input(1, labels.dtype()), logits.dtype());
+  const Map map{.shape = shape,
+                .inputs = {{logits.dtype(), broadcast_strides(shape, shape)},
+                           {labels.dtype(), broadcast_strides(labels.shape(), shape)}},
+                .outputs = {cast(exp(log_probability) - label, labels.dtype()), label * -log_probability},
+                .reduction = Map::Reduction{ReduceOp::sum, {false, true}}};
+  Tensor loss(logits.dtype(), c.output_shape(0));
+  run_primitive(map, {log_softmax.data(), labels.data()}, {c.output(1).data(), loss.data()}, c.pool());
+  c.set_output(0, converted(loss, c.output_dtype(0), loss.shape(), c.pool()));
+}
+
+void cross_entropy_gradient(GradientContext& g) {
+  if (g.needs(0)) g.set(0, sum_to_shape_of(logits_gradient(g), g.input(0)));
+  if (!g.needs(1)) return;
+  g.set(1, sum_to_shape_of(expand_dims(g.upstream(0), -1) * -nn::log_softmax(g.input(0)), g.input(1)));
+}
+
+void sparse_cross_entropy_shape(ShapeContext& c) {
+  const Shape logits = c.with_rank(0, 2, "the logits");
+  const Shape labels = c.with_rank(1, 1, "the labels");
+  if (!labels.compatible_with({logits[0]})) {
+    throw InvalidArgument("logits {} need one label for each row, but there are {}", logits, labels[0]);
+  }
+  if (c.running() && logits[1] == 0) throw InvalidArgument("logits {} must have at least one class", logits);
+  const Shape batch = merge(labels, {logits[0]});
+  c.set_output(0, batch);
+  c.set_output(1, {batch[0], logits[1]});
+}
+
+/// Where each row's label lies among the logits.
+Dims label_positions(const Tensor& labels, int64_t classes) {
+  Dims positions = labels.as_indices();
+  for (int64_t row = 0; row < labels.size(); ++row) {
+    if (positions[row] < 0 || positions[row] >= classes) {
+      throw InvalidArgument("label {} in row {} is not in [0, {}), the logits' classes", positions[row], row, classes);
+    }
+    positions[row] += row * classes;
+  }
+  return positions;
+}
+
+void sparse_cross_entropy_kernel(KernelContext& c) {
+  const Tensor logits = wide_logits(c, c.output_shape(1));
+  const Dims positions = label_positions(c.input(1), logits.shape()[1]);
+  const bool is_wide = logits.dtype() == c.output_dtype(0);
+  Tensor loss = is_wide ? c.output(0) : Tensor(logits.dtype(), c.output_shape(0));
+  Tensor gradient = is_wide ? c.output(1) : Tensor(logits.dtype(), logits.shape());
+  dispatch<Types<float, double>>(logits.dtype(), [&]<class T>() {
+    const std::span<T> values = gradient.values<T>();
+    run_softmax(logits, true, gradient, c.pool());
+    std::ranges::transform(positions, loss.values<T>().begin(), [&](int64_t position) { return 0 - values[position]; });
+    run_softmax(logits, false, gradient, c.pool());
+    for (const int64_t position : positions) values[position] -= 1;
+  });
+  if (is_wide) return;
+  c.set_output(0, converted(loss, c.output_dtype(0), loss.shape(), c.pool()));
+  c.set_output(1, converted(gradient, c.output_dtype(1), gradient.shape(), c.pool()));
+}
+
+Work l2_loss_work(const ShapeContext& c) {
+  const SmallVector<bool, 8> every_axis(c.shape(0).rank(), true);
+  return reduction_work(c, {ReduceOp::sum, every_axis}, [](Expr x) { return square(x) * 0.5; });
+}
+
+}  // namespace
+
+OpTable softmax_ops() {
+  return {
+      softmax_op("Softmax", false, [](GradientContext& g) { g.set(0, softmax_gradient(g.output(), g.upstream())); }),
+      softmax_op("LogSoftmax", true,
+                 [](GradientContext& g) { g.set(0, g.upstream() - row_sums(g.upstream()) * math::exp(g.output())); }),
+      {.name = "SoftmaxCrossEntropyWithLogits",
+       .shape = cross_entropy_shape,
+       .kernel = plain_kernel(cross_entropy_kernel),
+       .gradient = cross_entropy_gradient},
+      {.name = "SparseSoftmaxCrossEntropyWithLogits",
+       .shape = sparse_cross_entropy_shape,
+       .kernel = plain_kernel(sparse_cross_entropy_kernel),
+       .gradient = [](GradientContext& g) { g.set(0, logits_gradient(g)); }},
+      {.name = "L2Loss",
+       .shape = [](ShapeContext& c) { c.set_output(0, {}); },
+       .work = l2_loss_work,
+       .gradient = [](GradientContext& g) { g.set(0, g.input(0) * g.upstream()); }},
+  };
+}
+
+}  // namespace runnel
