@@ -75,15 +75,7 @@ void check_op(const Case& test) {
 
 void check_error(const Case& test, Code code, std::string_view text) {
   SCOPED_TRACE(to_string(test));
-  passes_in_each_mode(test, [&](auto run) {
-    try {
-      run();
-      ADD_FAILURE() << "nothing was thrown";
-    } catch (const Error& error) {
-      EXPECT_TRUE(error.code() == code && error.message().find(text) != std::string_view::npos)
-          << fmt::format("expected {} with \"{}\", but it threw {}", code, text, error.what());
-    }
-  });
+  passes_in_each_mode(test, [&](auto run) { expect_throws([&] { run(); }, code, text); });
 }
 
 }  // namespace runnel::op_testing

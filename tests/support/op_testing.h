@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "runnel/runnel.h"
+#include "support/errors.h"
 #include "support/tensor_testing.h"
 
 namespace runnel {
@@ -71,11 +72,6 @@ const auto& outcome(const Args&... args) {
   return std::get<sizeof...(Args) - 1 - (std::is_same_v<Args, Tolerance> || ...)>(std::tie(args...));
 }
 
-template <Code ErrorCode>
-constexpr Code code_of(const ErrorOf<ErrorCode>* /*error*/) {
-  return ErrorCode;
-}
-
 }  // namespace op_testing
 
 /// `expect_op(f, inputs..., expected[, tolerance])`, where `expected` is a `Tensor` or a vector of them.
@@ -92,7 +88,7 @@ void expect_op(const F& f, const Args&... args) {
 /// `expect_error<E>(f, inputs..., text)`: however `f` is run, building or running it throws an `E` that says `text`.
 template <class E, class F, class... Args>
 void expect_error(const F& f, const Args&... args) {
-  op_testing::check_error(op_testing::make_case<1>(f, args...), op_testing::code_of(static_cast<E*>(nullptr)),
+  op_testing::check_error(op_testing::make_case<1>(f, args...), code_of(static_cast<E*>(nullptr)),
                           op_testing::outcome(args...));
 }
 

@@ -19,6 +19,7 @@ list(TRANSFORM headers REPLACE "\n(.+)" "${RUNNEL_GENERATED_DIR}/runnel/api/\\1.
 add_custom_command(
   OUTPUT generated.stamp
   BYPRODUCTS ${headers} ${RUNNEL_GENERATED_DIR}/runnel/api/all.h ${RUNNEL_GENERATED_DIR}/signature_table.cc
+             ${RUNNEL_GENERATED_DIR}/sample_calls.inc
   COMMAND generate_api ${RUNNEL_GENERATED_DIR} ${ops_files}
   COMMAND ${CMAKE_COMMAND} -E touch generated.stamp
   DEPENDS generate_api ${ops_files}

@@ -1,4 +1,4 @@
-// Writes the typed API and the registry's table of signatures from the `.ops` files.
+// Writes the typed API, the registry's table of signatures and a test's call of each function from the `.ops` files.
 //
 // Usage: generate_api OUTPUT_FOLDER FILE.ops...
 
@@ -73,9 +73,12 @@ void generate(const std::string& folder, std::span<char*> paths) {
   for (const auto& [name, line] : lines) ops.push_back(parse_signature(line));
   const std::vector<FunctionNames> names = function_names(ops);
   std::map<std::string, Group> groups;
+  std::string sample_calls(notice);
   for (int i = 0; i < std::ssize(ops); ++i) {
     Group& group = groups[ops[i].group];
     group.declarations += write_op(ops[i], i, names[i]);
+    sample_calls +=
+        fmt::format("SAMPLE_CALL(\"{}\", {})\n", ops[i].name, write_sample_call(ops[i], names[i].full.at(0)));
     for (const std::string& name : names[i].full) {
       if (is_everyday(name)) group.everyday += fmt::format("using {}::{};\n", ops[i].group, name);
     }
@@ -88,6 +91,7 @@ void generate(const std::string& folder, std::span<char*> paths) {
     all += fmt::format("#include \"{}\"\n", path);
   }
   write_if_changed(folder + "/runnel/api/all.h", all);
+  write_if_changed(folder + "/sample_calls.inc", sample_calls);
 }
 
 }  // namespace

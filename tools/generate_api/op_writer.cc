@@ -122,6 +122,18 @@ class OpWriter {
     return text;
   }
 
+  std::string sample_call(const std::string& name) const {
+    Texts types;
+    for (const AttrDef* field : fields_) {
+      if (is_chosen_type(*field)) types.emplace_back("Any");
+    }
+    Texts arguments;
+    for (const ArgDef& input : op_.inputs) arguments.emplace_back(is_list(input) ? "list" : "x");
+    if (!fields_.empty()) arguments.push_back(fmt::format("given<{}::{}Attrs>()", op_.group, op_.name));
+    return fmt::format("{}::{}{}({})", op_.group, name, types.empty() ? "" : "<" + joined(types) + ">",
+                       joined(arguments));
+  }
+
  private:
   /// An output's type that no input implies is a leading template argument.
   bool is_chosen_type(const AttrDef& attr) const {
@@ -290,6 +302,10 @@ class OpWriter {
 
 std::string write_op(const Signature& op, int index, const FunctionNames& names) {
   return OpWriter(op, index).write(names);
+}
+
+std::string write_sample_call(const Signature& op, const std::string& name) {
+  return OpWriter(op, 0).sample_call(name);
 }
 
 std::string string_literal(std::string_view text) { return fmt::format("{:?}", text); }

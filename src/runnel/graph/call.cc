@@ -29,12 +29,17 @@ Results apply_in(Environment& environment, const Op& op, std::span<const AnyOper
   return environment.apply(op, inputs, std::move(attrs));
 }
 
+AnyOperand read(const Literal& variable) {
+  const HoldEveryExactName hold;
+  return variable.read();
+}
+
 /// A literal that holds no views of variables: each has been read, so that its type and environment can be seen.
 struct Value {
   /// Plain numbers and strings are in `literal`. Otherwise it is an operand, a tensor, or a list that holds one.
   explicit Value(const Literal& given) : literal(given) {
     if (given.kind() == Kind::operand || given.kind() == Kind::readable) {
-      operand = given.kind() == Kind::operand ? given.operand() : given.read();
+      operand = given.kind() == Kind::operand ? given.operand() : read(given);
       fixed_dtype = operand.dtype();
     } else if (given.kind() == Kind::tensor) {
       if (!given.tensor().valid()) throw InvalidArgument("the tensor is empty: it was never given a value");
@@ -69,7 +74,10 @@ struct Value {
     if (items.empty()) return environment.constant(to_tensor(literal, dtype));
     std::vector<AnyOperand> parts;
     parts.reserve(items.size());
-    for (const Value& item : items) parts.push_back(item.build(environment, fixed_dtype));
+    for (const Value& item : items) {
+      const HoldExactName hold(environment);
+      parts.push_back(item.build(environment, fixed_dtype));
+    }
     return environment.apply(op_named("Pack"), parts, {}).outputs[0];
   }
 

@@ -90,6 +90,16 @@ HoldExactName::HoldExactName(Scope scope) : ScopeGuard(scope, has_exact_name(sco
   if (settings()) settings()->exact_name = nullptr;
 }
 
+HoldEveryExactName::HoldEveryExactName() {
+  for (ScopeSettings* settings = innermost; settings; settings = settings->outer) {
+    if (settings->exact_name) held_.emplace_back(settings, std::move(settings->exact_name));
+  }
+}
+
+HoldEveryExactName::~HoldEveryExactName() {
+  for (auto& [settings, name] : held_) settings->exact_name = std::move(name);
+}
+
 ControlDependencies::ControlDependencies(Scope scope, std::span<const NodeRef> nodes)
     : ScopeGuard(scope, builds_graph(scope)) {
   if (!settings()) return;

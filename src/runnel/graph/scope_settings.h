@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runnel/graph/scope.h"
@@ -27,5 +27,18 @@ struct ScopeSettings {
 
 /// Those of this thread's innermost guard for `environment`, or null if it has none.
 const ScopeSettings* scope_settings(const Environment& environment);
+
+/// Hides all of this thread's guards' exact names while it lives. It is for code that builds ops before it knows their
+/// environment, and so cannot use a `HoldExactName`.
+class HoldEveryExactName {
+ public:
+  HoldEveryExactName();
+  ~HoldEveryExactName();
+  HoldEveryExactName(const HoldEveryExactName&) = delete;
+  HoldEveryExactName& operator=(const HoldEveryExactName&) = delete;
+
+ private:
+  std::vector<std::pair<ScopeSettings*, std::shared_ptr<std::string>>> held_;
+};
 
 }  // namespace runnel
