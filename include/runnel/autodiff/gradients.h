@@ -4,7 +4,6 @@
 #include <concepts>
 #include <span>
 #include <tuple>
-#include <utility>
 #include <vector>
 
 #include "runnel/graph/operand.h"
@@ -23,7 +22,6 @@ std::vector<AnyOperand> gradients(std::span<const AnyOperand> ys, std::span<cons
 template <class X>
 concept HasHandle = requires(const X& x) {
   { x.handle() } -> std::convertible_to<AnyOperand>;
-  x.read();
 };
 
 /// What a gradient can be taken with respect to: an operand or a variable.
@@ -41,20 +39,10 @@ AnyOperand source_operand(const X& x) {
   }
 }
 
-template <GradientSource X>
-auto typed_gradient(const X& x, const AnyOperand& gradient) {
-  if constexpr (HasHandle<X>) {
-    using Value = decltype(x.read());
-    return gradient.valid() ? Value(gradient) : Value();
-  } else {
-    return gradient.valid() ? X(gradient) : X();
-  }
-}
-
 template <GradientSource... Xs>
-auto typed_gradients(const std::vector<AnyOperand>& gradients, const Xs&... xs) {
+auto typed_gradients(const std::vector<AnyOperand>& gradients) {
   auto next = gradients.begin();
-  return std::tuple<decltype(typed_gradient(xs, *next))...>{typed_gradient(xs, *next++)...};
+  return std::tuple<Operand<typename Xs::element_type>...>{Operand<typename Xs::element_type>(*next++)...};
 }
 
 }  // namespace detail
@@ -63,7 +51,7 @@ auto typed_gradients(const std::vector<AnyOperand>& gradients, const Xs&... xs) 
 template <GradientSource... Xs>
 auto gradients(const AnyOperand& y, const Xs&... xs) {
   const std::array<AnyOperand, sizeof...(Xs)> sources{detail::source_operand(xs)...};
-  return detail::typed_gradients(gradients(std::span(&y, 1), sources), xs...);
+  return detail::typed_gradients<Xs...>(gradients(std::span(&y, 1), sources));
 }
 
 }  // namespace runnel

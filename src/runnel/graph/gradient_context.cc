@@ -1,0 +1,41 @@
+#include "runnel/graph/gradient_context.h"
+
+#include "runnel/graph/call.h"
+#include "runnel/graph/resources.h"
+#include "runnel/graph/variable_state.h"
+
+namespace runnel {
+namespace {
+
+DType variable_dtype(const AnyOperand& handle) {
+  if (handle.is_eager()) return object_of<VariableState>(handle.tensor()).read().dtype();
+  const std::vector<TensorSpec>& contents = handle.endpoint().info().contents;
+  if (contents.empty()) throw InvalidArgument("{} has no zero gradient, since what it names is not known", handle);
+  return contents[0].dtype;
+}
+
+AnyOperand zero_gradient(AnyOperand value) {
+  if (value.dtype() == DType::resource) {
+    value = apply_op("ReadVariableOp", {value}, {{"dtype", variable_dtype(value)}}).outputs[0];
+  }
+  return apply_op("ZerosLike", {value}).outputs[0];
+}
+
+}  // namespace
+
+GradientContext::GradientContext(const Attrs& attrs, std::span<const AnyOperand> inputs,
+                                 std::span<const AnyOperand> outputs, std::vector<AnyOperand> upstream,
+                                 std::vector<bool> needed)
+    : attrs_(attrs),
+      inputs_(inputs),
+      outputs_(outputs),
+      upstream_(std::move(upstream)),
+      needed_(std::move(needed)),
+      gradients_(inputs.size()) {}
+
+const AnyOperand& GradientContext::upstream(int output) {
+  if (!has_upstream(output)) upstream_[output] = zero_gradient(outputs_[output]);
+  return upstream_[output];
+}
+
+}  // namespace runnel
