@@ -3,7 +3,14 @@
 // All of Runnel's C++ API.
 
 #include "runnel/api/all.h"
+#include "runnel/autodiff/gradients.h"
+#include "runnel/autodiff/tape.h"
+#include "runnel/base/progress.h"
+#include "runnel/formats/idx.h"
 #include "runnel/graph/graph.h"
 #include "runnel/graph/operators.h"
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
+#include "runnel/train/initial_values.h"
+#include "runnel/train/optimizer.h"
+#include "runnel/train/variable.h"
