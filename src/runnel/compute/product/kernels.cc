@@ -1,0 +1,248 @@
+#include "runnel/compute/product/kernels.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "runnel/base/memory.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runnel/compute/product/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "runnel/compute/product/store-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::HWY_NAMESPACE {
+namespace {
+
+constexpr int panel_vectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+template <class T>
+struct Kernels {
+  using Tag = hn::ScalableTag<T>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr int64_t lanes = lanes_of<Tag>;
+
+  /// A walk through memory that will be needed soon. It is an integer because it may pass the end of an array.
+  struct Lookahead {
+    uintptr_t address;
+    uintptr_t step;
+  };
+
+  static HWY_NOINLINE void sum_row(const T* parts, int64_t count, int64_t stride, int64_t columns,
+                                   const Target<T>& target, int64_t offset) {
+    for_each_vector(Tag(), columns, [&](int64_t column, auto access) RUNNEL_VECTOR_LAMBDA {
+      Vector total[1][1] = {{access.load(Tag(), parts + column)}};
+      for (int64_t part = 1; part < count; ++part) total[0][0] += access.load(Tag(), parts + part * stride + column);
+      store_sums(total, target, {offset}, column, access);
+    });
+  }
+
+  static void sum(const T* parts, int64_t count, int64_t stride, int64_t columns, const Target<T>& target) {
+    sum_row(parts, count, stride, columns, target, 0);
+  }
+
+  static HWY_NOINLINE void prefetch_target(const PanelProduct<T>& product, int64_t first_row) {
+    const Target<T>& target = product.target;
+    for (int64_t row = first_row; row < std::min(first_row + tile_rows, product.rows); ++row) {
+      const int64_t start = target.rows[row];
+      for (int64_t at = start; at < start + product.columns; at += cache_line_bytes / sizeof(T)) {
+        __builtin_prefetch(target.data + at);
+        if (target.residual) __builtin_prefetch(target.residual + at);
+        if (target.gate) __builtin_prefetch(target.gate + at);
+      }
+    }
+  }
+
+  template <int Rows, int Vectors>
+  static HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const PanelProduct<T>& product, int64_t first_row) {
+    int64_t offsets[Rows];
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) offsets[row] = product.target.rows[first_row + row];
+    if (product.columns == Vectors * lanes) return store_sums(sums, product.target, offsets, 0, AllLanes());
+
+    HWY_ALIGN T ragged[Rows][Vectors * lanes];
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      RUNNEL_UNROLL
+      for (int i = 0; i < Vectors; ++i) hn::Store(sums[row][i], Tag(), ragged[row] + i * lanes);
+    }
+    for (int row = 0; row < Rows; ++row) {
+      sum_row(ragged[row], 1, 0, product.columns, product.target, product.target.rows[first_row + row]);
+    }
+  }
+
+  template <int Rows, int Vectors>
+  static HWY_NOINLINE void multiply_tile(const PanelProduct<T>& product, int64_t first_row, Lookahead ahead) {
+    const LeftRows<T>& left = product.left;
+    const T* rows[Rows];
+    Vector sums[Rows][Vectors];
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      rows[row] = left.data + left.rows[first_row + row];
+      RUNNEL_UNROLL
+      for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Zero(Tag());
+    }
+    const T* panel = product.panel;
+    for (int64_t at : left.runs) {
+      for (const int64_t end = at + left.run_length * left.step; at != end; at += left.step) {
+        Vector right[Vectors];
+        RUNNEL_UNROLL
+        for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(Tag(), panel + i * lanes);
+        panel += product.panel_stride;
+        if constexpr (Rows == tile_rows) {
+          __builtin_prefetch(std::bit_cast<const void*>(ahead.address), 0, 2);
+          ahead.address += ahead.step;
+        }
+        RUNNEL_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          const Vector factor = hn::Set(Tag(), rows[row][at]);
+          RUNNEL_UNROLL
+          for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::MulAdd(factor, right[i], sums[row][i]);
+        }
+      }
+    }
+    store_tile(sums, product, first_row);
+  }
+
+  template <int Vectors>
+  static void multiply_rows(const PanelProduct<T>& product) {
+    const int64_t tiles = product.rows / tile_rows;
+    Lookahead ahead{std::bit_cast<uintptr_t>(product.panel), 0};
+    if (product.prefetch_next_panel && tiles > 0) {
+      const int64_t row_bytes = product.panel_stride * sizeof(T);
+      ahead.address += product.left.depth() * row_bytes;
+      ahead.step = ceil_div(row_bytes, tiles);
+    }
+    int64_t row = 0;
+    for (; row < tiles * tile_rows; row += tile_rows) {
+      if (product.prefetch_target) prefetch_target(product, row);
+      multiply_tile<tile_rows, Vectors>(product, row, ahead);
+      ahead.address += ahead.step * product.left.depth();
+    }
+    switch (product.rows - row) {
+      case 1:
+        return multiply_tile<1, Vectors>(product, row, ahead);
+      case 2:
+        return multiply_tile<2, Vectors>(product, row, ahead);
+      case 3:
+        return multiply_tile<3, Vectors>(product, row, ahead);
+      case 4:
+        return multiply_tile<4, Vectors>(product, row, ahead);
+      case 5:
+        multiply_tile<3, Vectors>(product, row, ahead);
+        return multiply_tile<2, Vectors>(product, row + 3, ahead);
+      default:
+        return;
+    }
+  }
+
+  template <int Vectors = panel_vectors>
+  static void multiply(const PanelProduct<T>& product) {
+    if constexpr (Vectors > 1) {
+      if (product.columns <= (Vectors - 1) * lanes) return multiply<Vectors - 1>(product);
+    }
+    multiply_rows<Vectors>(product);
+  }
+
+  /// Separating even from odd elements rotates the bits of each element's index by one, so log2(lanes) rounds of it
+  /// swap the bits of the row with those of the column.
+  static HWY_INLINE void transpose([[maybe_unused]] Vector (&square)[lanes]) {
+#if HWY_TARGET != HWY_SCALAR
+    RUNNEL_UNROLL
+    for (int round = 0; round < std::countr_zero(uint64_t{lanes}); ++round) {
+      Vector separated[lanes];
+      RUNNEL_UNROLL
+      for (int i = 0; i < lanes / 2; ++i) {
+        separated[i] = hn::ConcatEven(Tag(), square[2 * i + 1], square[2 * i]);
+        separated[i + lanes / 2] = hn::ConcatOdd(Tag(), square[2 * i + 1], square[2 * i]);
+      }
+      RUNNEL_UNROLL
+      for (int i = 0; i < lanes; ++i) square[i] = separated[i];
+    }
+#endif
+  }
+
+  static void pack_transposed(MatrixView<T> from, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
+    for (int64_t column = 0; column < columns; column += lanes) {
+      for_each_vector(Tag(), rows, [&](int64_t row, auto access) RUNNEL_VECTOR_LAMBDA {
+        const T* corner = from.data + column * from.column_stride + row;
+        Vector square[lanes];
+        RUNNEL_UNROLL
+        for (int i = 0; i < lanes; ++i) {
+          square[i] = column + i < columns ? access.load(Tag(), corner + i * from.column_stride) : hn::Zero(Tag());
+        }
+        transpose(square);
+        RUNNEL_UNROLL
+        for (int i = 0; i < lanes; ++i) {
+          if (row + i < rows) hn::StoreU(square[i], Tag(), to + (row + i) * to_stride + column);
+        }
+      });
+    }
+  }
+
+  static void pack(const MatrixView<T>& matrix, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
+    const MatrixView<T> from = matrix;
+    if (from.column_stride != 1) return pack_transposed(from, rows, columns, to, to_stride);
+    for (int64_t row = 0; row < rows; ++row) {
+      for_each_vector(Tag(), columns, [&](int64_t column, auto access) RUNNEL_VECTOR_LAMBDA {
+        hn::StoreU(access.load(Tag(), from.data + row * from.row_stride + column), Tag(),
+                   to + row * to_stride + column);
+      });
+    }
+  }
+
+  template <int Rows>
+  static HWY_INLINE void dot_tile(const T* matrix, int64_t depth, const T* vector, T* to) {
+    Vector sums[Rows];
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) sums[row] = hn::Zero(Tag());
+    for_each_vector(Tag(), depth, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+      const Vector factor = access.load(Tag(), vector + at);
+      RUNNEL_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        sums[row] = hn::MulAdd(access.load(Tag(), matrix + row * depth + at), factor, sums[row]);
+      }
+    });
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) to[row] = hn::GetLane(hn::SumOfLanes(Tag(), sums[row]));
+  }
+
+  static void dot_rows(const T* matrix, int64_t rows, int64_t depth, const T* vector, T* to) {
+    int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) dot_tile<4>(matrix + row * depth, depth, vector, to + row);
+    for (; row < rows; ++row) dot_tile<1>(matrix + row * depth, depth, vector, to + row);
+  }
+
+  static constexpr ProductKernels<T> table{lanes, panel_vectors* lanes, multiply<>, pack, sum, dot_rows};
+};
+
+}  // namespace
+
+const ProductKernels<float>* float_product_kernels() { return &Kernels<float>::table; }
+const ProductKernels<double>* double_product_kernels() { return &Kernels<double>::table; }
+
+}  // namespace runnel::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace runnel {
+
+HWY_EXPORT(float_product_kernels);
+HWY_EXPORT(double_product_kernels);
+
+template <>
+const ProductKernels<float>& product_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(float_product_kernels)();
+}
+
+template <>
+const ProductKernels<double>& product_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(double_product_kernels)();
+}
+
+}  // namespace runnel
+#endif

@@ -1,0 +1,369 @@
+// 3 x 3 convolution with stride 1 by Winograd's minimal filtering, which needs 4 (with tiles of 2 x 2) or 2.25 (with
+// tiles of 4 x 4) multiplications where the direct method needs 9.
+//
+// The transforms would smear an infinity or a NaN over a tile, so if any result is not finite the direct method runs.
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <memory>
+
+#include "runnel/compute/product/adapters.h"
+#include "runnel/compute/window/conv.h"
+#include "runnel/compute/window/winograd_kernels.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t filter_side = 3;
+constexpr int64_t filter_taps = filter_side * filter_side;
+
+/// The distance between arrays of `size` floats that are used together. It is an odd number of cache lines, so that
+/// they do not compete for the same sets.
+int64_t staggered(int64_t size) {
+  constexpr int64_t line = cache_line_bytes / sizeof(float);
+  return (ceil_div(size, line) | 1) * line;
+}
+
+Patch filter_patch(int64_t corner, int64_t tap_stride) {
+  return {corner, filter_side * tap_stride, tap_stride, {0, filter_side}, {0, filter_side}};
+}
+
+/// The tiles that cover the result of a correlation. The input's gradient is one, with the filter turned around.
+struct Tiling {
+  Tiling(const Conv& conv, int64_t tile)
+      : products(product_kernels<float>()),
+        transforms(winograd_kernels(tile)),
+        is_reversed(conv.pass == Conv::Pass::input_gradient),
+        height(correlated(conv.window[1])),
+        width(correlated(conv.window[2])),
+        sources(is_reversed ? conv.output_channels : conv.input_channels),
+        results(is_reversed ? conv.input_channels : conv.output_channels),
+        down(ceil_div(height.output, tile)),
+        across(ceil_div(width.output, tile)),
+        count(conv.batch * conv.window[0].output * down * across) {}
+
+  WindowAxis correlated(const WindowAxis& axis) const {
+    if (!is_reversed) return axis;
+    return {.input = axis.output, .output = axis.input, .pad_before = filter_side - 1 - axis.pad_before};
+  }
+
+  Patch source_patch(int64_t index) const {
+    return patch(index, height.input, width.input, sources, height.pad_before, width.pad_before);
+  }
+  Patch result_patch(int64_t index) const { return patch(index, height.output, width.output, results, 0, 0); }
+
+  Patch patch(int64_t index, int64_t rows, int64_t columns, int64_t channels, int64_t top, int64_t left) const {
+    const int64_t x = index % across * transforms.tile - left;
+    const int64_t y = index / across % down * transforms.tile - top;
+    const int64_t corner = ((index / across / down * rows + y) * columns + x) * channels;
+    return {corner, columns * channels, channels, {-y, rows - y}, {-x, columns - x}};
+  }
+
+  /// Writes each point as a matrix with a row for each tile.
+  void transform_sources(const float* images, Range tiles, float* to, int64_t point_stride) const {
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += sources) {
+      transforms.input(images, source_patch(tile), sources, to, point_stride);
+    }
+  }
+
+  int64_t points() const { return transforms.points(); }
+  int64_t transformed_filter_size() const { return points() * sources * results; }
+  double cycles() const {
+    return static_cast<double>(points()) * product_cycles(count, results, sources, products.lanes);
+  }
+
+  const ProductKernels<float>& products;
+  const WinogradKernels& transforms;
+  bool is_reversed;
+  WindowAxis height;
+  WindowAxis width;
+  int64_t sources;
+  int64_t results;
+  int64_t down;
+  int64_t across;
+  int64_t count;
+};
+
+/// The forward pass or the input's gradient. A task is a block of tiles by a range of panels.
+class WinogradCorrelation {
+ public:
+  WinogradCorrelation(const Tiling& tiling, int threads) : tiling_(tiling) {
+    const int64_t tasks = task_count(tiling.cycles(), threads);
+    const int64_t panel = tiling.products.panel_columns;
+    // A block's points should stay in L2, but each block reads the whole filter, which may not.
+    const int64_t tile_bytes = tiling.points() * (tiling.sources + panel) * int64_t{sizeof(float)};
+    const bool is_filter_large = tiling.transformed_filter_size() * sizeof(float) > 1 << 20;
+    const int64_t block_tiles = is_filter_large ? 11 * tile_rows : std::max((384 << 10) / tile_bytes, 3 * tile_rows);
+    int64_t blocks = ceil_div(tiling.count, block_tiles);
+    const bool by_columns = is_filter_large && blocks < 2 * threads && tiling.results >= threads * panel;
+    if (!by_columns) blocks = round_up(blocks, std::min<int64_t>(tasks, threads));
+    blocks_ = Partition(tiling.count, tiling.count >= 2 * tile_rows * blocks ? tile_rows : 1, blocks);
+    columns_ = Partition(tiling.results, panel, by_columns ? tasks : 1);
+    is_serial_ = tasks == 1;
+  }
+
+  /// Tasks that share a block share its transformed sources too.
+  size_t scratch_bytes() const {
+    return columns_.parts() > 1 ? tiling_.points() * staggered(tiling_.count * tiling_.sources) * sizeof(float) : 0;
+  }
+
+  /// Gives one panel after another, each with one matrix for each point.
+  void transform_filter(const float* filter, float* to, ThreadPool& pool) const {
+    constexpr int64_t chunk = 16;
+    const Tiling& t = tiling_;
+    const int64_t chunks = ceil_div(t.sources, chunk);
+    const int64_t panel = t.products.panel_columns;
+    const int64_t tap_size = t.sources * t.results;
+    pool.for_ranges(
+        ceil_div(t.results, panel) * chunks, chunk * panel * t.points() / 2, [&](int64_t begin, int64_t end) {
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t column = i / chunks * panel;
+            const int64_t row = i % chunks * chunk;
+            const int64_t width = std::min(panel, t.results - column);
+            const int64_t rows = std::min(chunk, t.sources - row);
+            const int64_t tap_stride = staggered(rows * width);
+            auto* taps = workspace<float>(Workspace::right, filter_taps * tap_stride);
+            for (int64_t tap = 0; tap < filter_taps; ++tap) {
+              const MatrixView<float> matrix =
+                  t.is_reversed ? MatrixView<float>{filter + (filter_taps - 1 - tap) * tap_size, 1, t.sources}
+                                : MatrixView<float>{filter + tap * tap_size, t.results, 1};
+              t.products.pack(matrix.at(row, column), rows, width, taps + tap * tap_stride, width);
+            }
+            t.transforms.filter(taps, filter_patch(0, tap_stride), rows * width,
+                                to + panel_offset(column) + row * width, staggered(t.sources * width));
+          }
+        });
+  }
+
+  int64_t filter_floats() const { return panel_offset(round_up(tiling_.results, tiling_.products.panel_columns)); }
+
+  /// Returns whether all results were finite.
+  bool run(const float* images, const float* filter, const Target<float>& output, const StepArgs& args) const {
+    const Tiling& t = tiling_;
+    const bool shares_sources = columns_.parts() > 1;
+    const int64_t point_stride = staggered((shares_sources ? t.count : blocks_.largest()) * t.sources);
+    auto* shared = reinterpret_cast<float*>(args.scratch);
+    if (shares_sources) {
+      args.pool.for_ranges(t.count, t.points() * t.sources / 2, [&](int64_t begin, int64_t end) {
+        t.transform_sources(images, {begin, end}, shared + begin * t.sources, point_stride);
+      });
+    }
+    std::atomic<bool> all_finite = true;
+    (is_serial_ ? ThreadPool::serial() : args.pool).run(blocks_.parts() * columns_.parts(), [&](int64_t task) {
+      const Range tiles = blocks_[task % blocks_.parts()];
+      float* points = shares_sources ? shared + tiles.begin * t.sources
+                                     : workspace<float>(Workspace::left, t.points() * point_stride);
+      if (!shares_sources) t.transform_sources(images, tiles, points, point_stride);
+      for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column, int64_t width, int64_t) {
+        if (!run_panel(points, point_stride, filter + panel_offset(column), tiles, width, output.at(0, column))) {
+          all_finite = false;
+        }
+      });
+    });
+    return all_finite;
+  }
+
+ private:
+  int64_t panel_offset(int64_t column) const {
+    const int64_t panel = tiling_.products.panel_columns;
+    return column / panel * tiling_.points() * staggered(tiling_.sources * std::min(panel, tiling_.results));
+  }
+
+  bool run_panel(const float* points, int64_t point_stride, const float* panel, Range tiles, int64_t width,
+                 const Target<float>& output) const {
+    const Tiling& t = tiling_;
+    const int64_t sum_stride = staggered(tiles.size() * width);
+    auto* sums = workspace<float>(Workspace::sums, t.points() * sum_stride);
+    PanelProduct<float> product{.left = {.rows = {.stride = t.sources}, .run_length = t.sources},
+                                .panel_stride = width,
+                                .target = {.rows = {.stride = width}},
+                                .rows = tiles.size(),
+                                .columns = width,
+                                .prefetch_next_panel = true};
+    for (int64_t point = 0; point < t.points(); ++point) {
+      product.left.data = points + point * point_stride;
+      product.panel = panel + point * staggered(t.sources * width);
+      product.target.data = sums + point * sum_stride;
+      t.products.multiply(product);
+    }
+    bool all_finite = true;
+    for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, sums += width) {
+      all_finite &= t.transforms.output(sums, sum_stride, width, output, t.result_patch(tile));
+    }
+    return all_finite;
+  }
+
+  Tiling tiling_;
+  Partition blocks_;
+  Partition columns_;
+  bool is_serial_ = false;
+};
+
+/// A task adds a range of blocks of tiles into some panels of one partial sum of the transformed filter.
+class WinogradFilterGradient {
+ public:
+  WinogradFilterGradient(const Tiling& tiling, int threads)
+      : tiling_(tiling), point_size_(staggered(tiling.sources * tiling.results)) {
+    constexpr int64_t block_tiles = 32;
+    const int64_t sums = partial_sum_count(tiling.cycles(), tiling.transformed_filter_size() / tiling.products.lanes);
+    blocks_ = Partition(tiling.count, 1, round_up(ceil_div(tiling.count, block_tiles), sums));
+    sums_ = Partition(blocks_.parts(), 1, sums);
+    columns_ = Partition(tiling.results, tiling.products.lanes, ceil_div<int64_t>(threads, sums_.parts()));
+  }
+
+  size_t scratch_bytes() const { return sums_.parts() * sum_size() * sizeof(float); }
+
+  /// Returns whether all results were finite.
+  bool run(const StepArgs& args) const {
+    auto* sums = reinterpret_cast<float*>(args.scratch);
+    args.pool.run(sums_.parts() * columns_.parts(), [&](int64_t task) {
+      const int64_t sum = task / columns_.parts();
+      for (int64_t block = sums_[sum].begin; block < sums_[sum].end; ++block) {
+        add_block(args, blocks_[block], columns_[task % columns_.parts()], sums + sum * sum_size(),
+                  block > sums_[sum].begin);
+      }
+    });
+    const Tiling& t = tiling_;
+    const Target<float> output{.data = static_cast<float*>(args.outputs[0])};
+    std::atomic<bool> all_finite = true;
+    args.pool.for_ranges(t.sources, sums_.parts() * t.points() * t.results / 2, [&](int64_t begin, int64_t end) {
+      float* first = sums + begin * t.results;
+      const int64_t size = (end - begin) * t.results;
+      for (int64_t point = 0; point < t.points() && sums_.parts() > 1; ++point) {
+        t.products.sum(first + point * point_size_, sums_.parts(), sum_size(), size, {first + point * point_size_});
+      }
+      const Patch taps = filter_patch(begin * t.results, t.sources * t.results);
+      if (!t.transforms.filter_adjoint(first, point_size_, size, output, taps)) all_finite = false;
+    });
+    return all_finite;
+  }
+
+ private:
+  int64_t sum_size() const { return tiling_.points() * point_size_; }
+
+  void add_block(const StepArgs& args, Range tiles, Range columns, float* sum, bool accumulate) const {
+    const Tiling& t = tiling_;
+    const int64_t source_stride = staggered(tiles.size() * t.sources);
+    auto* sources = workspace<float>(Workspace::left, t.points() * source_stride);
+    t.transform_sources(static_cast<const float*>(args.inputs[0]), tiles, sources, source_stride);
+    for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) {
+      const int64_t upstream_stride = staggered(tiles.size() * width);
+      auto* upstream = workspace<float>(Workspace::sums, t.points() * upstream_stride);
+      for (int64_t i = 0; i < tiles.size(); ++i) {
+        t.transforms.upstream(static_cast<const float*>(args.inputs[1]) + column, t.result_patch(tiles.begin + i),
+                              width, upstream + i * width, upstream_stride);
+      }
+      PanelProduct<float> product{.left = {.rows = {.stride = 1}, .run_length = tiles.size(), .step = t.sources},
+                                  .panel_stride = width,
+                                  .target = {.rows = {.stride = t.results}, .accumulate = accumulate},
+                                  .rows = t.sources,
+                                  .columns = width,
+                                  .prefetch_next_panel = true,
+                                  .prefetch_target = true};
+      for (int64_t point = 0; point < t.points(); ++point) {
+        product.left.data = sources + point * source_stride;
+        product.panel = upstream + point * upstream_stride;
+        product.target.data = sum + point * point_size_ + column;
+        t.products.multiply(product);
+      }
+    });
+  }
+
+  Tiling tiling_;
+  int64_t point_size_;
+  Partition blocks_;
+  Partition sums_;
+  Partition columns_;
+};
+
+bool suits_winograd(const Conv& conv, int64_t lanes) {
+  const auto is_plain_3 = [](const WindowAxis& w) { return w.size == filter_side && w.stride == 1 && w.dilation == 1; };
+  const WindowAxis& depth = conv.window[0];
+  const bool is_flat = depth.size == 1 && depth.stride == 1 && depth.pad_before == 0 && depth.input == depth.output;
+  return conv.groups == 1 && is_flat && is_plain_3(conv.window[1]) && is_plain_3(conv.window[2]) &&
+         conv.input_channels % lanes == 0 && conv.output_channels % lanes == 0;
+}
+
+/// The cycles of a method that multiplies `rows` rows by each of `matrices` matrices of the filter.
+double estimated_cycles(const Conv& conv, int64_t matrices, int64_t rows, bool is_filter_steady, int64_t lanes) {
+  // A model's large filters do not all fit any cache, so each run streams them from memory.
+  constexpr double cached_bytes = 1 << 20;
+  constexpr double streamed_bytes_per_cycle = 3;
+  constexpr double cycles_to_make_vector = 8;
+  const auto floats = static_cast<double>(matrices * conv.input_channels * conv.output_channels);
+  const double vectors = floats / static_cast<double>(lanes);
+  const double streaming = std::max(floats * sizeof(float) - cached_bytes, 0.0) / streamed_bytes_per_cycle;
+  const double multiplying = vectors * static_cast<double>(rows + 1);
+  return std::max(multiplying, streaming) + (is_filter_steady ? 0 : vectors * cycles_to_make_vector + streaming);
+}
+
+/// The fastest size of tile, or nothing if the direct method is about as fast.
+std::optional<Tiling> choose_tiling(const Conv& conv, bool is_filter_steady) {
+  constexpr double cycles_to_transform_vector = 8;
+  constexpr double fixed_cycles = 5'000;
+  constexpr double required_gain = 1.1;
+  const int64_t lanes = product_kernels<float>().lanes;
+  if (!suits_winograd(conv, lanes)) return std::nullopt;
+  const int64_t pixels = conv.batch * output_pixels(conv.window);
+  double best_cycles = estimated_cycles(conv, filter_taps, pixels, is_filter_steady, lanes) / required_gain;
+  std::optional<Tiling> best;
+  for (const int64_t tile : {2, 4}) {
+    const Tiling tiling(conv, tile);
+    const int64_t vectors = tiling.count * tiling.points() * ((tiling.sources + tiling.results) / lanes);
+    const double cycles = estimated_cycles(conv, tiling.points(), tiling.count, is_filter_steady, lanes) +
+                          cycles_to_transform_vector * static_cast<double>(vectors) + fixed_cycles;
+    if (cycles >= best_cycles) continue;
+    best_cycles = cycles;
+    best.emplace(tiling);
+  }
+  return best;
+}
+
+Step prepare_filter_gradient(const Tiling& tiling, int threads, Step direct) {
+  const WinogradFilterGradient gradient(tiling, threads);
+  auto run = [gradient, run_direct = std::move(direct.run)](const StepArgs& args) {
+    if (!gradient.run(args)) run_direct(args);
+  };
+  return {.run = std::move(run), .scratch_bytes = std::max(gradient.scratch_bytes(), direct.scratch_bytes)};
+}
+
+/// The packed form is the transformed filter and then the original, which the direct method needs.
+Step prepare_correlation(const Conv& conv, const Tiling& tiling, const StepOptions& options, Step direct) {
+  const WinogradCorrelation correlation(tiling, options.threads);
+  const int64_t original = correlation.filter_floats();
+  const size_t original_bytes = filter_size(conv) * sizeof(float);
+  Packing packing{.name = fmt::format("winograd {} reversed={} {}x{} {}", tiling.transforms.tile, tiling.is_reversed,
+                                      tiling.sources, tiling.results, tiling.products.panel_columns),
+                  .bytes = original * sizeof(float) + original_bytes,
+                  .pack = [correlation, original, original_bytes](const void* filter, void* packed, ThreadPool& pool) {
+                    correlation.transform_filter(static_cast<const float*>(filter), static_cast<float*>(packed), pool);
+                    std::memcpy(static_cast<float*>(packed) + original, filter, original_bytes);
+                  }};
+  auto run = [correlation, original, channels = tiling.results, epilogue = conv.epilogue,
+              run_direct = std::move(direct.run)](const StepArgs& args) {
+    const auto* packed = static_cast<const float*>(args.inputs[1]);
+    const Target<float> output = output_target<float>(args, epilogue, channels);
+    if (correlation.run(static_cast<const float*>(args.inputs[0]), packed, output, args)) return;
+    SmallVector<const void*, 6> inputs(args.inputs);
+    inputs[1] = packed + original;
+    run_direct({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
+  };
+  return with_packing_as_needed({.run = std::move(run),
+                                 .scratch_bytes = std::max(correlation.scratch_bytes(), direct.scratch_bytes),
+                                 .packing = std::move(packing)},
+                                options);
+}
+
+}  // namespace
+
+std::optional<Step> prepare_winograd_conv(const Conv& conv, const StepOptions& options,
+                                          FunctionRef<Step()> prepare_direct) {
+  const bool is_filter_gradient = conv.pass == Conv::Pass::filter_gradient;
+  const std::optional<Tiling> tiling = choose_tiling(conv, options.steady_weights && !is_filter_gradient);
+  if (!tiling) return std::nullopt;
+  if (is_filter_gradient) return prepare_filter_gradient(*tiling, options.threads, prepare_direct());
+  return prepare_correlation(conv, *tiling, options, prepare_direct());
+}
+
+}  // namespace runnel
