@@ -1,0 +1,115 @@
+// 2-D maximum and average pooling, and their gradients.
+
+#include "runnel/graph/gradient_context.h"
+#include "runnel/ops/nn/window.h"
+
+namespace runnel {
+namespace {
+
+/// A window's attributes and its `ksize`.
+struct PoolAttrs {
+  WindowAttrs window;
+  ImageDims size;
+
+  explicit PoolAttrs(const Attrs& attrs) : window(attrs), size(window.list(attrs, "ksize")) {}
+
+  bool pools_channels() const { return size[channel_axis] > 1; }
+  Window slide_over(const ImageDims& images) const {
+    return window.window(images, size[height_axis], size[width_axis]);
+  }
+};
+
+void check_channel_pooling(const PoolAttrs& attrs, Pool::Pass pass, int64_t channels) {
+  const int64_t size = attrs.size[channel_axis];
+  if (pass != Pool::Pass::max) throw Unimplemented("only MaxPool pools channels. Set their ksize to 1, not {}.", size);
+  if (attrs.size[height_axis] > 1 || attrs.size[width_axis] > 1) {
+    throw Unimplemented("ksize {} pools both channels and pixels. Use one op for each.",
+                        attrs.window.shape_of(attrs.size));
+  }
+  const int64_t stride = attrs.window.strides()[channel_axis];
+  if (stride != size || (channels != unknown && channels % size != 0)) {
+    throw Unimplemented(
+        "pooling channels needs a ksize that equals the stride and divides the channels: got {}, {} and {}.", size,
+        stride, channels);
+  }
+}
+
+/// The shape of the pooling of `input`, which has rank 4.
+Shape pooled(const Attrs& op_attrs, Pool::Pass pass, const Shape& input) {
+  const PoolAttrs attrs(op_attrs);
+  if (attrs.size[batch_axis] > 1 || attrs.window.strides()[batch_axis] > 1) {
+    throw Unimplemented("the batch cannot be pooled. Set its ksize and stride to 1, not {} and {}.",
+                        attrs.size[batch_axis], attrs.window.strides()[batch_axis]);
+  }
+  for (const ImageAxis axis : {height_axis, width_axis}) {
+    if (attrs.window.explicit_padding(axis) < attrs.size[axis]) continue;
+    throw InvalidArgument("a padding of {} leaves a window of size {} with nothing in it. Use less padding.",
+                          attrs.window.explicit_padding(axis), attrs.size[axis]);
+  }
+  ImageDims dims = attrs.window.dims_of(input);
+  if (attrs.pools_channels()) {
+    check_channel_pooling(attrs, pass, dims[channel_axis]);
+    if (dims[channel_axis] != unknown) dims[channel_axis] /= attrs.size[channel_axis];
+    return attrs.window.shape_of(dims);
+  }
+  const Window window = attrs.slide_over(dims);
+  return attrs.window.shape_of({dims[batch_axis], window[1].output, window[2].output, dims[channel_axis]});
+}
+
+template <Pool::Pass Pass>
+Primitive describe(const Attrs& op_attrs, DType dtype, std::span<const Shape> inputs, const Shape& result) {
+  const PoolAttrs attrs(op_attrs);
+  const ImageDims x = attrs.window.dims_of(Pass == Pool::Pass::average_gradient ? result : inputs[0]);
+  if (!attrs.pools_channels()) return Pool{dtype, Pass, x[batch_axis], x[channel_axis], attrs.slide_over(x)};
+  // Each pixel is an image of one row and one channel.
+  const int64_t size = attrs.size[channel_axis];
+  const WindowAxis channels{.input = x[channel_axis], .output = x[channel_axis] / size, .size = size, .stride = size};
+  return Pool{dtype, Pass, Shape{x[batch_axis], x[height_axis], x[width_axis]}.size(), 1, {{{}, {}, channels}}};
+}
+
+template <Pool::Pass Pass>
+void forward_shape(ShapeContext& c) {
+  c.set_output(0, pooled(c.attrs(), Pass, c.with_rank(0, 4, "input")));
+}
+
+void max_pool_grad_shape(ShapeContext& c) {
+  const Shape input = c.with_rank(0, 4, "orig_input");
+  const Shape result = pooled(c.attrs(), Pool::Pass::max_gradient, input);
+  check_matches_result(c.shape(1), result, "orig_output");
+  check_matches_result(c.shape(2), result, "grad");
+  c.set_output(0, input);
+}
+
+void avg_pool_grad_shape(ShapeContext& c) {
+  const Shape input = spelled_shape(c, 0, "orig_input_shape");
+  check_matches_result(c.shape(1), pooled(c.attrs(), Pool::Pass::average_gradient, input), "grad");
+  c.set_output(0, input);
+}
+
+void max_pool_gradient(GradientContext& g) {
+  g.set(0, apply_with_window("MaxPoolGrad", {g.input(0), g.output(), g.upstream()}, g.attrs()));
+}
+
+void avg_pool_gradient(GradientContext& g) {
+  g.set(0, apply_with_window("AvgPoolGrad", {sizes_of(g.input(0)), g.upstream()}, g.attrs()));
+}
+
+void avg_pool_grad_gradient(GradientContext& g) { g.set(1, apply_with_window("AvgPool", {g.upstream()}, g.attrs())); }
+
+}  // namespace
+
+OpTable pool_ops() {
+  using enum Pool::Pass;
+  return {
+      with_window_work({.name = "MaxPool", .shape = forward_shape<max>, .gradient = max_pool_gradient},
+                       {.inputs = {0}, .describe = describe<max>}),
+      with_window_work({.name = "MaxPoolGrad", .shape = max_pool_grad_shape},
+                       {.inputs = {0, 2}, .describe = describe<max_gradient>}),
+      with_window_work({.name = "AvgPool", .shape = forward_shape<average>, .gradient = avg_pool_gradient},
+                       {.inputs = {0}, .describe = describe<average>}),
+      with_window_work({.name = "AvgPoolGrad", .shape = avg_pool_grad_shape, .gradient = avg_pool_grad_gradient},
+                       {.inputs = {1}, .describe = describe<average_gradient>}),
+  };
+}
+
+}  // namespace runnel

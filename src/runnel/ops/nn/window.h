@@ -1,0 +1,80 @@
+#pragma once
+
+// What 2-D convolution and pooling share: the attributes of a sliding window, and the two layouts of images.
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "runnel/graph/op_spec.h"
+#include "runnel/graph/operand.h"
+
+namespace runnel {
+
+/// The axes of images with their channels last.
+enum ImageAxis : uint8_t { batch_axis, height_axis, width_axis, channel_axis };
+
+/// One number for each `ImageAxis`.
+using ImageDims = std::array<int64_t, 4>;
+
+/// `data_format`, `padding`, `explicit_paddings`, `strides`, and `dilations` if the op has them, checked.
+class WindowAttrs {
+ public:
+  explicit WindowAttrs(const Attrs& attrs);
+
+  bool is_channels_first() const { return is_channels_first_; }
+  const ImageDims& strides() const { return strides_; }
+  const ImageDims& dilations() const { return dilations_; }
+  /// The larger of the two explicit paddings of an axis.
+  int64_t explicit_padding(ImageAxis axis) const { return std::max(before_[axis], after_[axis]); }
+
+  /// An attribute that has a positive number for each axis.
+  ImageDims list(const Attrs& attrs, std::string_view name) const;
+  /// These convert from and to the op's own layout.
+  ImageDims dims_of(const Shape& images) const;
+  Shape shape_of(const ImageDims& dims) const;
+
+  /// How a window of `size` slides along an axis. Its `output` is unknown if a size that it depends on is.
+  WindowAxis slide(ImageAxis axis, int64_t input, int64_t size) const;
+  Window window(const ImageDims& images, int64_t height, int64_t width) const;
+
+ private:
+  size_t position(ImageAxis axis) const;
+  void read_explicit_paddings(const Attrs& attrs);
+
+  bool is_channels_first_;
+  bool pads_to_same_size_;
+  ImageDims strides_;
+  ImageDims dilations_{1, 1, 1, 1};
+  ImageDims before_{};
+  ImageDims after_{};
+};
+
+/// The rank 4 shape that an input spells, as far as it is known. `what` names the input.
+Shape spelled_shape(const ShapeContext& context, int input, std::string_view what);
+
+/// Throws unless `shape` can be that of the forward op's result. `what` names it.
+void check_matches_result(const Shape& shape, const Shape& result, std::string_view what);
+
+/// An op that is one primitive on images with their channels last.
+struct WindowOp {
+  /// The op's inputs that the primitive reads.
+  std::vector<int> inputs;
+  /// The one of those that is a filter, not images, or `output` if the result is.
+  std::optional<int> filter;
+  static constexpr int output = -1;
+  /// Given the shapes of `inputs` and of the result, in the op's own layout.
+  Primitive (*describe)(const Attrs& attrs, DType dtype, std::span<const Shape> inputs, const Shape& result);
+};
+
+/// Gives `spec` its work and, for images with their channels first, a kernel that transposes them.
+OpSpec with_window_work(OpSpec spec, const WindowOp& op);
+
+/// Applies a relative of the op that has `attrs`, with the same window.
+AnyOperand apply_with_window(std::string_view name, std::initializer_list<AnyOperand> inputs, const Attrs& attrs);
+
+/// The shape of `x`, as the gradient ops take it.
+AnyOperand sizes_of(const AnyOperand& x);
+
+}  // namespace runnel
