@@ -93,6 +93,17 @@ HWY_INLINE V split_exp(D d, V x, V& n) {
   return hn::MulAdd(hn::Mul(r, r), polynomial<inverse_factorial, 2, F::is_float ? 7 : 13>(d, r), r);
 }
 
+/// 2^n (1 + p), for an integer `n` that may be too large or too small for 2^n itself.
+template <class D, class V>
+HWY_INLINE V join_exp(D d, V p, V n) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<V, hn::Vec512<float>>) return V{_mm512_scalef_ps(hn::Add(p, hn::Set(d, 1)).raw, n.raw)};
+#endif
+  const V half = nearest_product(d, n, 0.5);
+  const V scale = power_of_two(d, half);
+  return hn::Mul(hn::MulAdd(p, scale, scale), power_of_two(d, hn::Sub(n, half)));
+}
+
 /// Within 1.5 ULP.
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
@@ -100,10 +111,7 @@ HWY_INLINE V exp(D d, V x) {
   const V limit = hn::Set(d, Format<hn::TFromD<D>>::is_float ? 105 : 746);
   V n;
   const V p = split_exp(d, hn::IfThenElse(hn::Gt(hn::Abs(x), limit), hn::CopySignToAbs(limit, x), x), n);
-  // 2^n itself may be out of range, so it is applied in two halves.
-  const V half = nearest_product(d, n, 0.5);
-  const V scale = power_of_two(d, half);
-  return hn::Mul(hn::MulAdd(p, scale, scale), power_of_two(d, hn::Sub(n, half)));
+  return join_exp(d, p, n);
 }
 
 /// Within 1.5 ULP.

@@ -105,8 +105,10 @@ class Reduction {
       : totals_(map), program_(map, totals_.type()), tiling_(program_.tiling), total_strides_(tiling_.total_strides()) {
     constexpr int64_t max_tasks = 32;
     constexpr int64_t min_task_cycles = 16'000;
+    constexpr int64_t row_cycles = 6;
+    block_cycles_ = program_.block_cycles + row_cycles * (tiling_.reduces_rows() ? totals_in(tiling_.block_size()) : 0);
     tiles_ = tiling_.block_count() / tiling_.blocks_per_tile();
-    const int64_t tasks = std::min(tiling_.block_count() / ceil_div(min_task_cycles, program_.block_cycles), max_tasks);
+    const int64_t tasks = std::min(tiling_.block_count() / ceil_div(min_task_cycles, block_cycles_), max_tasks);
     parts_ = std::clamp<int64_t>(tasks / tiles_, 1, tiling_.blocks_per_tile());
     level_bytes_ = round_up<size_t>(totals_in(tiling_.block_size()) * totals_.width(), cache_line_bytes);
     for (int64_t blocks = tiling_.blocks_per_tile(); blocks > fan_in; blocks = ceil_div(blocks, fan_in)) ++levels_;
@@ -115,7 +117,7 @@ class Reduction {
   size_t scratch_bytes() const { return parts_ == 1 ? 0 : parts_ * totals_.count() * totals_.width(); }
 
   void run(const StepArgs& args) const {
-    const int64_t task_cycles = program_.block_cycles * (tiling_.blocks_per_tile() / parts_);
+    const int64_t task_cycles = block_cycles_ * (tiling_.blocks_per_tile() / parts_);
     args.pool.for_ranges(tiles_ * parts_, task_cycles, [&](int64_t begin, int64_t end) {
       Interpreter interpreter(program_, args, levels_ * level_bytes_);
       for (int64_t task = begin; task < end; ++task) run_part(interpreter, args, task % tiles_, task / tiles_);
@@ -170,6 +172,7 @@ class Reduction {
   Program program_;
   const Tiling& tiling_;
   Dims total_strides_;
+  int64_t block_cycles_ = 1;
   int64_t tiles_ = 1;
   int64_t parts_ = 1;
   size_t levels_ = 1;

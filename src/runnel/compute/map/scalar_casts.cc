@@ -56,7 +56,9 @@ void truncate_loop(void* out, const void* a, const void*, const void*, int64_t c
   constexpr Bits mask = ~Bits{0} << (std::numeric_limits<Real>::digits - 1 - Kept);
   for (int64_t i = 0; i < count * Parts; ++i) {
     const Real x = static_cast<const Real*>(a)[i];
-    static_cast<Real*>(out)[i] = std::isnan(x) ? x : std::bit_cast<Real>(std::bit_cast<Bits>(x) & mask);
+    // A NaN stays whole, lest it become an infinity. GCC 12 drops the mask 0xffff0000 from one arm of a conditional.
+    const Bits kept = mask | (Bits{0} - std::isnan(x));
+    static_cast<Real*>(out)[i] = std::bit_cast<Real>(std::bit_cast<Bits>(x) & kept);
   }
 }
 

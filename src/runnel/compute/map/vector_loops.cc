@@ -217,7 +217,10 @@ void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t co
   for_each_vector(d, columns, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
     T* total = static_cast<T*>(totals) + i;
     const T* column = static_cast<const T*>(matrix) + i;
-    lanes.store(fold_vectors<Op>(d, lanes.load(d, total), column, rows, columns, lanes), d, total);
+    // Adding to the total only once keeps it from swallowing the low bits of each row.
+    const auto part =
+        fold_vectors<Op>(d, lanes.load(d, column), column + columns * (rows > 1), rows - 1, columns, lanes);
+    lanes.store(combine<Op>(lanes.load(d, total), part), d, total);
   });
 }
 

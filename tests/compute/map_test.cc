@@ -1,0 +1,218 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "compute/map_testing.h"
+
+namespace runnel::map_testing {
+namespace {
+
+using Complex = std::complex<float>;
+constexpr int32_t lowest_int = std::numeric_limits<int32_t>::lowest();
+
+Expr input(int index, DType dtype = DType::float32) { return Expr::input(index, dtype); }
+
+Tensor map_binary(Expr (*function)(const Expr&, const Expr&), const Tensor& a, const Tensor& b) {
+  return run_map(broadcasting_map({a, b}, {function(input(0, a.dtype()), input(1, b.dtype()))}), {a, b})[0];
+}
+
+Tensor map_cast(const Tensor& x, DType dtype) {
+  return map_unary([&](const Expr& element) { return cast(element, dtype); }, x);
+}
+
+Tensor reduce(ReduceOp op, const Tensor& x, SmallVector<bool, 8> axes, ThreadPool& pool = ThreadPool::serial()) {
+  Map map = broadcasting_map({x}, {input(0, x.dtype())});
+  map.reduction = {op, std::move(axes)};
+  return run_map(map, {x}, pool)[0];
+}
+
+Tensor filled(DType dtype, const Shape& shape, double value) {
+  return from_doubles(dtype, std::vector(shape.size(), value)).reshaped(shape);
+}
+
+#define EXPECT_IDENTICAL(actual, expected) EXPECT_PRED2(identical, actual, expected)
+
+TEST(Expr, SubstitutionKeepsWhatWasShared) {
+  const Expr shared = exp(input(0));
+  const std::vector<Expr> replaced = substitute(std::vector{shared + 1, shared * 2}, std::vector{input(3) - input(4)});
+  EXPECT_EQ(replaced[0].args()[0].identity(), replaced[1].args()[0].identity());
+  EXPECT_EQ(replaced[0].args()[0].args()[0].args()[1].input_index(), 4);
+}
+
+TEST(Expr, OnlyIntegerDivisionAndPowersCanFail) {
+  const Expr n = input(0, DType::int32);
+  EXPECT_TRUE(can_fail(cast(n / n, DType::float32) + 1));
+  EXPECT_TRUE(can_fail(floor_mod(n, n)));
+  EXPECT_TRUE(can_fail(pow(n, n)));
+  EXPECT_FALSE(can_fail(n * n));
+  EXPECT_FALSE(can_fail(pow(input(0), 2) / input(1)));
+}
+
+TEST(Expr, RejectsMixedTypes) { EXPECT_THROW(input(0) + input(1, DType::int32), InvalidArgument); }
+
+TEST(Map, RejectsAnOperationThatItsTypeLacks) {
+  EXPECT_THROW(map_unary([](const Expr& x) { return exp(x); }, vector_of({1})), Unimplemented);
+  EXPECT_THROW(map_binary(max, vector_of({Complex(1)}), vector_of({Complex(1)})), Unimplemented);
+}
+
+TEST(Map, IntegersWrap) {
+  for_each_instruction_set([] {
+    EXPECT_IDENTICAL(map_binary(operator-, vector_of({lowest_int, 0}), vector_of({1})), vector_of({0x7fffffff, -1}));
+    EXPECT_IDENTICAL(map_binary(operator*, vector_of<uint16_t>({65535}), vector_of<uint16_t>({65535})),
+                     vector_of<uint16_t>({1}));
+    EXPECT_IDENTICAL(map_binary(operator/, vector_of({lowest_int}), vector_of({-1})), vector_of({lowest_int}));
+    EXPECT_IDENTICAL(map_binary(floor_mod, vector_of({lowest_int}), vector_of({-1})), vector_of({0}));
+    EXPECT_IDENTICAL(map_binary(pow, vector_of<int8_t>({3, 2}), vector_of<int8_t>({5})), vector_of<int8_t>({-13, 32}));
+  });
+}
+
+TEST(Map, IntegerErrorsAreThrown) {
+  EXPECT_THROW(map_binary(operator/, vector_of({1, 2}), vector_of({1, 0})), InvalidArgument);
+  EXPECT_THROW(map_binary(pow, vector_of({1, 2}), vector_of({-1})), InvalidArgument);
+}
+
+TEST(Map, CastsBetweenEveryPairOfTypes) {
+  const std::array dtypes{DType::float32, DType::float64, DType::float16,   DType::bfloat16,   DType::int8,
+                          DType::int16,   DType::int32,   DType::int64,     DType::uint8,      DType::uint16,
+                          DType::uint32,  DType::uint64,  DType::complex64, DType::complex128, DType::boolean};
+  std::vector<double> counting(37);
+  std::iota(counting.begin(), counting.end(), 0);
+  std::vector<double> truths(counting.size(), 1);
+  truths[0] = 0;
+  for_each_instruction_set([&] {
+    for (const DType from : dtypes) {
+      const Tensor source = map_cast(from_doubles(DType::float64, counting), from);
+      for (const DType to : dtypes) {
+        const bool via_bool = from == DType::boolean || to == DType::boolean;
+        EXPECT_EQ(to_doubles(map_cast(map_cast(source, to), DType::float64)), via_bool ? truths : counting)
+            << to_string(from) << " to " << to_string(to);
+      }
+    }
+  });
+}
+
+TEST(Map, FloatsThatDoNotFitAnIntegerGiveTheLowest) {
+  for_each_instruction_set([] {
+    EXPECT_IDENTICAL(map_cast(vector_of({-2.7F, 2.7F, 3e9F, -INFINITY, NAN}), DType::int32),
+                     vector_of({-2, 2, lowest_int, lowest_int, lowest_int}));
+  });
+}
+
+TEST(Map, NarrowFloatsRoundToEvenAndKeepSpecialValues) {
+  const std::vector<double> values{1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x3p-11, 65520,
+                                   3.4e38,     1e-7,       -INFINITY,   NAN};
+  for_each_instruction_set([&] {
+    for (const DType dtype : {DType::float16, DType::bfloat16}) {
+      EXPECT_IDENTICAL(map_cast(from_doubles(DType::float32, values), dtype), from_doubles(dtype, values));
+    }
+  });
+}
+
+TEST(Map, TruncatingCastDropsLowBits) {
+  const auto truncate = [](const Expr& x) { return truncating_cast(x, DType::bfloat16); };
+  EXPECT_EQ(to_doubles(map_unary(truncate, vector_of({1.99999F, -1.99999F}))), (std::vector{2 - 0x1p-7, 0x1p-7 - 2}));
+}
+
+TEST(Map, AComparisonSeesNarrowFloatsRounded) {
+  const Tensor x = from_doubles(DType::float16, {2048, 2});
+  EXPECT_IDENTICAL(map_unary([](const Expr& element) { return element + 1 == element; }, x), vector_of({true, false}));
+}
+
+TEST(Map, ComputesOnComplexNumbers) {
+  const Tensor z = vector_of({Complex(3, 4)});
+  EXPECT_IDENTICAL(map_unary([](const Expr& x) { return abs(x); }, z), vector_of({5.0F}));
+  EXPECT_IDENTICAL(map_unary([](const Expr& x) { return x * conj(x) + x; }, z), vector_of({Complex(28, 4)}));
+}
+
+TEST(Map, TakesMoreLiveValuesThanFitOnTheStack) {
+  std::vector<Expr> terms;
+  for (int i = 1; i <= 100; ++i) terms.push_back(input(0) * i);
+  const Expr forwards = std::accumulate(terms.begin(), terms.end(), input(0));
+  const Expr both_ways = std::accumulate(terms.rbegin(), terms.rend(), forwards);
+  const Tensor ones = filled(DType::float32, {1500}, 1);
+  EXPECT_IDENTICAL(run_map(broadcasting_map({ones}, {both_ways}), {ones})[0], filled(DType::float32, {1500}, 10101));
+}
+
+/// A page whose neighbours cannot be touched.
+class GuardedPage {
+ public:
+  GuardedPage() { mprotect(start_ + size_, size_, PROT_READ | PROT_WRITE); }
+  ~GuardedPage() { munmap(start_, 3 * size_); }
+
+  Tensor last(DType dtype, int64_t count) {
+    return Tensor::wrap(dtype, {count}, start_ + 2 * size_ - count * size_of(dtype));
+  }
+
+ private:
+  size_t size_ = sysconf(_SC_PAGESIZE);
+  char* start_ = static_cast<char*>(mmap(nullptr, 3 * size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+};
+
+void expect_stays_inside(DType dtype, int64_t count) {
+  GuardedPage source;
+  GuardedPage destination;
+  const Tensor x = source.last(dtype, count);
+  const Tensor y = destination.last(dtype, count);
+  const Expr element = input(0, dtype);
+  for (const Expr& recipe : {element + 1, (element + 1) * 1, exp(element), select(element < 1, 1, element)}) {
+    run_step(broadcasting_map({x}, {recipe}), {x}, {y});
+    EXPECT_IDENTICAL(y, filled(dtype, {count}, 1));
+  }
+  EXPECT_IDENTICAL(reduce(ReduceOp::max, x, {true}), filled(dtype, {1}, 0));
+  run_step(Softmax{.dtype = dtype, .rows = 1, .columns = count}, {x}, {y});
+  EXPECT_IDENTICAL(y, filled(dtype, {count}, 1.0 / count));
+}
+
+TEST(Map, TouchesNothingPastAnArray) {
+  for_each_instruction_set([] {
+    for (const DType dtype : {DType::float32, DType::float64, DType::float16}) {
+      for (const int64_t count : {1, 2, 3, 7, 9, 15, 17, 131}) expect_stays_inside(dtype, count);
+    }
+  });
+}
+
+TEST(MapReduction, OfNothingIsTheIdentity) {
+  const Tensor nothing(DType::float32, {0, 1});
+  EXPECT_IDENTICAL(reduce(ReduceOp::sum, nothing, {true, false}), vector_of({0.0F}));
+  EXPECT_IDENTICAL(reduce(ReduceOp::product, nothing, {true, false}), vector_of({1.0F}));
+  EXPECT_IDENTICAL(reduce(ReduceOp::max, nothing, {true, false}), vector_of({-INFINITY}));
+  EXPECT_TRUE(std::isnan(reduce(ReduceOp::mean, nothing, {true, false}).item<float>()));
+  EXPECT_IDENTICAL(reduce(ReduceOp::mean, Tensor(DType::int32, {0}), {true}), vector_of({0}));
+  EXPECT_IDENTICAL(reduce(ReduceOp::all, Tensor(DType::boolean, {0}), {true}), vector_of({true}));
+}
+
+TEST(MapReduction, AccumulatesNarrowTypesInWiderOnes) {
+  EXPECT_EQ(to_doubles(reduce(ReduceOp::sum, filled(DType::bfloat16, {4096}, 1), {true}))[0], 4096);
+  EXPECT_IDENTICAL(reduce(ReduceOp::mean, filled(DType::int8, {50}, 120), {true}), vector_of<int8_t>({120}));
+}
+
+TEST(MapReduction, LongSumsStayAccurateAndDoNotDependOnTheThreads) {
+  const Tensor tenths = filled(DType::float32, {3, 100'000, 3}, 0.1);
+  ThreadPool three(3);
+  for_each_instruction_set([&] {
+    for (const SmallVector<bool, 8>& axes :
+         {SmallVector<bool, 8>{true, true, true}, {true, true, false}, {false, true, false}}) {
+      const Tensor means = reduce(ReduceOp::mean, tenths, axes);
+      // Adding them one after another is off by a hundredth.
+      for (const float mean : means.values<float>()) EXPECT_NEAR(mean, 0.1, 1e-6);
+      EXPECT_IDENTICAL(reduce(ReduceOp::mean, tenths, axes, three), means);
+    }
+  });
+}
+
+TEST(Map, ThreadsShareOneLoop) {
+  std::vector<double> counting(300'000);
+  std::iota(counting.begin(), counting.end(), 0);
+  const std::vector<Tensor> inputs{from_doubles(DType::float32, counting).reshaped({100'000, 3}),
+                                   vector_of({0.0F, -1.0F, -2.0F})};
+  ThreadPool three(3);
+  const Tensor sums = run_map(broadcasting_map(inputs, {input(0) + input(1)}), inputs, three)[0];
+  for (double& value : counting) value -= std::fmod(value, 3);
+  EXPECT_TRUE(to_doubles(sums) == counting);
+}
+
+}  // namespace
+}  // namespace runnel::map_testing

@@ -1,0 +1,114 @@
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "compute/map_testing.h"
+
+namespace runnel::map_testing {
+namespace {
+
+/// Numbers of every magnitude, denormals too, many in the ranges where the functions bend, and the special ones.
+template <class T>
+Tensor sample_points() {
+  using Limits = std::numeric_limits<T>;
+  std::vector<double> points{0, 1, Limits::denorm_min(), Limits::min(), Limits::max(), INFINITY, NAN};
+  std::mt19937_64 random(1);
+  const auto fraction = [&] { return static_cast<double>(random() >> 11) * 0x1p-53; };
+  const double lowest_exponent = Limits::min_exponent - Limits::digits;
+  for (int i = 0; i < 1500; ++i) {
+    points.push_back(std::exp2(std::lerp(lowest_exponent, Limits::max_exponent, fraction())));
+    for (const double range : {0.5, 2.0, 20.0, -lowest_exponent * 0.7}) points.push_back(range * fraction());
+  }
+  for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
+  return from_doubles(dtype_of<T>, points);
+}
+
+template <class T>
+double error_in_ulp(T actual, long double exact) {
+  using Limits = std::numeric_limits<T>;
+  const T rounded = static_cast<T>(exact);
+  if (std::isnan(rounded) || std::isnan(actual)) return std::isnan(rounded) == std::isnan(actual) ? 0 : INFINITY;
+  if (std::isinf(rounded) || std::signbit(rounded) != std::signbit(actual))
+    return actual == rounded && actual != 0 ? 0 : INFINITY;
+  const int exponent = std::max(std::ilogb(rounded), Limits::min_exponent - 1);
+  return static_cast<double>(std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent));
+}
+
+template <class T>
+void expect_within(double limit, Expr (*function)(const Expr&), long double (*exact)(long double)) {
+  const Tensor points = sample_points<T>();
+  const std::span<const T> x = points.values<T>();
+  std::vector<long double> expected;
+  for (const T point : x) expected.push_back(exact(point));
+  for_each_instruction_set([&] {
+    const Tensor results = map_unary(function, points);
+    const std::span<const T> y = results.values<T>();
+    for (size_t i = 0; i < x.size(); ++i) {
+      ASSERT_LE(error_in_ulp(y[i], expected[i]), limit) << "at " << x[i] << " it gives " << y[i];
+    }
+  });
+}
+
+void expect_within(double limit, Expr (*function)(const Expr&), long double (*exact)(long double)) {
+  expect_within<float>(limit, function, exact);
+  expect_within<double>(limit, function, exact);
+}
+
+TEST(VectorMath, ExpIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::exp, expl); }
+TEST(VectorMath, LogIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::log, logl); }
+TEST(VectorMath, TanhIsWithinThreeUlp) { expect_within(3, runnel::tanh, tanhl); }
+TEST(VectorMath, FloorIsExact) { expect_within(0, runnel::floor, floorl); }
+
+TEST(VectorMath, SigmoidIsWithinThreeUlp) {
+  expect_within(3, sigmoid, [](long double x) { return 1 / (1 + expl(-x)); });
+}
+
+std::vector<double> run_softmax(DType dtype, const std::vector<double>& logits, int64_t columns, bool log) {
+  const Tensor x = from_doubles(dtype, logits);
+  run_step(Softmax{.dtype = dtype, .rows = x.size() / columns, .columns = columns, .log = log}, {x}, {x});
+  return to_doubles(x);
+}
+
+void expect_softmax_matches_definition(DType dtype, int64_t columns, double tolerance) {
+  // The second row would overflow if it were not shifted.
+  std::vector<double> logits;
+  for (int64_t i = 0; i < 2 * columns; ++i) logits.push_back((i < columns ? -20 : 800) + (i % columns * 7 % 11) * 0.5);
+  double sum = 0;
+  for (int64_t i = 0; i < columns; ++i) sum += std::exp(logits[i]);
+  const std::vector<double> probabilities = run_softmax(dtype, logits, columns, false);
+  const std::vector<double> logs = run_softmax(dtype, logits, columns, true);
+  for (int64_t i = 0; i < 2 * columns; ++i) {
+    const double expected = std::exp(logits[i % columns]) / sum;
+    ASSERT_NEAR(probabilities[i], expected, tolerance * expected) << columns << " columns";
+    ASSERT_NEAR(logs[i], std::log(expected), tolerance * (1 - std::log(expected))) << columns << " columns";
+  }
+}
+
+TEST(SoftmaxPrimitive, MatchesItsDefinitionInPlace) {
+  for_each_instruction_set([] {
+    for (const int64_t columns : {1, 3, 10, 16, 17, 100}) {
+      expect_softmax_matches_definition(DType::float32, columns, 1e-6);
+      expect_softmax_matches_definition(DType::float64, columns, 1e-14);
+      expect_softmax_matches_definition(DType::float16, columns, 1e-3);
+    }
+    expect_softmax_matches_definition(DType::float32, 3001, 2e-6);
+  });
+}
+
+TEST(SoftmaxPrimitive, IgnoresMinusInfinityAndSpreadsNan) {
+  for_each_instruction_set([] {
+    for (const int64_t columns : {2, 40}) {
+      std::vector<double> logits(2 * columns, -INFINITY);
+      logits[1] = logits[columns] = 5;
+      logits[columns + 1] = NAN;
+      const std::vector<double> result = run_softmax(DType::float32, logits, columns, false);
+      for (int64_t i = 0; i < columns; ++i) {
+        EXPECT_EQ(result[i], i == 1 ? 1 : 0);
+        EXPECT_TRUE(std::isnan(result[columns + i]));
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace runnel::map_testing
