@@ -88,17 +88,15 @@ void multiply_block(const ProductKernels<T>& kernels, const LeftRows<T>& left, c
   };
 
   if (right.packed) {
-    // One tile reads each row of a panel once, so there is nothing to keep in the cache.
-    const int64_t max_depth = rows <= tile_rows ? depth : max_slice_depth;
     return for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
-      for_each_slice(left, max_depth, [&](const LeftRows<T>& slice, int64_t first) {
+      for_each_slice(left, max_slice_depth, [&](const LeftRows<T>& slice, int64_t first) {
         multiply_slice(slice, first, column, count, right.matrix.data + column * depth + first * width, width);
       });
     });
   }
 
   const bool is_one_panel = right.matrix.row_stride <= kernels.panel_columns;
-  const bool in_place = right.matrix.column_stride == 1 && (is_one_panel || rows <= 4 * tile_rows);
+  const bool in_place = right.matrix.column_stride == 1 && (is_one_panel || right.uses <= 4 * tile_rows);
   const int64_t max_depth = in_place && !is_one_panel ? max_strided_slice_depth : max_slice_depth;
   for_each_slice(left, max_depth, [&](const LeftRows<T>& slice, int64_t first) {
     for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {

@@ -84,6 +84,9 @@ template <class T>
 struct RightColumns {
   MatrixView<T> matrix;  // If packed, only `data` counts.
   bool packed = false;
+  /// The rows of the whole product, which decide whether packing pays. A task's own would make rounding depend on the
+  /// number of threads.
+  int64_t uses = 0;
 };
 
 /// Calls `body(first_column, columns, padded_columns)` for each panel in `columns`, which starts at a panel's edge.

@@ -109,7 +109,7 @@ class TiledProduct {
                            .rows = {.stride = row_stride},
                            .run_length = depth.size(),
                            .step = step};
-    const RightColumns<T> right{right_view<T>(b, p.k, p.n, p.transpose_b).at(depth.begin, 0), packed_};
+    const RightColumns<T> right{right_view<T>(b, p.k, p.n, p.transpose_b).at(depth.begin, 0), packed_, p.m};
     multiply_block(kernels_, left, right, target, rows.size(), columns);
   }
 

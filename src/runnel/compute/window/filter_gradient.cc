@@ -77,7 +77,7 @@ class FilterGradient {
                              .runs = std::span(runs_).first(block.pixels() / block.sizes[3]),
                              .run_length = block.sizes[3],
                              .step = blocks_.patch_strides()[3]};
-      multiply_block(kernels_, left, {{upstream + group * results_, columns()}},
+      multiply_block(kernels_, left, {{upstream + group * results_, columns()}, false, rows_},
                      sum.at(rows.begin * columns(), group * results_), rows.size(), {0, results_});
     }
   }

@@ -1,0 +1,1 @@
+target_sources(test_compute PRIVATE compute/product_testing.cc)
