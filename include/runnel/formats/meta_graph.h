@@ -28,6 +28,9 @@ struct ModelSignature {
   std::vector<ModelTensor> outputs;
 };
 
+/// "Signature 'serve' takes image: float32[?, 28, 28, 1].", to end an error's message with.
+std::string describe_inputs(const ModelSignature& signature);
+
 /// A file in a model's `assets` folder, and the tensor that is fed its path.
 struct ModelAsset {
   std::string file_name;

@@ -108,6 +108,12 @@ std::string to_string(const ModelTensor& tensor) {
   return fmt::format("{}: {}{}{}", tensor.key, tensor.dtype, tensor.shape.has_rank() ? "" : " of shape ", tensor.shape);
 }
 
+std::string describe_inputs(const ModelSignature& signature) {
+  if (signature.inputs.empty()) return fmt::format("Signature '{}' takes no inputs.", signature.key);
+  const auto describe = [](const ModelTensor& input) { return to_string(input); };
+  return fmt::format("Signature '{}' takes {}.", signature.key, comma_list(signature.inputs, describe));
+}
+
 MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<const std::string> tags,
                             std::string* serialized) {
   proto::SavedModel model;

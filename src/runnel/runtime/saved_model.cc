@@ -24,13 +24,8 @@ std::vector<Endpoint> endpoints_of(Graph& graph, std::span<const ModelTensor> te
   return endpoints;
 }
 
-std::string describe(std::span<const ModelTensor> tensors) {
-  return comma_list(tensors, [](const ModelTensor& tensor) { return to_string(tensor); });
-}
-
 [[noreturn]] void throw_bad_call(const ModelSignature& signature, std::string_view problem) {
-  throw InvalidArgument("{}. Signature '{}' takes {}.", problem, signature.key,
-                        signature.inputs.empty() ? "no inputs" : describe(signature.inputs));
+  throw InvalidArgument("{}. {}", problem, describe_inputs(signature));
 }
 
 /// Says why the keys of a call are not exactly the signature's.
@@ -79,7 +74,7 @@ const Tensor& ModelOutputs::operator[](std::string_view key) const {
   const auto output = std::ranges::find(signature_->outputs, key, &ModelTensor::key);
   if (output == signature_->outputs.end()) {
     throw NotFound("there is no output '{}'. Signature '{}' gives {}.", key, signature_->key,
-                   describe(signature_->outputs));
+                   comma_list(signature_->outputs, &ModelTensor::key));
   }
   return values_[output - signature_->outputs.begin()];
 }

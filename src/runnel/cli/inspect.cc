@@ -1,0 +1,57 @@
+#include <algorithm>
+
+#include "runnel/base/text.h"
+#include "runnel/cli/commands.h"
+
+namespace runnel::cli {
+namespace {
+
+/// A full load finds a damaged checkpoint. A model that lacks a kernel for its load can still be looked at.
+SavedModel load(const ModelArguments& arguments) {
+  try {
+    return SavedModel(arguments.folder, arguments.options);
+  } catch (const Unimplemented& error) {
+    ModelOptions options = arguments.options;
+    options.initialize = false;
+    SavedModel model(arguments.folder, options);
+    fmt::print(stderr, "note: {}\n", error.message());
+    return model;
+  }
+}
+
+void print_signature(const SavedModel& model, const ModelSignature& signature) {
+  fmt::print("\nsignature {}\n", signature.key);
+  for (const ModelTensor& input : signature.inputs) fmt::print("  input   {}\n", to_string(input));
+  for (const ModelTensor& output : signature.outputs) fmt::print("  output  {}\n", to_string(output));
+  fmt::print("  missing ops: {}\n", comma_list(model.missing_ops(signature.key)));
+}
+
+void print_variables(const std::vector<ModelVariable>& variables) {
+  double values = 0;
+  size_t width = 0;
+  for (const ModelVariable& variable : variables) {
+    values += static_cast<double>(std::max<int64_t>(variable.shape.size(), 0));
+    width = std::max(width, variable.name.size());
+  }
+  fmt::print("\nvariables: {}, holding {:.0f} values\n", variables.size(), values);
+  for (const ModelVariable& variable : variables) {
+    fmt::print("  {:<{}}  {}{}\n", variable.name, width, variable.dtype, variable.shape);
+  }
+}
+
+}  // namespace
+
+void inspect(const ModelArguments& arguments) {
+  const SavedModel model = load(arguments);
+  const MetaGraph& meta_graph = model.meta_graph();
+  const std::span<const ModelSignature> signatures =
+      arguments.signature.empty() ? model.signatures() : std::span(&model.signature(arguments.signature), 1);
+  fmt::print("tags: {}\n", comma_list(meta_graph.tags));
+  if (!meta_graph.tensorflow_version.empty()) fmt::print("written by: TensorFlow {}\n", meta_graph.tensorflow_version);
+  if (!meta_graph.assets.empty()) fmt::print("assets: {}\n", comma_list(meta_graph.assets, &ModelAsset::file_name));
+  if (signatures.empty()) fmt::print("signatures: none\n");
+  for (const ModelSignature& signature : signatures) print_signature(model, signature);
+  print_variables(model.variables());
+}
+
+}  // namespace runnel::cli

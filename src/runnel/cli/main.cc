@@ -1,0 +1,117 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "runnel/base/error.h"
+#include "runnel/cli/commands.h"
+
+namespace runnel::cli {
+namespace {
+
+constexpr int failure_status = 1;
+constexpr int usage_status = 2;
+
+CLI::Validator whole_number(int64_t least, int64_t most) { return CLI::Range(least, most).description(""); }
+
+CLI::App& add_model_command(CLI::App& app, const std::string& name, const std::string& summary, ModelArguments& model) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  command.add_option("MODEL", model.folder, "The folder that holds saved_model.pb")->required()->type_name("");
+  command
+      .add_option("--tags", model.options.tags, "The tags of the graph to load, with commas between (default: serve)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("TAGS");
+  return command;
+}
+
+void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std::string>& inputs,
+                      const std::string& input_help) {
+  command.add_option("--signature", model.signature, "The signature to call (default: serving_default)")
+      ->type_name("KEY");
+  command.add_option("--threads", model.options.session.threads, "How many threads to use (default: one for each CPU)")
+      ->check(whole_number(1, 4096))
+      ->type_name("N");
+  command.add_option("-i,--input", inputs, input_help)->allow_extra_args(false)->type_name("[KEY=]FILE.npy");
+}
+
+void add_inspect(CLI::App& app, ModelArguments& model) {
+  CLI::App& command = add_model_command(app, "inspect", "Show a model's signatures, variables and missing ops", model);
+  command.add_option("--signature", model.signature, "Show only this signature")->type_name("KEY");
+  command.callback([&] { inspect(model); });
+}
+
+void add_run(CLI::App& app, ModelArguments& model, RunArguments& arguments) {
+  CLI::App& command = add_model_command(app, "run", "Run a model on .npy files, and write one for each output", model);
+  add_call_options(command, model, arguments.inputs, "Once for each input. The key is optional if there is only one");
+  command.add_option("-o,--output-dir", arguments.output_dir, "Where to write KEY.npy for each output")
+      ->required()
+      ->type_name("DIR");
+  command.add_option("--batch", arguments.batch, "Run N rows of the first axis at a time (default: all at once)")
+      ->check(whole_number(1, INT32_MAX))
+      ->type_name("N");
+  command.footer("Example:\n  runnel run classifier --input image=images.npy --output-dir results --batch 256");
+  command.callback([&] { run(model, arguments); });
+}
+
+void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) {
+  CLI::App& command = add_model_command(app, "bench", "Measure a model's start-up time, latency and memory", model);
+  add_call_options(command, model, arguments.inputs, "Use a file for an input, instead of made-up values");
+  command.add_option("--batch", arguments.batch, "The size of an unknown first axis (default: 1)")
+      ->check(whole_number(1, INT32_MAX))
+      ->type_name("N");
+  command.add_option("--size", arguments.size, "The size of any other unknown axis (default: 32)")
+      ->check(whole_number(1, INT32_MAX))
+      ->type_name("N");
+  command.add_option("--seconds", arguments.seconds, "How long to measure for (default: 2)")
+      ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->type_name("S");
+  command.callback([&] { bench(model, arguments); });
+}
+
+void add_ops(CLI::App& app, bool& as_tsv) {
+  CLI::App& command = *app.add_subcommand("ops", "List every op, and whether it has a kernel and a gradient");
+  command.add_flag("--tsv", as_tsv, "Print a header and then op, kernel and gradient, with tabs between");
+  command.callback([&] { list_ops(as_tsv); });
+}
+
+int parse_and_run(int argc, char** argv) {
+  CLI::App app("Runs TensorFlow SavedModels.", "runnel");
+  app.get_formatter()->column_width(32);
+  app.set_version_flag("--version", "runnel " RUNNEL_VERSION);
+  app.require_subcommand(0, 1);
+
+  ModelArguments model;
+  RunArguments run_arguments;
+  BenchArguments bench_arguments;
+  bool as_tsv = false;
+  add_inspect(app, model);
+  add_run(app, model, run_arguments);
+  add_bench(app, model, bench_arguments);
+  add_ops(app, as_tsv);
+  app.footer("`runnel SUBCOMMAND --help` lists its options. The exit status is 1 on failure, and 2 on wrong usage.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : usage_status;
+  }
+  if (app.get_subcommands().empty()) {
+    fmt::print(stderr, "{}", app.help());
+    return usage_status;
+  }
+  if (std::fflush(stdout) != 0) throw Unknown("cannot write to the standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace runnel::cli
+
+int main(int argc, char** argv) try {
+  try {
+    return runnel::cli::parse_and_run(argc, argv);
+  } catch (...) {
+    runnel::rethrow_with_context("");
+  }
+} catch (const runnel::Error& error) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "runnel: %s\n", error.what());
+  return runnel::cli::failure_status;
+}
