@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runnel/base/thread_pool.h"
 #include "runnel/graph/value_info.h"
 
 namespace runnel {
@@ -31,6 +33,8 @@ class CheckpointReader {
   /// These throw `NotFound` for a name that the checkpoint lacks.
   TensorSpec spec(std::string_view name) const;
   Tensor read(std::string_view name) const;
+  /// Tensors that are equal may share their memory, since Keras saves each weight under two names.
+  std::vector<Tensor> read_all(std::span<const std::string> names, ThreadPool& pool = ThreadPool::serial()) const;
   /// The slice need not be one of those that the tensor was saved in.
   Tensor read(std::string_view name, const TensorSlice& slice) const;
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runnel/base/file.h"
+#include "runnel/base/memory.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
@@ -14,6 +15,8 @@
 
 namespace runnel {
 namespace {
+
+constexpr size_t chunk_bytes = 256 << 10;  // Small enough to be still in the cache when it is checked.
 
 /// What the index says of a tensor, or of one slice of it.
 struct Entry {
@@ -47,7 +50,6 @@ Entry parse_entry(std::string_view bytes) {
 
 /// Each of these gives the CRC of what it read.
 uint32_t read_plain(const InputFile& file, const Entry& entry, Tensor& tensor) {
-  constexpr size_t chunk_bytes = 256 << 10;  // Small enough to be still in the cache for the checksum.
   uint32_t crc = 0;
   for (size_t done = 0; done < entry.bytes; done += chunk_bytes) {
     const std::span<std::byte> chunk = tensor.bytes().subspan(done, std::min(chunk_bytes, entry.bytes - done));
@@ -95,6 +97,26 @@ class CheckpointReader::Bundle {
     } catch (const Error& error) {
       throw_damaged_index(error.message());
     }
+  }
+
+  /// Whether the entry's bytes are those of `tensor`. Comparing takes no memory, and is faster than loading.
+  bool holds(const Entry& entry, const Tensor& tensor) const {
+    const bool comparable = entry.slices.empty() && is_plain(tensor.dtype()) && entry.bytes == tensor.byte_size() &&
+                            entry.spec == TensorSpec{tensor.dtype(), tensor.shape()};
+    if (!comparable) return false;
+    const InputFile& file = shard(entry.shard);
+    ScratchBuffer buffer;
+    for (size_t done = 0; done < entry.bytes; done += chunk_bytes) {
+      const size_t count = std::min(chunk_bytes, entry.bytes - done);
+      const std::span chunk(buffer.reserve(count), count);
+      file.read(entry.offset + done, chunk);
+      if (as_text(chunk) != as_text(tensor.bytes().subspan(done, count))) return false;
+    }
+    return true;
+  }
+
+  Tensor read(std::string_view name, const Entry& entry) const {
+    return read(name, entry, slice_of(entry.spec.shape, Extents(entry.spec.shape.rank())));
   }
 
   Tensor read(std::string_view name, const Entry& entry, const TensorSlice& wanted) const {
@@ -198,9 +220,30 @@ std::vector<std::string> CheckpointReader::names() const {
 
 TensorSpec CheckpointReader::spec(std::string_view name) const { return bundle_->entry(name).spec; }
 
-Tensor CheckpointReader::read(std::string_view name) const {
-  const Entry entry = bundle_->entry(name);
-  return bundle_->read(name, entry, slice_of(entry.spec.shape, Extents(entry.spec.shape.rank())));
+Tensor CheckpointReader::read(std::string_view name) const { return bundle_->read(name, bundle_->entry(name)); }
+
+std::vector<Tensor> CheckpointReader::read_all(std::span<const std::string> names, ThreadPool& pool) const {
+  std::vector<Entry> entries;
+  std::vector<std::vector<size_t>> groups;  // The places of the names that have one checksum.
+  std::map<uint32_t, size_t> group_of_checksum;
+  uint64_t bytes = 0;
+  for (const std::string& name : names) {
+    const Entry& entry = entries.emplace_back(bundle_->entry(name));
+    const auto [group, is_new] = group_of_checksum.try_emplace(entry.checksum, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[group->second].push_back(entries.size() - 1);
+    bytes += entry.bytes;
+  }
+  // Most of the time goes in faulting fresh pages in, which threads can do side by side.
+  constexpr uint64_t bytes_worth_threads = 4 << 20;
+  std::vector<Tensor> tensors(names.size());
+  (bytes >= bytes_worth_threads ? pool : ThreadPool::serial()).run(std::ssize(groups), [&](int64_t group) {
+    const Tensor& first = tensors[groups[group][0]];
+    for (const size_t i : groups[group]) {
+      tensors[i] = first.valid() && bundle_->holds(entries[i], first) ? first : bundle_->read(names[i], entries[i]);
+    }
+  });
+  return tensors;
 }
 
 Tensor CheckpointReader::read(std::string_view name, const TensorSlice& slice) const {

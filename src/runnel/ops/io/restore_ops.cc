@@ -29,23 +29,18 @@ void restore(KernelContext& c) {
   const std::span<const std::string> names = c.input(1).values<std::string>();
   const std::span<const std::string> slices = c.input(2).values<std::string>();
   const CheckpointReader checkpoint(prefix);
-  int64_t elements = 0;
+  std::vector<std::string> whole_names;
   for (int i = 0; i < c.output_count(); ++i) {
-    const TensorSpec saved = checkpoint.spec(names[i]);
-    if (saved.dtype != c.output_dtype(i)) {
-      throw InvalidArgument("'{}' was saved as {}, not {}", names[i], saved.dtype, c.output_dtype(i));
+    if (const DType saved = checkpoint.spec(names[i]).dtype; saved != c.output_dtype(i)) {
+      throw InvalidArgument("'{}' was saved as {}, not {}", names[i], saved, c.output_dtype(i));
     }
-    elements += saved.shape.size();
+    if (slices[i].empty()) whole_names.push_back(names[i]);
   }
-  std::vector<Tensor> tensors(names.size());
-  // Most of the time goes in faulting fresh pages in, which threads can do side by side.
-  constexpr int64_t elements_worth_threads = 1 << 20;
-  ThreadPool& pool = elements >= elements_worth_threads ? c.pool() : ThreadPool::serial();
-  pool.run(std::ssize(tensors), [&](int64_t i) {
-    tensors[i] =
-        slices[i].empty() ? checkpoint.read(names[i]) : checkpoint.read(names[i], parse_tensor_slice(slices[i]));
-  });
-  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, std::move(tensors[i]));
+  std::vector<Tensor> wholes = checkpoint.read_all(whole_names, c.pool());
+  auto whole = wholes.begin();
+  for (int i = 0; i < c.output_count(); ++i) {
+    c.set_output(i, slices[i].empty() ? std::move(*whole++) : checkpoint.read(names[i], parse_tensor_slice(slices[i])));
+  }
 }
 
 }  // namespace
