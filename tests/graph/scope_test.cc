@@ -57,6 +57,7 @@ TEST_F(Scopes, AnExactNameGoesToOneOp) {
 TEST_F(Scopes, AnExactNamePassesOverTheOpsThatPrepareInputs) {
   struct Lazy {
     Operand<float> read() const { return -source; }
+    DType dtype() const { return source.dtype(); }
     Operand<float> source;
   };
   const auto expect_named = [&](const char* wanted, auto make) {

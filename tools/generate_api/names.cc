@@ -18,8 +18,14 @@ bool is_digit(char c) { return std::isdigit(static_cast<unsigned char>(c)) != 0;
 
 std::string snake_case(std::string name) {
   // Words whose capitals do not mark their parts, and runs of capitals that hide a boundary.
-  for (const auto& [from, to] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
-           {"MatMul", "Matmul"}, {"1D", "1d"}, {"2D", "2d"}, {"3D", "3d"}, {"FFTND", "FftNd"}, {"NGrams", "Ngrams"}}) {
+  for (const auto& [from, to] :
+       std::initializer_list<std::pair<std::string_view, std::string_view>>{{"MatMul", "Matmul"},
+                                                                            {"1D", "1d"},
+                                                                            {"2D", "2d"},
+                                                                            {"3D", "3d"},
+                                                                            {"FFTND", "FFTNd"},
+                                                                            {"DTensor", "Dtensor"},
+                                                                            {"NGrams", "Ngrams"}}) {
     if (const size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
   }
   std::string result;

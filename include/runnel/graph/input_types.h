@@ -24,6 +24,7 @@ concept OperandType = std::is_base_of_v<AnyOperand, A>;
 template <class A>
 concept Readable = requires(const A& a) {
   { a.read() } -> OperandType;
+  a.dtype();
 };
 template <class A>
 concept Text = std::is_convertible_v<const A&, std::string_view>;

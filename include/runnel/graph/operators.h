@@ -42,10 +42,10 @@ auto operator*(const X& x, const Y& y) -> decltype(math::mul(x, y)) {
 template <class X, class Y>
   requires detail::HasOperand<X, Y>
 auto operator/(const X& x, const Y& y) -> decltype(math::real_div(x, y)) {
-  DType dtype = dtype_of<detail::Shared<0, X, Y>>;
-  if constexpr (detail::OperandType<X>) {
+  DType dtype = DType::invalid;
+  if constexpr (detail::HasOperand<X>) {
     dtype = x.dtype();
-  } else if constexpr (detail::OperandType<Y>) {
+  } else {
     dtype = y.dtype();
   }
   return integers.contains(dtype) ? math::div(x, y) : math::real_div(x, y);
