@@ -46,23 +46,23 @@ Outputs as_outputs(const std::vector<Operand<T>>& outputs) {
   return {outputs.begin(), outputs.end()};
 }
 
+template <class F, class Args, size_t... I>
+Case case_with_inputs(const F& f, [[maybe_unused]] const Args& args, std::index_sequence<I...> /*inputs*/) {
+  if constexpr (sizeof...(I) == 0) {
+    return {.function = [&f](Scope scope, std::span<const AnyOperand>) { return as_outputs(f(scope)); }};
+  } else {
+    return {.function = [&f](Scope, std::span<const AnyOperand> inputs) { return as_outputs(f(inputs[I]...)); },
+            .inputs = {std::get<I>(args)...}};
+  }
+}
+
 /// `args` are the inputs, then `Others` arguments that are left to the caller, and perhaps a tolerance.
 template <size_t Others, class F, class... Args>
 Case make_case(const F& f, const Args&... args) {
   constexpr bool has_tolerance = (std::is_same_v<Args, Tolerance> || ...);
   const auto all = std::tie(args...);
-  Case test;
+  Case test = case_with_inputs(f, all, std::make_index_sequence<sizeof...(Args) - Others - has_tolerance>());
   if constexpr (has_tolerance) test.tolerance = std::get<sizeof...(Args) - 1>(all);
-  [&]<size_t... I>(std::index_sequence<I...>) {
-    test.inputs = {std::get<I>(all)...};
-    test.function = [&f]([[maybe_unused]] Scope scope, [[maybe_unused]] std::span<const AnyOperand> inputs) {
-      if constexpr (sizeof...(I) == 0) {
-        return as_outputs(f(scope));
-      } else {
-        return as_outputs(f(inputs[I]...));
-      }
-    };
-  }(std::make_index_sequence<sizeof...(Args) - Others - has_tolerance>());
   return test;
 }
 

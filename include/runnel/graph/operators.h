@@ -18,29 +18,29 @@ namespace detail {
 template <class... A>
 concept HasOperand = ((OperandType<A> || Readable<A>) || ...);
 
+/// Clang works out a return type before it checks a `requires` clause, and would do so for every `==` in the namespace.
+template <class... A>
+using IfOperand = std::enable_if_t<HasOperand<A...>>;
+
 }  // namespace detail
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator+(const X& x, const Y& y) -> decltype(math::add(x, y)) {
   return math::add(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator-(const X& x, const Y& y) -> decltype(math::sub(x, y)) {
   return math::sub(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator*(const X& x, const Y& y) -> decltype(math::mul(x, y)) {
   return math::mul(x, y);
 }
 
 /// Integers round towards zero, as C++'s do. `math::floor_div` rounds down.
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator/(const X& x, const Y& y) -> decltype(math::real_div(x, y)) {
   DType dtype = DType::invalid;
   if constexpr (detail::HasOperand<X>) {
@@ -52,66 +52,57 @@ auto operator/(const X& x, const Y& y) -> decltype(math::real_div(x, y)) {
 }
 
 /// The remainder has the sign of `x`, as C++'s does. `math::floor_mod` gives it the sign of `y`.
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator%(const X& x, const Y& y) -> decltype(math::mod(x, y)) {
   return math::mod(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator<(const X& x, const Y& y) -> decltype(math::less(x, y)) {
   return math::less(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator<=(const X& x, const Y& y) -> decltype(math::less_equal(x, y)) {
   return math::less_equal(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator>(const X& x, const Y& y) -> decltype(math::greater(x, y)) {
   return math::greater(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator>=(const X& x, const Y& y) -> decltype(math::greater_equal(x, y)) {
   return math::greater_equal(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator==(const X& x, const Y& y) -> decltype(math::equal(x, y)) {
   return math::equal(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator!=(const X& x, const Y& y) -> decltype(math::not_equal(x, y)) {
   return math::not_equal(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator&&(const X& x, const Y& y) -> decltype(math::logical_and(x, y)) {
   return math::logical_and(x, y);
 }
 
-template <class X, class Y>
-  requires detail::HasOperand<X, Y>
+template <class X, class Y, class = detail::IfOperand<X, Y>>
 auto operator||(const X& x, const Y& y) -> decltype(math::logical_or(x, y)) {
   return math::logical_or(x, y);
 }
 
-template <detail::HasOperand X>
+template <class X, class = detail::IfOperand<X>>
 auto operator-(const X& x) -> decltype(math::neg(x)) {
   return math::neg(x);
 }
 
-template <detail::HasOperand X>
+template <class X, class = detail::IfOperand<X>>
 auto operator!(const X& x) -> decltype(math::logical_not(x)) {
   return math::logical_not(x);
 }
