@@ -19,9 +19,6 @@ using Constant = Operand<std::conditional_t<std::is_void_v<T>, Shared<0, A>, Con
 
 AnyOperand make_placeholder(Scope scope, std::string_view name, DType dtype, Shape shape);
 
-template <class A>
-using Row = std::initializer_list<A>;
-
 }  // namespace detail
 
 /// An operand that holds a number, a string, a nested list, a vector, a shape or a tensor: `constant(graph, 2.0F)`,
@@ -33,11 +30,11 @@ detail::Constant<T, A> constant(Scope scope, const A& value) {
   return Result(detail::to_operand(value, dtype_of<typename Result::element_type>, &scope.environment()));
 }
 template <class T = void, class A>
-detail::Constant<T, A> constant(Scope scope, detail::Row<A> values) {
+detail::Constant<T, A> constant(Scope scope, std::initializer_list<A> values) {
   return constant<T>(scope, std::span(values.begin(), values.size()));
 }
 template <class T = void, class A>
-detail::Constant<T, A> constant(Scope scope, detail::Row<detail::Row<A>> rows) {
+detail::Constant<T, A> constant(Scope scope, std::initializer_list<std::initializer_list<A>> rows) {
   return constant<T>(scope, std::span(rows.begin(), rows.size()));
 }
 
@@ -47,11 +44,11 @@ detail::Constant<T, A> constant(const A& value) {
   return constant<T>(default_environment(), value);
 }
 template <class T = void, class A>
-detail::Constant<T, A> constant(detail::Row<A> values) {
+detail::Constant<T, A> constant(std::initializer_list<A> values) {
   return constant<T>(default_environment(), values);
 }
 template <class T = void, class A>
-detail::Constant<T, A> constant(detail::Row<detail::Row<A>> rows) {
+detail::Constant<T, A> constant(std::initializer_list<std::initializer_list<A>> rows) {
   return constant<T>(default_environment(), rows);
 }
 
