@@ -136,6 +136,16 @@ TEST(Map, TakesMoreLiveValuesThanFitOnTheStack) {
   EXPECT_IDENTICAL(run_map(broadcasting_map({ones}, {both_ways}), {ones})[0], filled(DType::float32, {1500}, 10101));
 }
 
+TEST(Map, ALongLoopMayOverwriteItsInputsInEitherOrder) {
+  for (const int first : {0, 1}) {
+    const std::vector<Tensor> arrays{filled(DType::float32, {5000}, 3), filled(DType::float32, {5000}, 5)};
+    const Expr doubled = input(0) * 2;
+    run_step(broadcasting_map(arrays, {doubled, doubled + input(1)}), arrays, {arrays[first], arrays[1 - first]});
+    EXPECT_IDENTICAL(arrays[first], filled(DType::float32, {5000}, 6));
+    EXPECT_IDENTICAL(arrays[1 - first], filled(DType::float32, {5000}, 11));
+  }
+}
+
 /// A page whose neighbours cannot be touched.
 class GuardedPage {
  public:

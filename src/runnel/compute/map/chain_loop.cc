@@ -13,59 +13,59 @@ namespace {
 /// Enough to hide the cost of decoding a link, and half of the registers that AVX2 has.
 constexpr size_t accumulator_vectors = 8;
 
-/// Sets each vector of `accumulator` to `op` of itself and the link's operand at `index`.
-template <class T, class Lanes, class Op, class... V>
-HWY_INLINE void update(const Link& link, const T* operand, int64_t index, Lanes lanes, const Op& op,
-                       V&... accumulator) {
-  using D = hn::ScalableTag<T>;
-  if (link.uniform) {
-    const auto repeated = hn::Set(D(), *operand);
-    ((accumulator = op(accumulator, repeated)), ...);
-  } else {
-    ((accumulator = op(accumulator, lanes.load(D(), operand + index)), index += lanes_of<D>), ...);
-  }
-}
+// Sets each vector `x` of the accumulator to `value`, in which `y` is the matching part of the link's operand.
+#define RUNNEL_BINARY_LINK(name, value)                                \
+  case Link::code_of(Link::Op::name, true):                            \
+    y = hn::Set(d, *operand);                                          \
+    ((x = (value)), ...);                                              \
+    break;                                                             \
+  case Link::code_of(Link::Op::name, false):                           \
+    operand += index;                                                  \
+    ((y = lanes.load(d, operand), x = (value), operand += step), ...); \
+    break
 
 template <class T, class Lanes, class... V>
-HWY_INLINE void run_links(std::span<const Link> links, void* const* slots, int64_t index, Lanes lanes, V... x) {
+HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, Lanes lanes, V... x) {
   using D = hn::ScalableTag<T>;
-  using Vector = hn::Vec<D>;
-  for (const Link& link : links) {
-    T* operand = static_cast<T*>(slots[link.slot]);
-#define RUNNEL_LINK(name, value)                                                                                   \
-  case Link::Op::name:                                                                                             \
-    update(link, operand, index, lanes, []([[maybe_unused]] Vector a, Vector b) HWY_ATTR { return value; }, x...); \
-    break;
-    switch (link.op) {
-      RUNNEL_LINK(load, b)
-      RUNNEL_LINK(add, hn::Add(a, b))
-      RUNNEL_LINK(sub, hn::Sub(a, b))
-      RUNNEL_LINK(sub_from, hn::Sub(b, a))
-      RUNNEL_LINK(mul, hn::Mul(a, b))
-      RUNNEL_LINK(div, hn::Div(a, b))
-      RUNNEL_LINK(div_into, hn::Div(b, a))
-      RUNNEL_LINK(max, vector_math::max(a, b))
-      RUNNEL_LINK(min, vector_math::min(a, b))
-      case Link::Op::sqrt:
+  const D d;
+  constexpr int64_t step = sizeof...(V) > 1 ? lanes_of<D> : 0;
+  for (hn::Vec<D> y;; ++link) {
+    T* operand = static_cast<T*>(slots[link->slot]);
+    switch (link->code) {
+      RUNNEL_BINARY_LINK(load, y);
+      RUNNEL_BINARY_LINK(add, hn::Add(x, y));
+      RUNNEL_BINARY_LINK(sub, hn::Sub(x, y));
+      RUNNEL_BINARY_LINK(sub_from, hn::Sub(y, x));
+      RUNNEL_BINARY_LINK(mul, hn::Mul(x, y));
+      RUNNEL_BINARY_LINK(div, hn::Div(x, y));
+      RUNNEL_BINARY_LINK(div_into, hn::Div(y, x));
+      RUNNEL_BINARY_LINK(max, vector_math::max(x, y));
+      RUNNEL_BINARY_LINK(min, vector_math::min(x, y));
+      case Link::code_of(Link::Op::sqrt):
         ((x = hn::Sqrt(x)), ...);
         break;
-      case Link::Op::neg:
+      case Link::code_of(Link::Op::neg):
         ((x = hn::Neg(x)), ...);
         break;
-      case Link::Op::abs:
+      case Link::code_of(Link::Op::abs):
         ((x = hn::Abs(x)), ...);
         break;
-      case Link::Op::store:
+      case Link::code_of(Link::Op::store):
         operand += index;
-        ((lanes.store(x, D(), operand), operand += sizeof...(V) > 1 ? lanes_of<D> : 0), ...);
+        ((lanes.store(x, d, operand), operand += step), ...);
         break;
+      case Link::code_of(Link::Op::stop):
+        return;
+      default:
+        __builtin_unreachable();
     }
-#undef RUNNEL_LINK
   }
 }
 
+#undef RUNNEL_BINARY_LINK
+
 template <class T>
-void chain_loop(std::span<const Link> links, void* const* slots, int64_t count) {
+void chain_loop(const Link* links, void* const* slots, int64_t count) {
   using D = hn::ScalableTag<T>;
   constexpr int64_t stride = accumulator_vectors * lanes_of<D>;
   const auto zero = hn::Zero(D());

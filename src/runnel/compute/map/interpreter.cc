@@ -90,7 +90,7 @@ void Interpreter::run_phase(const Program::Phase& phase, const Block& block) {
   }
   for (const Program::Instruction& next : phase.instructions) {
     if (next.chain) {
-      next.chain({program_.links.data() + next.first_link, program_.links.data() + next.end_link}, slots_, block.count);
+      next.chain(&program_.links[next.first_link], slots_, block.count);
     } else {
       next.loop(slots_[next.result], slots_[next.args[0]], slots_[next.args[1]], slots_[next.args[2]],
                 next.uniform ? 1 : block.count, next.uniform_args);

@@ -3,7 +3,6 @@
 // The inner loops of a `Map`. Each does one operation on dense arrays, which need no alignment beyond their elements'.
 
 #include <cstdint>
-#include <span>
 
 #include "runnel/compute/scalar_op.h"
 #include "runnel/tensor/dtype.h"
@@ -23,14 +22,17 @@ struct Folds {
 
 /// One step of a machine that has one accumulator, which it keeps in vector registers.
 struct Link {
-  enum class Op : uint8_t { load, add, sub, sub_from, mul, div, div_into, max, min, sqrt, neg, abs, store };
+  enum class Op : uint8_t { load, add, sub, sub_from, mul, div, div_into, max, min, sqrt, neg, abs, store, stop };
 
-  Op op;
-  bool uniform;  // The operand is one element.
-  int slot;      // Which array the operand is.
+  /// One number, so that decoding is one jump. A `uniform` operand is one element.
+  static constexpr int code_of(Op op, bool uniform = false) { return 2 * static_cast<int>(op) + (uniform ? 1 : 0); }
+
+  int code;
+  int slot;  // Which array the operand is.
 };
-/// Runs all of `links` on a few vectors before it moves on, so that loads and slow operations overlap with the rest.
-using Chain = void (*)(std::span<const Link> links, void* const* slots, int64_t count);
+/// Runs the links up to a `stop` on a few vectors before it moves on, so that loads and slow operations overlap with
+/// the rest.
+using Chain = void (*)(const Link* links, void* const* slots, int64_t count);
 
 /// These give the fastest loop for the instruction set in force, and throw `Unimplemented` if there is none.
 /// The 16-bit floats have no arithmetic, and cast only to and from float32. `dtype` is that of the last argument.

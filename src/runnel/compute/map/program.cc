@@ -61,9 +61,9 @@ class Compiler {
  public:
   Compiler(const Map& map, Program& program) : map_(map), program_(program), tiling_(program.tiling) {}
 
-  void compile() {
+  void compile(bool allow_hazards) {
     for (int value = 0; value < count(); ++value) classify(value);
-    place_results();
+    place_results(allow_hazards);
     program_.slot_count = count();
     // Inputs are gathered before any instruction runs, so they cannot take over a register.
     for (int value = 0; value < count(); ++value) {
@@ -122,7 +122,6 @@ class Compiler {
       ++facts_[arg].uses;
       facts_[arg].last_use = value;
       facts_[arg].pinned |= facts_[arg].steady && !facts.steady;
-      if (facts_[arg].is_view && !facts_[arg].uniform) last_view_read_ = value;
     }
   }
 
@@ -133,16 +132,25 @@ class Compiler {
     return copy;
   }
 
-  /// A result is computed straight into its output, unless that could overwrite an input that has yet to be read.
-  void place_results() {
+  /// Whether `value` may be written straight to `output`, which could be the memory of any dense input.
+  bool accept_hazards(int value, int output, bool allow_hazards) {
+    for (int input = 0; input < count(); ++input) {
+      const Facts& facts = facts_[input];
+      if (!facts.is_view || facts.uniform || facts.last_use <= value) continue;
+      if (!allow_hazards) return false;
+      const int index = at(input).input;
+      program_.hazards.push_back({output, index, map_.inputs[index].layout.offset * width(input)});
+    }
+    return true;
+  }
+
+  void place_results(bool allow_hazards) {
     const int dense_outputs = static_cast<int>(program_.results.size()) - (map_.reduction ? 1 : 0);
-    const int last_view_read = last_view_read_;
     for (int output = 0; output < dense_outputs; ++output) {
       int value = program_.results[output];
-      const Facts& facts = facts_[value];
-      const bool direct =
-          at(value).loop && !facts.uniform && !facts.steady && !facts.is_output && value >= last_view_read;
-      if (!direct) value = full_copy(value);
+      const Facts facts = facts_[value];
+      const bool is_full = at(value).loop && !facts.uniform && !facts.steady;
+      if (!is_full || facts.is_output || !accept_hazards(value, output, allow_hazards)) value = full_copy(value);
       facts_[value].is_output = true;
       program_.outputs.push_back({.slot = value, .index = output, .width = width(value)});
     }
@@ -226,7 +234,9 @@ class Compiler {
   }
 
   Program::Instruction chain(std::span<const int> order) {
-    const auto link = [&](Link::Op op, int slot) { program_.links.push_back({op, facts_[slot].uniform, slot}); };
+    const auto link = [&](Link::Op op, int slot) {
+      program_.links.push_back({Link::code_of(op, facts_[slot].uniform), slot});
+    };
     const int first_link = static_cast<int>(program_.links.size());
     for (size_t i = 0; i < order.size(); ++i) {
       const Value& value = at(order[i]);
@@ -239,9 +249,8 @@ class Compiler {
       const bool only_passed_on = facts.uses == 1 && i + 1 < order.size() && held_argument(order[i + 1], order[i]);
       if (facts.is_output || facts.pinned || !only_passed_on) link(Link::Op::store, order[i]);
     }
-    return {.chain = find_chain(at(order[0]).dtype),
-            .first_link = first_link,
-            .end_link = static_cast<int>(program_.links.size())};
+    link(Link::Op::stop, order.back());
+    return {.chain = find_chain(at(order[0]).dtype), .first_link = first_link};
   }
 
   void estimate_cost() {
@@ -257,14 +266,20 @@ class Compiler {
   const Tiling& tiling_;
   SmallVector<Facts, 16> facts_;
   SmallVector<FreeRegister, 8> free_;
-  int last_view_read_ = Value::none;
 };
 
 }  // namespace
 
-Program::Program(const Map& map, DType total_type)
-    : results(lower_outputs(map, total_type, values)), tiling(map, max_block_size(map, values)) {
-  Compiler(map, *this).compile();
+Program::Program(const Map& map, Options options)
+    : results(lower_outputs(map, options.total_type, values)), tiling(map, max_block_size(map, values)) {
+  Compiler(map, *this).compile(options.allow_hazards);
+}
+
+bool Program::is_safe_for(std::span<const void* const> input_arrays, std::span<void* const> output_arrays) const {
+  return std::ranges::none_of(hazards, [&](Hazard hazard) {
+    return output_arrays[hazard.output] ==
+           static_cast<const std::byte*>(input_arrays[hazard.input]) + hazard.input_offset;
+  });
 }
 
 }  // namespace runnel::map

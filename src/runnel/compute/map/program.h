@@ -14,11 +14,10 @@ namespace runnel::map {
 struct Program {
   struct Instruction {
     Loop loop;
-    Chain chain;  // If not null it runs `links[first_link, end_link)` instead.
+    Chain chain;  // If not null it runs instead, from `first_link` on.
     int result;
     std::array<int, 3> args;
     int first_link;
-    int end_link;
     uint8_t uniform_args;
     bool uniform;  // The result is one element.
   };
@@ -44,8 +43,23 @@ struct Program {
     Cell cell;
   };
 
-  /// The shape must not be empty. A reduction's last output is left in `reduced_slot`, as a `total_type`.
-  explicit Program(const Map& map, DType total_type = DType::invalid);
+  /// An output that is written before an input is read for the last time.
+  struct Hazard {
+    int output;
+    int input;
+    int64_t input_offset;  // In bytes.
+  };
+  struct Options {
+    /// A reduction's last output is left in `reduced_slot`, as this type.
+    DType total_type;
+    /// Saves the copies that guard against hazards. The program may then run only where it `is_safe_for` the arrays.
+    bool allow_hazards;
+  };
+
+  /// The shape must not be empty.
+  Program(const Map& map, Options options);
+
+  bool is_safe_for(std::span<const void* const> input_arrays, std::span<void* const> output_arrays) const;
 
   ValueList values;
   SmallVector<int, 4> results;  // The value of each output.
@@ -56,6 +70,7 @@ struct Program {
   SmallVector<Array, 4> outputs;
   SmallVector<Register, 8> registers;
   SmallVector<Constant, 2> constants;
+  SmallVector<Hazard, 4> hazards;
   int slot_count = 0;
   int reduced_slot = Value::none;
   size_t register_bytes = 0;

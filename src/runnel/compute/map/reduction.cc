@@ -102,7 +102,10 @@ class Totals {
 class Reduction {
  public:
   explicit Reduction(const Map& map)
-      : totals_(map), program_(map, totals_.type()), tiling_(program_.tiling), total_strides_(tiling_.total_strides()) {
+      : totals_(map),
+        program_(map, {.total_type = totals_.type()}),
+        tiling_(program_.tiling),
+        total_strides_(tiling_.total_strides()) {
     constexpr int64_t max_tasks = 32;
     constexpr int64_t min_task_cycles = 16'000;
     constexpr int64_t row_cycles = 6;

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <span>
 
 #include "runnel/compute/map/loops.h"
 #include "runnel/compute/map/scalar_math.h"

@@ -1,3 +1,6 @@
+#include <cmath>
+#include <span>
+
 #include "runnel/compute/map/loops.h"
 
 #undef HWY_TARGET_INCLUDE
