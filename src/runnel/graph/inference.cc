@@ -1,0 +1,66 @@
+#include "runnel/graph/inference.h"
+
+#include <algorithm>
+
+#include "runnel/graph/bound_op.h"
+
+namespace runnel {
+namespace {
+
+// Values are followed only for the sake of shapes, which are short.
+constexpr int64_t max_followed_elements = 2 * int64_t{max_rank};
+
+bool is_small(const ValueInfo& info) {
+  return info.shape.is_known() && info.shape.size() <= max_followed_elements && is_plain(info.dtype) && !info.is_ref;
+}
+
+bool is_exact(const ValueInfo& info) { return info.value.valid() && !info.value_is_partial; }
+
+bool could_be_sizes(const ValueInfo& info) { return is_small(info) && (DType::int32 | DType::int64).contains(info.dtype); }
+
+/// The inputs' values, with -1 for what is unknown where the op only moves it. Nothing if that is not enough.
+std::optional<std::vector<Tensor>> known_inputs(const Op& op, const Attrs& attrs,
+                                                std::span<const ValueInfo* const> inputs) {
+  const size_t moved = op.spec.traits.rearranges ? expand_args(std::span(op.signature.inputs).first(1), attrs).size() : 0;
+  std::vector<Tensor> values;
+  bool knows_something = inputs.empty();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const ValueInfo& input = *inputs[i];
+    if (!is_small(input) || !(is_exact(input) || (i < moved && could_be_sizes(input)))) return std::nullopt;
+    knows_something |= input.value.valid();
+    values.push_back(input.value.valid()
+                         ? input.value
+                         : Tensor::from_indices(input.dtype, Dims(input.shape.size(), unknown), input.shape));
+  }
+  return knows_something ? std::optional(std::move(values)) : std::nullopt;
+}
+
+void follow_values(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs,
+                   std::span<ValueInfo> outputs) {
+  if (outputs.empty() || outputs[0].value.valid() || !std::ranges::all_of(outputs, is_small)) return;
+  std::optional<std::vector<Tensor>> values = known_inputs(op, attrs, inputs);
+  if (!values) return;
+  const bool partial = !std::ranges::all_of(inputs, [](const ValueInfo* input) { return is_exact(*input); });
+  if (partial && !std::ranges::all_of(outputs, could_be_sizes)) return;
+  const BoundOp bound(op, attrs);
+  if (!bound.is_pure()) return;
+  Resources none;
+  values = bound.fold(*std::move(values), SIZE_MAX, {.pool = ThreadPool::serial(), .resources = none});
+  for (size_t i = 0; values && i < outputs.size(); ++i) {
+    outputs[i].value = (*values)[i];
+    outputs[i].value_is_partial = partial && std::ranges::count(outputs[i].value.as_indices(), unknown) > 0;
+  }
+}
+
+}  // namespace
+
+std::vector<ValueInfo> infer_outputs(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs) {
+  std::vector<ValueInfo> outputs = unknown_values(expand_args(op.signature.outputs, attrs));
+  if (!op.spec.shape) return outputs;
+  ShapeContext context(attrs, inputs, outputs, /*running=*/false);
+  op.spec.shape(context);
+  follow_values(op, attrs, inputs, outputs);
+  return outputs;
+}
+
+}  // namespace runnel
