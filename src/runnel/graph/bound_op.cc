@@ -17,7 +17,9 @@ using Inputs = std::span<const KernelContext::Input>;
 constexpr size_t remembered_shapes = 32;
 
 /// The type and shape of a value, or an invalid type if there is none.
-TensorSpec spec_of(const Tensor& value) { return value.valid() ? TensorSpec{value.dtype(), value.shape()} : TensorSpec{}; }
+TensorSpec spec_of(const Tensor& value) {
+  return value.valid() ? TensorSpec{value.dtype(), value.shape()} : TensorSpec{};
+}
 
 TensorSpec spec_in(VariableState& variable) { return spec_of(VariableLock(variable).value(variable)); }
 

@@ -14,8 +14,12 @@ namespace runnel {
 namespace {
 
 void check_name(std::string_view name) {
-  const auto is_word = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9'); };
-  const auto is_allowed = [&](char c) { return is_word(c) || std::string_view("._-/>").find(c) != std::string_view::npos; };
+  const auto is_word = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+  };
+  const auto is_allowed = [&](char c) {
+    return is_word(c) || std::string_view("._-/>").find(c) != std::string_view::npos;
+  };
   if (name.empty() || !std::ranges::all_of(name, is_allowed)) {
     throw InvalidArgument("a node's name must be letters, digits and . _ - / >, and not empty");
   }
@@ -82,7 +86,8 @@ const Node& Graph::add(NodeSpec spec, Checks checks) {
     rethrow_with_context(describe_node(node.name, *node.op));
   }
   const std::scoped_lock lock(state_->mutex);
-  if (state_->nodes_by_name.contains(node.name)) throw InvalidArgument("there is already a node called '{}'", node.name);
+  if (state_->nodes_by_name.contains(node.name))
+    throw InvalidArgument("there is already a node called '{}'", node.name);
   node.id = static_cast<int>(state_->nodes.size());
   const Node& added = state_->nodes.emplace_back(std::move(node));
   state_->nodes_by_name.emplace(added.name, &added);

@@ -16,12 +16,15 @@ bool is_small(const ValueInfo& info) {
 
 bool is_exact(const ValueInfo& info) { return info.value.valid() && !info.value_is_partial; }
 
-bool could_be_sizes(const ValueInfo& info) { return is_small(info) && (DType::int32 | DType::int64).contains(info.dtype); }
+bool could_be_sizes(const ValueInfo& info) {
+  return is_small(info) && (DType::int32 | DType::int64).contains(info.dtype);
+}
 
 /// The inputs' values, with -1 for what is unknown where the op only moves it. Nothing if that is not enough.
 std::optional<std::vector<Tensor>> known_inputs(const Op& op, const Attrs& attrs,
                                                 std::span<const ValueInfo* const> inputs) {
-  const size_t moved = op.spec.traits.rearranges ? expand_args(std::span(op.signature.inputs).first(1), attrs).size() : 0;
+  const size_t moved =
+      op.spec.traits.rearranges ? expand_args(std::span(op.signature.inputs).first(1), attrs).size() : 0;
   std::vector<Tensor> values;
   bool knows_something = inputs.empty();
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -1,0 +1,232 @@
+#include <algorithm>
+
+#include "runnel/compiler/fuse.h"
+#include "runnel/compute/expr_math.h"
+#include "runnel/compute/scalar_op.h"
+
+namespace runnel {
+namespace {
+
+using Activation = Epilogue::Activation;
+
+bool is_constant(const Expr& expr, double value) {
+  return expr.op() == ScalarOp::constant && expr.constant_value() == value;
+}
+
+/// If `expr` is `op` of something and the constant `value`, in either order, that something.
+const Expr* beside_constant(const Expr& expr, ScalarOp op, double value) {
+  if (expr.op() != op) return nullptr;
+  if (is_constant(expr.args()[1], value)) return &expr.args().front();
+  return is_constant(expr.args()[0], value) ? &expr.args().back() : nullptr;
+}
+
+/// A map that is the only reader of an array, seen as one more operation on it.
+class Follower {
+ public:
+  Follower(const Task& task, ArrayId subject) : task_(task), map_(*task.as<Map>()), subject_(subject) {}
+
+  const Expr& recipe() const { return map_.outputs[0]; }
+  ArrayId array_of(const Expr& input) const { return task_.inputs[input.input_index()]; }
+
+  /// Whether `expr` reads a float array of the map's own shape, in order.
+  bool is_whole(const Expr& expr) const {
+    return is_float_input(expr) && is_dense(map_.inputs[expr.input_index()].layout, map_.shape);
+  }
+  bool is_subject(const Expr* expr) const { return expr && is_whole(*expr) && array_of(*expr) == subject_; }
+
+  /// How `expr` reads its array along the last axis, if it varies along no other.
+  std::optional<Strided> channel_layout(const Expr& expr, int64_t channels) const {
+    if (!is_float_input(expr)) return std::nullopt;
+    const Strided& layout = map_.inputs[expr.input_index()].layout;
+    Strided along{layout.offset, {0}};
+    for (int axis = 0; axis < map_.shape.rank(); ++axis) {
+      if (map_.shape[axis] == 1 || layout.strides[axis] == 0) continue;
+      if (axis != map_.shape.rank() - 1 || map_.shape[axis] != channels) return std::nullopt;
+      along.strides[0] = layout.strides[axis];
+    }
+    return along;
+  }
+
+  /// The array by which the recipe gates the subject, as Relu's gradient does.
+  ArrayId gate() const {
+    if (recipe().op() != ScalarOp::select) return no_array;
+    const std::span<const Expr> args = recipe().args();
+    const bool matches = args[0].op() == ScalarOp::less && is_constant(args[0].args()[0], 0) &&
+                         is_whole(args[0].args()[1]) && is_subject(&args[1]) && is_constant(args[2], 0);
+    return matches ? array_of(args[0].args()[1]) : no_array;
+  }
+
+ private:
+  static bool is_float_input(const Expr& expr) {
+    return expr.op() == ScalarOp::input && expr.dtype() == DType::float32;
+  }
+
+  const Task& task_;
+  const Map& map_;
+  ArrayId subject_;
+};
+
+/// Collects what follows a product. Any chain of sums and products with per-channel values, such as a bias and then a
+/// batch norm however its exporter spelled it, is one scale and one bias.
+class EpilogueBuilder {
+ public:
+  explicit EpilogueBuilder(int64_t channels) : vectors_{.shape = {channels}} {}
+
+  bool absorb(const Follower& next) {
+    if (gate_ != no_array) return false;
+    if ((gate_ = next.gate()) != no_array) return true;
+    if (activation_ == Activation::relu && next.is_subject(beside_constant(next.recipe(), ScalarOp::min, 6))) {
+      activation_ = Activation::relu6;
+      return true;
+    }
+    return activation_ == Activation::none && (absorb_activation(next) || absorb_arithmetic(next));
+  }
+
+  /// Gives `product` the epilogue and its inputs, and adds the tasks that compute the scale and the bias.
+  void finish(Trace& trace, Task& product, Epilogue& epilogue, std::vector<Task>& tasks) {
+    epilogue = {scale_.has_value(), bias_.has_value(), residual_ != no_array, activation_, gate_ != no_array};
+    for (const std::optional<Expr>& recipe : {scale_, bias_}) {
+      if (recipe) product.inputs.push_back(vector_array(trace, *recipe, product, tasks));
+    }
+    for (const ArrayId array : {residual_, gate_}) {
+      if (array != no_array) product.inputs.push_back(array);
+    }
+  }
+
+ private:
+  bool absorb_activation(const Follower& next) {
+    const Expr* capped = beside_constant(next.recipe(), ScalarOp::min, 6);
+    if (!next.is_subject(beside_constant(capped ? *capped : next.recipe(), ScalarOp::max, 0))) return false;
+    activation_ = capped ? Activation::relu6 : Activation::relu;
+    return true;
+  }
+
+  bool absorb_arithmetic(const Follower& next) {
+    const ScalarOp op = next.recipe().op();
+    if (residual_ != no_array || (op != ScalarOp::add && op != ScalarOp::sub && op != ScalarOp::mul)) return false;
+    const std::span<const Expr> args = next.recipe().args();
+    const bool subject_is_first = next.is_subject(&args.front());
+    if (!subject_is_first && (op == ScalarOp::sub || !next.is_subject(&args.back()))) return false;
+    const Expr& other = args[subject_is_first ? 1 : 0];
+    if (const std::optional<Expr> vector = as_vector(next, other)) {
+      if (op == ScalarOp::mul) {
+        scale_ = scale_ ? *scale_ * *vector : *vector;
+        if (bias_) bias_ = *bias_ * *vector;
+      } else {
+        const Expr term = op == ScalarOp::sub ? -*vector : *vector;
+        bias_ = bias_ ? *bias_ + term : term;
+      }
+      return true;
+    }
+    if (op != ScalarOp::add || !next.is_whole(other)) return false;
+    residual_ = next.array_of(other);
+    return true;
+  }
+
+  std::optional<Expr> as_vector(const Follower& next, const Expr& expr) {
+    if (expr.op() == ScalarOp::constant) return expr;
+    const std::optional<Strided> layout = next.channel_layout(expr, vectors_.shape[0]);
+    if (!layout) return std::nullopt;
+    vectors_.inputs.push_back({DType::float32, *layout});
+    vector_arrays_.push_back(next.array_of(expr));
+    return Expr::input(static_cast<int>(vector_arrays_.size() - 1), DType::float32);
+  }
+
+  ArrayId vector_array(Trace& trace, const Expr& recipe, const Task& product, std::vector<Task>& tasks) const {
+    if (recipe.op() == ScalarOp::input && is_dense(vectors_.inputs[recipe.input_index()].layout, vectors_.shape)) {
+      return vector_arrays_[recipe.input_index()];
+    }
+    Map map = vectors_;
+    map.outputs = {recipe};
+    const ArrayId array = trace.add_array({Array::Source::computed, DType::float32, map.shape});
+    trace.mark_if_steady(tasks.emplace_back(Task{product.origin, std::move(map), vector_arrays_, {array}}));
+    return array;
+  }
+
+  Map vectors_;
+  std::vector<ArrayId> vector_arrays_;
+  std::optional<Expr> scale_;
+  std::optional<Expr> bias_;
+  ArrayId residual_ = no_array;
+  Activation activation_ = Activation::none;
+  ArrayId gate_ = no_array;
+};
+
+class EpilogueFuser {
+ public:
+  explicit EpilogueFuser(Trace& trace)
+      : trace_(trace), uses_(trace.count_uses()), readers_(trace.arrays.size(), -1), places_(trace.tasks.size()) {
+    for (int i = 0; i < std::ssize(trace.tasks); ++i) {
+      for (const ArrayId input : trace.tasks[i].inputs) readers_[input] = i;
+    }
+  }
+
+  void run() {
+    for (int i = 0; i < std::ssize(places_); ++i) {
+      if (places_[i].is_taken) continue;
+      Task task = std::move(trace_.tasks[i]);
+      const int place = task.is_steady ? i : fuse(task, i);
+      places_[place].tasks.push_back(std::move(task));
+    }
+    trace_.tasks.clear();
+    for (Place& place : places_) std::ranges::move(place.tasks, std::back_inserter(trace_.tasks));
+  }
+
+ private:
+  struct Place {
+    bool is_taken = false;  // Its task went into a product.
+    std::vector<Task> tasks;
+  };
+
+  /// Returns the position of the last task that was absorbed, where every operand is ready.
+  int fuse(Task& task, int position) {
+    if (MatMul* product = task.as<MatMul>(); product && product->dtype == DType::float32) {
+      return fuse_product(task, position, product->n, product->epilogue);
+    }
+    if (Conv* conv = task.as<Conv>();
+        conv && conv->dtype == DType::float32 && conv->pass != Conv::Pass::filter_gradient) {
+      const int64_t channels = conv->pass == Conv::Pass::forward ? conv->output_channels : conv->input_channels;
+      return fuse_product(task, position, channels, conv->epilogue);
+    }
+    if (Pool* pool = task.as<Pool>(); pool && pool->pass == Pool::Pass::max_gradient) {
+      pool->gate_by_input = follow(task, position, [&](const Follower& next) { return next.gate() == task.inputs[0]; });
+    }
+    return position;
+  }
+
+  int fuse_product(Task& task, int position, int64_t channels, Epilogue& epilogue) {
+    EpilogueBuilder builder(channels);
+    while (follow(task, position, [&](const Follower& next) { return builder.absorb(next); })) {
+    }
+    builder.finish(trace_, task, epilogue, places_[position].tasks);
+    return position;
+  }
+
+  /// If the only reader of the task's output is a map that `accept` takes, the task takes over its output and place.
+  bool follow(Task& task, int& position, FunctionRef<bool(const Follower&)> accept) {
+    const ArrayId subject = task.outputs[0];
+    const int reader = readers_[subject];
+    if (uses_[subject] != 1 || reader < 0 || places_[reader].is_taken) return false;
+    const Task& next = trace_.tasks[reader];
+    const Map* map = next.as<Map>();
+    if (!map || map->reduction || next.outputs.size() != 1 || next.is_pinned || trace_.writes_variable(next) ||
+        map->shape.size() != trace_.arrays[subject].shape.size() || !accept(Follower(next, subject))) {
+      return false;
+    }
+    places_[reader].is_taken = true;
+    task.outputs = next.outputs;
+    position = reader;
+    return true;
+  }
+
+  Trace& trace_;
+  std::vector<int> uses_;
+  std::vector<int> readers_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+void fuse_epilogues(Trace& trace) { EpilogueFuser(trace).run(); }
+
+}  // namespace runnel

@@ -1,0 +1,106 @@
+#include <algorithm>
+
+#include "runnel/compiler/arena.h"
+#include "runnel/compiler/segment.h"
+
+namespace runnel {
+namespace {
+
+constexpr int never_read = -1;
+
+/// The position of the last step that reads each array from outside its variable.
+std::vector<int> find_last_reads(const Segment& segment) {
+  std::vector<int> last_reads(segment.trace.arrays.size(), never_read);
+  for (int position = 0; position < std::ssize(segment.steps); ++position) {
+    const PlannedStep& planned = segment.steps[position];
+    for (size_t i = 0; i < planned.task.inputs.size(); ++i) {
+      if (!planned.writes_variable || !planned.reads_in_place[i]) last_reads[planned.task.inputs[i]] = position;
+    }
+  }
+  return last_reads;
+}
+
+Place::Kind choose_place(const Array& array, bool is_read) {
+  if (array.source == Array::Source::constant) return Place::Kind::constant;
+  if (array.source == Array::Source::input) return Place::Kind::input;
+  if (array.is_steady || array.source == Array::Source::variable) {
+    if (!is_read && !array.escapes) return Place::Kind::none;
+    return array.is_steady ? Place::Kind::steady : Place::Kind::held;
+  }
+  return array.escapes || !is_plain(array.dtype) ? Place::Kind::held : Place::Kind::arena;
+}
+
+class MemoryPlanner {
+ public:
+  explicit MemoryPlanner(Segment& segment)
+      : segment_(segment),
+        arrays_(segment.trace.arrays),
+        last_reads_(find_last_reads(segment)),
+        is_gone_(arrays_.size()) {
+    for (size_t id = 0; id < arrays_.size(); ++id) {
+      segment.places.push_back({choose_place(arrays_[id], last_reads_[id] != never_read)});
+    }
+  }
+
+  void run() {
+    for (int position = 0; position < std::ssize(segment_.steps); ++position) {
+      PlannedStep& planned = segment_.steps[position];
+      for (const ArrayId output : planned.task.outputs) place_output(planned, position, output);
+      if (planned.step.scratch_bytes > 0) {
+        planned.scratch_offset = arena_.allocate(planned.step.scratch_bytes);
+        arena_.release(planned.scratch_offset);
+      }
+      for (const ArrayId input : planned.task.inputs) release_if_done(planned, position, input);
+      for (const ArrayId output : planned.task.outputs) release_if_done(planned, position, output);
+    }
+    segment_.arena_bytes = arena_.bytes();
+  }
+
+ private:
+  void place_output(PlannedStep& planned, int position, ArrayId output) {
+    Place& place = segment_.places[output];
+    if (place.kind == Place::Kind::arena) {
+      const ArrayId overwritten = input_to_overwrite(planned.task, position, output);
+      if (overwritten != no_array) is_gone_[overwritten] = true;
+      place.offset =
+          overwritten != no_array ? segment_.places[overwritten].offset : arena_.allocate(arrays_[output].bytes());
+    } else if (arrays_[output].source == Array::Source::computed && planned.task.primitive) {
+      planned.allocates.push_back(output);
+    }
+  }
+
+  /// A map can write over an input that it is the last to read, if it reads it only at the point that it writes.
+  ArrayId input_to_overwrite(const Task& task, int position, ArrayId output) const {
+    const Map* map = task.as<Map>();
+    if (!map || (map->reduction && output == task.outputs.back())) return no_array;
+    for (const ArrayId input : task.inputs) {
+      bool is_free = segment_.places[input].kind == Place::Kind::arena && last_reads_[input] == position &&
+                     !is_gone_[input] && size_of(arrays_[input].dtype) == size_of(arrays_[output].dtype);
+      for (size_t i = 0; i < task.inputs.size(); ++i) {
+        is_free &= task.inputs[i] != input || is_dense(map->inputs[i].layout, map->shape);
+      }
+      if (is_free) return input;
+    }
+    return no_array;
+  }
+
+  void release_if_done(PlannedStep& planned, int position, ArrayId array) {
+    if (last_reads_[array] > position || arrays_[array].escapes || is_gone_[array]) return;
+    is_gone_[array] = true;
+    const Place& place = segment_.places[array];
+    if (place.kind == Place::Kind::arena) arena_.release(place.offset);
+    if (place.kind == Place::Kind::held) planned.releases.push_back(array);
+  }
+
+  Segment& segment_;
+  const std::vector<Array>& arrays_;
+  std::vector<int> last_reads_;
+  std::vector<bool> is_gone_;
+  ArenaLayout arena_;
+};
+
+}  // namespace
+
+void plan_memory(Segment& segment) { MemoryPlanner(segment).run(); }
+
+}  // namespace runnel

@@ -1,0 +1,123 @@
+#pragma once
+
+// A stretch of a program, for the shapes that one run brought: tasks over arrays whose sizes are all known.
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runnel/compiler/program.h"
+#include "runnel/graph/tensor_guard.h"
+
+namespace runnel {
+
+using ArrayId = int;
+inline constexpr ArrayId no_array = -1;
+
+/// Elements that are written once. Reshaping makes no new array.
+struct Array {
+  enum class Source : uint8_t {
+    constant,
+    input,
+    variable,  // A variable's contents between two writes.
+    computed,
+  };
+
+  Source source = Source::computed;
+  DType dtype = DType::invalid;
+  Shape shape;
+  Tensor constant;
+  int variable = -1;
+  /// For the contents that a task writes to a variable: those that it writes over.
+  ArrayId replaces = no_array;
+  /// It depends only on constants and on variables that the program never writes, so it can be kept between runs.
+  bool is_steady = false;
+  /// Something after the segment needs it.
+  bool escapes = false;
+
+  size_t bytes() const { return checked_byte_size(dtype, shape); }
+};
+
+/// An array under some shape. It is dead if there is no array.
+struct View {
+  ArrayId array = no_array;
+  Shape shape;
+};
+
+struct Task {
+  /// The instruction that an error is blamed on.
+  const Instruction* origin = nullptr;
+  /// Without one, the task runs the origin's kernel on `operands`.
+  std::optional<Primitive> primitive;
+  std::vector<ArrayId> inputs;
+  std::vector<ArrayId> outputs;
+  std::vector<View> operands;
+  std::vector<ValueInfo> output_infos;
+  /// The shape rule asked for a value that only a run has, such as a slice's offset, so it runs again each time.
+  bool rechecks = false;
+  /// It may throw or have an effect, so it keeps its place and is never dropped.
+  bool is_pinned = false;
+  bool is_steady = false;
+  /// Steady tasks with the same recipe give the same results from the same operands. Empty if that is not known.
+  std::string recipe;
+
+  template <class T>
+  T* as() {
+    return primitive ? std::get_if<T>(&*primitive) : nullptr;
+  }
+  template <class T>
+  const T* as() const {
+    return primitive ? std::get_if<T>(&*primitive) : nullptr;
+  }
+};
+
+struct Trace {
+  struct Input {
+    ValueId slot;
+    ArrayId array;
+    TensorGuard guard;
+  };
+  struct Output {
+    ValueId slot;
+    View view;
+  };
+  struct Variable {
+    VariableState* state;
+    ArrayId initial;
+  };
+
+  /// The position of the first instruction that it does not cover.
+  int end = 0;
+  std::vector<Array> arrays;
+  std::vector<Task> tasks;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  std::vector<Variable> variables;
+  /// Values from before the segment that nothing after it needs.
+  std::vector<ValueId> releases;
+
+  ArrayId add_array(Array array);
+  /// Marks the task and its outputs steady, if they are and are worth keeping.
+  void mark_if_steady(Task& task);
+  /// For each array, how many inputs of tasks read it. Escaping counts as one more.
+  std::vector<int> count_uses() const;
+  bool writes_variable(const Task& task) const;
+};
+
+/// Where a segment starts, and how far it may go.
+struct Stretch {
+  const Program& program;
+  const Region& region;
+  int begin;
+  int limit;
+};
+
+/// Runs the shape rules over the stretch on the values in `slots`, until it ends or a size depends on data.
+/// Shape arithmetic is folded away. The trace may cover no instruction at all.
+Trace trace(const Stretch& stretch, std::span<const Tensor> slots, Resources& resources);
+
+/// Whether `layout` walks a dense array of `shape` in order.
+bool is_dense(const Strided& layout, const Shape& shape);
+
+}  // namespace runnel

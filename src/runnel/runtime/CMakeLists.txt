@@ -1,0 +1,3 @@
+find_library(FARMHASH_LIBRARY farmhash REQUIRED)
+
+runnel_layer(runtime ${FARMHASH_LIBRARY})

@@ -1,0 +1,124 @@
+#include "runnel/runtime/eager.h"
+
+#include <algorithm>
+#include <mutex>
+#include <unordered_map>
+
+#include "runnel/base/denormals.h"
+#include "runnel/base/hash.h"
+#include "runnel/graph/bound_op.h"
+
+namespace runnel {
+namespace {
+
+// Calls whose attributes keep changing would otherwise leave an entry each.
+constexpr size_t max_entries = 4096;
+
+using InputTypes = SmallVector<DType, 16>;
+
+/// An op as it was called.
+struct Entry {
+  Entry(const Op& op, Attrs given, InputTypes input_types, Attrs resolved)
+      : given(std::move(given)), input_types(std::move(input_types)), bound(op, std::move(resolved)) {}
+
+  Attrs given;
+  InputTypes input_types;
+  BoundOp bound;
+  OpState* state = nullptr;
+};
+
+}  // namespace
+
+struct Eager::State {
+  explicit State(const EagerOptions& options) : pool(options.threads) {}
+
+  std::shared_ptr<const Entry> entry_for(const Op& op, std::span<const AnyOperand> inputs, Attrs& attrs) {
+    InputTypes types;
+    size_t hash = hash_combine(reinterpret_cast<uintptr_t>(&op), attrs.empty() ? 0 : attrs.hash());
+    for (const AnyOperand& input : inputs) {
+      types.push_back(input.tensor().dtype());
+      hash = hash_combine(hash, static_cast<size_t>(types.back()));
+    }
+    const std::scoped_lock lock(mutex);
+    for (auto [found, end] = entries.equal_range(hash); found != end; ++found) {
+      const Entry& entry = *found->second;
+      if (&entry.bound.op() == &op && entry.input_types == types && entry.given == attrs) return found->second;
+    }
+    if (entries.size() == max_entries) entries.clear();
+    return entries.emplace(hash, make_entry(op, std::move(types), std::move(attrs)))->second;
+  }
+
+  std::shared_ptr<const Entry> make_entry(const Op& op, InputTypes types, Attrs attrs) {
+    const auto has_ref = [](const std::vector<ArgDef>& args) { return std::ranges::any_of(args, &ArgDef::is_ref); };
+    if (has_ref(op.signature.inputs) || has_ref(op.signature.outputs)) {
+      throw Unimplemented("an op on ref variables runs only in a graph. Use its resource form.");
+    }
+    std::vector<ArgType> args;
+    for (const DType type : types) args.push_back({type});
+    Attrs resolved = resolve_attrs(op.signature, args, attrs);
+    auto entry = std::make_shared<Entry>(op, std::move(attrs), std::move(types), std::move(resolved));
+    if (!entry->bound.is_pure()) {
+      std::string key = op.name();
+      for (const auto& [name, value] : entry->bound.attrs()) key += fmt::format(" {}={}", name, value);
+      entry->state = &resources.op_state(key);
+    }
+    return entry;
+  }
+
+  void run(const Entry& entry, std::span<const AnyOperand> operands, std::span<Tensor> outputs) {
+    SmallVector<KernelContext::Input, 8> inputs;
+    // A kernel changes an input only if it is told that it is the last to use it.
+    for (const AnyOperand& operand : operands) inputs.push_back({const_cast<Tensor*>(&operand.tensor()), false});
+    std::shared_ptr<void> pending;
+    const KernelContext::Site site{pool, resources, "", entry.state, &pending};
+    const FlushDenormals flush;
+    while (true) {
+      const uint64_t epoch = entry.bound.traits().blocks ? resources.epoch() : 0;
+      if (entry.bound.run(site, inputs, outputs)) return;
+      std::ranges::fill(outputs, Tensor());
+      resources.wait(epoch, std::nullopt);
+    }
+  }
+
+  ThreadPool pool;
+  Resources resources;
+  std::mutex mutex;
+  std::unordered_multimap<size_t, std::shared_ptr<const Entry>> entries;
+};
+
+Eager::Eager(EagerOptions options) : state_(std::make_unique<State>(options)) {}
+
+Eager::~Eager() = default;
+
+Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
+  Results results;
+  std::shared_ptr<const Entry> entry;
+  try {
+    entry = state_->entry_for(op, inputs, attrs);
+    const size_t count = entry->bound.output_types().size();
+    results.outputs.reserve(count);
+    Tensor only;
+    std::vector<Tensor> several(count == 1 ? 0 : count);
+    const std::span<Tensor> outputs = count == 1 ? std::span(&only, 1) : several;
+    state_->run(*entry, inputs, outputs);
+    for (Tensor& output : outputs)
+      results.outputs.emplace_back(*this, std::make_shared<const Tensor>(std::move(output)));
+  } catch (...) {
+    rethrow_with_context(op.name());
+  }
+  OpRecorder::record_in_all(op, entry->bound.attrs(), inputs, results.outputs);
+  return results;
+}
+
+AnyOperand Eager::constant(Tensor value) {
+  if (!value.valid()) throw InvalidArgument("a constant needs a tensor");
+  // The caller may go on to change a tensor that it still holds, so a variable must not adopt it.
+  return {*this, std::make_shared<const Tensor>(value.is_unique() ? std::move(value) : value.borrowed())};
+}
+
+Environment& default_environment() {
+  static auto* const eager = new Eager();  // Never destroyed, so that other static objects may hold its operands.
+  return *eager;
+}
+
+}  // namespace runnel

@@ -1,0 +1,22 @@
+#include "runnel/runtime/engine.h"
+
+#include "runnel/runtime/plan.h"
+
+namespace runnel {
+
+Plan& Engine::plan_of(const FunctionName& function) {
+  const AttrValue key(function);
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, plan] : function_plans_) {
+    if (name == key) return *plan;
+  }
+  auto plan = std::make_shared<Plan>(Subgraph::of(*graph.function(function), function.name + "/"), *this);
+  return *function_plans_.emplace_back(key, std::move(plan)).second;
+}
+
+void Run::check_still_wanted() const {
+  if (engine.is_closed.load(std::memory_order_relaxed)) throw Cancelled("the session was closed during the run");
+  if (deadline && std::chrono::steady_clock::now() >= *deadline) throw DeadlineExceeded("the run timed out");
+}
+
+}  // namespace runnel

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runnel/base/memory.h"
+#include "runnel/runtime/lender.h"
+#include "runnel/runtime/session.h"
+#include "runnel/runtime/weights.h"
+
+namespace runnel {
+
+class Plan;
+
+/// What all the plans and runs of one session share.
+struct Engine {
+  Engine(const Graph& graph, const SessionOptions& options) : graph(graph), options(options), pool(options.threads) {}
+
+  /// The plan of a function that calls itself.
+  Plan& plan_of(const FunctionName& function);
+
+  const Graph& graph;
+  const SessionOptions options;
+  ThreadPool pool;
+  Resources resources;
+  WeightCache weights;
+  Lender<ScratchBuffer> arenas;
+  std::atomic<bool> is_closed = false;
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::pair<AttrValue, std::shared_ptr<Plan>>> function_plans_;
+};
+
+/// One call of `Session::run`.
+struct Run {
+  Engine& engine;
+  ScratchBuffer& arena;
+  Resources::Deadline deadline;
+
+  /// Throws if the session was closed or the time is up.
+  void check_still_wanted() const;
+};
+
+}  // namespace runnel

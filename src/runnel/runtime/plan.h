@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "runnel/compiler/passes.h"
+#include "runnel/runtime/lender.h"
+#include "runnel/runtime/segment_cache.h"
+
+namespace runnel {
+
+/// The values of one run of a program. Between runs only its constants are set.
+struct Frame {
+  explicit Frame(const Program& program) : sites(program.site_count) {
+    slots.reserve(program.values.size());
+    for (const Value& value : program.values) slots.push_back(value.constant);
+  }
+
+  std::vector<Tensor> slots;
+  std::vector<SiteMemory> sites;
+};
+
+/// A program, and the segments that its runs have made so far.
+class Plan {
+ public:
+  Plan(const Subgraph& subgraph, Engine& engine)
+      : program_(compile(subgraph, engine.graph, engine.resources, engine.pool, engine.options.optimize)),
+        segments_(program_.site_count) {}
+
+  const Program& program() const { return program_; }
+  SegmentCache& segments_at(int site) { return segments_[site]; }
+  Lender<Frame>::Loan borrow_frame() { return frames_.borrow(program_); }
+
+ private:
+  const Program program_;
+  std::vector<SegmentCache> segments_;
+  Lender<Frame> frames_;
+};
+
+}  // namespace runnel

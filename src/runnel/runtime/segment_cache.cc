@@ -1,0 +1,65 @@
+#include "runnel/runtime/segment_cache.h"
+
+#include <algorithm>
+
+namespace runnel {
+namespace {
+
+constexpr size_t max_segments = 16;
+// Specialising a short stretch takes about as long as running it unspecialised this many times.
+constexpr int64_t specialising_cost = 16;
+constexpr int64_t max_debt = specialising_cost * int64_t{max_segments};
+
+}  // namespace
+
+SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor> slots, SiteMemory& memory,
+                                        const Run& run) {
+  if (memory.runner && memory.runner->try_run(slots, run)) {
+    ++memory.hits;
+    return {true, memory.runner->end()};
+  }
+  const SharedSegment* refused = memory.runner ? memory.runner->shared() : nullptr;
+  const auto try_run = [&](const std::shared_ptr<SharedSegment>& segment) {
+    if (segment.get() == refused || !segment->accepts(slots)) return false;
+    memory.runner = std::make_unique<SegmentRunner>(segment);
+    if (!memory.runner->try_run(slots, run)) return false;
+    note_use(segment);
+    return true;
+  };
+  const std::vector<std::shared_ptr<SharedSegment>> known = candidates(std::exchange(memory.hits, 0));
+  if (std::ranges::any_of(known, try_run)) return {true, memory.runner->end()};
+  if (!should_specialise()) {
+    return {false, known.empty() ? stretch.begin + 1 : known.front()->segment().trace.end};
+  }
+
+  Engine& engine = run.engine;
+  Trace traced = trace(stretch, slots, engine.resources);
+  const int end = traced.end;
+  if (end == stretch.begin) return {false, end + 1};
+  if (engine.options.optimize) optimize(traced);
+  refused = nullptr;
+  return {try_run(std::make_shared<SharedSegment>(prepare_segment(std::move(traced), engine.pool.threads()))), end};
+}
+
+std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(int64_t hits) {
+  const std::scoped_lock lock(mutex_);
+  debt_ = std::max<int64_t>(0, debt_ - hits - 1);
+  return recent_;
+}
+
+void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(recent_, segment);
+  if (recent_.size() == max_segments) recent_.pop_back();
+  recent_.insert(recent_.begin(), segment);
+}
+
+/// Where shapes keep changing the debt stays at its limit, and one run in `specialising_cost` tries again.
+bool SegmentCache::should_specialise() {
+  const std::scoped_lock lock(mutex_);
+  if (debt_ >= max_debt) return false;
+  debt_ += specialising_cost;
+  return true;
+}
+
+}  // namespace runnel

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "runnel/runtime/segment_runner.h"
+
+namespace runnel {
+
+/// What one run at a time remembers of a place where segments start.
+struct SiteMemory {
+  std::unique_ptr<SegmentRunner> runner;
+  /// Runs of it since the cache was last asked.
+  int64_t hits = 0;
+};
+
+/// The few segments that start at one instruction, each for other shapes.
+class SegmentCache {
+ public:
+  struct Outcome {
+    bool ran = false;
+    /// Where the segment ended or, if none ran, how far to go unspecialised.
+    int end = 0;
+  };
+
+  /// Runs a segment that fits the slots, making one unless their shapes keep changing.
+  Outcome run(const Stretch& stretch, std::span<Tensor> slots, SiteMemory& memory, const Run& run);
+
+ private:
+  std::vector<std::shared_ptr<SharedSegment>> candidates(int64_t hits);
+  void note_use(const std::shared_ptr<SharedSegment>& segment);
+  bool should_specialise();
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<SharedSegment>> recent_;  // Most recently used first.
+  /// What specialising has cost and hits have not yet paid back, in runs.
+  int64_t debt_ = 0;
+};
+
+}  // namespace runnel

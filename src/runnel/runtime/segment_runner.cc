@@ -1,0 +1,215 @@
+#include "runnel/runtime/segment_runner.h"
+
+#include <algorithm>
+
+#include "runnel/graph/variable_state.h"
+
+namespace runnel {
+namespace {
+
+bool fits(const Tensor& value, const Array& array) {
+  return value.dtype() == array.dtype && value.shape() == array.shape;
+}
+
+/// Steps only read through the addresses of their inputs.
+void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
+
+}  // namespace
+
+bool SharedSegment::accepts(std::span<const Tensor> slots) const {
+  return std::ranges::all_of(segment_.trace.inputs,
+                             [&](const Trace::Input& input) { return input.guard.matches(slots[input.slot]); });
+}
+
+std::shared_ptr<const Weights> SharedSegment::current_weights(Engine& engine) {
+  const std::scoped_lock lock(mutex_);
+  if (!weights_ || !weights_->are_current()) weights_ = engine.weights.derive(segment_, engine.pool, engine.resources);
+  return weights_;
+}
+
+SegmentRunner::SegmentRunner(std::shared_ptr<SharedSegment> shared)
+    : shared_(std::move(shared)),
+      segment_(shared_->segment()),
+      trace_(segment_.trace),
+      addresses_(trace_.arrays.size()),
+      tensors_(trace_.arrays.size()),
+      held_(trace_.arrays.size()) {
+  for (ArrayId id = 0; id < std::ssize(trace_.arrays); ++id) {
+    if (segment_.places[id].kind == Place::Kind::constant) {
+      tensors_[id] = &trace_.arrays[id].constant;
+      addresses_[id] = address_of(*tensors_[id]);
+    } else if (segment_.places[id].kind == Place::Kind::held) {
+      tensors_[id] = &held_[id];
+      held_arrays_.push_back(id);
+    }
+  }
+  std::ranges::copy_if(trace_.variables, std::back_inserter(changing_variables_),
+                       [&](const Trace::Variable& variable) { return !trace_.arrays[variable.initial].is_steady; });
+}
+
+bool SegmentRunner::try_run(std::span<Tensor> slots, const Run& run) {
+  if (!shared_->accepts(slots) || !bind_weights(run.engine)) return false;
+  if (std::byte* arena = run.arena.reserve(segment_.arena_bytes); arena != arena_) bind_arena(arena);
+  if (!snapshot_variables()) {
+    release_held();
+    return false;
+  }
+  for (const Trace::Input& input : trace_.inputs) {
+    if (input.array == no_array) continue;
+    tensors_[input.array] = &slots[input.slot];
+    addresses_[input.array] = slots[input.slot].data();
+  }
+  run_steps(run);
+  for (const Trace::Output& output : trace_.outputs) slots[output.slot] = tensor_of(output.view);
+  for (const Trace::Output& output : trace_.outputs) held_[output.view.array].reset();
+  for (const ValueId slot : trace_.releases) slots[slot].reset();
+  return true;
+}
+
+bool SegmentRunner::bind_weights(Engine& engine) {
+  if (weights_ && weights_->are_current()) return true;
+  weights_ = nullptr;
+  weights_ = shared_->current_weights(engine);
+  if (!weights_) return false;
+  for (size_t id = 0; id < addresses_.size(); ++id) {
+    if (segment_.places[id].kind != Place::Kind::steady) continue;
+    tensors_[id] = weights_->arrays[id].get();
+    addresses_[id] = address_of(*tensors_[id]);
+  }
+  return true;
+}
+
+bool SegmentRunner::snapshot_variables() {
+  for (const Trace::Variable& variable : changing_variables_) {
+    Tensor value = variable.state->snapshot().value;
+    if (!fits(value, trace_.arrays[variable.initial])) return false;
+    if (segment_.places[variable.initial].kind == Place::Kind::held) hold(variable.initial, std::move(value));
+  }
+  return true;
+}
+
+void SegmentRunner::bind_arena(std::byte* arena) {
+  arena_ = arena;
+  for (size_t id = 0; id < addresses_.size(); ++id) {
+    if (segment_.places[id].kind == Place::Kind::arena) addresses_[id] = arena + segment_.places[id].offset;
+  }
+}
+
+void SegmentRunner::hold(ArrayId array, Tensor tensor) {
+  addresses_[array] = tensor.data();
+  held_[array] = std::move(tensor);
+}
+
+void SegmentRunner::release_held() {
+  for (const ArrayId array : held_arrays_) held_[array].reset();
+  kernel_tensors_.clear();
+}
+
+Tensor SegmentRunner::tensor_of(const View& view) const {
+  const Tensor* whole = tensors_[view.array];
+  if (!whole) return Tensor::wrap(trace_.arrays[view.array].dtype, view.shape, addresses_[view.array]);
+  return whole->shape() == view.shape ? *whole : whole->reshaped(view.shape);
+}
+
+void SegmentRunner::run_steps(const Run& run) {
+  for (const PlannedStep& planned : segment_.steps) {
+    try {
+      if (run.deadline) run.check_still_wanted();
+      for (const ArrayId array : planned.allocates)
+        hold(array, Tensor(trace_.arrays[array].dtype, trace_.arrays[array].shape));
+      if (planned.writes_variable) {
+        run_update(planned, run.engine.pool);
+      } else if (planned.step.run) {
+        run_step(planned, run.engine.pool);
+      } else {
+        run_kernel(planned, run.engine);
+      }
+    } catch (...) {
+      release_held();
+      rethrow_with_context(planned.task.origin->describe());
+    }
+    for (const ArrayId array : planned.releases) held_[array].reset();
+  }
+}
+
+void SegmentRunner::run_step(const PlannedStep& planned, ThreadPool& pool) {
+  SmallVector<const void*, 8> from;
+  SmallVector<void*, 4> to;
+  for (const ArrayId input : planned.task.inputs) from.push_back(addresses_[input]);
+  for (const ArrayId output : planned.task.outputs) to.push_back(addresses_[output]);
+  planned.step.run({from, to, arena_ + planned.scratch_offset, pool});
+}
+
+void SegmentRunner::run_update(const PlannedStep& planned, ThreadPool& pool) {
+  const Task& task = planned.task;
+  const auto variable_of = [&](ArrayId id) {
+    const Array& array = trace_.arrays[id];
+    return array.replaces == no_array ? nullptr : trace_.variables[array.variable].state;
+  };
+  SmallVector<VariableState*, 4> variables;
+  for (const ArrayId output : task.outputs) {
+    if (variable_of(output)) variables.push_back(variable_of(output));
+  }
+  VariableLock lock(variables);
+  for (const ArrayId output : task.outputs) {
+    const VariableState* variable = variable_of(output);
+    if (variable && !fits(lock.value(*variable), trace_.arrays[output])) {
+      throw Aborted("another run changed the shape of variable '{}' during this one. Run it again.", variable->name());
+    }
+  }
+
+  SmallVector<void*, 4> to;
+  for (const ArrayId output : task.outputs) {
+    to.push_back(variable_of(output) ? lock.writable(*variable_of(output)).data() : addresses_[output]);
+  }
+  SmallVector<const void*, 8> from;
+  for (size_t i = 0; i < task.inputs.size(); ++i) {
+    const ArrayId input = task.inputs[i];
+    from.push_back(planned.reads_in_place[i] ? lock.value(*trace_.variables[trace_.arrays[input].variable].state).data()
+                                             : addresses_[input]);
+  }
+  planned.step.run({from, to, arena_ + planned.scratch_offset, pool});
+
+  for (const ArrayId output : task.outputs) {
+    if (variable_of(output) && segment_.places[output].kind == Place::Kind::held)
+      hold(output, lock.value(*variable_of(output)));
+  }
+}
+
+void SegmentRunner::run_kernel(const PlannedStep& planned, Engine& engine) {
+  const Task& task = planned.task;
+  const auto is_in_arena = [&](ArrayId array) { return segment_.places[array].kind == Place::Kind::arena; };
+  kernel_tensors_.clear();
+  kernel_tensors_.reserve(task.operands.size() + task.outputs.size());
+  SmallVector<KernelContext::Input, 8> inputs;
+  for (const View& operand : task.operands)
+    inputs.push_back({&kernel_tensors_.emplace_back(tensor_of(operand)), false});
+  for (const ArrayId output : task.outputs) {
+    const bool fills_in_place = is_in_arena(output) && !task.rechecks;
+    kernel_tensors_.push_back(fills_in_place ? tensor_of({output, trace_.arrays[output].shape}) : Tensor());
+  }
+  const std::span<Tensor> outputs = std::span(kernel_tensors_).last(task.outputs.size());
+
+  const Instruction& origin = *task.origin;
+  const KernelContext::Site site{engine.pool, engine.resources, origin.name, origin.state};
+  if (task.rechecks) {
+    origin.op->run(site, inputs, outputs);
+  } else {
+    origin.op->run_kernel(site, inputs, outputs, task.output_infos);
+  }
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const ArrayId array = task.outputs[i];
+    if (!fits(outputs[i], trace_.arrays[array])) {
+      throw InvalidArgument("output {} should have shape {}, but it is {}", i, trace_.arrays[array].shape, outputs[i]);
+    }
+    if (!is_in_arena(array)) {
+      hold(array, std::move(outputs[i]).retained());
+    } else if (outputs[i].data() != addresses_[array]) {
+      copy_elements(outputs[i].dtype(), outputs[i].data(), addresses_[array], outputs[i].size());
+    }
+  }
+  kernel_tensors_.clear();
+}
+
+}  // namespace runnel
