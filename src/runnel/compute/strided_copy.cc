@@ -138,6 +138,16 @@ void transpose_tile(const std::byte* from, std::byte* to, Tile tile) {
     copy_cells<width>(from, to, tile);
     return;
   }
+  // Lines a large power of two apart evict each other from the cache before all of each has been read.
+  constexpr int64_t conflicting_stride = 2048;
+  alignas(cache_line_bytes) std::array<std::byte, tile_bytes> staged;
+  if (tile.columns.from % conflicting_stride == 0) {
+    const int64_t run = tile.rows.size * width;
+    copy_cells_in_pieces<vector_bytes>(from, staged.data(),
+                                       {.columns = {tile.columns.size, tile.columns.from, run}, .width = run});
+    from = staged.data();
+    tile.columns.from = run;
+  }
   for (int64_t next_row = 0; next_row < tile.rows.size; next_row += side) {
     const int64_t row = std::min(next_row, tile.rows.size - side);
     for (int64_t next_column = 0; next_column < tile.columns.size; next_column += side) {
@@ -284,6 +294,7 @@ PaddedCopy::PaddedCopy(const ZeroPad& pad) {
   const int rank = pad.input.rank();
   Dims region = pad.input.dims();
   for (int axis = 0; axis < rank; ++axis) region[axis] += pad.before[axis] + pad.after[axis];
+  checked_byte_size(pad.dtype, region);  // Before any stride can overflow.
   Strided place = dense_layout(region);
   const Strided one_element{.strides = Dims(rank)};
   const auto add_border = [&](int axis, int64_t size) {
@@ -308,7 +319,7 @@ void PaddedCopy::operator()(const void* from, const void* element, void* to, Thr
 }
 
 Step prepare(const Copy& copy, const StepOptions& /*options*/) {
-  checked_byte_size(copy.dtype, copy.shape);
+  checked_byte_size(copy.dtype, copy.shape);  // Before any stride can overflow.
   return {.run = [loop = StridedCopy(copy.dtype, copy.shape, copy.from, dense_layout(copy.shape))](
                      const StepArgs& args) { loop(args.inputs[0], args.outputs[0], args.pool); }};
 }

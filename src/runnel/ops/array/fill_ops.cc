@@ -11,8 +11,10 @@ namespace runnel {
 namespace {
 
 void fill_rule(ShapeContext& c) {
-  c.with_rank(1, 0, "the value");
-  c.set_output(0, c.new_shape(0));
+  check_loose_scalar(c, 1, "the value");
+  Shape filled = loose_shape_value(c, 0);
+  if (!filled.is_known() && c.value(0) != nullptr) throw InvalidArgument("shape {} has a negative size", filled.dims());
+  c.set_output(0, std::move(filled));
 }
 
 std::optional<Work> fill_work(const ShapeContext& c) {

@@ -106,7 +106,7 @@ int concat_axis_input(int first_value, int input_count) { return first_value == 
 void concat_rule(ShapeContext& c, int first) {
   const int last = first + c.input_count() - 1;
   const int axis_input = concat_axis_input(first, c.input_count());
-  if (!c.running() || c.shape(axis_input).rank() > 1) c.with_rank(axis_input, 0, "the axis");
+  check_loose_scalar(c, axis_input, "the axis");
   int rank = unknown;
   for (int i = first; i < last && rank == unknown; ++i) rank = c.shape(i).rank();
   if (rank == unknown) return;

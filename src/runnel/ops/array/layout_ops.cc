@@ -154,7 +154,6 @@ void pad_rule(ShapeContext& c) {
 std::optional<Work> pad_work(const ShapeContext& c) {
   const Tensor* paddings = c.value(1);
   if (paddings == nullptr) return std::nullopt;
-  checked_byte_size(c.dtype(0), c.output(0));
   return Work{.primitive = describe_padding(c.dtype(0), c.shape(0), *paddings), .inputs = {0}};
 }
 

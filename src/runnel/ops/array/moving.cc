@@ -81,6 +81,16 @@ int64_t add_sizes(int64_t a, int64_t b) {
 
 int64_t multiply_sizes(int64_t a, int64_t b) { return Shape{a, b}.size(); }
 
+void check_loose_scalar(const ShapeContext& c, int input, std::string_view what) {
+  if (!c.running() || c.shape(input).rank() != 1 || c.shape(input)[0] != 1) c.with_rank(input, 0, what);
+}
+
+Shape loose_shape_value(const ShapeContext& c, int input) {
+  if (c.running() && c.shape(input).is_scalar()) return {c.index(input).value_or(unknown)};
+  c.with_rank(input, 1, "a shape");
+  return c.shape_value(input);
+}
+
 Shape shape_with_rank_of(const ShapeContext& c, int per_axis_input, std::string_view what) {
   const int64_t count = c.shape(per_axis_input)[0];
   const Shape& input = c.shape(0);

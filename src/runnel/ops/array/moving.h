@@ -27,6 +27,13 @@ Shape without_axis(const Shape& shape, int axis);
 int64_t add_sizes(int64_t a, int64_t b);
 int64_t multiply_sizes(int64_t a, int64_t b);
 
+// Old graphs do not tell a scalar from a vector of one element. A few ops still take either, though only in a run.
+
+/// Throws unless the input is a scalar, or such a vector.
+void check_loose_scalar(const ShapeContext& c, int input, std::string_view what);
+/// `ShapeContext::shape_value` for an input that must be a vector, or such a scalar.
+Shape loose_shape_value(const ShapeContext& c, int input);
+
 /// The shape of input 0, with its rank filled in from an input that has one entry, or row, for each of its axes.
 Shape shape_with_rank_of(const ShapeContext& c, int per_axis_input, std::string_view what);
 

@@ -50,10 +50,7 @@ int64_t missing_size(const Shape& input, const Shape& target) {
 
 void reshape_rule(ShapeContext& c) {
   const Shape& input = c.shape(0);
-  // Old graphs spell a vector's shape as a scalar.
-  const bool is_legacy = c.running() && c.shape(1).is_scalar() && c.value(1) != nullptr;
-  if (!is_legacy) c.with_rank(1, 1, "the new shape");
-  const Shape asked = is_legacy ? Shape(c.value(1)->as_indices()) : c.shape_value(1);
+  const Shape asked = loose_shape_value(c, 1);
   const auto unknowns = std::ranges::count(asked, unknown);
   if (unknowns > 1 && c.value(1) != nullptr) {
     throw InvalidArgument("only one size of the new shape {} may be -1", asked.dims());

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "runnel/graph/op_spec.h"
+#include "runnel/ops/array/moving.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -37,10 +37,7 @@ int64_t range_length(Widened<T> start, Widened<T> limit, Widened<T> delta) {
 }
 
 void range_rule(ShapeContext& c) {
-  for (int i = 0; i < 3; ++i) {
-    // A run also takes a vector of one element, as old graphs give.
-    if (!c.running() || c.shape(i) != Shape{1}) c.with_rank(i, 0, "each of start, limit and delta");
-  }
+  for (int i = 0; i < 3; ++i) check_loose_scalar(c, i, "each of start, limit and delta");
   int64_t length = unknown;
   if (c.value(0) != nullptr && c.value(1) != nullptr && c.value(2) != nullptr) {
     dispatch<Reals>(c.dtype(0), [&]<class T>() {
