@@ -111,6 +111,19 @@ TEST(Map, NarrowFloatsRoundToEvenAndKeepSpecialValues) {
   });
 }
 
+TEST(Map, CastsToTypesOfEightAndFourBits) {
+  const auto through = [](DType dtype, const std::vector<double>& values) {
+    return to_doubles(map_cast(map_cast(from_doubles(DType::float64, values), dtype), DType::float64));
+  };
+  using Doubles = std::vector<double>;
+  EXPECT_EQ(through(DType::float8_e5m2, {0, 1.125, -1.375, 0x1p-16, 6e4, 7e4}),
+            (Doubles{0, 1, -1.5, 0x1p-16, 57344, INFINITY}));
+  EXPECT_EQ(through(DType::float8_e4m3fn, {1.125, -0x1p-9, 0x1p-10, 460}), (Doubles{1.125, -0x1p-9, 0, 448}));
+  EXPECT_TRUE(std::isnan(through(DType::float8_e4m3fn, {470})[0]));
+  EXPECT_EQ(through(DType::int4, {-8, 7, 9}), (Doubles{-8, 7, -7}));
+  EXPECT_EQ(through(DType::uint4, {15, 17}), (Doubles{15, 1}));
+}
+
 TEST(Map, TruncatingCastDropsLowBits) {
   const auto truncate = [](const Expr& x) { return truncating_cast(x, DType::bfloat16); };
   EXPECT_EQ(to_doubles(map_unary(truncate, vector_of({1.99999F, -1.99999F}))), (std::vector{2 - 0x1p-7, 0x1p-7 - 2}));

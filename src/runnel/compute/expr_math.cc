@@ -67,7 +67,8 @@ Expr cast(const Expr& x, DType dtype) { return x.dtype() == dtype ? x : Expr::ap
 
 Expr truncating_cast(const Expr& x, DType dtype) {
   const DTypeSet wide = DType::float32 | DType::float64 | complexes;
-  const bool narrows = x.dtype() != dtype && wide.contains(x.dtype()) && (floats | complexes).contains(dtype);
+  const bool narrows = x.dtype() != dtype && wide.contains(x.dtype()) &&
+                       (floats | complexes | DType::float8_e5m2 | DType::float8_e4m3fn).contains(dtype);
   return narrows ? Expr::apply(ScalarOp::truncating_cast, dtype, {x}) : cast(x, dtype);
 }
 

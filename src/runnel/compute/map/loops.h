@@ -35,7 +35,8 @@ struct Link {
 using Chain = void (*)(const Link* links, void* const* slots, int64_t count);
 
 /// These give the fastest loop for the instruction set in force, and throw `Unimplemented` if there is none.
-/// The 16-bit floats have no arithmetic, and cast only to and from float32. `dtype` is that of the last argument.
+/// `dtype` is that of the last argument. A type that is only for storage, such as float16, has no arithmetic, and
+/// casts only to and from its `computed_type`.
 Loop find_loop(ScalarOp op, DType dtype);
 Loop find_cast(DType from, DType to);
 Folds find_folds(ScalarOp op, DType dtype);

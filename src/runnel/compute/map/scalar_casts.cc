@@ -10,6 +10,45 @@ namespace {
 
 using Castable = Join<Types<float, double, bool>, Integers, Complexes>;
 
+/// A float of one byte. Codes from `Overflow` up are not finite, and all but perhaps that one are NaN.
+template <int MantissaBits, int Overflow>
+struct Float8 {
+  static constexpr int lowest_exponent = 2 - (1 << (6 - MantissaBits));
+  static constexpr int nan = 0x7f;
+  uint8_t bits;
+
+  explicit Float8(float x) : bits((std::signbit(x) ? 0x80 : 0) | encode(std::abs(x))) {}
+
+  explicit operator float() const {
+    const float magnitude = decode(bits & 0x7f);
+    return bits >= 0x80 ? -magnitude : magnitude;
+  }
+
+  /// Rounds to nearest, ties to even. A mantissa's leading one adds to the exponent, so denormals need no special case.
+  static int encode(float x) {
+    if (!std::isfinite(x)) return std::isnan(x) ? nan : Overflow;
+    const int exponent = std::max(std::ilogb(x), lowest_exponent);
+    const int mantissa = static_cast<int>(std::nearbyint(std::ldexp(x, MantissaBits - exponent)));
+    return std::min(((exponent - lowest_exponent) << MantissaBits) + mantissa, Overflow);
+  }
+
+  static float decode(int code) {
+    if (code >= Overflow) return code == Overflow && code != nan ? INFINITY : NAN;
+    const int doublings = std::max((code >> MantissaBits) - 1, 0);
+    return std::ldexp(static_cast<float>(code - (doublings << MantissaBits)),
+                      doublings + lowest_exponent - MantissaBits);
+  }
+};
+
+/// An integer in the low half of a byte.
+template <class Byte>
+struct Nibble {
+  uint8_t bits;
+
+  explicit Nibble(Byte x) : bits(x & 0xf) {}
+  explicit operator Byte() const { return static_cast<Byte>(static_cast<Byte>(bits << 4) >> 4); }
+};
+
 /// C++ leaves a float that does not fit undefined. This gives what TensorFlow gets from x86 on every machine: the
 /// lowest int32 or int64, wrapped to `To`.
 template <Integer To, class From>
@@ -39,14 +78,20 @@ void cast_loop(void* out, const void* a, const void*, const void*, int64_t count
   for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(static_cast<const From*>(a)[i]);
 }
 
-template <class... From, class... To>
-Loop find_among(DType from, DType to, Types<From...>, Types<To...>) {
+template <class... T>
+Loop find_among(DType from, DType to, Types<T...>) {
   Loop found = nullptr;
   const auto try_source = [&]<class Source>() {
-    if (from == dtype_of<Source>) ((found = to == dtype_of<To> ? cast_loop<Source, To> : found), ...);
+    if (from == dtype_of<Source>) ((found = to == dtype_of<T> ? cast_loop<Source, T> : found), ...);
   };
-  (try_source.template operator()<From>(), ...);
+  (try_source.template operator()<T>(), ...);
   return found;
+}
+
+template <class Stored, class Computed>
+Loop storage_cast(DType from, DType to) {
+  if (to == dtype_of<Computed>) return cast_loop<Stored, Computed>;
+  return from == dtype_of<Computed> ? cast_loop<Computed, Stored> : nullptr;
 }
 
 /// Keeps `Kept` bits of mantissa in each of the `Parts` reals of an element.
@@ -64,6 +109,8 @@ void truncate_loop(void* out, const void* a, const void*, const void*, int64_t c
 
 template <class Real, int Parts>
 Loop truncation_to(DType to) {
+  if (to == DType::float8_e5m2) return truncate_loop<Real, Parts, 2>;
+  if (to == DType::float8_e4m3fn) return truncate_loop<Real, Parts, 3>;
   if (to == DType::bfloat16) return truncate_loop<Real, Parts, 7>;
   if (to == DType::float16) return truncate_loop<Real, Parts, 10>;
   if (to == DType::float32 || to == DType::complex64) return truncate_loop<Real, Parts, 23>;
@@ -73,10 +120,14 @@ Loop truncation_to(DType to) {
 }  // namespace
 
 Loop scalar_cast(DType from, DType to) {
-  using Narrow = Types<Half, BFloat16>;
-  if (Narrow::dtypes.contains(from)) return find_among(from, to, Narrow(), Types<float>());
-  if (Narrow::dtypes.contains(to)) return find_among(from, to, Types<float>(), Narrow());
-  return find_among(from, to, Castable(), Castable());
+  const auto involves = [&](DType dtype) { return from == dtype || to == dtype; };
+  if (involves(DType::float16)) return storage_cast<Half, float>(from, to);
+  if (involves(DType::bfloat16)) return storage_cast<BFloat16, float>(from, to);
+  if (involves(DType::float8_e5m2)) return storage_cast<Float8<2, 0x7c>, float>(from, to);
+  if (involves(DType::float8_e4m3fn)) return storage_cast<Float8<3, 0x7f>, float>(from, to);
+  if (involves(DType::int4)) return storage_cast<Nibble<int8_t>, int8_t>(from, to);
+  if (involves(DType::uint4)) return storage_cast<Nibble<uint8_t>, uint8_t>(from, to);
+  return find_among(from, to, Castable());
 }
 
 Loop truncation(DType from, DType to) {

@@ -19,7 +19,10 @@ bool same(const Value& a, const Value& b) {
 }  // namespace
 
 DType computed_type(DType dtype) {
-  return dtype == DType::float16 || dtype == DType::bfloat16 ? DType::float32 : unquantized(dtype);
+  constexpr DTypeSet narrow_floats = DType::float16 | DType::bfloat16 | DType::float8_e5m2 | DType::float8_e4m3fn;
+  if (narrow_floats.contains(dtype)) return DType::float32;
+  if (dtype == DType::int4) return DType::int8;
+  return dtype == DType::uint4 ? DType::uint8 : unquantized(dtype);
 }
 
 Cell Cell::of(double number, DType dtype) {
@@ -67,8 +70,9 @@ int ValueList::add_operation(const Expr& recipe) {
 int ValueList::cast(int value, DType dtype) {
   const DType from = values_[value].dtype;
   if (from == dtype) return value;
-  const bool is_narrow = computed_type(from) != from || computed_type(dtype) != dtype;
-  if (is_narrow && from != DType::float32 && dtype != DType::float32) return cast(cast(value, DType::float32), dtype);
+  for (const DType via : {computed_type(from), computed_type(dtype)}) {
+    if (via != from && via != dtype) return cast(cast(value, via), dtype);
+  }
   return intern({.op = ScalarOp::cast,
                  .dtype = dtype,
                  .args = {value, Value::none, Value::none},
