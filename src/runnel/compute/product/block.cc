@@ -67,8 +67,14 @@ double product_cycles(int64_t rows, int64_t columns, int64_t depth, int64_t lane
 }
 
 std::byte* workspace_bytes(Workspace use, size_t bytes) {
-  thread_local std::array<ScratchBuffer, 3> buffers;
-  return buffers[static_cast<size_t>(use)].reserve(std::max<size_t>(bytes, 1));
+  // Together these fill one huge page. Small pages would land unevenly on the sets of L2, and waste much of it.
+  constexpr size_t uses = 3;
+  constexpr size_t page_bytes = 2 << 20;
+  constexpr size_t share_bytes = page_bytes / uses / cache_line_bytes * cache_line_bytes;
+  thread_local ScratchBuffer page;
+  thread_local std::array<ScratchBuffer, uses> overflow;
+  const auto index = static_cast<size_t>(use);
+  return bytes <= share_bytes ? page.reserve(page_bytes) + index * share_bytes : overflow[index].reserve(bytes);
 }
 
 template <class T>
@@ -77,13 +83,14 @@ void multiply_block(const ProductKernels<T>& kernels, const LeftRows<T>& left, c
   const int64_t depth = left.depth();
   const auto multiply_slice = [&](const LeftRows<T>& slice, int64_t first, int64_t column, int64_t count,
                                   const T* panel, int64_t panel_stride) {
-    kernels.multiply({.left = slice,
+    const int64_t packed_size = right.packed ? slice.depth() * panel_stride : 0;
+kernels.multiply({.left = slice,
                       .panel = panel,
                       .panel_stride = panel_stride,
                       .target = slice_target(target.at(0, column), first == 0, first + slice.depth() == depth),
                       .rows = rows,
                       .columns = count,
-                      .prefetch_next_panel = right.packed,
+                      .upcoming = upcoming_elements(panel, packed_size, packed_size),
                       .prefetch_target = depth >= 32});
   };
 

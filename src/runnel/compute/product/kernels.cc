@@ -93,8 +93,11 @@ struct Kernels {
         RUNNEL_UNROLL
         for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(Tag(), panel + i * lanes);
         panel += product.panel_stride;
-        if constexpr (Rows == tile_rows) {
+        if constexpr (Rows > 2) {
           __builtin_prefetch(std::bit_cast<const void*>(ahead.address), 0, 2);
+          if constexpr (Vectors * sizeof(Vector) > 2 * cache_line_bytes) {
+            __builtin_prefetch(std::bit_cast<const void*>(ahead.address + cache_line_bytes), 0, 2);
+          }
           ahead.address += ahead.step;
         }
         RUNNEL_UNROLL
@@ -110,12 +113,12 @@ struct Kernels {
 
   template <int Vectors>
   static void multiply_rows(const PanelProduct<T>& product) {
+    // The tiles share the fetching evenly, since memory is often barely fast enough.
     const int64_t tiles = product.rows / tile_rows;
     Lookahead ahead{std::bit_cast<uintptr_t>(product.panel), 0};
-    if (product.prefetch_next_panel && tiles > 0) {
-      const int64_t row_bytes = product.panel_stride * sizeof(T);
-      ahead.address += product.left.depth() * row_bytes;
-      ahead.step = ceil_div(row_bytes, tiles);
+    if (const int64_t steps = (product.rows + 3) / tile_rows * product.left.depth();
+        steps > 0 && product.upcoming.bytes > 0) {
+      ahead = {product.upcoming.address, static_cast<uintptr_t>(ceil_div(product.upcoming.bytes, steps))};
     }
     int64_t row = 0;
     for (; row < tiles * tile_rows; row += tile_rows) {
@@ -185,12 +188,14 @@ struct Kernels {
   }
 
   static void pack(const MatrixView<T>& matrix, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
-    const MatrixView<T> from = matrix;
+    constexpr int64_t rows_ahead = 16;  // Rows may lie too far apart for the hardware to fetch ahead.
+const MatrixView<T> from = matrix;
     if (from.column_stride != 1) return pack_transposed(from, rows, columns, to, to_stride);
     for (int64_t row = 0; row < rows; ++row) {
       for_each_vector(Tag(), columns, [&](int64_t column, auto access) RUNNEL_VECTOR_LAMBDA {
-        hn::StoreU(access.load(Tag(), from.data + row * from.row_stride + column), Tag(),
-                   to + row * to_stride + column);
+        const T* at = from.data + row * from.row_stride + column;
+if (row + rows_ahead < rows) __builtin_prefetch(at + rows_ahead * from.row_stride);
+hn::StoreU(access.load(Tag(), at), Tag(), to + row * to_stride + column);
       });
     }
   }

@@ -71,6 +71,18 @@ struct MatrixView {
   }
 };
 
+/// Memory that will be needed next, which a product fetches little by little as it works. It need not all exist.
+struct Upcoming {
+  uintptr_t address = 0;
+  int64_t bytes = 0;
+};
+
+/// `count` elements, starting `offset` after `array`.
+template <class T>
+Upcoming upcoming_elements(const T* array, int64_t offset, int64_t count) {
+  return {reinterpret_cast<uintptr_t>(array) + offset * sizeof(T), count * int64_t{sizeof(T)}};
+}
+
 /// Any number of rows times one panel: at most `panel_columns` columns, whose rows can be read as whole vectors.
 template <class T>
 struct PanelProduct {
@@ -80,8 +92,7 @@ struct PanelProduct {
   Target<T> target;
   int64_t rows = 0;
   int64_t columns = 0;
-  /// Fetches as much memory again from behind the panel, little by little, for the product that comes next.
-  bool prefetch_next_panel = false;
+  Upcoming upcoming;
   /// Fetches each tile of the target while its sums are formed.
   bool prefetch_target = false;
 };

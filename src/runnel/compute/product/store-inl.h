@@ -25,47 +25,55 @@ using map::HWY_NAMESPACE::AllLanes;
 using map::HWY_NAMESPACE::for_each_vector;
 using map::HWY_NAMESPACE::lanes_of;
 
+/// The larger of the two, and NaN if `value` is. Only x86's instruction does that, by taking its second operand.
+template <class Vector>
+HWY_INLINE Vector at_least(Vector limit, Vector value) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  return hn::Max(limit, value);
+#else
+  return hn::IfThenElse(value < limit, limit, value);
+#endif
+}
+
 /// Finishes and stores a tile of sums that starts at `column` of the rows at `offsets`.
 template <class T, class Access, class Vector, int Rows, int Vectors>
 HWY_INLINE void store_sums(Vector (&sums)[Rows][Vectors], const Target<T>& target, const int64_t (&offsets)[Rows],
                            int64_t column, Access access) {
   using Tag = hn::ScalableTag<T>;
-  const auto each = [&](const auto& body) RUNNEL_VECTOR_LAMBDA {
+  // Calls `body(sum, element)` with the matching element of `array`, in which `row_step` is 0 if all rows are one.
+  const auto each = [&](auto* array, int64_t row_step, const auto& body) RUNNEL_VECTOR_LAMBDA {
     RUNNEL_UNROLL
     for (int row = 0; row < Rows; ++row) {
+      auto* start = array + (row_step * offsets[row] + column);
       RUNNEL_UNROLL
-      for (int i = 0; i < Vectors; ++i) body(sums[row][i], offsets[row], column + i * lanes_of<Tag>);
+      for (int i = 0; i < Vectors; ++i) body(sums[row][i], start + i * lanes_of<Tag>);
     }
   };
-  const auto add = [&](const T* array) RUNNEL_VECTOR_LAMBDA {
-    each([&](Vector& sum, int64_t row, int64_t at)
-             RUNNEL_VECTOR_LAMBDA { sum += access.load(Tag(), array + row + at); });
-  };
+  const auto add = [&](Vector& sum, const T* at) RUNNEL_VECTOR_LAMBDA { sum += access.load(Tag(), at); };
   T* const data = target.data;
-  if (target.accumulate) add(data);
+  if (target.accumulate) each(data, 1, add);
   if constexpr (std::is_same_v<T, float>) {
     const Vector zero = hn::Zero(Tag());
-    if (const T* scale = target.scale) {
-      each([&](Vector& sum, int64_t, int64_t at) RUNNEL_VECTOR_LAMBDA { sum *= access.load(Tag(), scale + at); });
+    if (target.scale) {
+      each(target.scale, 0, [&](Vector& sum, const T* at) RUNNEL_VECTOR_LAMBDA { sum *= access.load(Tag(), at); });
     }
-    if (const T* bias = target.bias) {
-      each([&](Vector& sum, int64_t, int64_t at) RUNNEL_VECTOR_LAMBDA { sum += access.load(Tag(), bias + at); });
-    }
-    if (target.residual) add(target.residual);
-    // These compare and select, since `Max` and `Min` may drop a NaN.
+    if (target.bias) each(target.bias, 0, add);
+    if (target.residual) each(target.residual, 1, add);
+    
     if (target.activation != Epilogue::Activation::none) {
-      each([&](Vector& sum, int64_t, int64_t) RUNNEL_VECTOR_LAMBDA { sum = hn::IfThenZeroElse(sum < zero, sum); });
+      each(data, 0, [&](Vector& sum, T*) RUNNEL_VECTOR_LAMBDA { sum = at_least(zero, sum); });
     }
     if (target.activation == Epilogue::Activation::relu6) {
       const Vector six = hn::Set(Tag(), 6);
-      each([&](Vector& sum, int64_t, int64_t) RUNNEL_VECTOR_LAMBDA { sum = hn::IfThenElse(sum > six, six, sum); });
+      each(data, 0, [&](Vector& sum, T*) RUNNEL_VECTOR_LAMBDA { sum = hn::IfThenElse(sum > six, six, sum); });
     }
-    if (const T* gate = target.gate) {
-      each([&](Vector& sum, int64_t row, int64_t at)
-               RUNNEL_VECTOR_LAMBDA { sum = hn::IfThenElseZero(access.load(Tag(), gate + row + at) > zero, sum); });
+    if (target.gate) {
+      each(target.gate, 1, [&](Vector& sum, const T* at) RUNNEL_VECTOR_LAMBDA {
+        sum = hn::IfThenElseZero(access.load(Tag(), at) > zero, sum);
+      });
     }
   }
-  each([&](Vector& sum, int64_t row, int64_t at) RUNNEL_VECTOR_LAMBDA { access.store(sum, Tag(), data + row + at); });
+  each(data, 1, [&](Vector& sum, T* at) RUNNEL_VECTOR_LAMBDA { access.store(sum, Tag(), at); });
 }
 
 }  // namespace runnel::HWY_NAMESPACE

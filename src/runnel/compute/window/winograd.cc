@@ -29,6 +29,38 @@ Patch filter_patch(int64_t corner, int64_t tap_stride) {
   return {corner, filter_side * tap_stride, tap_stride, {0, filter_side}, {0, filter_side}};
 }
 
+/// Shares out the fetching of some arrays between the products of the points. The transforms do so little with each
+/// pixel that they would otherwise wait for memory.
+class UpcomingArrays {
+ public:
+  /// The pixels from the corner of `first` to that of `last`, and `margin` rows more.
+  void add(const float* array, const Patch& first, const Patch& last, int64_t margin) {
+    if (!array) return;
+    const int64_t begin = first.corner + std::max<int64_t>(first.rows.begin, 0) * first.row_stride;
+    const int64_t end = last.corner + (std::min(margin, last.rows.end) - 1) * last.row_stride + margin * last.column_stride;
+    const Upcoming part = upcoming_elements(array, begin, end - begin);
+    if (part.bytes <= 0 || part.bytes > max_bytes) return;
+    arrays_.push_back(part);
+  }
+
+  bool empty() const { return arrays_.empty(); }
+
+Upcoming share(int64_t point, int64_t points) const {
+    if (arrays_.empty()) return {};
+    const int64_t shares = points / std::ssize(arrays_);
+    if (point >= shares * std::ssize(arrays_)) return {};
+    const Upcoming& array = arrays_[point / shares];
+    const int64_t bytes = ceil_div(array.bytes, shares);
+    return {array.address + point % shares * bytes, bytes};
+  }
+
+ private:
+  // More than this would push other data out of L2. It also rules out a few tiles of a very wide image.
+  static constexpr int64_t max_bytes = 256 << 10;
+
+  SmallVector<Upcoming, 4> arrays_;
+};
+
 /// The tiles that cover the result of a correlation. The input's gradient is one, with the filter turned around.
 struct Tiling {
   Tiling(const Conv& conv, int64_t tile)
@@ -67,6 +99,13 @@ struct Tiling {
     }
   }
 
+  void expect_sources(UpcomingArrays& upcoming, const float* images, Range tiles) const {
+    upcoming.add(images, source_patch(tiles.begin), source_patch(tiles.end - 1), transforms.tile + 2);
+  }
+  void expect_results(UpcomingArrays& upcoming, const float* images, Range tiles) const {
+    upcoming.add(images, result_patch(tiles.begin), result_patch(tiles.end - 1), transforms.tile);
+  }
+
   int64_t points() const { return transforms.points(); }
   int64_t transformed_filter_size() const { return points() * sources * results; }
   double cycles() const {
@@ -93,10 +132,10 @@ class WinogradCorrelation {
     const int64_t panel = tiling.products.panel_columns;
     // A block's points should stay in L2, but each block reads the whole filter, which may not.
     const int64_t tile_bytes = tiling.points() * (tiling.sources + panel) * int64_t{sizeof(float)};
-    const bool is_filter_large = tiling.transformed_filter_size() * sizeof(float) > 1 << 20;
-    const int64_t block_tiles = is_filter_large ? 11 * tile_rows : std::max((384 << 10) / tile_bytes, 3 * tile_rows);
+    is_filter_large_ = tiling.transformed_filter_size() * sizeof(float) > 1 << 20;
+    const int64_t block_tiles = is_filter_large_ ? 11 * tile_rows : std::max((384 << 10) / tile_bytes, 3 * tile_rows);
     int64_t blocks = ceil_div(tiling.count, block_tiles);
-    const bool by_columns = is_filter_large && blocks < 2 * threads && tiling.results >= threads * panel;
+    const bool by_columns = is_filter_large_ && blocks < 2 * threads && tiling.results >= threads * panel;
     if (!by_columns) blocks = round_up(blocks, std::min<int64_t>(tasks, threads));
     blocks_ = Partition(tiling.count, tiling.count >= 2 * tile_rows * blocks ? tile_rows : 1, blocks);
     columns_ = Partition(tiling.results, panel, by_columns ? tasks : 1);
@@ -155,8 +194,14 @@ class WinogradCorrelation {
       float* points = shares_sources ? shared + tiles.begin * t.sources
                                      : workspace<float>(Workspace::left, t.points() * point_stride);
       if (!shares_sources) t.transform_sources(images, tiles, points, point_stride);
-      for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column, int64_t width, int64_t) {
-        if (!run_panel(points, point_stride, filter + panel_offset(column), tiles, width, output.at(0, column))) {
+      UpcomingArrays upcoming;
+// Otherwise it is the filter that has to come from memory.
+if (!is_filter_large_ && blocks_.parts() > 2) {
+for (const float* array : {output.residual, output.gate, static_cast<const float*>(output.data)}) t.expect_results(upcoming, array, tiles);
+if (tiles.end < t.count) t.expect_sources(upcoming, images, blocks_[task + 1]);
+}
+for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column, int64_t width, int64_t) {
+        if (!run_panel(points, point_stride, filter + panel_offset(column), tiles, width, output.at(0, column), upcoming)) {
           all_finite = false;
         }
       });
@@ -170,8 +215,7 @@ class WinogradCorrelation {
     return column / panel * tiling_.points() * staggered(tiling_.sources * std::min(panel, tiling_.results));
   }
 
-  bool run_panel(const float* points, int64_t point_stride, const float* panel, Range tiles, int64_t width,
-                 const Target<float>& output) const {
+  bool run_panel(const float* points, int64_t point_stride, const float* panel, Range tiles, int64_t width, const Target<float>& output, const UpcomingArrays& upcoming) const {
     const Tiling& t = tiling_;
     const int64_t sum_stride = staggered(tiles.size() * width);
     auto* sums = workspace<float>(Workspace::sums, t.points() * sum_stride);
@@ -180,11 +224,12 @@ class WinogradCorrelation {
                                 .target = {.rows = {.stride = width}},
                                 .rows = tiles.size(),
                                 .columns = width,
-                                .prefetch_next_panel = true};
+                                .prefetch_target = true};
     for (int64_t point = 0; point < t.points(); ++point) {
       product.left.data = points + point * point_stride;
       product.panel = panel + point * staggered(t.sources * width);
       product.target.data = sums + point * sum_stride;
+product.upcoming = upcoming.empty() ? upcoming_elements(product.panel, t.sources * width, t.sources * width) : upcoming.share(point, t.points());
       t.products.multiply(product);
     }
     bool all_finite = true;
@@ -198,6 +243,7 @@ class WinogradCorrelation {
   Partition blocks_;
   Partition columns_;
   bool is_serial_ = false;
+bool is_filter_large_ = false;
 };
 
 /// A task adds a range of blocks of tiles into some panels of one partial sum of the transformed filter.
@@ -205,7 +251,7 @@ class WinogradFilterGradient {
  public:
   WinogradFilterGradient(const Tiling& tiling, int threads)
       : tiling_(tiling), point_size_(staggered(tiling.sources * tiling.results)) {
-    constexpr int64_t block_tiles = 32;
+    constexpr int64_t block_tiles = 48;
     const int64_t sums = partial_sum_count(tiling.cycles(), tiling.transformed_filter_size() / tiling.products.lanes);
     blocks_ = Partition(tiling.count, 1, round_up(ceil_div(tiling.count, block_tiles), sums));
     sums_ = Partition(blocks_.parts(), 1, sums);
@@ -247,7 +293,12 @@ class WinogradFilterGradient {
     const int64_t source_stride = staggered(tiles.size() * t.sources);
     auto* sources = workspace<float>(Workspace::left, t.points() * source_stride);
     t.transform_sources(static_cast<const float*>(args.inputs[0]), tiles, sources, source_stride);
-    for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) {
+    UpcomingArrays upcoming;
+if (const Range next{tiles.end, std::min(tiles.end + tiles.size(), t.count)}; next.size() > 0) {
+t.expect_sources(upcoming, static_cast<const float*>(args.inputs[0]), next);
+t.expect_results(upcoming, static_cast<const float*>(args.inputs[1]), next);
+}
+for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) {
       const int64_t upstream_stride = staggered(tiles.size() * width);
       auto* upstream = workspace<float>(Workspace::sums, t.points() * upstream_stride);
       for (int64_t i = 0; i < tiles.size(); ++i) {
@@ -259,12 +310,12 @@ class WinogradFilterGradient {
                                   .target = {.rows = {.stride = t.results}, .accumulate = accumulate},
                                   .rows = t.sources,
                                   .columns = width,
-                                  .prefetch_next_panel = true,
                                   .prefetch_target = true};
       for (int64_t point = 0; point < t.points(); ++point) {
         product.left.data = sources + point * source_stride;
         product.panel = upstream + point * upstream_stride;
         product.target.data = sum + point * point_size_ + column;
+product.upcoming = upcoming.share(point, t.points());
         t.products.multiply(product);
       }
     });
@@ -289,7 +340,7 @@ bool suits_winograd(const Conv& conv, int64_t lanes) {
 double estimated_cycles(const Conv& conv, int64_t matrices, int64_t rows, bool is_filter_steady, int64_t lanes) {
   // A model's large filters do not all fit any cache, so each run streams them from memory.
   constexpr double cached_bytes = 1 << 20;
-  constexpr double streamed_bytes_per_cycle = 3;
+  constexpr double streamed_bytes_per_cycle = 4;
   constexpr double cycles_to_make_vector = 8;
   const auto floats = static_cast<double>(matrices * conv.input_channels * conv.output_channels);
   const double vectors = floats / static_cast<double>(lanes);
