@@ -84,7 +84,7 @@ void multiply_block(const ProductKernels<T>& kernels, const LeftRows<T>& left, c
   const auto multiply_slice = [&](const LeftRows<T>& slice, int64_t first, int64_t column, int64_t count,
                                   const T* panel, int64_t panel_stride) {
     const int64_t packed_size = right.packed ? slice.depth() * panel_stride : 0;
-kernels.multiply({.left = slice,
+    kernels.multiply({.left = slice,
                       .panel = panel,
                       .panel_stride = panel_stride,
                       .target = slice_target(target.at(0, column), first == 0, first + slice.depth() == depth),

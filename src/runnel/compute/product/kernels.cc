@@ -189,13 +189,13 @@ struct Kernels {
 
   static void pack(const MatrixView<T>& matrix, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
     constexpr int64_t rows_ahead = 16;  // Rows may lie too far apart for the hardware to fetch ahead.
-const MatrixView<T> from = matrix;
+    const MatrixView<T> from = matrix;
     if (from.column_stride != 1) return pack_transposed(from, rows, columns, to, to_stride);
     for (int64_t row = 0; row < rows; ++row) {
       for_each_vector(Tag(), columns, [&](int64_t column, auto access) RUNNEL_VECTOR_LAMBDA {
         const T* at = from.data + row * from.row_stride + column;
-if (row + rows_ahead < rows) __builtin_prefetch(at + rows_ahead * from.row_stride);
-hn::StoreU(access.load(Tag(), at), Tag(), to + row * to_stride + column);
+        if (row + rows_ahead < rows) __builtin_prefetch(at + rows_ahead * from.row_stride);
+        hn::StoreU(access.load(Tag(), at), Tag(), to + row * to_stride + column);
       });
     }
   }

@@ -59,7 +59,7 @@ HWY_INLINE void store_sums(Vector (&sums)[Rows][Vectors], const Target<T>& targe
     }
     if (target.bias) each(target.bias, 0, add);
     if (target.residual) each(target.residual, 1, add);
-    
+
     if (target.activation != Epilogue::Activation::none) {
       each(data, 0, [&](Vector& sum, T*) RUNNEL_VECTOR_LAMBDA { sum = at_least(zero, sum); });
     }

@@ -37,7 +37,8 @@ class UpcomingArrays {
   void add(const float* array, const Patch& first, const Patch& last, int64_t margin) {
     if (!array) return;
     const int64_t begin = first.corner + std::max<int64_t>(first.rows.begin, 0) * first.row_stride;
-    const int64_t end = last.corner + (std::min(margin, last.rows.end) - 1) * last.row_stride + margin * last.column_stride;
+    const int64_t end =
+        last.corner + (std::min(margin, last.rows.end) - 1) * last.row_stride + margin * last.column_stride;
     const Upcoming part = upcoming_elements(array, begin, end - begin);
     if (part.bytes <= 0 || part.bytes > max_bytes) return;
     arrays_.push_back(part);
@@ -45,7 +46,7 @@ class UpcomingArrays {
 
   bool empty() const { return arrays_.empty(); }
 
-Upcoming share(int64_t point, int64_t points) const {
+  Upcoming share(int64_t point, int64_t points) const {
     if (arrays_.empty()) return {};
     const int64_t shares = points / std::ssize(arrays_);
     if (point >= shares * std::ssize(arrays_)) return {};
@@ -195,13 +196,15 @@ class WinogradCorrelation {
                                      : workspace<float>(Workspace::left, t.points() * point_stride);
       if (!shares_sources) t.transform_sources(images, tiles, points, point_stride);
       UpcomingArrays upcoming;
-// Otherwise it is the filter that has to come from memory.
-if (!is_filter_large_ && blocks_.parts() > 2) {
-for (const float* array : {output.residual, output.gate, static_cast<const float*>(output.data)}) t.expect_results(upcoming, array, tiles);
-if (tiles.end < t.count) t.expect_sources(upcoming, images, blocks_[task + 1]);
-}
-for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column, int64_t width, int64_t) {
-        if (!run_panel(points, point_stride, filter + panel_offset(column), tiles, width, output.at(0, column), upcoming)) {
+      // Otherwise it is the filter that has to come from memory.
+      if (!is_filter_large_ && blocks_.parts() > 2) {
+        for (const float* array : {output.residual, output.gate, static_cast<const float*>(output.data)})
+          t.expect_results(upcoming, array, tiles);
+        if (tiles.end < t.count) t.expect_sources(upcoming, images, blocks_[task + 1]);
+      }
+      for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column, int64_t width, int64_t) {
+        if (!run_panel(points, point_stride, filter + panel_offset(column), tiles, width, output.at(0, column),
+                       upcoming)) {
           all_finite = false;
         }
       });
@@ -215,7 +218,8 @@ for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column,
     return column / panel * tiling_.points() * staggered(tiling_.sources * std::min(panel, tiling_.results));
   }
 
-  bool run_panel(const float* points, int64_t point_stride, const float* panel, Range tiles, int64_t width, const Target<float>& output, const UpcomingArrays& upcoming) const {
+  bool run_panel(const float* points, int64_t point_stride, const float* panel, Range tiles, int64_t width,
+                 const Target<float>& output, const UpcomingArrays& upcoming) const {
     const Tiling& t = tiling_;
     const int64_t sum_stride = staggered(tiles.size() * width);
     auto* sums = workspace<float>(Workspace::sums, t.points() * sum_stride);
@@ -229,7 +233,8 @@ for_each_panel(t.products, columns_[task / blocks_.parts()], [&](int64_t column,
       product.left.data = points + point * point_stride;
       product.panel = panel + point * staggered(t.sources * width);
       product.target.data = sums + point * sum_stride;
-product.upcoming = upcoming.empty() ? upcoming_elements(product.panel, t.sources * width, t.sources * width) : upcoming.share(point, t.points());
+      product.upcoming = upcoming.empty() ? upcoming_elements(product.panel, t.sources * width, t.sources * width)
+                                          : upcoming.share(point, t.points());
       t.products.multiply(product);
     }
     bool all_finite = true;
@@ -243,7 +248,7 @@ product.upcoming = upcoming.empty() ? upcoming_elements(product.panel, t.sources
   Partition blocks_;
   Partition columns_;
   bool is_serial_ = false;
-bool is_filter_large_ = false;
+  bool is_filter_large_ = false;
 };
 
 /// A task adds a range of blocks of tiles into some panels of one partial sum of the transformed filter.
@@ -294,11 +299,11 @@ class WinogradFilterGradient {
     auto* sources = workspace<float>(Workspace::left, t.points() * source_stride);
     t.transform_sources(static_cast<const float*>(args.inputs[0]), tiles, sources, source_stride);
     UpcomingArrays upcoming;
-if (const Range next{tiles.end, std::min(tiles.end + tiles.size(), t.count)}; next.size() > 0) {
-t.expect_sources(upcoming, static_cast<const float*>(args.inputs[0]), next);
-t.expect_results(upcoming, static_cast<const float*>(args.inputs[1]), next);
-}
-for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) {
+    if (const Range next{tiles.end, std::min(tiles.end + tiles.size(), t.count)}; next.size() > 0) {
+      t.expect_sources(upcoming, static_cast<const float*>(args.inputs[0]), next);
+      t.expect_results(upcoming, static_cast<const float*>(args.inputs[1]), next);
+    }
+    for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) {
       const int64_t upstream_stride = staggered(tiles.size() * width);
       auto* upstream = workspace<float>(Workspace::sums, t.points() * upstream_stride);
       for (int64_t i = 0; i < tiles.size(); ++i) {
@@ -315,7 +320,7 @@ for_each_panel(t.products, columns, [&](int64_t column, int64_t width, int64_t) 
         product.left.data = sources + point * source_stride;
         product.panel = upstream + point * upstream_stride;
         product.target.data = sum + point * point_size_ + column;
-product.upcoming = upcoming.share(point, t.points());
+        product.upcoming = upcoming.share(point, t.points());
         t.products.multiply(product);
       }
     });

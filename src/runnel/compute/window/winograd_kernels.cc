@@ -118,14 +118,15 @@ template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load
 HWY_INLINE void transform_square(int64_t rows, const Load& load_column, const Store& store_row) {
   Line<From> halfway[To];
   RUNNEL_UNROLL
-for (int j = 0; j < From; ++j) { const Line<To> column = Transform(load_column(j));
+  for (int j = 0; j < From; ++j) {
+    const Line<To> column = Transform(load_column(j));
     RUNNEL_UNROLL
     for (int i = 0; i < To; ++i) halfway[i].at[j] = column.at[i];
   }
   RUNNEL_UNROLL
-for (int i = 0; i < To; ++i) {
-if (i < rows) store_row(i, Transform(halfway[i]));
-}
+  for (int i = 0; i < To; ++i) {
+    if (i < rows) store_row(i, Transform(halfway[i]));
+  }
 }
 
 template <int From, int To, Line<To> (*Transform)(const Line<From>&)>

@@ -67,17 +67,30 @@ Primitive describe(const Attrs& op_attrs, DType dtype, std::span<const Shape> in
   return Pool{dtype, Pass, Shape{x[batch_axis], x[height_axis], x[width_axis]}.size(), 1, {{{}, {}, channels}}};
 }
 
-template <Pool::Pass Pass>
-void forward_shape(ShapeContext& c) {
-  c.set_output(0, pooled(c.attrs(), Pass, c.with_rank(0, 4, "input")));
+/// The same for an op's first input, or only its rank if the window is an input that is not known.
+Shape pooled_input(const ShapeContext& c, Pool::Pass pass, std::optional<int> window_inputs) {
+  const Shape input = c.with_rank(0, 4, "input");
+  const std::optional<Attrs> attrs = window_attrs(c, window_inputs);
+  return attrs ? pooled(*attrs, pass, input) : Shape::of_rank(4);
 }
 
-void max_pool_grad_shape(ShapeContext& c) {
-  const Shape input = c.with_rank(0, 4, "orig_input");
-  const Shape result = pooled(c.attrs(), Pool::Pass::max_gradient, input);
-  check_matches_result(c.shape(1), result, "orig_output");
-  check_matches_result(c.shape(2), result, "grad");
-  c.set_output(0, input);
+template <Pool::Pass Pass>
+OpSpec forward_op(std::string_view name, void (*gradient)(GradientContext&), std::optional<int> window_inputs = {}) {
+  const auto shape = [window_inputs](ShapeContext& c) { c.set_output(0, pooled_input(c, Pass, window_inputs)); };
+  return with_window_work({.name = name, .shape = shape, .gradient = gradient},
+                          {.inputs = {0}, .describe = describe<Pass>, .window_inputs = window_inputs});
+}
+
+OpSpec max_pool_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
+  const auto shape = [window_inputs](ShapeContext& c) {
+    const Shape result = pooled_input(c, Pool::Pass::max_gradient, window_inputs);
+    check_matches_result(c.shape(1), result, "orig_output");
+    check_matches_result(c.shape(2), result, "grad");
+    c.set_output(0, c.with_rank(0, 4, "input"));
+  };
+  return with_window_work(
+      {.name = name, .shape = shape},
+      {.inputs = {0, 2}, .describe = describe<Pool::Pass::max_gradient>, .window_inputs = window_inputs});
 }
 
 void avg_pool_grad_shape(ShapeContext& c) {
@@ -88,6 +101,11 @@ void avg_pool_grad_shape(ShapeContext& c) {
 
 void max_pool_gradient(GradientContext& g) {
   g.set(0, apply_with_window("MaxPoolGrad", {g.input(0), g.output(), g.upstream()}, g.attrs()));
+}
+
+void max_pool_v2_gradient(GradientContext& g) {
+  g.set(0,
+        apply_with_window("MaxPoolGradV2", {g.input(0), g.output(), g.upstream(), g.input(1), g.input(2)}, g.attrs()));
 }
 
 void avg_pool_gradient(GradientContext& g) {
@@ -101,12 +119,11 @@ void avg_pool_grad_gradient(GradientContext& g) { g.set(1, apply_with_window("Av
 OpTable pool_ops() {
   using enum Pool::Pass;
   return {
-      with_window_work({.name = "MaxPool", .shape = forward_shape<max>, .gradient = max_pool_gradient},
-                       {.inputs = {0}, .describe = describe<max>}),
-      with_window_work({.name = "MaxPoolGrad", .shape = max_pool_grad_shape},
-                       {.inputs = {0, 2}, .describe = describe<max_gradient>}),
-      with_window_work({.name = "AvgPool", .shape = forward_shape<average>, .gradient = avg_pool_gradient},
-                       {.inputs = {0}, .describe = describe<average>}),
+      forward_op<max>("MaxPool", max_pool_gradient),
+      forward_op<max>("MaxPoolV2", max_pool_v2_gradient, 1),
+      max_pool_grad_op("MaxPoolGrad"),
+      max_pool_grad_op("MaxPoolGradV2", 3),
+      forward_op<average>("AvgPool", avg_pool_gradient),
       with_window_work({.name = "AvgPoolGrad", .shape = avg_pool_grad_shape, .gradient = avg_pool_grad_gradient},
                        {.inputs = {1}, .describe = describe<average_gradient>}),
   };

@@ -30,6 +30,12 @@ Tensor transposed(const Tensor& images, const Permutation& order, ThreadPool& po
   return result;
 }
 
+Attrs with_window(Attrs attrs, const Dims& ksize, const Dims& strides) {
+  attrs.set("ksize", std::vector(ksize.begin(), ksize.end()));
+  attrs.set("strides", std::vector(strides.begin(), strides.end()));
+  return attrs;
+}
+
 void run_window_op(const WindowOp& op, const Attrs& attrs, KernelContext& c) {
   const bool is_channels_first = WindowAttrs(attrs).is_channels_first();
   std::vector<Shape> shapes;
@@ -144,15 +150,30 @@ void check_matches_result(const Shape& shape, const Shape& result, std::string_v
                         what, shape, result);
 }
 
+std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int> window_inputs) {
+  if (!window_inputs) return context.attrs();
+  context.with_rank(*window_inputs, 1, "ksize");
+  context.with_rank(*window_inputs + 1, 1, "strides");
+  const std::optional<Dims> ksize = context.indices(*window_inputs);
+  const std::optional<Dims> strides = context.indices(*window_inputs + 1);
+  if (!ksize || !strides) return std::nullopt;
+  return with_window(context.attrs(), *ksize, *strides);
+}
+
 OpSpec with_window_work(OpSpec spec, const WindowOp& op) {
   spec.work = [op](const ShapeContext& c) -> std::optional<Work> {
-    if (WindowAttrs(c.attrs()).is_channels_first() || !c.output(0).is_known()) return std::nullopt;
+    const std::optional<Attrs> attrs = window_attrs(c, op.window_inputs);
+    if (!attrs || WindowAttrs(*attrs).is_channels_first() || !c.output(0).is_known()) return std::nullopt;
     std::vector<Shape> shapes;
     for (const int input : op.inputs) shapes.push_back(c.shape(input));
-    return Work{.primitive = op.describe(c.attrs(), c.output_dtype(0), shapes, c.output(0)), .inputs = op.inputs};
+    return Work{.primitive = op.describe(*attrs, c.output_dtype(0), shapes, c.output(0)), .inputs = op.inputs};
   };
   spec.kernel = [op](const Attrs& attrs) -> Kernel {
-    return [op, attrs](KernelContext& c) { run_window_op(op, attrs, c); };
+    return [op, attrs](KernelContext& c) {
+      if (!op.window_inputs) return run_window_op(op, attrs, c);
+      const int first = *op.window_inputs;
+      run_window_op(op, with_window(attrs, c.input(first).as_indices(), c.input(first + 1).as_indices()), c);
+    };
   };
   return spec;
 }

@@ -66,7 +66,12 @@ struct WindowOp {
   static constexpr int output = -1;
   /// Given the shapes of `inputs` and of the result, in the op's own layout.
   Primitive (*describe)(const Attrs& attrs, DType dtype, std::span<const Shape> inputs, const Shape& result);
+  /// The first of the two inputs that hold `ksize` and `strides`, if those are not attributes.
+  std::optional<int> window_inputs;
 };
+
+/// The op's attributes, with `ksize` and `strides` from `window_inputs` if it has them. Nothing if they are not known.
+std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int> window_inputs);
 
 /// Gives `spec` its work and, for images with their channels first, a kernel that transposes them.
 OpSpec with_window_work(OpSpec spec, const WindowOp& op);
