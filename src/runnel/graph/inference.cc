@@ -40,6 +40,8 @@ std::optional<std::vector<Tensor>> known_inputs(const Op& op, const Attrs& attrs
 
 void follow_values(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs,
                    std::span<ValueInfo> outputs) {
+  // An identity's rule passes on what may be relied on, which a placeholder's default may not.
+  if (op.spec.traits.is_identity) return;
   if (outputs.empty() || outputs[0].value.valid() || !std::ranges::all_of(outputs, is_small)) return;
   std::optional<std::vector<Tensor>> values = known_inputs(op, attrs, inputs);
   if (!values) return;

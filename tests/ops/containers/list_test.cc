@@ -66,6 +66,7 @@ TEST(TensorList, GrowsOnRequest) {
     return stacked(tensor_list_set_item(rows_of(x), 2, 7.0, {.resize_if_index_out_of_bounds = true}));
   };
   expect_op(f, doubles({1}), doubles({1, 0, 7}));
+  expect_gradient_matches_differences(f, doubles({1}));
 }
 
 TEST(TensorList, KeepsItsElementShapeWhileAGraphIsBuilt) {

@@ -57,7 +57,7 @@ class StridedSelector {
     }
     const int64_t length = input_[axis_];
     const int64_t index = entries_.begin ? (*entries_.begin)[entry] : 0;
-    if (length != unknown && (index < -length || index >= length)) {
+    if (entries_.begin && length != unknown && (index < -length || index >= length)) {
       throw InvalidArgument("index {} is out of range for axis {} of shape {}", index, axis_, input_);
     }
     done_.selection.add_axis(index < 0 && length != unknown ? index + length : index, 1, 1);

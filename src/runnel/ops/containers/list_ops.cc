@@ -67,6 +67,10 @@ void stack_rule(ShapeContext& c) {
   c.set_output(0, concatenate({count}, merge(declared_element(c), c.shape_value(1))));
 }
 
+void element_shape_rule(ShapeContext& c) {
+  if (!c.contents(0).empty() && c.contents(0)[0].shape.has_rank()) c.set_output(0, {c.contents(0)[0].shape.rank()});
+}
+
 // Kernels.
 
 const TensorList& input_list(const KernelContext& c, DType dtype) {
@@ -222,7 +226,11 @@ void set_item_gradient(GradientContext& g) {
   g.set(2, tensor_list_get_item<Any>(g.upstream(), g.input(1), shape(item), {.element_dtype = item.dtype()}));
   if (!g.needs(0)) return;
   AnyOperand rest = tensor_list_set_item(g.upstream(), g.input(1), zeros_like(item));
-  if (g.attr<bool>("resize_if_index_out_of_bounds")) rest = tensor_list_resize(rest, tensor_list_length(g.input(0)));
+  if (g.attr<bool>("resize_if_index_out_of_bounds")) {
+    // Cuts off what the list grew by, which needs its elements to have one shape.
+    const AnyOperand all = tensor_list_stack<Any>(rest, shape(item), {.element_dtype = item.dtype()});
+    rest = tensor_list_from_tensor(all[{Slice{.stop = tensor_list_length(g.input(0))}}], shape(item));
+  }
   g.set(0, rest);
 }
 
@@ -265,7 +273,7 @@ OpTable list_ops() {
        .kernel = plain_kernel(length_kernel),
        .gradient = no_gradient},
       {.name = "TensorListElementShape",
-       .shape = [](ShapeContext& c) { c.with_rank(0, 0, "the list's handle"); },
+       .shape = element_shape_rule,
        .kernel = plain_kernel(element_shape_kernel),
        .gradient = no_gradient},
   };
