@@ -10,7 +10,7 @@ using namespace runnel;
 
 namespace {
 
-constexpr int epochs = 4;
+constexpr int epochs = 3;
 constexpr int batch_size = 128;
 constexpr float peak_rate = 0.004F;
 
