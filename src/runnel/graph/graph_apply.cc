@@ -23,6 +23,10 @@ Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
     spec.inputs.push_back(input.endpoint());
   }
   if (!settings.colocation_groups.empty()) spec.attrs.set("_class", settings.colocation_groups);
+  // Left without a name, it would share its variable with every other such node.
+  if (op.name() == "VarHandleOp" && spec.attrs.get_or<std::string>("shared_name", "").empty()) {
+    spec.attrs.set("shared_name", spec.name);
+  }
 
   const Node& added = add(std::move(spec));
   if (is_named) settings.exact_name->clear();

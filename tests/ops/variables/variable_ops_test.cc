@@ -104,6 +104,36 @@ TEST(ResourceVariable, AnUnnamedOneBelongsToItsNodeAndAnAnonymousOneToItsRun) {
   }
 }
 
+TEST(ResourceVariable, ImportedNodesWithNoSharedNameAreOneVariableAsInTensorFlow) {
+  Graph graph;
+  const auto imported = [&](std::string name) {
+    const Node& node = graph.add({.name = std::move(name),
+                                  .op = &op_named("VarHandleOp"),
+                                  .attrs = {{"dtype", DType::int32}, {"shape", Shape()}}});
+    return AnyOperand(Endpoint{&node, 0});
+  };
+  Session session(graph);
+  session.run({}, assign_variable_op(imported("first"), 7));
+  EXPECT_EQ(session.run({}, read_variable_op<int32_t>(imported("second"))).item<int32_t>(), 7);
+}
+
+TEST(ResourceVariable, ARunGoesByTheValueAndNotByTheDeclaredShape) {
+  Graph graph;
+  const auto v = handle(graph, "v", DType::float32, {3});
+  const auto x = placeholder<float>(graph, "x");
+  const Operation set = assign_variable_op(v, x);
+  const auto sizes = variable_shape(v);
+  const auto doubled = read_variable_op<float>(v) * 2;
+  EXPECT_EQ(fill(sizes, 0).shape(), Shape({3}));
+  Session session(graph);
+  for (const int64_t size : {3, 3, 2, 5}) {
+    session.run({{x, zeros<float>({size})}}, set);
+    const auto [actual_sizes, actual] = session.run({}, sizes, doubled);
+    EXPECT_EQ(actual_sizes.as_index(), size);
+    expect_near(actual, zeros<float>({size}));
+  }
+}
+
 TEST(ResourceVariable, AGraphKnowsTheDeclaredShape) {
   Graph graph;
   const auto v = handle(graph, "v", DType::float32, {2, -1});

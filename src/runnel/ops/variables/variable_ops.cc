@@ -30,9 +30,15 @@ std::shared_ptr<Object> new_variable(const Declaration& declaration, std::string
   return variable;
 }
 
+std::string_view resource_name(const Declaration& declaration, std::string_view node_name) {
+  if (!declaration.shared_name.empty()) return declaration.shared_name;
+  if (node_name.empty()) return anonymous_name;  // An eager op has no node.
+  // To TensorFlow's VarHandleOp the empty name is one like any other, so all such nodes share a variable.
+  return declaration.is_ref ? node_name : "";
+}
+
 Tensor handle_of(const Declaration& declaration, const KernelContext& c) {
-  std::string_view name = declaration.shared_name.empty() ? c.node_name() : declaration.shared_name;
-  if (name.empty()) name = anonymous_name;  // An eager op has no node to take a name from.
+  const std::string_view name = resource_name(declaration, c.node_name());
   const auto make = [&] {
     if (!declaration.debug_name.empty()) return new_variable(declaration, declaration.debug_name);
     return new_variable(declaration, name == anonymous_name ? "unnamed" : name);
@@ -84,7 +90,11 @@ void read(KernelContext& c) {
   c.set_output(0, std::move(value));
 }
 
-void sizes_shape(ShapeContext& c) { c.set_output(0, {variable_contents(c, 0, Code::not_found).shape.rank()}); }
+void sizes_shape(ShapeContext& c) {
+  const Shape held = variable_contents(c, 0, Code::not_found).shape;
+  c.set_output(0, {held.rank()});
+  if (held.has_rank() && !c.running()) c.set_sizes(0, held.dims(), {held.rank()});
+}
 
 void sizes(KernelContext& c) {
   const Shape shape = c.variable(0).read().shape();
