@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "runnel/base/text.h"
 #include "runnel/cli/commands.h"
@@ -48,7 +49,9 @@ void inspect(const ModelArguments& arguments) {
       arguments.signature.empty() ? model.signatures() : std::span(&model.signature(arguments.signature), 1);
   fmt::print("tags: {}\n", comma_list(meta_graph.tags));
   if (!meta_graph.tensorflow_version.empty()) fmt::print("written by: TensorFlow {}\n", meta_graph.tensorflow_version);
-  if (!meta_graph.assets.empty()) fmt::print("assets: {}\n", comma_list(meta_graph.assets, &ModelAsset::file_name));
+  std::set<std::string> assets;
+  for (const ModelAsset& asset : meta_graph.assets) assets.insert(asset.file_name);
+  if (!assets.empty()) fmt::print("assets: {}\n", comma_list(assets));
   if (signatures.empty()) fmt::print("signatures: none\n");
   for (const ModelSignature& signature : signatures) print_signature(model, signature);
   print_variables(model.variables());

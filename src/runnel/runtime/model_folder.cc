@@ -70,6 +70,12 @@ void ModelFolder::initialize(Session& session, const RunOptions& options) const 
   }
 }
 
+std::vector<const Node*> ModelFolder::targets() const {
+  std::vector<const Node*> nodes;
+  for (const Stage& stage : stages_) nodes.push_back(stage.target);
+  return nodes;
+}
+
 std::set<std::string> ModelFolder::missing_ops(const Session& session) const {
   std::set<std::string> missing;
   for (const Stage& stage : stages_) {

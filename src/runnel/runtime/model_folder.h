@@ -23,6 +23,8 @@ class ModelFolder {
 
   /// Restores the variables of a session on that graph, and then runs the model's initializer.
   void initialize(Session& session, const RunOptions& options = {}) const;
+  /// The nodes that `initialize` runs.
+  std::vector<const Node*> targets() const;
   /// The ops without a kernel that `initialize` reaches.
   std::set<std::string> missing_ops(const Session& session) const;
 

@@ -68,6 +68,20 @@ std::vector<Feed> checked_feeds(const BoundSignature& bound, std::span<const Mod
   return feeds;
 }
 
+/// For each node's id, whether it is one of `pending` or one of those depends on it.
+std::vector<bool> reached_from(const Graph& graph, std::vector<const Node*> pending) {
+  std::vector<bool> reached(graph.node_count());
+  while (!pending.empty()) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (reached[node->id]) continue;
+    reached[node->id] = true;
+    for (const Endpoint& input : node->inputs) pending.push_back(input.node);
+    pending.insert(pending.end(), node->control_inputs.begin(), node->control_inputs.end());
+  }
+  return reached;
+}
+
 }  // namespace
 
 const Tensor& ModelOutputs::operator[](std::string_view key) const {
@@ -103,6 +117,19 @@ struct SavedModel::State {
                    comma_list(folder.meta_graph().signatures, &ModelSignature::key));
   }
 
+  /// By name. Keras also leaves handles in the graph that nothing restores or reads, and those are left out.
+  std::vector<const Node*> used_variables() const {
+    std::vector<const Node*> roots = folder.targets();
+    for (const BoundSignature& bound : signatures) {
+      for (const Endpoint& fetch : bound.fetches) roots.push_back(fetch.node);
+    }
+    const std::vector<bool> used = reached_from(graph, std::move(roots));
+    std::vector<const Node*> nodes = variable_nodes(graph);
+    std::erase_if(nodes, [&](const Node* node) { return node->id >= std::ssize(used) || !used[node->id]; });
+    std::ranges::sort(nodes, {}, &Node::name);
+    return nodes;
+  }
+
   Graph graph;
   ModelFolder folder;
   Session session;
@@ -135,14 +162,14 @@ std::vector<std::string> SavedModel::missing_ops(std::string_view signature_key)
 
 std::vector<ModelVariable> SavedModel::variables() const {
   std::vector<ModelVariable> variables;
-  for (const Node* node : variable_nodes(state_->graph)) {
+  for (const Node* node : state_->used_variables()) {
     variables.push_back({node->name, node->attrs.get<DType>("dtype"), node->attrs.get<Shape>("shape")});
   }
   return variables;
 }
 
 Tensor SavedModel::read_variable(std::string_view name) {
-  const std::vector<const Node*> nodes = variable_nodes(state_->graph);
+  const std::vector<const Node*> nodes = state_->used_variables();
   const auto found = std::ranges::find(nodes, name, &Node::name);
   if (found == nodes.end()) {
     throw NotFound("the model has no variable '{}'. It has: {}.", name, comma_list(nodes, &Node::name));

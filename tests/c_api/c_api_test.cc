@@ -1,0 +1,220 @@
+#include "tensorflow/c/c_api.h"
+
+#include <gmock/gmock.h>
+
+#include <array>
+#include <utility>
+
+#include "runnel/api/math.h"
+#include "runnel/formats/graph_def.h"
+#include "runnel/graph/sources.h"
+#include "support/test_files.h"
+
+namespace runnel {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+Owned<TF_Tensor> owned(TF_Tensor* tensor) { return {tensor, TF_DeleteTensor}; }
+
+Owned<TF_Tensor> float_tensor(const std::vector<int64_t>& dims, const std::vector<float>& values) {
+  auto tensor = owned(TF_AllocateTensor(TF_FLOAT, dims.data(), static_cast<int>(dims.size()), values.size() * 4));
+  std::ranges::copy(values, static_cast<float*>(TF_TensorData(tensor.get())));
+  return tensor;
+}
+
+std::vector<float> floats_in(const Owned<TF_Tensor>& tensor) {
+  if (!tensor) return {};
+  const auto* values = static_cast<const float*>(TF_TensorData(tensor.get()));
+  return {values, values + TF_TensorElementCount(tensor.get())};
+}
+
+std::string text_of(const TF_TString* string) { return {TF_StringGetDataPointer(string), TF_StringGetSize(string)}; }
+
+class CApi : public testing::Test {
+ public:
+  ~CApi() override {
+    TF_DeleteSession(session, status);
+    TF_DeleteGraph(graph);
+    TF_DeleteSessionOptions(options);
+    TF_DeleteStatus(status);
+  }
+
+  void import(const std::string& bytes) const {
+    const Owned<TF_Buffer> buffer(TF_NewBufferFromString(bytes.data(), bytes.size()), TF_DeleteBuffer);
+    TF_GraphImportGraphDef(graph, buffer.get(), nullptr, status);
+  }
+  /// Square = x * x, beside an input that nothing uses.
+  void start_squares() {
+    Graph source;
+    math::square(placeholder<float>(source, "x", {unknown}));
+    placeholder<float>(source, "unused");
+    import(export_graph_def(source));
+    session = TF_NewSession(graph, options, status);
+  }
+  void load(const char* tag = "serve", TF_Buffer* meta_graph = nullptr) {
+    write_sample_model(folder.path());
+    session = TF_LoadSessionFromSavedModel(options, nullptr, folder.path().c_str(), &tag, 1, graph, meta_graph, status);
+  }
+  TF_Output output(const char* name, int index = 0) const { return {TF_GraphOperationByName(graph, name), index}; }
+  Owned<TF_Tensor> run(TF_Output fetch, TF_Output feed = {}, TF_Tensor* value = nullptr) const {
+    TF_Tensor* result = value;  // The call must overwrite it, even if it fails.
+    TF_SessionRun(session, nullptr, &feed, &value, feed.oper ? 1 : 0, &fetch, &result, 1, nullptr, 0, nullptr, status);
+    return owned(result);
+  }
+
+  const TempFolder folder;
+  TF_Status* status = TF_NewStatus();
+  TF_Graph* graph = TF_NewGraph();
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_Session* session = nullptr;
+};
+
+TEST(TString, HasTheLayoutThatClientsCompileIn) {
+  const std::string long_text(23, 'y');
+  TF_TString string;
+  TF_StringInit(&string);
+  TF_StringCopy(&string, long_text.data(), 22);
+  EXPECT_EQ(string.u.smll.size, 22 << 2);
+  EXPECT_EQ(TF_StringGetDataPointer(&string), reinterpret_cast<const char*>(&string) + 1);
+  TF_StringCopy(&string, long_text.data(), 23);
+  EXPECT_EQ(string.u.large.size, 23 << 2 | TF_TSTR_LARGE);
+  EXPECT_EQ(string.u.large.ptr, long_text);
+  TF_StringCopy(&string, string.u.large.ptr + 20, 3);
+  EXPECT_EQ(text_of(&string), "yyy");
+  TF_StringAssignView(&string, long_text.data(), 5);
+  EXPECT_EQ(TF_StringGetDataPointer(&string), long_text.data());
+  TF_StringDealloc(&string);
+  EXPECT_EQ(text_of(&string), "");
+}
+
+TEST(TensorHandle, ImpossibleOnesAreNull) {
+  const std::array<int64_t, 3> dims{2, -1, INT64_MAX};
+  EXPECT_EQ(TF_AllocateTensor(TF_FLOAT, dims.data(), 1, 7), nullptr);
+  EXPECT_EQ(TF_AllocateTensor(TF_FLOAT, dims.data(), 2, 8), nullptr);
+  EXPECT_EQ(TF_AllocateTensor(TF_FLOAT, &dims[2], 1, SIZE_MAX), nullptr);
+  EXPECT_EQ(TF_AllocateTensor(TF_STRING, dims.data(), 1, 47), nullptr);
+  EXPECT_EQ(TF_AllocateTensor(static_cast<TF_DataType>(99), dims.data(), 1, 8), nullptr);
+}
+
+TEST(TensorHandle, TheCallersMemoryIsSharedIfAlignedAndIsGivenBackOnce) {
+  alignas(float) std::array<char, 9> memory{};
+  const int64_t size = 2;
+  int calls = 0;
+  const auto wrap = [&](char* data, size_t length) {
+    const auto count = [](void*, size_t, void* counter) { ++*static_cast<int*>(counter); };
+    return owned(TF_NewTensor(TF_FLOAT, &size, 1, data, length, count, &calls));
+  };
+  auto shared = wrap(memory.data(), 8);
+  EXPECT_EQ(TF_TensorData(shared.get()), memory.data());
+  EXPECT_EQ(calls, 0);
+  shared.reset();
+  EXPECT_EQ(calls, 1);
+  EXPECT_THAT(floats_in(wrap(&memory[1], 8)), ElementsAre(0, 0));
+  EXPECT_EQ(wrap(memory.data(), 4), nullptr);
+  EXPECT_EQ(calls, 3);
+}
+
+TEST_F(CApi, DescribesAnImportedGraph) {
+  start_squares();
+  size_t position = 1;
+  TF_Operation* square = TF_GraphNextOperation(graph, &position);
+  EXPECT_STREQ(TF_OperationOpType(square), "Square");
+  EXPECT_STREQ(TF_OperationName(TF_OperationInput({square, 0}).oper), "x");
+  EXPECT_EQ(TF_OperationOutputType({square, 0}), TF_FLOAT);
+  EXPECT_EQ(TF_GraphGetTensorNumDims(graph, output("unused"), status), -1);
+  int64_t size = 0;
+  TF_GraphGetTensorShape(graph, {square, 0}, &size, 1, status);
+  EXPECT_EQ(size, -1);
+  TF_GraphGetTensorShape(graph, {square, 0}, &size, 2, status);
+  EXPECT_EQ(TF_GetCode(status), TF_INVALID_ARGUMENT);
+
+  const Owned<TF_Buffer> buffer(TF_NewBuffer(), TF_DeleteBuffer);
+  TF_GraphToGraphDef(graph, buffer.get(), status);
+  Graph copy;
+  import_graph_def(copy, {static_cast<const char*>(buffer->data), buffer->length});
+  EXPECT_EQ(copy.node_count(), 3);
+}
+
+TEST_F(CApi, ASessionKeepsItsGraphAndDoesNotCheckFeedShapes) {
+  start_squares();
+  const TF_Output x = output("x");
+  const TF_Output square = output("Square");
+  TF_DeleteGraph(std::exchange(graph, nullptr));
+  const auto result = run(square, x, float_tensor({1, 2}, {3, -4}).get());
+  EXPECT_THAT(floats_in(result), ElementsAre(9, 16));
+  EXPECT_EQ(TF_NumDims(result.get()), 2);
+}
+
+TEST_F(CApi, ErrorsBecomeStatusesAndTheSessionGoesOn) {
+  start_squares();
+  const auto value = float_tensor({1}, {2});
+  const auto expect_failure = [&](const Owned<TF_Tensor>& result, TF_Code code) {
+    EXPECT_EQ(result, nullptr);
+    EXPECT_EQ(TF_GetCode(status), code) << TF_Message(status);
+  };
+  expect_failure(run(output("Square")), TF_INVALID_ARGUMENT);
+  expect_failure(run(output("Square"), output("x"), nullptr), TF_INVALID_ARGUMENT);
+  expect_failure(run(output("absent"), output("x"), value.get()), TF_INVALID_ARGUMENT);
+  expect_failure(run(output("Square", 1), output("x"), value.get()), TF_OUT_OF_RANGE);
+  EXPECT_THAT(floats_in(run(output("Square"), output("x"), value.get())), ElementsAre(4));
+  EXPECT_STREQ(TF_Message(status), "");
+  TF_CloseSession(session, status);
+  expect_failure(run(output("Square"), output("x"), value.get()), TF_FAILED_PRECONDITION);
+}
+
+TEST_F(CApi, MalformedMessagesAreInvalidArguments) {
+  import("\xff\xff");
+  EXPECT_EQ(TF_GetCode(status), TF_INVALID_ARGUMENT);
+  const std::string config = number_field(2, 1) + number_field(5, 1) + number_field(999, 1);
+  TF_SetConfig(options, config.data(), config.size(), status);
+  EXPECT_EQ(TF_GetCode(status), TF_OK);
+  TF_SetConfig(options, config.data(), 1, status);
+  EXPECT_EQ(TF_GetCode(status), TF_INVALID_ARGUMENT);
+}
+
+TEST_F(CApi, GradientsAreWeightedAndAreZeroForWhatIsNotUsed) {
+  start_squares();
+  TF_Output y = output("Square");
+  TF_Output weight = output("x");
+  std::array xs{output("x"), output("unused")};
+  std::array<TF_Output, 2> found{};
+  TF_AddGradients(graph, &y, 1, xs.data(), 2, &weight, status, found.data());
+  const auto value = float_tensor({2}, {3, -4});
+  EXPECT_THAT(floats_in(run(found[0], xs[0], value.get())), ElementsAre(18, 32));
+  EXPECT_THAT(floats_in(run(found[1], xs[1], value.get())), ElementsAre(0, 0));
+}
+
+TEST_F(CApi, LoadsASavedModelIntoAGraphThatAFailedLoadLeftEmpty) {
+  load("train");
+  EXPECT_EQ(session, nullptr);
+  EXPECT_EQ(TF_GetCode(status), TF_NOT_FOUND);
+  const Owned<TF_Buffer> meta_graph(TF_NewBuffer(), TF_DeleteBuffer);
+  load("serve", meta_graph.get());
+  EXPECT_THAT(std::string(static_cast<const char*>(meta_graph->data), meta_graph->length),
+              HasSubstr("serving_default"));
+  EXPECT_THAT(floats_in(run(output("scaled"), output("image"), float_tensor({1, 2, 2, 1}, {1, 2, 3, 4}).get())),
+              ElementsAre(3, 6, 9, 12));
+}
+
+TEST_F(CApi, StringsAndHandlesCanBeFetchedAndFedBack) {
+  load();
+  const auto words = run(output("read_words"));
+  const auto echoed = run(output("asset"), output("asset"), words.get());
+  ASSERT_EQ(TF_TensorType(echoed.get()), TF_STRING);
+  EXPECT_EQ(TF_NumDims(echoed.get()), 0);
+  EXPECT_EQ(TF_TensorByteSize(echoed.get()), sizeof(TF_TString));
+  EXPECT_EQ(text_of(static_cast<TF_TString*>(TF_TensorData(echoed.get()))), folder / "assets/words.txt");
+
+  const auto handle = run(output("scale"));
+  EXPECT_EQ(TF_TensorType(handle.get()), TF_RESOURCE);
+  EXPECT_EQ(TF_TensorByteSize(handle.get()), 0);
+  EXPECT_THAT(floats_in(run(output("read_scale"), output("scale"), handle.get())), ElementsAre(3));
+}
+
+}  // namespace
+}  // namespace runnel

@@ -1,0 +1,153 @@
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+
+#include "runnel/base/file.h"
+#include "runnel/formats/npy.h"
+#include "runnel/graph/literal.h"
+#include "support/tensor_testing.h"
+#include "support/test_files.h"
+
+namespace runnel {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+/// 0, `step`, 2 * `step` and so on.
+template <class T>
+Tensor ramp(const Shape& shape, int step = 1) {
+  Tensor tensor(dtype_of<T>, shape);
+  for (int i = 0; i < tensor.size(); ++i) tensor.values<T>()[i] = static_cast<T>(i * step);
+  return tensor;
+}
+
+/// Runs the command in a folder that holds the sample model as "model".
+class Command : public testing::Test {
+ public:
+  Command() { write_sample_model(folder / "model"); }
+
+  int runnel(const std::string& arguments) {
+    const std::string line = fmt::format("cd '{}' && '{}' {} >out 2>err", folder.path(), RUNNEL_COMMAND, arguments);
+    const int status = std::system(line.c_str());
+    out = read_file(folder / "out");
+    err = read_file(folder / "err");
+    return WEXITSTATUS(status);
+  }
+  int run_on(const Tensor& image, const std::string& more = "") {
+    write_npy(folder / "x.npy", image);
+    return runnel("run --input x.npy model --output-dir results " + more);
+  }
+  int run_pair(const Tensor& a, const Tensor& b, const std::string& more = "") {
+    write_npy(folder / "a.npy", a);
+    write_npy(folder / "b.npy", b);
+    return runnel("run model --signature pair --input b=b.npy --input a=a.npy --output-dir results " + more);
+  }
+  Tensor result(const std::string& name) const { return read_npy(folder / ("results/" + name + ".npy")); }
+  void expect_failure(int status, const std::string& text) const {
+    EXPECT_EQ(status, 1);
+    EXPECT_THAT(err, AllOf(StartsWith("runnel: "), HasSubstr(text)));
+    EXPECT_EQ(std::ranges::count(err, '\n'), 1) << err;
+    EXPECT_FALSE(file_exists(folder / "results/scaled.npy"));
+  }
+
+  const TempFolder folder;
+  std::string out;
+  std::string err;
+};
+
+TEST_F(Command, HelpSucceedsAndWrongUsageExitsWith2) {
+  EXPECT_EQ(runnel("run --help"), 0);
+  EXPECT_THAT(out, HasSubstr("--output-dir DIR"));
+  for (const char* arguments : {"", "frobnicate", "run model", "run model -o results --batch 0"}) {
+    EXPECT_EQ(runnel(arguments), 2) << arguments;
+    EXPECT_THAT(err, HasSubstr("--help"));
+  }
+}
+
+TEST_F(Command, InspectShowsSignaturesVariablesAndMissingOps) {
+  EXPECT_EQ(runnel("inspect model"), 0);
+  EXPECT_THAT(out, AllOf(HasSubstr("signature serving_default\n  input   image: float32[?, 2, 2, 1]\n"),
+                         HasSubstr("missing ops: PyFunc, PyFuncStateless"), HasSubstr("scale  float32[]")));
+  EXPECT_EQ(runnel("inspect --tags serve model --signature pair"), 0);
+  EXPECT_THAT(out, Not(HasSubstr("image")));
+}
+
+TEST_F(Command, RunGivesTheSameResultInBatchesOfAnySize) {
+  for (const char* batch : {"", "--batch 1", "--batch 2 --threads 1", "--batch 9"}) {
+    EXPECT_EQ(run_on(ramp<float>({5, 2, 2, 1}), batch), 0);
+    EXPECT_EQ(out, "scaled: float32[5, 2, 2, 1] in results/scaled.npy\n");
+    EXPECT_EQ(err, "");
+    expect_near(result("scaled"), ramp<float>({5, 2, 2, 1}, 3));
+  }
+  EXPECT_EQ(run_on(zeros<float>({0, 2, 2, 1}), "--batch 2"), 0);
+  EXPECT_EQ(result("scaled").shape(), (Shape{0, 2, 2, 1}));
+}
+
+TEST_F(Command, RunConvertsWhatHasOneMeaningAndSaysSo) {
+  for (const Tensor& image : {ramp<uint8_t>({2, 2, 2}), ramp<double>({2, 2, 2, 1}), ramp<float>({2, 2})}) {
+    EXPECT_EQ(run_on(image), 0);
+    EXPECT_THAT(err, StartsWith("note: 'x.npy' is " + to_string(image.dtype())));
+    expect_near(result("scaled"), ramp<float>({image.size() / 4, 2, 2, 1}, 3));
+  }
+}
+
+TEST_F(Command, RunRefusesAConversionThatWouldChangeAValue) {
+  const Tensor one = tensor<int32_t>({1});
+  expect_failure(run_pair(tensor<double>({1.5}), one), "int32 cannot hold its value 1.5");
+  expect_failure(run_pair(tensor<int64_t>({int64_t{1} << 31}), one), "Save the array as int32");
+  expect_failure(run_pair(tensor<std::string>({"1"}), one), "string does not convert to int32");
+  expect_failure(run_on(tensor<double>({1e300, 0.0, 0.0, 0.0}).reshaped({1, 2, 2, 1})), "1e+300");
+  expect_failure(run_on(ramp<int32_t>({1, 2, 2, 1}, (1 << 24) + 1)), "16777217");
+}
+
+TEST_F(Command, RunNamesTheFixForAWrongShape) {
+  expect_failure(run_on(zeros<float>({3, 4})), "x.reshape(-1, 2, 2, 1)");
+  expect_failure(run_on(zeros<float>({3, 1, 2, 2})), "x.transpose(0, 2, 3, 1)");
+  expect_failure(run_on(zeros<float>({3, 2, 2, 3})), "has shape [3, 2, 2, 3], and input 'image' takes [?, 2, 2, 1]");
+}
+
+TEST_F(Command, OutputKeysBecomeDistinctFilesInsideTheFolder) {
+  EXPECT_EQ(run_pair(tensor<int32_t>({1, 2}), tensor<int32_t>({10, 20})), 0);
+  expect_near(result("_._sum"), tensor<int32_t>({11, 22}));
+  expect_near(result("a_b_2"), tensor<int32_t>({1, 2}));
+  expect_near(result("a_b"), tensor<int32_t>({10, 20}));
+}
+
+TEST_F(Command, BatchesNeedRowsThatLineUp) {
+  expect_failure(run_pair(tensor<int32_t>({1, 2}), tensor<int32_t>({1}), "--batch 1"), "as many rows");
+  expect_failure(run_on(zeros<float>({4, 2, 2, 1}), "--signature summary --batch 2"), "Leave out --batch");
+}
+
+TEST_F(Command, EachMistakeIsOneLineThatSaysWhatIsExpected) {
+  const Tensor image = zeros<float>({1, 2, 2, 1});
+  expect_failure(run_on(image, "--signature predict"), "It has: pair, python");
+  expect_failure(run_on(image, "--signature pair"), "--input KEY=x.npy");
+  expect_failure(run_on(image, "--signature python"), "PyFuncStateless");
+  expect_failure(run_on(image, "--tags train"), "{serve}");
+  expect_failure(runnel("run model -o results -i picture=x.npy"), "no input 'picture'");
+  expect_failure(runnel("run model -o results"), "no value is given for image");
+  expect_failure(runnel("run model -o results -i image=absent.npy"), "cannot open 'absent.npy'");
+  expect_failure(runnel("run model -o x.npy -i x.npy"), "cannot make the folder 'x.npy'");
+  expect_failure(runnel("inspect absent"), "there is no folder 'absent'");
+  cut_in_half(folder / "model/variables/variables.data-00000-of-00001");
+  expect_failure(runnel("inspect model"), "is cut off");
+}
+
+TEST_F(Command, BenchMakesUpInputs) {
+  EXPECT_EQ(runnel("bench model --batch 3 --seconds 0"), 0);
+  EXPECT_THAT(out, AllOf(HasSubstr("image: float32[3, 2, 2, 1]"), HasSubstr("first answer"), HasSubstr("p99"),
+                         HasSubstr("(5 calls)"), HasSubstr("MiB")));
+}
+
+TEST_F(Command, OpsListsTheRegistry) {
+  EXPECT_EQ(runnel("ops --tsv"), 0);
+  EXPECT_THAT(out, AllOf(StartsWith("op\tkernel\tgradient\n"), HasSubstr("\nMul\tyes\tyes\n"),
+                         HasSubstr("\nShape\tyes\tno\n"), HasSubstr("\nPyFunc\tno\tno\n")));
+}
+
+}  // namespace
+}  // namespace runnel

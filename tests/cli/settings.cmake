@@ -1,0 +1,2 @@
+add_dependencies(${program} runnel_cli)
+target_compile_definitions(${program} PRIVATE RUNNEL_COMMAND="$<TARGET_FILE:runnel_cli>")
