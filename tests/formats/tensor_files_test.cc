@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <cstdio>
+
 #include "runnel/base/file.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/formats/npy.h"
@@ -22,6 +24,12 @@ using testing::HasSubstr;
 using testing::StartsWith;
 
 size_t any_position(size_t size) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<size_t>(0, size)); }
+
+/// Renaming over a file that exists makes some file systems wait for the disk.
+void replace_file(const std::string& path, std::string_view bytes) {
+  std::remove(path.c_str());
+  write_file(path, {bytes});
+}
 
 TEST(Crc32c, MatchesTheStandardCheckValueInOnePieceOrTwo) {
   EXPECT_EQ(crc32c("123456789"), 0xe3069283);
@@ -126,7 +134,7 @@ RC_GTEST_FIXTURE_PROP(Checkpoint, DamageIsDataLossThatNamesTheFileAndNeverAWrong
   std::string bytes = read_file(path);
   const size_t at = any_position(bytes.size());
   bytes[at] = static_cast<char>(bytes[at] ^ (1 << any_position(8)));
-  write_file(path, {std::string_view(bytes).substr(0, cut ? at : bytes.size())});
+  replace_file(path, bytes.substr(0, cut ? at : bytes.size()));
   const std::string error = error_of([&] {
     const CheckpointReader reader(prefix);
     RC_ASSERT(identical(reader.read("weights"), weights) && identical(reader.read("words"), words));
@@ -210,7 +218,7 @@ TEST_F(Npy, WhatCannotBeReadNamesTheFix) {
 RC_GTEST_FIXTURE_PROP(Npy, AnyCutIsDataLoss, ()) {
   write_npy(path, random_tensor<float>({3, 5}));
   const std::string bytes = read_file(path);
-  write_file(path, {bytes.substr(0, any_position(bytes.size()))});
+  replace_file(path, bytes.substr(0, any_position(bytes.size())));
   RC_ASSERT(error_of([&] { read_npy(path); }).starts_with("DataLoss"));
 }
 
@@ -219,7 +227,7 @@ RC_GTEST_FIXTURE_PROP(Npy, ADamagedHeaderIsAnErrorOrDescribesTheSameBytes, (char
   write_npy(path, saved);
   std::string bytes = read_file(path);
   bytes[any_position(bytes.size() - saved.byte_size())] = byte;
-  write_file(path, {bytes});
+  replace_file(path, bytes);
   const std::string error = error_of([&] { RC_ASSERT(read_npy(path).shape() == saved.shape()); });
   RC_ASSERT(error == "no error" || error.find(path) != std::string::npos);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/base/text.h"
+#include "runnel/graph/node_rules.h"
 
 namespace runnel {
 namespace {
@@ -12,8 +13,6 @@ constexpr std::string_view output_shapes_attr = "_output_shapes";
 constexpr int first_version_with_unknown_rank = 22;
 
 bool is_control_input(std::string_view input) { return input.starts_with('^'); }
-
-bool is_merge(const Op& op) { return op.name() == "Merge" || op.name() == "RefMerge"; }
 
 /// The node or argument that "^name", "name:1" or "name:output:1" speaks of.
 std::string_view name_in(std::string_view input) {
@@ -29,12 +28,6 @@ int index_in(std::string_view input, std::string_view digits) {
 
 [[noreturn]] void rethrow_in(const proto::NodeDef& def) {
   rethrow_with_context(fmt::format("node '{}' ({})", def.name(), def.op()));
-}
-
-void check_name(const std::string& name) {
-  if (name.empty() || is_control_input(name) || name.find(':') != std::string::npos) {
-    throw InvalidArgument("a node's name may not be empty, start with '^' or hold a ':'");
-  }
 }
 
 std::vector<ArgDef> args_from_proto(const Repeated<proto::OpDef::ArgDef>& messages) {
@@ -134,7 +127,7 @@ void NodeImporter::plan(const Repeated<proto::NodeDef>& nodes) {
 }
 
 void NodeImporter::declare(const proto::NodeDef& def) try {
-  check_name(def.name());
+  check_node_name(def.name());
   if (!indices_.emplace(def.name(), drafts_.size()).second) throw InvalidArgument("another node has the same name");
   Draft& draft = drafts_.emplace_back(Draft{.def = &def, .spec = {.name = def.name(), .device = def.device()}});
   draft.spec.op = find_op(def.op());

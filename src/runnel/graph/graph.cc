@@ -9,21 +9,10 @@
 
 #include "runnel/graph/bound_op.h"
 #include "runnel/graph/inference.h"
+#include "runnel/graph/node_rules.h"
 
 namespace runnel {
 namespace {
-
-void check_name(std::string_view name) {
-  const auto is_word = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-  };
-  const auto is_allowed = [&](char c) {
-    return is_word(c) || std::string_view("._-/>").find(c) != std::string_view::npos;
-  };
-  if (name.empty() || !std::ranges::all_of(name, is_allowed)) {
-    throw InvalidArgument("a node's name must be letters, digits and . _ - / >, and not empty");
-  }
-}
 
 void check_endpoint(const Graph& graph, Endpoint endpoint) {
   if (!endpoint.node) throw InvalidArgument("an input is not connected");
@@ -32,8 +21,6 @@ void check_endpoint(const Graph& graph, Endpoint endpoint) {
     throw InvalidArgument("there is no '{}': that node has {} outputs", endpoint, endpoint.node->outputs.size());
   }
 }
-
-bool is_merge(const Op& op) { return op.name() == "Merge" || op.name() == "RefMerge"; }
 
 /// Checks `node` against its signature, and fills in its attributes and outputs.
 void complete(Node& node, Graph::Checks checks) {
@@ -59,6 +46,20 @@ void complete(Node& node, Graph::Checks checks) {
 
 }  // namespace
 
+void check_node_name(std::string_view name) {
+  const auto is_word = [](char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+  };
+  const auto is_allowed = [&](char c) {
+    return is_word(c) || std::string_view("._-/>").find(c) != std::string_view::npos;
+  };
+  if (name.empty() || !std::ranges::all_of(name, is_allowed)) {
+    throw InvalidArgument("a node's name must be letters, digits and . _ - / >, and not empty");
+  }
+}
+
+bool is_merge(const Op& op) { return op.name() == "Merge" || op.name() == "RefMerge"; }
+
 struct Graph::State {
   struct LibraryEntry {
     std::shared_ptr<const FunctionSource> source;
@@ -80,7 +81,7 @@ const Node& Graph::add(NodeSpec spec, Checks checks) {
   if (!spec.op) throw InvalidArgument("node '{}' has no op", spec.name);
   Node node{std::move(spec), this};
   try {
-    check_name(node.name);
+    check_node_name(node.name);
     complete(node, checks);
   } catch (...) {
     rethrow_with_context(describe_node(node.name, *node.op));

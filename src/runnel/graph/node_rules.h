@@ -1,0 +1,17 @@
+#pragma once
+
+// What `Graph::add` asks of a node, for code that checks many nodes before it adds any.
+
+#include <string_view>
+
+#include "runnel/graph/registry.h"
+
+namespace runnel {
+
+/// Throws `InvalidArgument` unless a node may have this name.
+void check_node_name(std::string_view name);
+
+/// Only such a node may be added with an input that is not connected yet.
+bool is_merge(const Op& op);
+
+}  // namespace runnel
