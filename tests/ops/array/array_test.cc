@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <set>
 #include <string>
 
 #include "support/op_testing.h"
@@ -195,6 +196,24 @@ TEST(Unique, KeepsFirstAppearancesAndEveryNan) {
 TEST(Unique, ComparesWholeSlicesAlongAnAxis) {
   expect_op([](auto x, auto axis) { return apply_op("UniqueV2", {x, axis}).outputs; }, ints({{1, 1, 1}, {2, 3, 2}}),
             ints({-1}), Tensors{ints({{1, 1}, {2, 3}}), ints({0, 1, 0})});
+}
+
+TEST(Unique, RebuildsALongInputFromItsDistinctValues) {
+  const Tensor x = random_tensor<int64_t>({20000}, 1, -3000, 3000);
+  const auto [values, places] = unique(constant(x));
+  expect_near(gather(values, places, 0), x);
+  const std::set<int64_t> distinct(x.values<int64_t>().begin(), x.values<int64_t>().end());
+  EXPECT_EQ(values.tensor().size(), std::ssize(distinct));
+}
+
+TEST(Gather, OneHotAndSegmentSumAgreeWhenSplitBetweenThreads) {
+  Eager eager({.threads = 3});
+  const AnyOperand ids = constant(eager, random_tensor<int32_t>({3001}, 1, 0, 50));
+  const AnyOperand table = constant(eager, random_tensor<int32_t>({50, 27}));
+  const AnyOperand hot = one_hot(ids, 50, 1, 0);
+  const AnyOperand rows = gather(table, ids, 0);
+  expect_near(rows, matmul(hot, table).tensor());
+  expect_near(math::unsorted_segment_sum(rows, ids, 50), matmul(transpose(hot, {1, 0}), rows).tensor());
 }
 
 TEST(Range, StopsBeforeTheLimit) {

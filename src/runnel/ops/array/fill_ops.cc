@@ -52,22 +52,32 @@ void one_hot_rule(ShapeContext& c) {
   c.set_output(0, with_axis(indices, normalize_axis(axis, indices.rank() + 1), depth.value_or(unknown)));
 }
 
+/// Sets the hot elements of `output`, which is [indices.size() / inner, depth, inner].
+void mark_hot(std::span<const int64_t> indices, int64_t depth, int64_t inner, const Tensor& on_value, Tensor& output) {
+  const size_t width = on_value.byte_size();
+  std::byte* const elements = output.bytes().data();
+  for (int64_t row_start = 0; row_start < std::ssize(indices); row_start += inner) {
+    for (int64_t column = 0; column < inner; ++column) {
+      const int64_t hot = indices[row_start + column];
+      if (hot < 0 || hot >= depth) continue;
+      copy_elements(output.dtype(), on_value.data(), elements + (row_start * depth + hot * inner + column) * width, 1);
+    }
+  }
+}
+
 Kernel one_hot_kernel(const Attrs& attrs) {
   return [axis = attrs.get<int64_t>("axis")](KernelContext& c) {
-    Tensor& output = c.output(0);
-    fill_with(output, c.input(3), c.pool());
+    const Tensor& output = c.output(0);
     if (output.size() == 0) return;
-    const auto [outer, depth, inner] = AroundAxis(output.shape(), normalize_axis(axis, output.rank()));
+    const AroundAxis layout(output.shape(), normalize_axis(axis, output.rank()));
     const Dims indices = c.input(0).as_indices();
-    const size_t width = size_of(output.dtype());
-    for (int64_t row = 0; row < outer; ++row) {
-      for (int64_t column = 0; column < inner; ++column) {
-        const int64_t hot = indices[row * inner + column];
-        if (hot < 0 || hot >= depth) continue;
-        std::byte* const target = &output.bytes()[((row * depth + hot) * inner + column) * width];
-        copy_elements(output.dtype(), c.input(2).data(), target, 1);
-      }
-    }
+    const int64_t row_size = layout.length * layout.inner;
+    c.pool().for_ranges(layout.outer, 1 + row_size / 4, [&](int64_t first, int64_t last) {
+      Tensor part = output.view(first * row_size, {(last - first) * row_size});
+      fill_with(part, c.input(3), c.pool());
+      mark_hot(std::span(indices).subspan(first * layout.inner, (last - first) * layout.inner), layout.length,
+               layout.inner, c.input(2), part);
+    });
   };
 }
 

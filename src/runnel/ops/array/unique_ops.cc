@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runnel/compute/strided_copy.h"
@@ -18,6 +19,43 @@ struct Groups {
   std::vector<int64_t> first_rows;
 };
 
+/// Group numbers by hash, with open addressing. It grows with the groups, so that few of them stay in the cache.
+class GroupTable {
+ public:
+  struct Slot {
+    uint64_t hash = 0;
+    int64_t group = unknown;
+  };
+
+  /// The slot of a group with this hash that `matches`, or else the free slot for it.
+  template <class Matches>
+  Slot& find(uint64_t hash, const Matches& matches) {
+    for (size_t at = hash >> shift_;; at = (at + 1) & (slots_.size() - 1)) {
+      Slot& slot = slots_[at];
+      if (slot.group == unknown || (slot.hash == hash && matches(slot.group))) return slot;
+    }
+  }
+
+  void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[hash >> shift_]); }
+
+  void fill(Slot& free, Slot value) {
+    free = value;
+    if (++used_ * 2 <= slots_.size()) return;
+    shift_ -= 2;
+    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(slots_.size() * 4))) {
+      if (slot.group != unknown) find(slot.hash, [](int64_t) { return false; }) = slot;
+    }
+  }
+
+ private:
+  static constexpr int initial_bits = 6;
+
+  std::vector<Slot> slots_ = std::vector<Slot>(size_t{1} << initial_bits);
+  int shift_ = 64 - initial_bits;
+  size_t used_ = 0;
+};
+
+/// Each step can be undone, so two single numbers have the same hash only if they are equal.
 template <class T>
 uint64_t hash_row(std::span<const T> row) {
   constexpr uint64_t golden_ratio = 0x9e3779b97f4a7c15;
@@ -25,6 +63,8 @@ uint64_t hash_row(std::span<const T> row) {
   for (const T& value : row) {
     if constexpr (std::is_floating_point_v<Widened<T>>) {
       hash ^= std::bit_cast<uint64_t>(static_cast<double>(value) + 0.0);  // The sum turns -0 into +0.
+    } else if constexpr (std::is_integral_v<T>) {
+      hash ^= static_cast<uint64_t>(+value);
     } else {
       hash ^= std::hash<T>()(value);
     }
@@ -37,24 +77,25 @@ template <class T>
 Groups group_equal_rows(std::span<const T> values, int64_t count) {
   const size_t width = values.size() / std::max<int64_t>(count, 1);
   const auto row = [&](int64_t i) { return values.subspan(i * width, width); };
-  // An open-addressed table of group numbers, at most half full, which is indexed by a hash's top bits.
-  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) + 1;
-  std::vector<int64_t> table(size_t{1} << bits, unknown);
+  const auto equal = [&](int64_t a, int64_t b) {
+    return std::ranges::equal(row(a), row(b), std::equal_to<Widened<T>>());
+  };
+  const bool hash_decides = width == 1 && is_plain(dtype_of<T>);
+  GroupTable table;
   Groups groups{.of_row = std::vector<int64_t>(count)};
   for (int64_t i = 0; i < count; ++i) {
-    const auto equals = [&](int64_t other) {
-      return std::ranges::equal(row(i), row(other), std::equal_to<Widened<T>>());
-    };
-    size_t slot = hash_row(row(i)) >> (64 - bits);
-    while (table[slot] != unknown && !equals(groups.first_rows[table[slot]])) slot = (slot + 1) & (table.size() - 1);
-    if (table[slot] != unknown) {
-      groups.of_row[i] = table[slot];
+    constexpr int64_t lookahead = 16;
+    if (hash_decides && i + lookahead < count) table.prefetch(hash_row(values.subspan(i + lookahead, 1)));
+    const uint64_t hash = hash_row(row(i));
+    GroupTable::Slot& slot =
+        table.find(hash, [&](int64_t group) { return hash_decides || equal(i, groups.first_rows[group]); });
+    if (slot.group != unknown) {
+      groups.of_row[i] = slot.group;
       continue;
     }
     groups.of_row[i] = std::ssize(groups.first_rows);
     groups.first_rows.push_back(i);
-    // A row with a NaN matches nothing, and would only lengthen the searches.
-    if (equals(i)) table[slot] = groups.of_row[i];
+    if (equal(i, i)) table.fill(slot, {hash, groups.of_row[i]});  // A row with a NaN matches nothing.
   }
   return groups;
 }
@@ -95,7 +136,6 @@ void unique_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
   const int axis = c.input_count() > 1 && c.input(1).size() > 0 ? normalize_axis(c.input(1).as_index(), x.rank()) : 0;
   const AroundAxis layout(x.shape(), axis);
-  checked_byte_size(c.output_dtype(1), c.output_shape(1));
   const Groups groups = group_equal_slices(x, layout, c.pool());
   const int64_t distinct = std::ssize(groups.first_rows);
   gather_rows(x, layout, groups.first_rows, c.allocate_output(0, with_size(x.shape(), axis, distinct)), c.pool());

@@ -107,7 +107,8 @@ void check_index(int64_t index, const TensorList& list) {
   }
 }
 
-/// Makes the list that is input 0 the first output, and gives it to be changed.
+/// Makes the list that is input 0 the first output, and gives it to be changed. Take an element to store in it
+/// first, so that a list that is put into itself is seen to be shared.
 TensorList& pass_list_on(KernelContext& c, DType dtype) {
   c.set_output(0, take_list(c, 0));
   auto& list = object_of<TensorList>(c.output(0));
@@ -165,16 +166,16 @@ void get_item_kernel(KernelContext& c) {
 Kernel set_item_kernel(const Attrs& attrs) {
   return [grows = attrs.get<bool>("resize_if_index_out_of_bounds")](KernelContext& c) {
     const int64_t index = c.input(1).as_index();
-    TensorList& list = pass_list_on(c, c.input(2).dtype());
-    check_fits(c.input(2).shape(), list.element_shape);
+    Tensor element = c.take_input(2);
+    TensorList& list = pass_list_on(c, element.dtype());
+    check_fits(element.shape(), list.element_shape);
     if (grows && index >= std::ssize(list.elements)) list.elements.resize(index + 1);
     check_index(index, list);
-    list.elements[index] = c.take_input(2);
+    list.elements[index] = std::move(element);
   };
 }
 
 void push_back_kernel(KernelContext& c) {
-  // Taken first, so that a list pushed onto itself is seen to be shared.
   Tensor element = c.take_input(1);
   TensorList& list = pass_list_on(c, element.dtype());
   check_fits(element.shape(), list.element_shape);
