@@ -75,7 +75,10 @@ OpSpec conv2d() {
     if (filter[filter_height] == 0 || filter[filter_width] == 0) {
       throw InvalidArgument("filter {} must have a height and a width of at least 1.", filter);
     }
-    c.set_output(0, convolved(conv_window<Unimplemented>(c.attrs()), c.with_rank(0, 4, "input"), filter));
+    const WindowAttrs attrs = conv_window<Unimplemented>(c.attrs());
+    const Shape input = c.with_rank(0, 4, "input");
+    check_window_fits(attrs.window(attrs.dims_of(input), filter[filter_height], filter[filter_width]));
+    c.set_output(0, convolved(attrs, input, filter));
   };
   const auto gradient = [](GradientContext& g) {
     if (g.needs(0)) g.set(0, input_gradient(g, g.input(0), g.input(1), g.upstream()));

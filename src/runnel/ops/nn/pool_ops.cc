@@ -1,7 +1,10 @@
 // 2-D maximum and average pooling, and their gradients.
 
+#include "runnel/compute/window/geometry.h"
+#include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/nn/window.h"
+#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -53,6 +56,7 @@ Shape pooled(const Attrs& op_attrs, Pool::Pass pass, const Shape& input) {
     return attrs.window.shape_of(dims);
   }
   const Window window = attrs.slide_over(dims);
+  if (pass == Pool::Pass::max || pass == Pool::Pass::average) check_window_fits(window);
   return attrs.window.shape_of({dims[batch_axis], window[1].output, window[2].output, dims[channel_axis]});
 }
 
@@ -81,6 +85,25 @@ OpSpec forward_op(std::string_view name, void (*gradient)(GradientContext&), std
                           {.inputs = {0}, .describe = describe<Pass>, .window_inputs = window_inputs});
 }
 
+/// Applies a relative of MaxPool to three tensors, with the window of the op that is being differentiated.
+AnyOperand apply_to_maxima(std::string name, GradientContext& g, const AnyOperand& y, const AnyOperand& grad) {
+  if (g.attrs().find("ksize")) return apply_with_window(name, {g.input(0), y, grad}, g.attrs());
+  const int window = g.input_count() - 2;
+  return apply_with_window(name += "V2", {g.input(0), y, grad, g.input(window), g.input(window + 1)}, g.attrs());
+}
+
+void max_pool_gradient(GradientContext& g) { g.set(0, apply_to_maxima("MaxPoolGrad", g, g.output(), g.upstream())); }
+
+/// MaxPoolGrad and MaxPoolGradGrad are linear in `grad`, and each is the other's adjoint.
+auto differentiated_by(const char* adjoint) {
+  return [adjoint](GradientContext& g) {
+    for (const int input : {0, 1}) {
+      if (g.needs(input)) g.set(input, apply_op("ZerosLike", {g.input(input)}).outputs[0]);
+    }
+    if (g.needs(2)) g.set(2, apply_to_maxima(adjoint, g, g.input(1), g.upstream()));
+  };
+}
+
 OpSpec max_pool_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
   const auto shape = [window_inputs](ShapeContext& c) {
     const Shape result = pooled_input(c, Pool::Pass::max_gradient, window_inputs);
@@ -89,23 +112,68 @@ OpSpec max_pool_grad_op(std::string_view name, std::optional<int> window_inputs 
     c.set_output(0, c.with_rank(0, 4, "input"));
   };
   return with_window_work(
-      {.name = name, .shape = shape},
+      {.name = name, .shape = shape, .gradient = differentiated_by("MaxPoolGradGrad")},
       {.inputs = {0, 2}, .describe = describe<Pool::Pass::max_gradient>, .window_inputs = window_inputs});
+}
+
+/// The offset of the first maximum in one window of an image's channel, which is where MaxPoolGrad sends its gradient.
+template <class T>
+int64_t find_maximum(const T* x, const ImageDims& strides, const Window& window, int64_t row, int64_t column) {
+  const Range rows = covered(window[1], row);
+  const Range columns = covered(window[2], column);
+  int64_t best = rows.begin * strides[height_axis] + columns.begin * strides[width_axis];
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
+    for (int64_t j = columns.begin; j < columns.end; ++j) {
+      const int64_t at = i * strides[height_axis] + j * strides[width_axis];
+      if (x[at] > x[best]) best = at;
+    }
+  }
+  return best;
+}
+
+void pick_at_maxima(const PoolAttrs& attrs, KernelContext& c) {
+  const Tensor& x = c.input(0);
+  Tensor& result = c.output(0);
+  if (result.size() == 0) return;
+  const Window window = attrs.slide_over(attrs.window.dims_of(x.shape()));
+  const ImageDims from = attrs.window.dims_of(dense_strides(x.shape()));
+  const ImageDims to = attrs.window.dims_of(dense_strides(result.shape()));
+  const ImageDims sizes = attrs.window.dims_of(result.shape());
+  dispatch<Reals>(x.dtype(), [&]<class T>() {
+    const T* values = x.values<T>().data();
+    const T* grad = c.input(2).values<T>().data();
+    T* picked = result.values<T>().data();
+    c.pool().for_ranges(result.size(), 100, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const auto index = [&](ImageAxis axis) { return i / to[axis] % sizes[axis]; };
+        const int64_t plane = index(batch_axis) * from[batch_axis] + index(channel_axis) * from[channel_axis];
+        picked[i] = grad[plane + find_maximum(values + plane, from, window, index(height_axis), index(width_axis))];
+      }
+    });
+  });
+}
+
+OpSpec max_pool_grad_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
+  const auto shape = [window_inputs](ShapeContext& c) {
+    const Shape result = pooled_input(c, Pool::Pass::max_gradient, window_inputs);
+    check_matches_result(c.shape(1), result, "orig_output");
+    if (!c.shape(2).compatible_with(c.shape(0))) {
+      throw InvalidArgument("grad has shape {}, but must have that of orig_input, {}.", c.shape(2), c.shape(0));
+    }
+    c.set_output(0, merge(result, c.shape(1)));
+  };
+  const auto kernel = [window_inputs](const Attrs& attrs) -> Kernel {
+    return [attrs, window_inputs](KernelContext& c) {
+      pick_at_maxima(PoolAttrs(window_attrs(attrs, c, window_inputs)), c);
+    };
+  };
+  return {.name = name, .shape = shape, .kernel = kernel, .gradient = differentiated_by("MaxPoolGrad")};
 }
 
 void avg_pool_grad_shape(ShapeContext& c) {
   const Shape input = spelled_shape(c, 0, "orig_input_shape");
   check_matches_result(c.shape(1), pooled(c.attrs(), Pool::Pass::average_gradient, input), "grad");
   c.set_output(0, input);
-}
-
-void max_pool_gradient(GradientContext& g) {
-  g.set(0, apply_with_window("MaxPoolGrad", {g.input(0), g.output(), g.upstream()}, g.attrs()));
-}
-
-void max_pool_v2_gradient(GradientContext& g) {
-  g.set(0,
-        apply_with_window("MaxPoolGradV2", {g.input(0), g.output(), g.upstream(), g.input(1), g.input(2)}, g.attrs()));
 }
 
 void avg_pool_gradient(GradientContext& g) {
@@ -120,9 +188,11 @@ OpTable pool_ops() {
   using enum Pool::Pass;
   return {
       forward_op<max>("MaxPool", max_pool_gradient),
-      forward_op<max>("MaxPoolV2", max_pool_v2_gradient, 1),
+      forward_op<max>("MaxPoolV2", max_pool_gradient, 1),
       max_pool_grad_op("MaxPoolGrad"),
       max_pool_grad_op("MaxPoolGradV2", 3),
+      max_pool_grad_grad_op("MaxPoolGradGrad"),
+      max_pool_grad_grad_op("MaxPoolGradGradV2", 3),
       forward_op<average>("AvgPool", avg_pool_gradient),
       with_window_work({.name = "AvgPoolGrad", .shape = avg_pool_grad_shape, .gradient = avg_pool_grad_gradient},
                        {.inputs = {1}, .describe = describe<average_gradient>}),

@@ -30,6 +30,12 @@ Tensor transposed(const Tensor& images, const Permutation& order, ThreadPool& po
   return result;
 }
 
+[[noreturn]] void throw_too_large(ImageAxis axis, const WindowAxis& w) {
+  throw InvalidArgument(
+      "a window of size {} does not fit the {} of {}, with dilation {}. Use larger images or more padding.", w.size,
+      axis == height_axis ? "height" : "width", w.input, w.dilation);
+}
+
 Attrs with_window(Attrs attrs, const Dims& ksize, const Dims& strides) {
   attrs.set("ksize", std::vector(ksize.begin(), ksize.end()));
   attrs.set("strides", std::vector(strides.begin(), strides.end()));
@@ -124,18 +130,20 @@ WindowAxis WindowAttrs::slide(ImageAxis axis, int64_t input, int64_t size) const
     w.pad_before = std::max<int64_t>((w.output - 1) * w.stride + reach - input, 0) / 2;
   } else if (size != unknown) {
     // The division rounds towards zero, as TensorFlow's does, so a window that is a little too large gives no outputs.
-    const int64_t padded = input + before_[axis] + after_[axis];
-    w.output = (padded - reach + w.stride) / w.stride;
-    if (w.output < 0) {
-      throw InvalidArgument(R"(a window that spans {} does not fit the {} of {}. Use larger images or "SAME" padding.)",
-                            reach, axis == height_axis ? "height" : "width", padded);
-    }
+    w.output = (input + before_[axis] + after_[axis] - reach + w.stride) / w.stride;
+    if (w.output < 0) throw_too_large(axis, w);
   }
   return w;
 }
 
 Window WindowAttrs::window(const ImageDims& images, int64_t height, int64_t width) const {
   return {WindowAxis{}, slide(height_axis, images[height_axis], height), slide(width_axis, images[width_axis], width)};
+}
+
+void check_window_fits(const Window& window) {
+  for (const ImageAxis axis : {height_axis, width_axis}) {
+    if (window[axis].input > 0 && window[axis].output == 0) throw_too_large(axis, window[axis]);
+  }
 }
 
 Shape spelled_shape(const ShapeContext& context, int input, std::string_view what) {
@@ -160,6 +168,11 @@ std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int
   return with_window(context.attrs(), *ksize, *strides);
 }
 
+Attrs window_attrs(const Attrs& attrs, const KernelContext& context, std::optional<int> window_inputs) {
+  if (!window_inputs) return attrs;
+  return with_window(attrs, context.input(*window_inputs).as_indices(), context.input(*window_inputs + 1).as_indices());
+}
+
 OpSpec with_window_work(OpSpec spec, const WindowOp& op) {
   spec.work = [op](const ShapeContext& c) -> std::optional<Work> {
     const std::optional<Attrs> attrs = window_attrs(c, op.window_inputs);
@@ -169,11 +182,7 @@ OpSpec with_window_work(OpSpec spec, const WindowOp& op) {
     return Work{.primitive = op.describe(*attrs, c.output_dtype(0), shapes, c.output(0)), .inputs = op.inputs};
   };
   spec.kernel = [op](const Attrs& attrs) -> Kernel {
-    return [op, attrs](KernelContext& c) {
-      if (!op.window_inputs) return run_window_op(op, attrs, c);
-      const int first = *op.window_inputs;
-      run_window_op(op, with_window(attrs, c.input(first).as_indices(), c.input(first + 1).as_indices()), c);
-    };
+    return [op, attrs](KernelContext& c) { run_window_op(op, window_attrs(attrs, c, op.window_inputs), c); };
   };
   return spec;
 }
@@ -181,7 +190,9 @@ OpSpec with_window_work(OpSpec spec, const WindowOp& op) {
 AnyOperand apply_with_window(std::string_view name, std::initializer_list<AnyOperand> inputs, const Attrs& attrs) {
   Attrs window;
   for (const char* attribute : {"ksize", "strides", "dilations", "padding", "explicit_paddings", "data_format"}) {
-    if (const AttrValue* value = attrs.find(attribute)) window.set(attribute, *value);
+    const AttrValue* value = attrs.find(attribute);
+    // Not every relative has `explicit_paddings`, which is empty where it is not used.
+    if (value && !(*value == AttrValue(std::vector<int64_t>()))) window.set(attribute, *value);
   }
   return apply_op(name, inputs, std::move(window)).outputs[0];
 }

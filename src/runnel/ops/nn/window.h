@@ -51,6 +51,9 @@ class WindowAttrs {
   ImageDims after_{};
 };
 
+/// Throws if images that are not empty have no outputs. TensorFlow's graphs reject that, in forward ops only.
+void check_window_fits(const Window& window);
+
 /// The rank 4 shape that an input spells, as far as it is known. `what` names the input.
 Shape spelled_shape(const ShapeContext& context, int input, std::string_view what);
 
@@ -72,6 +75,7 @@ struct WindowOp {
 
 /// The op's attributes, with `ksize` and `strides` from `window_inputs` if it has them. Nothing if they are not known.
 std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int> window_inputs);
+Attrs window_attrs(const Attrs& attrs, const KernelContext& context, std::optional<int> window_inputs);
 
 /// Gives `spec` its work and, for images with their channels first, a kernel that transposes them.
 OpSpec with_window_work(OpSpec spec, const WindowOp& op);
