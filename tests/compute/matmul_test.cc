@@ -75,6 +75,10 @@ TEST(MatMulStep, ReadsEitherSideTransposed) {
   expect_each_transposition({.dtype = DType::float64, .m = 11, .n = 35, .k = 19});
 }
 
+TEST(MatMulStep, TurnsOverALargeTransposedLeftSide) {
+  expect_product({.dtype = DType::float32, .m = 515, .n = 520, .k = 3, .transpose_a = true});
+}
+
 TEST(MatMulStep, MultipliesMatricesAndVectors) {
   expect_each_transposition({.dtype = DType::float32, .m = 1, .n = 131, .k = 301, .epilogue = everything});
   expect_each_transposition({.dtype = DType::float32, .m = 131, .n = 1, .k = 301, .epilogue = everything});

@@ -2,6 +2,7 @@
 
 #include "runnel/compiler/arena.h"
 #include "runnel/compiler/segment.h"
+#include "runnel/compute/window/geometry.h"
 
 namespace runnel {
 namespace {
@@ -70,12 +71,18 @@ class MemoryPlanner {
   }
 
   /// A map can write over an input that it is the last to read, if it reads it only at the point that it writes.
+  /// So can the gradient of a maximum over windows that do not overlap.
   ArrayId input_to_overwrite(const Task& task, int position, ArrayId output) const {
+    const auto is_last_read = [&](ArrayId input) {
+      return segment_.places[input].kind == Place::Kind::arena && last_reads_[input] == position && !is_gone_[input];
+    };
+    if (const Pool* pool = task.as<Pool>(); pool && may_overwrite_input(*pool)) {
+      return is_last_read(task.inputs[0]) && task.inputs[0] != task.inputs[1] ? task.inputs[0] : no_array;
+    }
     const Map* map = task.as<Map>();
     if (!map || (map->reduction && output == task.outputs.back())) return no_array;
     for (const ArrayId input : task.inputs) {
-      bool is_free = segment_.places[input].kind == Place::Kind::arena && last_reads_[input] == position &&
-                     !is_gone_[input] && size_of(arrays_[input].dtype) == size_of(arrays_[output].dtype);
+      bool is_free = is_last_read(input) && size_of(arrays_[input].dtype) == size_of(arrays_[output].dtype);
       for (size_t i = 0; i < task.inputs.size(); ++i) {
         is_free &= task.inputs[i] != input || is_dense(map->inputs[i].layout, map->shape);
       }

@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t max_slice_depth = 512;
 // Rows that are read in place lie far apart, and the hardware prefetches only so many streams.
 constexpr int64_t max_strided_slice_depth = 32;
+// A shallower tile is over before its target could arrive.
+constexpr int64_t min_depth_to_prefetch = 16;
 
 /// Calls `body(slice, first)` for slices of about `max_depth` of `left`, where `first` is the depth before the slice.
 template <class T, class Body>
@@ -30,13 +32,87 @@ void for_each_slice(const LeftRows<T>& left, int64_t max_depth, const Body& body
   }
 }
 
-/// Only the last slice finishes the sums. The others leave them in the target.
 template <class T>
-Target<T> slice_target(const Target<T>& target, bool is_first, bool is_last) {
-  Target<T> result = is_last ? target : Target<T>{.data = target.data, .rows = target.rows};
-  result.accumulate = target.accumulate || !is_first;
-  return result;
-}
+struct Block {
+  const ProductKernels<T>& kernels;
+  const LeftRows<T>& left;
+  const RightColumns<T>& right;
+  const Target<T>& target;
+  int64_t rows;
+  Range columns;
+
+  /// A slice of the left side, with `first` of the depth before it, times `count` columns from `column` on.
+  void multiply_slice(const LeftRows<T>& slice, int64_t first, int64_t column, int64_t count, MatrixView<T> panel,
+                      Upcoming upcoming) const {
+    // Only the last slice finishes the sums. The others leave them in the target.
+    const bool is_last = first + slice.depth() == left.depth();
+    PanelProduct<T> product{
+        .left = slice,
+        .panel = panel.data,
+        .panel_stride = panel.row_stride,
+        .target = is_last ? target.at(0, column) : Target<T>{.data = target.data + column, .rows = target.rows},
+        .rows = rows,
+        .columns = count,
+        .upcoming = upcoming,
+        .prefetch_target = slice.depth() >= min_depth_to_prefetch};
+    product.target.accumulate = target.accumulate || first > 0;
+    kernels.multiply(product);
+  }
+
+  void multiply_packed() const {
+    for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
+      for_each_slice(left, max_slice_depth, [&](const LeftRows<T>& slice, int64_t first) {
+        const T* panel = right.matrix.data + column * left.depth() + first * width;
+        const int64_t size = slice.depth() * width;
+        multiply_slice(slice, first, column, count, {panel, width}, upcoming_elements(panel, size, size));
+      });
+    });
+  }
+
+  void multiply_unpacked() const {
+    const bool is_one_panel = right.matrix.row_stride <= kernels.panel_columns;
+    const bool in_place = right.matrix.column_stride == 1 && (is_one_panel || right.uses <= 4 * tile_rows);
+    const int64_t max_depth =
+        in_place && !is_one_panel ? max_strided_slice_depth : max_slice_depth / (right.uses > 32 * tile_rows ? 1 : 2);
+    for_each_slice(left, max_depth, [&](const LeftRows<T>& given, int64_t first) {
+      const LeftRows<T> slice = with_close_steps(given);
+      for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
+        MatrixView<T> panel = right.matrix.at(first, column);
+        if (!in_place || count < width) {
+          T* copy = workspace<T>(Workspace::right, slice.depth() * width);
+          kernels.pack(panel, slice.depth(), count, copy, width);
+          panel = {copy, width};
+        }
+        const Upcoming next = column + count < columns.end ? part_of_right(first, column + count, slice.depth())
+                              : first + slice.depth() < left.depth()
+                                  ? part_of_right(first + slice.depth(), columns.begin, slice.depth())
+                                  : part_of_right(0, column + count, slice.depth());
+        multiply_slice(slice, first, column, count, panel, next);
+      });
+    });
+  }
+
+  /// `depth` rows of a panel of the unpacked right side, if they are laid out in a way that can be fetched ahead.
+  Upcoming part_of_right(int64_t row, int64_t column, int64_t depth) const {
+    const MatrixView<T>& matrix = right.matrix;
+    const int64_t offset = row * matrix.row_stride + column * matrix.column_stride;
+    if (matrix.column_stride == depth) return upcoming_elements(matrix.data, offset, depth * kernels.panel_columns);
+    if (matrix.column_stride != 1) return {};
+    Upcoming part = upcoming_elements(matrix.data, offset, std::min(kernels.panel_columns, matrix.row_stride));
+    part.stride = matrix.row_stride * sizeof(T);
+    return part;
+  }
+
+  /// Each step through a large transposed matrix misses the cache, so it is turned over if enough panels will use it.
+  LeftRows<T> with_close_steps(const LeftRows<T>& slice) const {
+    const bool is_transposed = !slice.rows.table && slice.rows.stride == 1 && slice.runs.size() == 1;
+    if (!is_transposed || slice.step * sizeof(T) < 2048 || columns.size() < 8 * kernels.panel_columns) return slice;
+    const int64_t stride = round_up(slice.run_length, kernels.lanes) + kernels.lanes;
+    T* copy = workspace<T>(Workspace::sums, rows * stride);
+    kernels.pack({slice.data + slice.runs[0], 1, slice.step}, rows, slice.run_length, copy, stride);
+    return {.data = copy, .rows = {.stride = stride}, .run_length = slice.run_length};
+  }
+};
 
 }  // namespace
 
@@ -80,40 +156,8 @@ std::byte* workspace_bytes(Workspace use, size_t bytes) {
 template <class T>
 void multiply_block(const ProductKernels<T>& kernels, const LeftRows<T>& left, const RightColumns<T>& right,
                     const Target<T>& target, int64_t rows, Range columns) {
-  const int64_t depth = left.depth();
-  const auto multiply_slice = [&](const LeftRows<T>& slice, int64_t first, int64_t column, int64_t count,
-                                  const T* panel, int64_t panel_stride) {
-    const int64_t packed_size = right.packed ? slice.depth() * panel_stride : 0;
-    kernels.multiply({.left = slice,
-                      .panel = panel,
-                      .panel_stride = panel_stride,
-                      .target = slice_target(target.at(0, column), first == 0, first + slice.depth() == depth),
-                      .rows = rows,
-                      .columns = count,
-                      .upcoming = upcoming_elements(panel, packed_size, packed_size),
-                      .prefetch_target = depth >= 32});
-  };
-
-  if (right.packed) {
-    return for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
-      for_each_slice(left, max_slice_depth, [&](const LeftRows<T>& slice, int64_t first) {
-        multiply_slice(slice, first, column, count, right.matrix.data + column * depth + first * width, width);
-      });
-    });
-  }
-
-  const bool is_one_panel = right.matrix.row_stride <= kernels.panel_columns;
-  const bool in_place = right.matrix.column_stride == 1 && (is_one_panel || right.uses <= 4 * tile_rows);
-  const int64_t max_depth = in_place && !is_one_panel ? max_strided_slice_depth : max_slice_depth;
-  for_each_slice(left, max_depth, [&](const LeftRows<T>& slice, int64_t first) {
-    for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
-      const MatrixView<T> part = right.matrix.at(first, column);
-      if (in_place && count == width) return multiply_slice(slice, first, column, count, part.data, part.row_stride);
-      T* panel = workspace<T>(Workspace::right, slice.depth() * width);
-      kernels.pack(part, slice.depth(), count, panel, width);
-      multiply_slice(slice, first, column, count, panel, width);
-    });
-  });
+  const Block<T> block{kernels, left, right, target, rows, columns};
+  right.packed ? block.multiply_packed() : block.multiply_unpacked();
 }
 
 template void multiply_block(const ProductKernels<float>&, const LeftRows<float>&, const RightColumns<float>&,

@@ -32,6 +32,10 @@ struct Kernels {
     uintptr_t step;
   };
 
+  /// At each step of a tile. Two tiles are enough to fetch a panel.
+  template <int Vectors>
+  static constexpr int fetched_lines = Vectors * sizeof(Vector) > 2 * cache_line_bytes ? 2 : 1;
+
   static HWY_NOINLINE void sum_row(const T* parts, int64_t count, int64_t stride, int64_t columns,
                                    const Target<T>& target, int64_t offset) {
     for_each_vector(Tag(), columns, [&](int64_t column, auto access) RUNNEL_VECTOR_LAMBDA {
@@ -94,9 +98,9 @@ struct Kernels {
         for (int i = 0; i < Vectors; ++i) right[i] = hn::LoadU(Tag(), panel + i * lanes);
         panel += product.panel_stride;
         if constexpr (Rows > 2) {
-          __builtin_prefetch(std::bit_cast<const void*>(ahead.address), 0, 2);
-          if constexpr (Vectors * sizeof(Vector) > 2 * cache_line_bytes) {
-            __builtin_prefetch(std::bit_cast<const void*>(ahead.address + cache_line_bytes), 0, 2);
+          RUNNEL_UNROLL
+          for (int line = 0; line < fetched_lines<Vectors>; ++line) {
+            __builtin_prefetch(std::bit_cast<const void*>(ahead.address + line * cache_line_bytes), 0, 2);
           }
           ahead.address += ahead.step;
         }
@@ -113,18 +117,22 @@ struct Kernels {
 
   template <int Vectors>
   static void multiply_rows(const PanelProduct<T>& product) {
-    // The tiles share the fetching evenly, since memory is often barely fast enough.
     const int64_t tiles = product.rows / tile_rows;
-    Lookahead ahead{std::bit_cast<uintptr_t>(product.panel), 0};
-    if (const int64_t steps = (product.rows + 3) / tile_rows * product.left.depth();
-        steps > 0 && product.upcoming.bytes > 0) {
-      ahead = {product.upcoming.address, static_cast<uintptr_t>(ceil_div(product.upcoming.bytes, steps))};
+    const Upcoming& upcoming = product.upcoming;
+    const Lookahead nothing{std::bit_cast<uintptr_t>(product.panel), 0};
+    Lookahead ahead = nothing;
+    // The tiles share the fetching evenly, since memory is often barely fast enough.
+    if (const int64_t fetchers = (product.rows + 3) / tile_rows; fetchers > 0 && upcoming.bytes > 0) {
+      const int64_t steps = std::max<int64_t>(fetchers * product.left.depth(), 1);
+      ahead = {upcoming.address,
+               static_cast<uintptr_t>(upcoming.stride ? upcoming.stride : ceil_div(upcoming.bytes, steps))};
     }
     int64_t row = 0;
     for (; row < tiles * tile_rows; row += tile_rows) {
       if (product.prefetch_target) prefetch_target(product, row);
       multiply_tile<tile_rows, Vectors>(product, row, ahead);
-      ahead.address += ahead.step * product.left.depth();
+      ahead.address += upcoming.stride ? fetched_lines<Vectors> * cache_line_bytes : ahead.step * product.left.depth();
+      if (ahead.address - upcoming.address >= static_cast<uintptr_t>(upcoming.bytes)) ahead = nothing;
     }
     switch (product.rows - row) {
       case 1:

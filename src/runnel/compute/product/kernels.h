@@ -75,6 +75,8 @@ struct MatrixView {
 struct Upcoming {
   uintptr_t address = 0;
   int64_t bytes = 0;
+  /// If not zero, there are `bytes` for each row of the panel, and these are this many bytes apart.
+  int64_t stride = 0;
 };
 
 /// `count` elements, starting `offset` after `array`.

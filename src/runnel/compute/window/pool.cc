@@ -16,17 +16,6 @@ bool is_gradient(const Pool& pool) {
   return pool.pass == Pool::Pass::max_gradient || pool.pass == Pool::Pass::average_gradient;
 }
 
-/// The inputs that window number `output` covers.
-Range covered(const WindowAxis& axis, int64_t output) {
-  const int64_t first = output * axis.stride - axis.pad_before;
-  return {std::max<int64_t>(first, 0), std::min(first + axis.size, axis.input)};
-}
-
-bool covers_each_input_once(const WindowAxis& axis) {
-  return (axis.output == 1 || axis.stride == axis.size) && covered(axis, 0).begin == 0 &&
-         covered(axis, axis.output - 1).end == axis.input;
-}
-
 void check_windows(const Window& window) {
   for (const WindowAxis& axis : window) {
     if (axis.dilation != 1) throw Unimplemented("pooling takes no dilation, but got {}.", axis.dilation);
