@@ -67,7 +67,7 @@ static_assert(!std::is_convertible_v<Float, Subscript> && !std::is_convertible_v
 template <class Attributes>
 const Attributes& given();
 
-TEST(TypedApi, EveryOpHasAFunction) {
+TEST(GeneratedApi, EveryOpHasAFunction) {
   const AnyOperand x;
   const std::vector<AnyOperand> list;
 #define SAMPLE_CALL(name, ...) std::is_class_v<decltype(__VA_ARGS__)> ? (name) : "",
