@@ -34,9 +34,9 @@ AnyOperand read(const Literal& variable) {
   return variable.read();
 }
 
-/// A literal that holds no views of variables: each has been read, so that its type and environment can be seen.
+/// A literal whose variables have been read, so that its type and environment can be seen. It has `items` only if it is
+/// a list that holds an operand or a tensor, and so has to be packed by an op.
 struct Value {
-  /// Plain numbers and strings are in `literal`. Otherwise it is an operand, a tensor, or a list that holds one.
   explicit Value(const Literal& given) : literal(given) {
     if (given.kind() == Kind::operand || given.kind() == Kind::readable) {
       operand = given.kind() == Kind::operand ? given.operand() : read(given);
@@ -94,6 +94,16 @@ const AttrDef& attr_def(const Signature& signature, const std::string& name) {
 
 bool is_list(const ArgDef& arg) { return !arg.count_attr.empty() || !arg.type_list_attr.empty(); }
 
+/// Runs `body`, and names the input in what it throws.
+template <class Body>
+void about(const Signature& signature, const ArgDef& arg, const Body& body) {
+  try {
+    body();
+  } catch (const Error&) {
+    rethrow_with_context(fmt::format("input '{}' of {}", arg.name, signature.name));
+  }
+}
+
 /// Turns what was written for an op's inputs into a flat list of operands.
 class InputBuilder {
  public:
@@ -101,7 +111,7 @@ class InputBuilder {
     inputs_.reserve(call.inputs.size());
     const ArgDef* arg = signature.inputs.data();
     for (const Literal& literal : call.inputs) {
-      about(*arg, [&] { add(*arg, literal); });
+      about(signature, *arg, [&] { add(*arg, literal); });
       ++arg;
     }
     if (!environment_) environment_ = &default_environment();
@@ -116,7 +126,7 @@ class InputBuilder {
     operands.reserve(inputs_.size());
     for (const ArgDef& arg : signature_.inputs) {
       const size_t first = operands.size();
-      about(arg, [&] {
+      about(signature_, arg, [&] {
         while (operands.size() < inputs_.size() && inputs_[operands.size()].arg == &arg) {
           const Input& input = inputs_[operands.size()];
           operands.push_back(input.value.build(*environment_, dtype_for(input)));
@@ -132,15 +142,6 @@ class InputBuilder {
     const ArgDef* arg;
     Value value;
   };
-
-  template <class Body>
-  void about(const ArgDef& arg, const Body& body) const {
-    try {
-      body();
-    } catch (const Error&) {
-      rethrow_with_context(fmt::format("input '{}' of {}", arg.name, signature_.name));
-    }
-  }
 
   void add(const ArgDef& arg, const Literal& literal) {
     if (is_list(arg) && literal.kind() != Kind::list) throw InvalidArgument("it is a list. Put it in braces.");
@@ -208,11 +209,19 @@ AttrValue field_value(const void* field, std::string_view kind) {
   return read_field<FunctionName>(field, list);
 }
 
+/// Settles the commonest fields without making an `AttrValue`.
+template <class T>
+bool is_default(const AttrDef& def, const Field& field) {
+  const T* fallback = def.default_value ? def.default_value->as<T>() : nullptr;
+  return fallback && *fallback == *static_cast<const T*>(field.value);
+}
+
 /// The fields that differ from their defaults.
 Attrs attrs_of(const Signature& signature, std::initializer_list<Field> fields) {
   Attrs attrs;
   for (const Field& field : fields) {
     const AttrDef& def = signature.attrs[field.attr];
+    if (is_default<bool>(def, field) || is_default<int64_t>(def, field)) continue;
     AttrValue value = field_value(field.value, def.kind);
     if (const DType* dtype = value.as<DType>(); dtype && *dtype == DType::invalid) {
       if (field.template_argument == DType::invalid) continue;
@@ -228,24 +237,49 @@ Attrs attrs_of(const Signature& signature, std::initializer_list<Field> fields) 
   return attrs;
 }
 
-constexpr size_t max_direct_inputs = 4;
+constexpr size_t max_simple_inputs = 4;
 
-/// Whether the inputs are a few operands of one environment, which can be handed on as they are.
-bool is_direct(const Signature& signature, std::initializer_list<Literal> inputs) {
-  if (inputs.size() == 0 || inputs.size() > max_direct_inputs) return false;
-  return std::ranges::none_of(signature.inputs, is_list) && std::ranges::all_of(inputs, [&](const Literal& input) {
-           return input.kind() == Kind::operand && input.operand().valid() &&
-                  &input.operand().environment() == &inputs.begin()->operand().environment();
-         });
+/// The operand that decides a simple call's environment and its numbers' type, or null if the call is not simple.
+/// A simple call has a few inputs, each an operand of that environment or a number that shares that operand's type.
+/// It is the usual kind, and needs none of `InputBuilder`'s allocations.
+const AnyOperand* simple_call_leader(const Signature& signature, std::span<const Literal> inputs) {
+  const auto first = std::ranges::find(inputs, Kind::operand, &Literal::kind);
+  if (first == inputs.end() || inputs.size() > max_simple_inputs || !first->operand().valid()) return nullptr;
+  const AnyOperand& leader = first->operand();
+  const std::string& leader_type = signature.inputs[first - inputs.begin()].type_attr;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Literal& input = inputs[i];
+    const ArgDef& arg = signature.inputs[i];
+    const bool is_number = input.kind() == Kind::integer || input.kind() == Kind::real;
+    const bool is_simple = is_number ? !leader_type.empty() && arg.type_attr == leader_type
+                                     : input.kind() == Kind::operand && input.operand().valid() &&
+                                           &input.operand().environment() == &leader.environment();
+    if (!is_simple || is_list(arg)) return nullptr;
+  }
+  return &leader;
+}
+
+Results apply_simple(const Op& op, std::span<const Literal> inputs, const AnyOperand& leader, Attrs attrs) {
+  Environment& environment = leader.environment();
+  std::array<AnyOperand, max_simple_inputs> operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].kind() == Kind::operand) {
+      operands[i] = inputs[i].operand();
+      continue;
+    }
+    const HoldExactName hold(environment);
+    about(op.signature, op.signature.inputs[i],
+          [&] { operands[i] = environment.constant(to_tensor(inputs[i], leader.dtype())); });
+  }
+  return apply_in(environment, op, std::span(operands).first(inputs.size()), std::move(attrs));
 }
 
 /// `kept_attrs`, unless it is null, is given a copy of the attributes.
 Results perform(const Op& op, const Call& call, Attrs* kept_attrs = nullptr) {
   Attrs attrs = attrs_of(op.signature, call.fields);
-  if (!kept_attrs && is_direct(op.signature, call.inputs)) {
-    std::array<AnyOperand, max_direct_inputs> inputs;
-    std::ranges::transform(call.inputs, inputs.begin(), &Literal::operand);
-    return apply_in(inputs[0].environment(), op, std::span(inputs).first(call.inputs.size()), std::move(attrs));
+  if (const AnyOperand* leader = simple_call_leader(op.signature, call.inputs)) {
+    if (kept_attrs) *kept_attrs = attrs;
+    return apply_simple(op, call.inputs, *leader, std::move(attrs));
   }
   const InputBuilder builder(op.signature, call);
   const std::vector<AnyOperand> inputs = builder.build(attrs);
