@@ -23,7 +23,13 @@ TEST(Harness, ComparesTypesShapesAndSpecialValues) {
 
 TEST(Harness, NoticesAWrongValueInAnyMode) {
   const auto differs_in_graphs = [](auto x) { return x.is_eager() ? x : -x; };
-  EXPECT_NONFATAL_FAILURE(expect_op(differs_in_graphs, scalar(1.0F), scalar(1.0F)), "should be");
+  testing::TestPartResultArray failures;
+  {
+    const testing::ScopedFakeTestPartResultReporter catcher(&failures);
+    expect_op(differs_in_graphs, scalar(1.0F), scalar(1.0F));
+  }
+  ASSERT_GT(failures.size(), 0);
+  EXPECT_NE(std::string_view(failures.GetTestPartResult(0).message()).find("should be"), std::string_view::npos);
 }
 
 TEST(Harness, NoticesAMissingError) {
