@@ -78,7 +78,7 @@ void Interpreter::run(const Block& block) {
   run_phase(program_.body, block);
 }
 
-std::byte* Interpreter::locate_input(const Program::Array& input, const Block& block) const {
+inline std::byte* Interpreter::locate_input(const Program::Array& input, const Block& block) const {
   const int64_t offset = input.offset + block.offset(program_.tiling.input_strides(input.index));
   return static_cast<std::byte*>(const_cast<void*>(args_.inputs[input.index])) + offset * input.width;
 }

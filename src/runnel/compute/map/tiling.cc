@@ -98,15 +98,13 @@ void Tiling::split(int64_t max_block_size) {
   blocks_along_split_ = ceil_div(size, steps_);
 }
 
-Block Tiling::block(int64_t number) const {
+Block Tiling::later_block(int64_t number) const {
   Block block{.start = Dims(split_axis_ + 1)};
-  if (!loop_axes_.empty()) {
-    for (const int axis : std::span(loop_axes_.data(), loop_axes_.size() - 1)) {
-      block.start[axis] = number % blocks_along(axis);
-      number /= blocks_along(axis);
-    }
-    block.start[loop_axes_.back()] = number;
+  for (const int axis : std::span(loop_axes_.data(), loop_axes_.size() - 1)) {
+    block.start[axis] = number % blocks_along(axis);
+    number /= blocks_along(axis);
   }
+  block.start[loop_axes_.back()] = number;
   block.start.back() *= steps_;
   block.steps = std::min(steps_, sizes_[split_axis_] - block.start.back());
   block.count = block.steps * inner_size_;

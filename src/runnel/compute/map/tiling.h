@@ -10,7 +10,7 @@
 namespace runnel::map {
 
 struct Block {
-  Dims start;     // Its first index along each axis up to the split one.
+  Dims start;     // Its first index along each axis up to the split one, or nothing for the first block.
   int64_t steps;  // Its size along the split axis.
   int64_t count;  // Its elements.
 
@@ -33,7 +33,7 @@ class Tiling {
 
   int64_t block_count() const { return block_count_; }
   int64_t block_size() const { return steps_ * inner_size_; }
-  Block block(int64_t number) const;
+  Block block(int64_t number) const { return number == 0 ? Block{{}, steps_, block_size()} : later_block(number); }
 
   const Dims& sizes() const { return sizes_; }
   int split_axis() const { return split_axis_; }
@@ -53,6 +53,7 @@ class Tiling {
   Dims total_strides() const;
 
  private:
+  Block later_block(int64_t number) const;
   void collapse(const Map& map, bool reduced_first);
   void append_axis(const Map& map, int axis);
   /// The first axis of the run of reduced, or of kept, axes that `axis` ends.
