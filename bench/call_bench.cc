@@ -38,3 +38,5 @@ BENCHMARK(session_scalar_add);
 
 }  // namespace
 }  // namespace runnel
+
+BENCHMARK_MAIN();
