@@ -25,6 +25,8 @@ class Model {
     return Variable(constant<float>(graph_, random_tensor<float>(shape, graph_.node_count(), low, 1)));
   }
 
+  void also_run(Operation update) { updates_.push_back(update.node()); }
+
   /// Compares three runs each way, so that what a run writes is checked by the next.
   void expect_same_answers(const std::vector<AnyOperand>& outputs) {
     const Operation initialize = initialize_variables(graph_);
@@ -33,8 +35,8 @@ class Model {
     optimized.run({}, initialize);
     as_written.run({}, initialize);
     for (int run = 0; run < 3; ++run) {
-      const std::vector<Tensor> actual = optimized.run(feeds_, endpoints(outputs));
-      const std::vector<Tensor> expected = as_written.run(feeds_, endpoints(outputs));
+      const std::vector<Tensor> actual = optimized.run(feeds_, endpoints(outputs), updates_);
+      const std::vector<Tensor> expected = as_written.run(feeds_, endpoints(outputs), updates_);
       for (size_t i = 0; i < outputs.size(); ++i) expect_near(actual[i], expected[i], Tolerance{1e-4, 1e-4});
     }
   }
@@ -42,7 +44,7 @@ class Model {
   /// The steps of a steady run, such as "MatMul Map", for a graph that is one segment. Checks the answers too.
   std::string steps(const std::vector<AnyOperand>& outputs) {
     expect_same_answers(outputs);
-    Subgraph subgraph{.fetches = endpoints(outputs)};
+    Subgraph subgraph{.fetches = endpoints(outputs), .targets = updates_};
     for (const Feed& feed : feeds_) subgraph.feeds.push_back(feed.target);
     Resources resources;
     give_variables_values(resources);
@@ -81,14 +83,17 @@ class Model {
       const Node& node = graph_.node(id);
       if (node.op->name() != "VarHandleOp") continue;
       Tensor handle;
-      BoundOp(*node.op, node.attrs).run({ThreadPool::serial(), resources, node.name, &resources.op_state(node.name)}, {}, {&handle, 1});
+      BoundOp(*node.op, node.attrs)
+          .run({ThreadPool::serial(), resources, node.name, &resources.op_state(node.name)}, {}, {&handle, 1});
       auto& variable = object_of<VariableState>(handle);
-      VariableLock(variable).assign(variable, Tensor::zeros(node.attrs.get<DType>("dtype"), node.attrs.get<Shape>("shape")));
+      VariableLock(variable).assign(variable,
+                                    Tensor::zeros(node.attrs.get<DType>("dtype"), node.attrs.get<Shape>("shape")));
     }
   }
 
   Graph graph_;
   std::vector<Feed> feeds_;
+  std::vector<const Node*> updates_;
   size_t arena_bytes_ = 0;
 };
 
@@ -99,14 +104,16 @@ Operand<float> conv(const Operand<float>& x, const Variable<float>& w, const cha
 TEST(Fusion, PaddingBatchNormResidualAndReluGoIntoTheConvolution) {
   Model m;
   const auto x = m.input({2, 6, 5, 7});
-  const auto y = nn::bias_add(conv(pad(x, {{0, 0}, {2, 0}, {1, 1}, {0, 0}}), m.weights({3, 3, 7, 7}), "VALID"), m.weights({7}));
+  const auto y =
+      nn::bias_add(conv(pad(x, {{0, 0}, {2, 0}, {1, 1}, {0, 0}}), m.weights({3, 3, 7, 7}), "VALID"), m.weights({7}));
   const auto scale = math::rsqrt(m.weights({7}, 0.5) + 0.001F) * m.weights({7});
   EXPECT_EQ(m.steps({nn::relu(x + ((y - m.weights({7})) * scale + reshape(m.weights({7}), {1, 1, 1, 7})))}), "Conv");
 }
 
 TEST(Fusion, PaddingOfChannelsStaysOutsideTheConvolution) {
   Model m;
-  EXPECT_EQ(m.steps({conv(pad(m.input({1, 4, 4, 2}), {{0, 0}, {1, 1}, {1, 1}, {1, 0}}), m.weights({3, 3, 3, 4}))}), "Pad Conv");
+  EXPECT_EQ(m.steps({conv(pad(m.input({1, 4, 4, 2}), {{0, 0}, {1, 1}, {1, 1}, {1, 0}}), m.weights({3, 3, 3, 4}))}),
+            "Pad Conv");
 }
 
 TEST(Fusion, TranspositionsAndAClampGoIntoTheProduct) {
@@ -148,7 +155,9 @@ TEST(Fusion, SlicesAChainAndItsReductionAreOnePass) {
 TEST(Fusion, ShapeArithmeticAndRepeatedWorkDisappear) {
   Model m;
   const auto x = m.input({6, 4});
-  const auto flat = [&] { return reshape(identity(x), pack({math::reduce_prod(shape(x)) / 8, constant(x.scope(), 8)})); };
+  const auto flat = [&] {
+    return reshape(identity(x), pack({math::reduce_prod(shape(x)) / 8, constant(x.scope(), 8)}));
+  };
   const auto w = m.weights({8, 2});
   EXPECT_EQ(m.steps({matmul(flat(), w) * matmul(flat(), w)}), "MatMul Map");
 }
@@ -159,9 +168,9 @@ TEST(Fusion, AdamSpelledWithReadsAndUpdatesIsOnePassAndOneForTheAnswer) {
   const auto w = m.weights({33, 5});
   const auto mean = m.weights({33, 5});
   const auto variance = m.weights({33, 5}, 0.5);
-  mean.assign_add((g - mean) * 0.1F);
-  variance.assign_add((g * g - variance) * 0.01F);
-  w.assign_sub(mean * 0.5F / (math::sqrt(variance) + 1e-7F));
+  m.also_run(mean.assign_add((g - mean) * 0.1F));
+  m.also_run(variance.assign_add((g * g - variance) * 0.01F));
+  m.also_run(w.assign_sub(mean * 0.5F / (math::sqrt(variance) + 1e-7F)));
   EXPECT_EQ(m.steps({nn::softmax(w)}), "Map Softmax");
 }
 
@@ -192,12 +201,14 @@ RC_GTEST_PROP(Fusion, RandomGraphsWithUpdatesGiveTheAnswersAsWritten, (uint32_t 
       [&] { values.push_back(matmul(value(), math::tanh(value()) * 0.2F)); },
       [&] { values.push_back(matmul(value() * 0.2F, math::tanh(variable()))); },
       [&] { values.push_back(transpose(value(), {1, 0})); },
-      [&] { values.push_back(value() - math::reduce_mean(value(), static_cast<int>(random() % 2), {.keep_dims = true})); },
+      [&] {
+        values.push_back(value() - math::reduce_mean(value(), static_cast<int>(random() % 2), {.keep_dims = true}));
+      },
       [&] { values.push_back(broadcast_to(slice(value(), {1, 0}, {1, n}), {n, n})); },
       [&] { values.push_back(reshape(math::sigmoid(reshape(value(), {n * n})), {n, n})); },
       [&] { values.push_back(gather(value(), {4, 3, 0, 0, 1}, 0)); },
-      [&] { variable().assign(math::tanh(value())); },
-      [&] { variable().assign_sub(math::tanh(value()) * 0.1F); },
+      [&] { m.also_run(variable().assign(math::tanh(value()))); },
+      [&] { m.also_run(variable().assign_sub(math::tanh(value()) * 0.1F)); },
   };
   for (int i = 0; i < 25; ++i) moves[random() % moves.size()]();
   std::vector<AnyOperand> outputs{values.back(), values[random() % values.size()]};

@@ -25,7 +25,8 @@ TEST_P(Blocking, OneRunMayHoldBothEndsOfAQueueOfCapacityOne) {
 
 TEST_P(Blocking, TwoLoopsOfOneRunTakeTurns) {
   const std::vector types{DType::int32, DType::int32, DType::resource};
-  const FunctionName below = define_function(graph, "below", types, [](Graph&, const Operands& s) { return FunctionOutputs{{s[0] < 10}}; });
+  const FunctionName below =
+      define_function(graph, "below", types, [](Graph&, const Operands& s) { return FunctionOutputs{{s[0] < 10}}; });
   const FunctionName consume = define_function(graph, "consume", types, [](Graph&, const Operands& s) {
     return FunctionOutputs{{s[0] + 1, s[1] * 2 + dequeue(s[2]), s[2]}};
   });
@@ -67,7 +68,8 @@ TEST_P(Blocking, ATimeoutWakesItAndLosesNothing) {
   const auto queue = queue_of_one(graph);
   const AnyOperand taken = dequeue(queue);
   const std::array fetches{taken.endpoint()};
-  expect_throws<DeadlineExceeded>([&] { session.run({}, fetches, {}, {.timeout = std::chrono::milliseconds(10)}); }, "timed out");
+  expect_throws<DeadlineExceeded>([&] { session.run({}, fetches, {}, {.timeout = std::chrono::milliseconds(10)}); },
+                                  "timed out");
   session.run({}, io::queue_enqueue(queue, {constant(graph, 7)}));
   EXPECT_EQ(session.run({}, taken).item<int32_t>(), 7);
 }

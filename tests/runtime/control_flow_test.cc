@@ -29,7 +29,8 @@ Operands frame_loop(Graph& graph, const std::string& name, const Operands& start
     last.push_back(exit_(sides.output_false));
   }
   const Operands next = step(inside);
-  for (size_t i = 0; i < next.size(); ++i) graph.close_loop(*merged[i].endpoint().node, 1, next_iteration(next[i]).endpoint());
+  for (size_t i = 0; i < next.size(); ++i)
+    graph.close_loop(*merged[i].endpoint().node, 1, next_iteration(next[i]).endpoint());
   return last;
 }
 
@@ -101,7 +102,7 @@ TEST_P(Deadness, AValueMustEnterAndLeaveAFrameProperly) {
   const auto outside = constant(graph, 1);
   const auto inside = enter(outside, {.frame_name = "loop"});
   expect_throws([&] { session.run({}, exit_(inside + outside)); }, "different loop frame");
-  expect_throws([&] { session.run({}, inside); }, "inside a loop");
+  EXPECT_EQ(session.run({}, inside).item<int32_t>(), 1);
   expect_throws([&] { session.run({}, exit_(outside)); }, "no loop frame");
 }
 
@@ -118,12 +119,15 @@ TEST_P(Calls, ControlInputsPrecedeTheBodyAndWhatFollowsWaitsForItsEffects) {
 
 TEST_P(Calls, ADeadCallRunsNothing) {
   const Variable<int32_t> v(graph, 0);
-  const FunctionName mark = define_function(graph, "mark", {DType::resource, int32}, [](Graph& body, const Operands& in) {
-    return FunctionOutputs{{constant(body, 1)}, {assign_variable_op(in[0], 9)}};
-  });
+  const FunctionName mark =
+      define_function(graph, "mark", {DType::resource, int32}, [](Graph& body, const Operands& in) {
+        return FunctionOutputs{{constant(body, 1)}, {assign_variable_op(in[0], 9)}};
+      });
   const auto sides = switch_(constant(graph, 5), false);
   session.run({}, v.initializer());
-  EXPECT_EQ(session.run({}, merge({call(mark, {v.handle(), sides.output_true}), AnyOperand(sides.output_false)}).output).item<int32_t>(), 5);
+  EXPECT_EQ(session.run({}, merge({call(mark, {v.handle(), sides.output_true}), AnyOperand(sides.output_false)}).output)
+                .item<int32_t>(),
+            5);
   EXPECT_EQ(session.run({}, v.read()).item<int32_t>(), 0);
 }
 
@@ -137,9 +141,8 @@ TEST_P(Calls, EachCallSiteHasItsOwnFrames) {
 }
 
 TEST_P(Calls, AFunctionMayCallItselfButNotForever) {
-  const FunctionName one = define_function(graph, "one", {int32}, [](Graph& body, const Operands&) {
-    return FunctionOutputs{{constant(body, 1)}};
-  });
+  const FunctionName one = define_function(
+      graph, "one", {int32}, [](Graph& body, const Operands&) { return FunctionOutputs{{constant(body, 1)}}; });
   const FunctionName more = define_function(graph, "more", {int32}, [](Graph&, const Operands& in) {
     return FunctionOutputs{{in[0] * call({"factorial"}, {in[0] - 1})}};
   });
@@ -152,10 +155,21 @@ TEST_P(Calls, AFunctionMayCallItselfButNotForever) {
   EXPECT_EQ(session.run({{n, scalar(5)}}, result).item<int32_t>(), 120);
 }
 
+TEST_P(Calls, ShapesAreInferredThroughNestedCalls) {
+  const FunctionName twice = define_function(
+      graph, "twice", {int32}, [](Graph&, const Operands& in) { return FunctionOutputs{{concat({in[0], in[0]}, 0)}}; });
+  const FunctionName four_times = define_function(graph, "four_times", {int32}, [&](Graph&, const Operands& in) {
+    return FunctionOutputs{{call(twice, {call(twice, in)})}};
+  });
+  EXPECT_EQ(call(four_times, {placeholder<int32_t>(graph, "x", {3, -1})}).shape(), (Shape{12, unknown}));
+}
+
 TEST_P(Calls, WrongArgumentsOrAMissingFunctionAreNamed) {
-  const FunctionName same = define_function(graph, "same", {int32}, [](Graph&, const Operands& in) { return FunctionOutputs{in}; });
+  const FunctionName same =
+      define_function(graph, "same", {int32}, [](Graph&, const Operands& in) { return FunctionOutputs{in}; });
   expect_throws([&] { session.run({}, call(same, {constant(graph, 1.0F)})); }, "'same' takes [int32], not [float32]");
-  expect_throws<NotFound>([&] { session.run({}, call({"absent"}, {constant(graph, 1)})); }, "no function called 'absent'");
+  expect_throws<NotFound>([&] { session.run({}, call({"absent"}, {constant(graph, 1)})); },
+                          "no function called 'absent'");
 }
 
 TEST_P(Calls, AnErrorFoundWhileFoldingWaitsUntilItsBranchIsTaken) {
@@ -165,26 +179,30 @@ TEST_P(Calls, AnErrorFoundWhileFoldingWaitsUntilItsBranchIsTaken) {
     });
   };
   const auto index = placeholder<int32_t>(graph, "index", {});
-  const AnyOperand y = case_(index, {constant(graph, 12)}, {.tout = {int32}, .branches = {dividing_by(0), dividing_by(2), dividing_by(3)}})[0];
+  const AnyOperand y = case_(index, {constant(graph, 12)},
+                             {.tout = {int32}, .branches = {dividing_by(0), dividing_by(2), dividing_by(3)}})[0];
   EXPECT_EQ(session.run({{index, scalar(1)}}, y).item<int32_t>(), 6);
   EXPECT_EQ(session.run({{index, scalar(-1)}}, y).item<int32_t>(), 4);
   expect_throws([&] { session.run({{index, scalar(0)}}, y); }, "(FloorDiv)");
 }
 
 /// Loops while the first of the state is below the second.
-Operands count_up(Graph& graph, const Operands& start, const std::function<FunctionOutputs(Graph&, const Operands&)>& step) {
+Operands count_up(Graph& graph, const Operands& start,
+                  const std::function<FunctionOutputs(Graph&, const Operands&)>& step) {
   std::vector<DType> types;
   for (const AnyOperand& value : start) types.push_back(value.dtype());
   const auto below = [](Graph&, const Operands& s) { return FunctionOutputs{{s[0] < s[1]}}; };
-  return while_(start, {.cond = define_function(graph, "below", types, below), .body = define_function(graph, "step", types, step)});
+  return while_(start, {.cond = define_function(graph, "below", types, below),
+                        .body = define_function(graph, "step", types, step)});
 }
 
 TEST_P(Loops, AWhileFillsAListAndLeavesTheOriginalAlone) {
   const auto n = placeholder<int32_t>(graph, "n", {});
   const auto empty = tensor_list_reserve({2}, n, {.element_dtype = DType::float32});
-  const Operands last = count_up(graph, {constant(graph, 0), n, empty, constant(graph, {1.0F, 3.0F})}, [](Graph&, const Operands& s) {
-    return FunctionOutputs{{s[0] + 1, s[1], tensor_list_set_item(s[2], s[0], s[3]), s[3] * 2}};
-  });
+  const Operands last =
+      count_up(graph, {constant(graph, 0), n, empty, constant(graph, {1.0F, 3.0F})}, [](Graph&, const Operands& s) {
+        return FunctionOutputs{{s[0] + 1, s[1], tensor_list_set_item(s[2], s[0], s[3]), s[3] * 2}};
+      });
   const auto filled = tensor_list_stack<float>(last[2], {2});
   const ControlDependencies after_loop(graph, {filled});
   const auto [rows, original] = session.run({{n, scalar(3)}}, filled, tensor_list_stack<float>(empty, {2}));
@@ -215,17 +233,20 @@ TEST_P(Loops, HoistedWorkRunsOnlyOnceTheLoopIsEntered) {
 
 TEST_P(Loops, ABodysEffectsRunOnEveryPassAndItsReadsSeeThem) {
   const Variable<int32_t> v(graph, 1);
-  const Operands last = count_up(graph, {constant(graph, 0), constant(graph, 5), v.handle()}, [](Graph&, const Operands& s) {
-    return FunctionOutputs{{s[0] + 1, s[1], s[2]}, {assign_add_variable_op(s[2], read_variable_op<int32_t>(s[2]))}};
-  });
+  const Operands last =
+      count_up(graph, {constant(graph, 0), constant(graph, 5), v.handle()}, [](Graph&, const Operands& s) {
+        return FunctionOutputs{{s[0] + 1, s[1], s[2]}, {assign_add_variable_op(s[2], read_variable_op<int32_t>(s[2]))}};
+      });
   session.run({}, v.initializer());
   EXPECT_EQ(session.run({}, read_variable_op<int32_t>(last[2])).item<int32_t>(), 32);
 }
 
 TEST_P(Loops, AnEndlessLoopEndsAtTheTimeout) {
-  const Operands last = count_up(graph, {constant(graph, 0), constant(graph, 1)}, [](Graph&, const Operands& s) { return FunctionOutputs{s}; });
+  const Operands last = count_up(graph, {constant(graph, 0), constant(graph, 1)},
+                                 [](Graph&, const Operands& s) { return FunctionOutputs{s}; });
   const std::array fetches{last[0].endpoint()};
-  expect_throws<DeadlineExceeded>([&] { session.run({}, fetches, {}, {.timeout = std::chrono::milliseconds(10)}); }, "timed out");
+  expect_throws<DeadlineExceeded>([&] { session.run({}, fetches, {}, {.timeout = std::chrono::milliseconds(10)}); },
+                                  "timed out");
 }
 
 }  // namespace

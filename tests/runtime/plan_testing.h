@@ -20,7 +20,7 @@ class PlanTest : public testing::TestWithParam<bool> {
 
 }  // namespace runnel
 
-#define RUNNEL_PLAN_SUITE(Suite)                           \
-  class Suite : public PlanTest {};                        \
+#define RUNNEL_PLAN_SUITE(Suite)                         \
+  class Suite : public PlanTest {};                      \
   INSTANTIATE_TEST_SUITE_P(Plan, Suite, testing::Bool(), \
                            [](const auto& test) { return test.param ? "Optimized" : "AsWritten"; })

@@ -76,7 +76,8 @@ TEST_P(Feeds, AMistakeIsOneClearErrorAndTheSessionGoesOn) {
   Graph other;
   expect_throws([&] { session.run({}, y); }, "node 'x' (Placeholder)");
   expect_throws([&] { session.run({{x, zeros<int32_t>({1, 2})}}, y); }, "'x:0' takes float32, but it was fed int32");
-  expect_throws([&] { session.run({{x, zeros<float>({1, 3})}}, y); }, "takes shape [?, 2], but it was fed shape [1, 3]");
+  expect_throws([&] { session.run({{x, zeros<float>({1, 3})}}, y); },
+                "takes shape [?, 2], but it was fed shape [1, 3]");
   expect_throws([&] { session.run({{x, good}, {x, good}}, y); }, "fed more than once");
   expect_throws([&] { session.run({}, constant(other, 1)); }, "not in this session's graph");
   expect_near(session.run({{x, good}}, y), tensor<float>({{-1, -2}}));
@@ -165,7 +166,9 @@ TEST_P(State, EachCallSiteHasItsOwnRandomStream) {
   const FunctionName draw = define_function(graph, "draw", {DType::int32}, [](Graph&, const Operands& in) {
     return FunctionOutputs{{random::random_uniform<float>(in[0], {.seed = 1, .seed2 = 2})}};
   });
-  const auto call = [&] { return stateful_partitioned_call({constant(graph, {4})}, {.tout = {DType::float32}, .f = draw})[0]; };
+  const auto call = [&] {
+    return stateful_partitioned_call({constant(graph, {4})}, {.tout = {DType::float32}, .f = draw})[0];
+  };
   const auto [a, b] = session.run({}, call(), call());
   expect_near(a, b);
 }
@@ -187,7 +190,8 @@ TEST_P(State, ManyThreadsRunOneSessionOnTheirOwnShapes) {
 TEST_P(State, DenormalsAreFlushedDuringARunAndNotAfterIt) {
   const auto x = placeholder<float>(graph, "x");
   const volatile float smallest = std::numeric_limits<float>::min();
-  const auto [fed, folded] = session.run({{x, scalar<float>(smallest)}}, x * 0.5F, constant(graph, float{smallest}) * 0.5F);
+  const auto [fed, folded] =
+      session.run({{x, scalar<float>(smallest)}}, x * 0.5F, constant(graph, float{smallest}) * 0.5F);
   EXPECT_EQ(fed.item<float>(), 0);
   EXPECT_EQ(folded.item<float>(), 0);
   EXPECT_GT(smallest / 2, 0);

@@ -13,13 +13,13 @@ RUNNEL_PLAN_SUITE(RefVariables);
 TEST_P(ResourceVariables, AReadIsASnapshot) {
   const Variable<float> v(graph, {1, 2});
   const auto before = v.read();
-  v.assign_add({10, 10});
+  const Operation add = v.assign_add({10, 10});
   const auto between = v.read();
-  v.assign(before * 3 + between);
+  const Operation replace = v.assign(before * 3 + between);
   const auto after = v.read();
   const auto product = matmul(reshape(before, {1, 2}), reshape(after, {2, 1}));
   session.run({}, v.initializer());
-  const auto [first, second, third, mixed] = session.run({}, before, between, after, product);
+  const auto [first, second, third, mixed] = session.run({}, before, between, after, product, add, replace);
   expect_near(first, tensor<float>({1, 2}));
   expect_near(second, tensor<float>({11, 12}));
   expect_near(third, tensor<float>({14, 18}));
@@ -39,12 +39,12 @@ TEST_P(ResourceVariables, TwoVariablesCanBeSwapped) {
   const Variable<float> b(graph, {3, 4});
   const auto old_a = a.read();
   const auto old_b = b.read();
-  a.assign(old_b);
-  b.assign(old_a);
+  const Operation set_a = a.assign(old_b);
+  const Operation set_b = b.assign(old_a);
   const auto both = concat({a.read(), b.read()}, 0);
   session.run({}, initialize_variables(graph));
-  expect_near(session.run({}, both), tensor<float>({3, 4, 1, 2}));
-  expect_near(session.run({}, both), tensor<float>({1, 2, 3, 4}));
+  expect_near(session.run({}, both, set_a, set_b), tensor<float>({3, 4, 1, 2}));
+  expect_near(session.run({}, both, set_a, set_b), tensor<float>({1, 2, 3, 4}));
 }
 
 TEST_P(ResourceVariables, WhatIsDerivedFromAVariableFollowsItsValueAndShape) {
@@ -86,7 +86,9 @@ TEST_P(ResourceVariables, ConcurrentUpdatesAllCountAndReadsAreNeverTorn) {
 }
 
 TEST_P(ResourceVariables, AWriteThroughAnotherHandleIsSeen) {
-  const auto handle = [&] { return var_handle_op(graph, {.shared_name = "v", .dtype = DType::int32, .shape = Shape{}}); };
+  const auto handle = [&] {
+    return var_handle_op(graph, {.shared_name = "v", .dtype = DType::int32, .shape = Shape{}});
+  };
   const auto first = handle();
   const auto picked = merge({handle()}).output;  // Not a constant to the compiler.
   session.run({}, assign_variable_op(first, 1));

@@ -298,9 +298,14 @@ class GraphLowering {
       const std::vector<ValueId>& made = nodes_.at(&node).outputs;
       return carry(frame, made.empty() ? add_value(node.outputs[0], /*may_be_dead=*/true) : made[0], no_value, value);
     }
-    frame.exits.push_back(value);
-    const ValueId output = frame.loop.outputs.emplace_back(add_value(node.outputs[0], /*may_be_dead=*/true));
+    const ValueId output = leave(frame, value);
     return {{output}, output, frame.parent};
+  }
+
+  /// What the frame's parent sees of `value`: the last that was live.
+  ValueId leave(Frame& frame, ValueId value) {
+    frame.exits.push_back(value);
+    return frame.loop.outputs.emplace_back(add_value(program_.values[value].type, /*may_be_dead=*/true));
   }
 
   static NodeValues carry(Frame& frame, ValueId parameter, ValueId first, ValueId next) {
@@ -332,8 +337,9 @@ class GraphLowering {
   }
 
   ValueId fetch_value(Endpoint fetch) {
-    if (frame_of(fetch) != &root()) throw InvalidArgument("'{}' is inside a loop. Fetch the loop's Exit.", fetch);
-    return read_if_ref(root(), *fetch.node, value_of(fetch), {});
+    ValueId value = value_of(fetch);
+    for (Frame* frame = frame_of(fetch); frame->parent; frame = frame->parent) value = leave(*frame, value);
+    return read_if_ref(root(), *fetch.node, value, {});
   }
 
   void add_target(const Node& node, std::vector<ValueId>& targets) {

@@ -37,7 +37,7 @@ void complete(Node& node, Graph::Checks checks) {
   }
   node.attrs = resolve_attrs(node.op->signature, types, std::move(node.attrs));
   try {
-    node.outputs = infer_outputs(*node.op, node.attrs, inputs);
+    node.outputs = infer_outputs(*node.op, node.attrs, inputs, *node.graph);
   } catch (const Error&) {
     if (checks == Graph::Checks::now) throw;
     node.outputs = unknown_values(expand_args(node.op->signature.outputs, node.attrs));

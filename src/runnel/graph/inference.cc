@@ -57,15 +57,80 @@ void follow_values(const Op& op, const Attrs& attrs, std::span<const ValueInfo* 
   }
 }
 
+class Inference {
+ public:
+  explicit Inference(const Graph& library) : library_(library) {}
+
+  std::vector<ValueInfo> outputs_of(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs) {
+    std::vector<ValueInfo> outputs = unknown_values(expand_args(op.signature.outputs, attrs));
+    if (op.name().ends_with("PartitionedCall")) {
+      follow_call(attrs, inputs, outputs);
+    } else if (op.spec.shape) {
+      ShapeContext context(attrs, inputs, outputs, /*running=*/false);
+      op.spec.shape(context);
+      follow_values(op, attrs, inputs, outputs);
+    }
+    return outputs;
+  }
+
+ private:
+  /// A call that cannot be followed has unknown shapes, and reports what is wrong with it if it runs.
+  void follow_call(const Attrs& attrs, std::span<const ValueInfo* const> inputs, std::span<ValueInfo> outputs) {
+    if (depth_ == max_depth || nodes_left_ <= 0) return;
+    ++depth_;
+    try {
+      const std::vector<ValueInfo> results = results_of(*library_.function(attrs.get<FunctionName>("f")), inputs);
+      if (std::ranges::equal(results, outputs, {}, &ValueInfo::dtype, &ValueInfo::dtype)) {
+        for (size_t i = 0; i < outputs.size(); ++i) {
+          outputs[i].shape = results[i].shape;
+          outputs[i].contents = results[i].contents;
+        }
+      }
+    } catch (const Error&) {
+      nodes_left_ = 0;
+    }
+    --depth_;
+  }
+
+  std::vector<ValueInfo> results_of(const Function& function, std::span<const ValueInfo* const> arguments) {
+    const auto same_type = [](const Node* node, const ValueInfo* info) {
+      return node->outputs[0].dtype == info->dtype;
+    };
+    if (!std::ranges::equal(function.arguments, arguments, same_type)) return {};
+    std::vector<std::vector<ValueInfo>> known(function.body.node_count());
+    nodes_left_ -= std::ssize(known);
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      (known[function.arguments[i]->id] = {*arguments[i]})[0].is_ref = false;
+    }
+    const ValueInfo not_yet_known;
+    for (int id = 0; id < std::ssize(known); ++id) {
+      if (!known[id].empty()) continue;
+      const Node& node = function.body.node(id);
+      std::vector<const ValueInfo*> inputs;
+      for (const Endpoint input : node.inputs) {
+        inputs.push_back(input.node && input.node->id < id ? &known[input.node->id][input.index] : &not_yet_known);
+      }
+      known[id] = outputs_of(*node.op, node.attrs, inputs);
+    }
+    std::vector<ValueInfo> results;
+    results.reserve(function.results.size());
+    for (const Endpoint result : function.results) results.push_back(known[result.node->id][result.index]);
+    return results;
+  }
+
+  // Functions may call themselves, or each call the next twice.
+  static constexpr int max_depth = 32;
+  int64_t nodes_left_ = 20'000;
+
+  const Graph& library_;
+  int depth_ = 0;
+};
+
 }  // namespace
 
-std::vector<ValueInfo> infer_outputs(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs) {
-  std::vector<ValueInfo> outputs = unknown_values(expand_args(op.signature.outputs, attrs));
-  if (!op.spec.shape) return outputs;
-  ShapeContext context(attrs, inputs, outputs, /*running=*/false);
-  op.spec.shape(context);
-  follow_values(op, attrs, inputs, outputs);
-  return outputs;
+std::vector<ValueInfo> infer_outputs(const Op& op, const Attrs& attrs, std::span<const ValueInfo* const> inputs,
+                                     const Graph& library) {
+  return Inference(library).outputs_of(op, attrs, inputs);
 }
 
 }  // namespace runnel
