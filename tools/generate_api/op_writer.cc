@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "runnel/graph/signature_lookup.h"
+
 namespace runnel::generator {
 namespace {
 
@@ -81,8 +83,6 @@ struct Initializer {
     return "{" + joined(parts) + "}";
   }
 };
-
-bool is_list(const ArgDef& arg) { return !arg.count_attr.empty() || !arg.type_list_attr.empty(); }
 
 bool uses(const std::vector<ArgDef>& args, const AttrDef& attr) {
   return std::ranges::any_of(args, [&](const ArgDef& arg) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "runnel/graph/scope_settings.h"
+#include "runnel/graph/signature_lookup.h"
 
 namespace runnel {
 namespace {
@@ -87,12 +88,6 @@ struct Value {
   DType fixed_dtype = DType::invalid;
   DType own_dtype = DType::invalid;
 };
-
-const AttrDef& attr_def(const Signature& signature, const std::string& name) {
-  return *std::ranges::find(signature.attrs, name, &AttrDef::name);
-}
-
-bool is_list(const ArgDef& arg) { return !arg.count_attr.empty() || !arg.type_list_attr.empty(); }
 
 /// Runs `body`, and names the input in what it throws.
 template <class Body>
@@ -289,7 +284,7 @@ Results perform(const Op& op, const Call& call, Attrs* kept_attrs = nullptr) {
 
 int64_t output_length(const Signature& signature, const ArgDef& arg, const Attrs& attrs) {
   if (!is_list(arg)) return 1;
-  const AttrDef& def = attr_def(signature, arg.count_attr.empty() ? arg.type_list_attr : arg.count_attr);
+  const AttrDef& def = attr_def(signature, length_attr(arg));
   const AttrValue& value = attrs.find(def.name) || !def.default_value ? attrs.at(def.name) : *def.default_value;
   return arg.count_attr.empty() ? std::ssize(*value.as<std::vector<DType>>()) : *value.as<int64_t>();
 }

@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <functional>
 
+#include "runnel/graph/signature_lookup.h"
+
 namespace runnel {
 namespace {
 
 // Far above any real graph's, and low enough that a corrupt count cannot exhaust memory.
 constexpr int64_t max_list_length = int64_t{1} << 20;
 
-/// The attribute that gives a list's length. Empty for a single tensor.
-const std::string& length_attr(const ArgDef& arg) {
-  return arg.count_attr.empty() ? arg.type_list_attr : arg.count_attr;
-}
-
 int64_t length_of(const ArgDef& arg, const Attrs& attrs) {
-  if (length_attr(arg).empty()) return 1;
+  if (!is_list(arg)) return 1;
   const int64_t length = arg.count_attr.empty() ? std::ssize(attrs.get<std::vector<DType>>(arg.type_list_attr))
                                                 : attrs.get<int64_t>(arg.count_attr);
   if (length < 0 || length > max_list_length) {
@@ -78,12 +75,6 @@ std::string joined(const Range& items, Text text_of) {
   return text;
 }
 
-const AttrDef& attr_def(const Signature& signature, const std::string& name) {
-  const auto def = std::ranges::find(signature.attrs, name, &AttrDef::name);
-  if (def == signature.attrs.end()) throw InvalidArgument("{} declares no attribute '{}'", signature.name, name);
-  return *def;
-}
-
 std::vector<std::string> unknown_lengths(const Signature& signature, const Attrs& attrs) {
   std::vector<std::string> names;
   for (const ArgDef& arg : signature.inputs) {
@@ -107,7 +98,7 @@ int64_t open_length(const Signature& signature, int64_t input_count, Attrs& attr
   int64_t sized = 0;
   int64_t open_lists = 0;
   for (const ArgDef& arg : signature.inputs) {
-    if (length_attr(arg).empty() || attrs.find(length_attr(arg))) {
+    if (!is_list(arg) || attrs.find(length_attr(arg))) {
       sized += length_of(arg, attrs);
     } else {
       ++open_lists;
@@ -129,7 +120,7 @@ class InputBinder {
   void bind(std::span<const ArgType> inputs) {
     const int64_t open = open_length(signature_, std::ssize(inputs), attrs_);
     for (const ArgDef& arg : signature_.inputs) {
-      if (!length_attr(arg).empty() && !attrs_.find(length_attr(arg))) set_length(arg, inputs.first(open));
+      if (is_list(arg) && !attrs_.find(length_attr(arg))) set_length(arg, inputs.first(open));
       const int64_t length = length_of(arg, attrs_);
       for (int64_t i = 0; i < length; ++i) bind_one(arg, i, inputs[i]);
       inputs = inputs.subspan(length);
@@ -138,8 +129,7 @@ class InputBinder {
 
  private:
   static std::string label(const ArgDef& arg, int64_t position) {
-    return length_attr(arg).empty() ? fmt::format("input '{}'", arg.name)
-                                    : fmt::format("input '{}'[{}]", arg.name, position);
+    return !is_list(arg) ? fmt::format("input '{}'", arg.name) : fmt::format("input '{}'[{}]", arg.name, position);
   }
 
   void set_length(const ArgDef& arg, std::span<const ArgType> list) {
