@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
 
 #include "compute/product_testing.h"
 
@@ -139,6 +140,27 @@ TEST(ConvStep, EmptySumsAreZero) {
   expect_exact(conv_of(0, 2, 3, sliding(4, 3), sliding(4, 3)));
   expect_exact(conv_of(2, 2, 3, sliding(2, 3), sliding(4, 3)), everything);
   expect_exact(conv_of(2, 0, 3, sliding(4, 3), sliding(4, 3)));
+}
+
+TEST(ConvStep, MatchesTheReferenceOnRandomShapes) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int64_t limit) { return static_cast<int64_t>(random() % limit) + 1; };
+  const auto axis = [&](int64_t limit) {
+    const std::array draws{up_to(limit), up_to(4), up_to(3), up_to(4) - 1, up_to(4) - 1, up_to(2)};
+    return sliding(draws[0], draws[1], draws[2], draws[3], draws[4], draws[5]);
+  };
+  for (int trial = 0; trial < 40; ++trial) {
+    SCOPED_TRACE(trial);
+    const int64_t groups = up_to(2);
+    expect_exact({DType::float32,
+                  forward,
+                  up_to(3),
+                  groups * up_to(6),
+                  groups * up_to(20),
+                  groups,
+                  {axis(2), axis(9), axis(12)}},
+                 everything);
+  }
 }
 
 // The transforms amplify rounding errors. This bounds them, relative to the largest result.

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t max_slice_depth = 512;
 // Rows that are read in place lie far apart, and the hardware prefetches only so many streams.
 constexpr int64_t max_strided_slice_depth = 32;
-// A shallower tile is over before its target could arrive.
+// A shallower tile is over before its target could arrive, and its stores do not wait for that.
 constexpr int64_t min_depth_to_prefetch = 16;
 
 /// Calls `body(slice, first)` for slices of about `max_depth` of `left`, where `first` is the depth before the slice.
@@ -54,7 +54,7 @@ struct Block {
         .rows = rows,
         .columns = count,
         .upcoming = upcoming,
-        .prefetch_target = slice.depth() >= min_depth_to_prefetch};
+        .prefetch_target = slice.depth() >= min_depth_to_prefetch || target.residual || target.gate};
     product.target.accumulate = target.accumulate || first > 0;
     kernels.multiply(product);
   }
@@ -72,8 +72,9 @@ struct Block {
   void multiply_unpacked() const {
     const bool is_one_panel = right.matrix.row_stride <= kernels.panel_columns;
     const bool in_place = right.matrix.column_stride == 1 && (is_one_panel || right.uses <= 4 * tile_rows);
-    const int64_t max_depth =
-        in_place && !is_one_panel ? max_strided_slice_depth : max_slice_depth / (right.uses > 32 * tile_rows ? 1 : 2);
+    // With few rows, packing is a large part of the time, and shallower slices let more of it be fetched ahead.
+    const int64_t copied_depth = right.uses > 32 * tile_rows ? max_slice_depth : max_slice_depth / 2;
+    const int64_t max_depth = in_place && !is_one_panel ? max_strided_slice_depth : copied_depth;
     for_each_slice(left, max_depth, [&](const LeftRows<T>& given, int64_t first) {
       const LeftRows<T> slice = with_close_steps(given);
       for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
@@ -83,11 +84,10 @@ struct Block {
           kernels.pack(panel, slice.depth(), count, copy, width);
           panel = {copy, width};
         }
-        const Upcoming next = column + count < columns.end ? part_of_right(first, column + count, slice.depth())
-                              : first + slice.depth() < left.depth()
-                                  ? part_of_right(first + slice.depth(), columns.begin, slice.depth())
-                                  : part_of_right(0, column + count, slice.depth());
-        multiply_slice(slice, first, column, count, panel, next);
+        const bool wraps = column + count == columns.end && first + slice.depth() < left.depth();
+        const int64_t next_first = wraps ? first + slice.depth() : column + count < columns.end ? first : 0;
+        multiply_slice(slice, first, column, count, panel,
+                       part_of_right(next_first, wraps ? columns.begin : column + count, slice.depth()));
       });
     });
   }

@@ -39,7 +39,10 @@ class Pooling {
   void operator()(const StepArgs& args) const {
     const Window& w = pool_.window;
     const int64_t image_rows = w[2].output > 0 ? w[0].output * w[1].output : 0;
-    int64_t row_cycles = w[2].output * ceil_div<int64_t>(pool_.channels * sizeof(T), cache_line_bytes) * 6;
+    // This is the time to fetch a line from another core. Threads that shared the input's making should share its
+    // reading.
+    constexpr int64_t line_cycles = 48;
+    int64_t row_cycles = w[2].output * ceil_div<int64_t>(pool_.channels * sizeof(T), cache_line_bytes) * line_cycles;
     for (const WindowAxis& axis : w) row_cycles *= std::min(axis.size, axis.input);
     if (!accumulates_) {
       return args.pool.for_ranges(pool_.batch * image_rows, row_cycles,

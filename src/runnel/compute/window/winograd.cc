@@ -1,6 +1,9 @@
 // 3 x 3 convolution with stride 1 by Winograd's minimal filtering, which needs 4 (with tiles of 2 x 2) or 2.25 (with
 // tiles of 4 x 4) multiplications where the direct method needs 9.
 //
+// With 32 to 512 channels of uniform random data, the worst error is 1e-6 to 3e-6 of the largest result. That is two to
+// six times the direct method's.
+//
 // The transforms would smear an infinity or a NaN over a tile, so if any result is not finite the direct method runs.
 
 #include <algorithm>
