@@ -47,7 +47,8 @@ def run_cases(conformance: Path, library: Path, ids: list[str], jobs: int) -> di
 
 def blames_gradient(problem: str, ops_without_gradient: set[str]) -> bool:
     """Only the library knows which ops are on a gradient's path, and its error names the one that stopped it."""
-    return "TF_AddGradients: got NOT_FOUND" in problem and bool(ops_without_gradient & set(re.findall(r"\w+", problem)))
+    blamed = re.search(r"TF_AddGradients: got (?:NOT_FOUND|UNIMPLEMENTED): .*?node '[^']*' \((\w+)\)", problem)
+    return blamed is not None and blamed[1] in ops_without_gradient
 
 
 def share(passed: int, total: int) -> str:

@@ -13,6 +13,9 @@ struct TF_SessionOptions {
 };
 
 struct TF_Session {
+  TF_Session(TF_Graph* owner, runnel::SessionOptions options, runnel::RunOptions defaults)
+      : graph(runnel::not_null(owner, "the graph").graph), session(*graph, options), defaults(defaults) {}
+
   std::shared_ptr<runnel::Graph> graph;
   runnel::Session session;
   runnel::RunOptions defaults;
@@ -25,9 +28,8 @@ std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions
   const SessionConfig config = options ? options->config : SessionConfig();
   // One pool does the work of both of TensorFlow's. If the size of the one for kernels is left open, so is ours.
   const int threads = config.intra_op_threads == 0 ? 0 : std::max(config.intra_op_threads, config.inter_op_threads);
-  const Graph& target = graph_of(graph);
-  return std::unique_ptr<TF_Session>(new TF_Session{
-      graph->graph, Session(target, {.threads = threads, .check_feed_shapes = false}), {.timeout = config.timeout}});
+  return std::make_unique<TF_Session>(graph, SessionOptions{.threads = threads, .check_feed_shapes = false},
+                                      RunOptions{.timeout = config.timeout});
 }
 
 RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options) {

@@ -15,7 +15,7 @@ SavedModel load(const ModelArguments& arguments) {
     ModelOptions options = arguments.options;
     options.initialize = false;
     SavedModel model(arguments.folder, options);
-    fmt::print(stderr, "note: {}\n", error.message());
+    fmt::print(stderr, "note: the model cannot be loaded to run: {}\n", error.message());
     return model;
   }
 }

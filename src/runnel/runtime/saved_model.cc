@@ -104,7 +104,20 @@ struct SavedModel::State {
         rethrow_with_context(fmt::format("signature '{}' of model '{}'", signature.key, path));
       }
     }
-    if (options.initialize) folder.initialize(session);
+    if (options.initialize) initialize(path);
+  }
+
+  /// A model that cannot load is never called, so the error also lists what its signatures lack.
+  void initialize(const std::string& path) try { folder.initialize(session); } catch (const Unimplemented&) {
+    std::set<std::string> missing = folder.missing_ops(session);
+    if (missing.empty()) throw;
+    for (const BoundSignature& bound : signatures) add_missing_ops(bound, missing);
+    throw Unimplemented("loading and calling model '{}' reaches ops that have no kernel: {}", path,
+                        comma_list(missing));
+  }
+
+  void add_missing_ops(const BoundSignature& bound, std::set<std::string>& missing) const {
+    for (std::string& op : session.missing_ops(bound.feeds, bound.fetches)) missing.insert(std::move(op));
   }
 
   const BoundSignature& find(std::string_view key) const {
@@ -156,7 +169,7 @@ ModelOutputs SavedModel::run(std::string_view signature_key, std::span<const Mod
 std::vector<std::string> SavedModel::missing_ops(std::string_view signature_key) const {
   const BoundSignature& bound = state_->find(signature_key);
   std::set<std::string> missing = state_->folder.missing_ops(state_->session);
-  for (std::string& op : state_->session.missing_ops(bound.feeds, bound.fetches)) missing.insert(std::move(op));
+  state_->add_missing_ops(bound, missing);
   return {missing.begin(), missing.end()};
 }
 
