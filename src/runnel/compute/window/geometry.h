@@ -18,16 +18,15 @@ inline Range covered(const WindowAxis& axis, int64_t output) {
   return {std::max<int64_t>(first, 0), std::min(first + axis.size, axis.input)};
 }
 
-/// Whether the windows neither overlap nor leave gaps. There must be at least one.
+/// Whether the windows neither overlap nor leave gaps.
 inline bool covers_each_input_once(const WindowAxis& axis) {
-  return (axis.output == 1 || axis.stride == axis.size) &&
+  return axis.output > 0 && (axis.output == 1 || axis.stride == axis.size) &&
          (axis.output - 1) * axis.stride + axis.size - axis.pad_before >= axis.input;
 }
 
 /// Whether the output may be the same memory as input 0.
 inline bool may_overwrite_input(const Pool& pool) {
-  return pool.pass == Pool::Pass::max_gradient && output_pixels(pool.window) > 0 &&
-         std::ranges::all_of(pool.window, covers_each_input_once);
+  return pool.pass == Pool::Pass::max_gradient && std::ranges::all_of(pool.window, covers_each_input_once);
 }
 
 inline int64_t filter_size(const Conv& conv) {

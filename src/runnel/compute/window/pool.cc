@@ -33,8 +33,7 @@ class Pooling {
       : pool_(pool),
         kernel_(pool_kernel<T>(pool.pass)),
         lowest_(lowest),
-        accumulates_(is_gradient(pool) &&
-                     (output_pixels(pool.window) == 0 || !std::ranges::all_of(pool.window, covers_each_input_once))) {}
+        accumulates_(is_gradient(pool) && !std::ranges::all_of(pool.window, covers_each_input_once)) {}
 
   void operator()(const StepArgs& args) const {
     const Window& w = pool_.window;
@@ -115,8 +114,8 @@ Step prepare(const Pool& pool, const StepOptions& options) {
   const bool is_average = pool.pass == Pool::Pass::average || pool.pass == Pool::Pass::average_gradient;
   const DTypeSet supported = is_average ? floats : floats | integers;
   if (!supported.contains(dtype)) throw_unsupported(pool.dtype, supported);
-  const int64_t pixels = is_gradient(pool) ? input_pixels(pool.window) : output_pixels(pool.window);
-  if (pool.batch == 0 || pool.channels == 0 || pixels == 0) return idle_step();
+  if (pool.batch == 0 || pool.channels == 0) return idle_step();
+  if ((is_gradient(pool) ? input_pixels(pool.window) : output_pixels(pool.window)) == 0) return idle_step();
   check_windows(pool.window);
 
   switch (dtype) {

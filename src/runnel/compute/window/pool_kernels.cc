@@ -28,7 +28,7 @@ struct Pooling {
     int64_t step;
 
     HWY_INLINE int64_t first() const { return rows[0] + begin; }
-    HWY_INLINE T count() const { return static_cast<T>(std::ssize(rows) * ((end - begin) / step)); }
+    HWY_INLINE int64_t count() const { return std::ssize(rows) * ((end - begin) / step); }
     template <class Body>
     HWY_INLINE void for_each(const Body& body) const {
       for (const int64_t row : rows) {
@@ -96,14 +96,14 @@ struct Pooling {
     for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
       Vector sum = hn::Zero(Tag());
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { sum += access.load(Tag(), row.x + at); });
-      access.store(sum / hn::Set(Tag(), taps.count()), Tag(), row.y + out);
+      access.store(sum / hn::Set(Tag(), static_cast<T>(taps.count())), Tag(), row.y + out);
     });
   }
 
   static void average_gradient(const PoolRow<T>& given) {
     const PoolRow<T> row = given;
     for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
-      const Vector share = access.load(Tag(), row.dy + out) / hn::Set(Tag(), taps.count());
+      const Vector share = access.load(Tag(), row.dy + out) / hn::Set(Tag(), static_cast<T>(taps.count()));
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
         access.store(row.accumulate ? access.load(Tag(), row.dx + at) + share : share, Tag(), row.dx + at);
       });
