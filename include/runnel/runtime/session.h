@@ -70,6 +70,9 @@ class Session {
   std::vector<std::string> missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                        std::span<const Node* const> targets = {}) const;
 
+  /// From now on ops may only read under `folder` and, if `allow_fed_paths`, use the paths that a run is fed.
+  void confine_files(const std::string& folder, bool allow_fed_paths = true);
+
   /// Makes the runs in progress throw `Cancelled`, and later ones `FailedPrecondition`.
   void close();
 

@@ -8,7 +8,7 @@ namespace {
 std::string find_graph_file(const std::string& folder) {
   std::string path = join_path(folder, "saved_model.pb");
   if (file_exists(path)) return path;
-  if (file_exists(path + "txt")) throw Unimplemented("'{}txt' is text, and Runnel reads only saved_model.pb", path);
+  if (file_exists(path + "txt")) return path + "txt";
   if (folder.ends_with(".keras") || folder.ends_with(".h5")) {
     throw NotFound("'{}' is not a SavedModel. In Keras, load it and call model.export(folder).", folder);
   }
@@ -61,6 +61,8 @@ void ModelFolder::plan_stages(Graph& graph) {
 }
 
 void ModelFolder::initialize(Session& session, const RunOptions& options) const {
+  // The model chose the names of the assets that are fed here, so feeding them must allow nothing.
+  session.confine_files(path_, false);
   for (const Stage& stage : stages_) {
     try {
       session.run(stage.feeds, {}, std::span(&stage.target, 1), options);
@@ -68,6 +70,7 @@ void ModelFolder::initialize(Session& session, const RunOptions& options) const 
       rethrow_with_context(fmt::format("cannot {} of model '{}'", stage.purpose, path_));
     }
   }
+  session.confine_files(path_);
 }
 
 std::vector<const Node*> ModelFolder::targets() const {

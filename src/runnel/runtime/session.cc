@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "runnel/base/denormals.h"
+#include "runnel/graph/file_access.h"
 #include "runnel/runtime/executor.h"
 
 namespace runnel {
@@ -98,9 +99,11 @@ struct Session::State {
     const std::shared_ptr<CachedPlan> cached = plan_for(feeds, fetches, targets);
     const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
     const Run run{engine, *arena, deadline};
+    std::list<FileAccess::Grant> fed_paths;
     Executor executor(cached->plan, run);
     for (size_t i = 0; i < feeds.size(); ++i) {
       check_feed(feeds[i], cached->feed_specs[i]);
+      if (feeds[i].value.dtype() == DType::string) fed_paths.emplace_back(*files, feeds[i].value.values<std::string>());
       executor.set_argument(i, feeds[i].value.borrowed());
     }
     executor.finish();
@@ -114,6 +117,7 @@ struct Session::State {
   }
 
   Engine engine;
+  const std::shared_ptr<FileAccess> files = FileAccess::of(engine.resources);
   std::mutex mutex;
   std::list<std::shared_ptr<CachedPlan>> plans;  // Most recently used first.
 };
@@ -139,6 +143,10 @@ std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, s
   Program program = lower(checked_subgraph(graph, subgraph), graph);
   schedule(program);
   return runnel::missing_ops(program);
+}
+
+void Session::confine_files(const std::string& folder, bool allow_fed_paths) {
+  state_->files->confine(folder, allow_fed_paths);
 }
 
 void Session::close() {

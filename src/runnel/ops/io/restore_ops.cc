@@ -1,5 +1,6 @@
 #include "runnel/base/file.h"
 #include "runnel/formats/checkpoint.h"
+#include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel {
@@ -23,6 +24,7 @@ void restore_shape(ShapeContext& c) {
 
 void restore(KernelContext& c) {
   const std::string& prefix = c.input(0).item<std::string>();
+  FileAccess::of(c.resources())->check_read(prefix);
   if (file_exists(prefix) && !file_exists(prefix + ".index")) {
     throw Unimplemented("'{}' is a file. Runnel reads V2 checkpoints, by the name that comes before '.index'.", prefix);
   }
