@@ -7,8 +7,8 @@
 
 namespace runnel {
 
-/// Adds the nodes and functions of a binary `GraphDef` to `graph`, under their own names. A function's body is read
-/// only when something calls it, and an error in a node's shapes is thrown only if that node runs.
+/// Adds the nodes and functions of a binary or text `GraphDef` to `graph`, under their own names. A function's body is
+/// read only when something calls it, and an error in a node's shapes is thrown only if that node runs.
 ///
 /// Throws `NotFound` for an unknown op, `Unimplemented` for one that the graph's version no longer has, and otherwise
 /// `InvalidArgument`. The graph is then as it was.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/formats/graph_def.h"
+#include "runnel/formats/text_format.h"
 
 namespace runnel {
 namespace {
@@ -83,8 +84,8 @@ void import_graph_def(Graph& graph, proto::GraphDef& message) {
 
 void import_graph_def(Graph& graph, std::string_view bytes) {
   proto::GraphDef message;
-  if (!parse_message(bytes, message)) {
-    throw InvalidArgument("the {} bytes are not a binary GraphDef, or are cut off", bytes.size());
+  if (!parse_message(bytes, message) && !parse_text_graph(bytes, message)) {
+    throw InvalidArgument("the {} bytes are not a binary GraphDef or a text one, or are cut off", bytes.size());
   }
   import_graph_def(graph, message);
 }

@@ -6,6 +6,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
 #include "runnel/formats/graph_import.h"
+#include "runnel/formats/text_format.h"
 #include "runnel/proto/model.pb.h"
 
 namespace runnel {
@@ -117,7 +118,9 @@ std::string describe_inputs(const ModelSignature& signature) {
 MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<const std::string> tags,
                             std::string* serialized) {
   proto::SavedModel model;
-  if (!parse_message(read_file(path), model) || model.meta_graphs().empty()) {
+  const std::string bytes = read_file(path);
+  const bool parsed = path.ends_with(".pbtxt") ? parse_text_model(bytes, model) : parse_message(bytes, model);
+  if (!parsed || model.meta_graphs().empty()) {
     throw DataLoss("'{}' is cut off, damaged or not a SavedModel. Copy or export it again.", path);
   }
   try {

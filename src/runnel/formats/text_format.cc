@@ -1,0 +1,89 @@
+#include "runnel/formats/text_format.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+
+#include <algorithm>
+#include <climits>
+#include <string>
+
+#include "runnel/formats/messages.h"
+
+namespace runnel {
+namespace {
+
+/// Without one of these, protobuf logs.
+class SilentErrors final : public google::protobuf::io::ErrorCollector {
+ public:
+  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
+};
+
+constexpr std::string_view any_opening = "[type.googleapis.com/";
+
+/// The length of the string, comment, type name, type URL or single character that `text` starts with.
+size_t piece_length(std::string_view text) {
+  if (text[0] == '#') return text.find('\n');
+  if (text.starts_with("DT_")) return text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+  if (text.starts_with(any_opening)) return std::min(text.find(']'), text.size()) + 1;
+  if (text[0] != '"' && text[0] != '\'') return 1;
+  size_t at = 1;
+  while (at < text.size() && text[at] != text[0]) at += text[at] == '\\' ? 2 : 1;
+  return at + 1;
+}
+
+/// Respells the two things that the parser cannot skip and the schemas do not name. A ref type becomes that of its
+/// elements, and an `Any` that is written out as `[type.googleapis.com/package.Name]` becomes a field `expanded_Name`.
+std::string respelled(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  while (!text.empty()) {
+    std::string_view piece = text.substr(0, piece_length(text));
+    text.remove_prefix(piece.size());
+    if (piece.starts_with("DT_") && piece.ends_with("_REF")) piece.remove_suffix(4);
+    if (piece.starts_with(any_opening)) {
+      result += " expanded_";
+      piece.remove_suffix(1);
+      piece.remove_prefix(piece.find_last_of("./") + 1);
+    }
+    result += piece;
+  }
+  return result;
+}
+
+bool parse_text(std::string_view text, google::protobuf::Message& message) {
+  constexpr int deepest_nesting = 100;  // As for binary messages.
+  const std::string plain = respelled(text);
+  SilentErrors errors;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&errors);
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(deepest_nesting);
+  return plain.size() <= INT_MAX && parser.ParseFromString(plain, &message);
+}
+
+void pack_assets(proto::CollectionDef::AnyList& list) {
+  for (proto::CollectionDef::Any& any : *list.mutable_value()) {
+    if (!any.has_expanded_assetfiledef()) continue;
+    any.set_type_url("type.googleapis.com/tensorflow.AssetFileDef");
+    any.set_value(serialize_message(any.expanded_assetfiledef()));
+    any.clear_expanded_assetfiledef();
+  }
+}
+
+}  // namespace
+
+bool parse_text_graph(std::string_view text, proto::GraphDef& graph) {
+  return parse_text(text, graph) && (!graph.node().empty() || !graph.library().function().empty());
+}
+
+bool parse_text_model(std::string_view text, proto::SavedModel& model) {
+  if (!parse_text(text, model)) return false;
+  for (proto::MetaGraphDef& def : *model.mutable_meta_graphs()) {
+    for (auto& collection : *def.mutable_collection_def()) {
+      if (collection.value().has_any_list()) pack_assets(*collection.mutable_value()->mutable_any_list());
+    }
+  }
+  return true;
+}
+
+}  // namespace runnel

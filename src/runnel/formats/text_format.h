@@ -1,0 +1,15 @@
+#pragma once
+
+// Protobuf's text format. Fields that Runnel's schemas lack are skipped.
+
+#include <string_view>
+
+#include "runnel/proto/model.pb.h"
+
+namespace runnel {
+
+/// False unless the text is a graph with a node or a function.
+[[nodiscard]] bool parse_text_graph(std::string_view text, proto::GraphDef& graph);
+[[nodiscard]] bool parse_text_model(std::string_view text, proto::SavedModel& model);
+
+}  // namespace runnel
