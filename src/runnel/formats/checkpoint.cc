@@ -7,6 +7,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/memory.h"
+#include "runnel/formats/checkpoint_writer.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
@@ -68,8 +69,7 @@ uint32_t read_strings(const InputFile& file, const Entry& entry, Tensor& tensor)
   uint32_t crc = 0;
   for (uint64_t& length : lengths) {
     length = reader.varint();
-    const size_t width = std::in_range<uint32_t>(length) ? sizeof(uint32_t) : sizeof(uint64_t);
-    crc = crc32c(as_text(std::as_bytes(std::span(&length, 1)).first(width)), crc);
+    crc = crc32c_of_length(length, crc);
   }
   crc = crc32c(reader.rest(), crc);
   reader.take(sizeof(uint32_t));
@@ -174,7 +174,7 @@ class CheckpointReader::Bundle {
 
   const InputFile& shard(int number) const {
     const std::scoped_lock lock(mutex_);
-    const std::string path = fmt::format("{}.data-{:05}-of-{:05}", prefix_, number, header_.num_shards());
+    const std::string path = shard_path(prefix_, number, header_.num_shards());
     return shards_.try_emplace(number, path).first->second;
   }
 

@@ -24,6 +24,11 @@ uint64_t ByteReader::varint() {
   throw DataLoss("a number is longer than 64 bits");
 }
 
+void append_varint(std::string& bytes, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) bytes.push_back(static_cast<char>(value | 0x80));
+  bytes.push_back(static_cast<char>(value));
+}
+
 void normalize_elements(Tensor& tensor, std::endian order) {
   const std::span<std::byte> bytes = tensor.bytes();
   if (tensor.dtype() == DType::boolean) {
@@ -44,6 +49,11 @@ uint32_t crc32c(std::string_view bytes, uint32_t before) {
     bytes.remove_prefix(count);
   }
   return ~state;
+}
+
+uint32_t crc32c_of_length(uint64_t length, uint32_t before) {
+  const size_t width = length <= UINT32_MAX ? sizeof(uint32_t) : sizeof(uint64_t);
+  return crc32c(as_text(std::as_bytes(std::span(&length, 1)).first(width)), before);
 }
 
 uint32_t masked_crc(uint32_t crc) { return std::rotr(crc, 15) + 0xa282ead8u; }

@@ -65,7 +65,39 @@ ByteReader index_handle(std::string_view file) {
   return footer;
 }
 
+/// Appends a block and gives its handle. No key shares a prefix, so a search can start at any entry.
+std::string append_block(std::string& file, const SortedTable& entries) {
+  const size_t start = file.size();
+  std::string offsets;
+  for (const auto& [key, value] : entries) {
+    append_little_endian(offsets, static_cast<uint32_t>(file.size() - start));
+    for (const size_t length : {size_t{0}, key.size(), value.size()}) append_varint(file, length);
+    file.append(key).append(value);
+  }
+  if (file.size() - start > UINT32_MAX) throw InvalidArgument("a table cannot hold {} bytes", file.size() - start);
+  if (entries.empty()) append_little_endian(offsets, uint32_t{0});
+  file += offsets;
+  append_little_endian(file, static_cast<uint32_t>(offsets.size() / sizeof(uint32_t)));
+  std::string handle;
+  append_varint(handle, start);
+  append_varint(handle, file.size() - start);
+  append_little_endian(file, Compression::none);
+  append_little_endian(file, masked_crc(crc32c(std::string_view(file).substr(start))));
+  return handle;
+}
+
 }  // namespace
+
+void write_sorted_table(const std::string& path, const SortedTable& table) {
+  std::string file;
+  SortedTable blocks;
+  if (!table.empty()) blocks[table.rbegin()->first] = append_block(file, table);
+  std::string footer = append_block(file, {});
+  footer += append_block(file, blocks);
+  footer.resize(footer_bytes - sizeof(table_magic));
+  append_little_endian(footer, table_magic);
+  write_file(path, {file, footer});
+}
 
 SortedTable read_sorted_table(const std::string& path) {
   const std::string file = read_file(path);

@@ -11,4 +11,7 @@ using SortedTable = std::map<std::string, std::string, std::less<>>;
 /// Throws `DataLoss`, naming the file, if it is cut off or damaged.
 SortedTable read_sorted_table(const std::string& path);
 
+/// Writes such a file, whole or not at all.
+void write_sorted_table(const std::string& path, const SortedTable& table);
+
 }  // namespace runnel

@@ -1,0 +1,168 @@
+#include "runnel/formats/checkpoint_writer.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <map>
+#include <system_error>
+#include <vector>
+
+#include "runnel/base/file.h"
+#include "runnel/formats/messages.h"
+#include "runnel/formats/raw_bytes.h"
+#include "runnel/formats/sorted_table.h"
+#include "runnel/formats/tensor_slice.h"
+#include "runnel/proto/model.pb.h"
+
+namespace runnel {
+namespace {
+
+using Entry = proto::BundleEntryProto;
+
+class Index {
+ public:
+  /// Two entries may have one key only if each lists some slices of the same tensor.
+  void add(const std::string& key, const Entry& entry) {
+    if (key.empty()) throw InvalidArgument("a tensor in a checkpoint needs a name");
+    const auto [place, is_new] = entries_.try_emplace(key, entry);
+    if (is_new) return;
+    Entry& earlier = place->second;
+    if (earlier.slices().empty() || entry.slices().empty()) throw InvalidArgument("{:?} is saved twice", key);
+    if (earlier.dtype() != entry.dtype() || shape_from_proto(earlier.shape()) != shape_from_proto(entry.shape())) {
+      throw InvalidArgument("the slices of {:?} disagree about its type or shape", key);
+    }
+    earlier.mutable_slices()->MergeFrom(entry.slices());
+  }
+
+  void write(const std::string& prefix, int shard_count) const {
+    proto::BundleHeaderProto header;
+    header.set_num_shards(shard_count);
+    SortedTable table{{"", serialize_message(header)}};
+    for (const auto& [key, entry] : entries_) table.emplace(key, serialize_message(entry));
+    write_sorted_table(prefix + ".index", table);
+  }
+
+ private:
+  std::map<std::string, Entry> entries_;
+};
+
+Entry describe(DType dtype, const Shape& shape) {
+  Entry entry;
+  entry.set_dtype(dtype_to_proto(dtype));
+  shape_to_proto(shape, *entry.mutable_shape());
+  return entry;
+}
+
+/// Appends the lengths, their checksum and the text, and gives the CRC of them all.
+uint32_t append_strings(std::string& data, std::span<const std::string> strings) {
+  uint32_t crc = 0;
+  for (const std::string& text : strings) {
+    append_varint(data, text.size());
+    crc = crc32c_of_length(text.size(), crc);
+  }
+  const size_t after_lengths = data.size();
+  append_little_endian(data, masked_crc(crc));
+  for (const std::string& text : strings) data += text;
+  return crc32c(std::string_view(data).substr(after_lengths), crc);
+}
+
+Entry append_tensor(std::string& data, const SavedTensor& tensor) {
+  const Tensor& value = tensor.value;
+  Entry entry = describe(value.dtype(), value.shape());
+  entry.set_offset(std::ssize(data));
+  if (value.dtype() == DType::string) {
+    entry.set_crc32c(masked_crc(append_strings(data, value.values<std::string>())));
+  } else if (is_plain(value.dtype())) {
+    data += as_text(value.bytes());
+    entry.set_crc32c(masked_crc(crc32c(as_text(value.bytes()))));
+  } else {
+    throw Unimplemented("Runnel cannot save {} '{}'", value.dtype(), tensor.name);
+  }
+  entry.set_size(std::ssize(data) - entry.offset());
+  return entry;
+}
+
+/// Lists a slice under its tensor's name, and gives the key for its elements.
+std::string list_slice(Index& index, const SavedTensor& tensor, const TensorSlice& slice) {
+  Entry whole = describe(tensor.value.dtype(), slice.whole);
+  proto::TensorSliceProto& listed = *whole.add_slices();
+  Extents extents;
+  for (int axis = 0; axis < slice.shape.rank(); ++axis) {
+    extents.push_back({slice.start[axis], slice.shape[axis]});
+    proto::TensorSliceProto::Extent& extent = *listed.add_extent();
+    extent.set_start(slice.start[axis]);
+    extent.set_length(slice.shape[axis]);
+  }
+  index.add(tensor.name, whole);
+  return slice_key(tensor.name, extents);
+}
+
+void create_folder_of(const std::string& prefix) {
+  if (const size_t slash = prefix.rfind('/'); slash != std::string::npos) create_folders(prefix.substr(0, slash + 1));
+}
+
+/// Adds a checkpoint's entries to `index`, and the paths of its shards to `shards`.
+void absorb(const std::string& prefix, Index& index, std::vector<std::string>& shards) {
+  SortedTable table = read_sorted_table(prefix + ".index");
+  proto::BundleHeaderProto header;
+  if (!parse_message(table[""], header)) throw DataLoss("the header of '{}.index' is damaged", prefix);
+  if (header.endianness() != proto::BundleHeaderProto::LITTLE) throw Unimplemented("'{}' is big-endian", prefix);
+  table.erase("");
+  const int first_shard = static_cast<int>(shards.size());
+  for (int shard = 0; shard < header.num_shards(); ++shard) {
+    shards.push_back(InputFile(shard_path(prefix, shard, header.num_shards())).path());
+  }
+  for (const auto& [key, bytes] : table) {
+    Entry entry;
+    if (!parse_message(bytes, entry) || entry.shard_id() < 0 || entry.shard_id() >= header.num_shards()) {
+      throw DataLoss("entry {:?} of '{}.index' is damaged", key, prefix);
+    }
+    if (entry.slices().empty()) entry.set_shard_id(first_shard + entry.shard_id());
+    index.add(key, entry);
+  }
+}
+
+}  // namespace
+
+std::string shard_path(const std::string& prefix, int shard, int shard_count) {
+  return fmt::format("{}.data-{:05}-of-{:05}", prefix, shard, shard_count);
+}
+
+void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors) {
+  size_t bytes = 0;
+  for (const SavedTensor& tensor : tensors) bytes += tensor.value.byte_size();
+  std::string data;
+  data.reserve(bytes);
+  Index index;
+  for (const SavedTensor& tensor : tensors) {
+    if (tensor.slice && tensor.slice->shape != tensor.value.shape()) {
+      throw InvalidArgument("the slice of '{}' has shape {}, but its value has shape {}", tensor.name,
+                            tensor.slice->shape, tensor.value.shape());
+    }
+    const bool is_part = tensor.slice && tensor.slice->shape != tensor.slice->whole;
+    index.add(is_part ? list_slice(index, tensor, *tensor.slice) : tensor.name, append_tensor(data, tensor));
+  }
+  create_folder_of(prefix);
+  write_file(shard_path(prefix, 0, 1), {data});
+  index.write(prefix, 1);
+}
+
+void merge_checkpoints(std::span<const std::string> prefixes, const std::string& merged_prefix) {
+  Index index;
+  std::vector<std::string> shards;
+  for (const std::string& prefix : prefixes) absorb(prefix, index, shards);
+  create_folder_of(merged_prefix);
+  if (folder_exists(merged_prefix + ".index")) throw FailedPrecondition("'{}.index' is a folder", merged_prefix);
+  const int count = static_cast<int>(shards.size());
+  for (int shard = 0; shard < count; ++shard) {
+    const std::string path = shard_path(merged_prefix, shard, count);
+    if (std::rename(shards[shard].c_str(), path.c_str()) != 0) {
+      throw Unknown("cannot move '{}' to '{}': {}", shards[shard], path, std::generic_category().message(errno));
+    }
+  }
+  index.write(merged_prefix, count);
+  for (const std::string& prefix : prefixes) {
+    if (prefix != merged_prefix) std::remove((prefix + ".index").c_str());
+  }
+}
+
+}  // namespace runnel
