@@ -64,6 +64,24 @@ void mean_gradient(GradientContext& g) {
   g.set(0, spread_over_input(g, g.upstream() / cast<Any>(terms, {.dst_t = x.dtype()})));
 }
 
+/// Each element's slope is the product of the others: of those before it and of those after it, in a row made of the
+/// reduced axes. Dividing the result by the element would be wrong at zeros.
+void product_gradient(GradientContext& g) {
+  const AnyOperand& x = g.input(0);
+  const Operand<int32_t> sizes = shape(x);
+  // An axis that is kept may have size one too, but then it makes no difference which side it goes to.
+  const auto is_reduced = math::equal(kept_dims_shape(x, g.input(1)), 1);
+  const auto reduced = cast<int32_t>(is_reduced);
+  const auto places = math::select(is_reduced, math::cumsum(reduced, 0, {.exclusive = true}),
+                                   math::sum(reduced, 0) + math::cumsum(1 - reduced, 0, {.exclusive = true}));
+  const AnyOperand moved = transpose(x, math::invert_permutation(places));
+  const AnyOperand rows = reshape(
+      moved, {math::prod(math::select(is_reduced, sizes, 1), 0), math::prod(math::select(is_reduced, 1, sizes), 0)});
+  const AnyOperand others =
+      math::cumprod(rows, 0, {.exclusive = true}) * math::cumprod(rows, 0, {.exclusive = true, .reverse = true});
+  g.set(0, with_kept_dims(g, g.upstream()) * conjugate(transpose(reshape(others, shape(moved)), places)));
+}
+
 /// Elements that tie share the gradient equally.
 void extreme_gradient(GradientContext& g) {
   const AnyOperand& x = g.input(0);
@@ -76,12 +94,12 @@ void extreme_gradient(GradientContext& g) {
 
 OpTable reduction_ops() {
   return {
-      reduction_op("Sum", ReduceOp::sum, sum_gradient),      //
-      reduction_op("Mean", ReduceOp::mean, mean_gradient),   //
-      reduction_op("Prod", ReduceOp::product, nullptr),      //
-      reduction_op("Max", ReduceOp::max, extreme_gradient),  //
-      reduction_op("Min", ReduceOp::min, extreme_gradient),  //
-      reduction_op("All", ReduceOp::all, no_gradient),       //
+      reduction_op("Sum", ReduceOp::sum, sum_gradient),           //
+      reduction_op("Mean", ReduceOp::mean, mean_gradient),        //
+      reduction_op("Prod", ReduceOp::product, product_gradient),  //
+      reduction_op("Max", ReduceOp::max, extreme_gradient),       //
+      reduction_op("Min", ReduceOp::min, extreme_gradient),       //
+      reduction_op("All", ReduceOp::all, no_gradient),            //
       reduction_op("Any", ReduceOp::any, no_gradient),
   };
 }
