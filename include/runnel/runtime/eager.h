@@ -6,6 +6,8 @@
 
 namespace runnel {
 
+struct Host;
+
 struct EagerOptions {
   /// The caller counts as one. 0 means one for each CPU that the process may use.
   int threads = 0;
@@ -23,6 +25,8 @@ class Eager final : public Environment {
   bool is_eager() const override { return true; }
 
  private:
+  friend const std::shared_ptr<Host>& host_of(const Eager& eager);
+
   struct State;
   std::unique_ptr<State> state_;
 };

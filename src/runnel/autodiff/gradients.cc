@@ -1,28 +1,11 @@
 #include "runnel/autodiff/gradients.h"
 
-#include <algorithm>
-#include <unordered_set>
-
 #include "runnel/autodiff/reverse_sweep.h"
+#include "runnel/autodiff/structure.h"
 #include "runnel/graph/scope.h"
 
 namespace runnel {
 namespace {
-
-/// The nodes whose values `ys` are computed from, in the graph's order.
-std::vector<const Node*> ancestors(std::span<const AnyOperand> ys) {
-  std::vector<const Node*> nodes;
-  std::unordered_set<const Node*> seen;
-  const auto visit = [&](const Node* node) {
-    if (node && seen.insert(node).second) nodes.push_back(node);
-  };
-  for (const AnyOperand& y : ys) visit(y.endpoint().node);
-  for (size_t next = 0; next < nodes.size();) {
-    for (const Endpoint& input : nodes[next++]->inputs) visit(input.node);
-  }
-  std::ranges::sort(nodes, {}, &Node::id);
-  return nodes;
-}
 
 ForwardOp forward_op(const Node& node) {
   ForwardOp op{.op = node.op, .attrs = &node.attrs, .node = &node};
@@ -34,16 +17,36 @@ ForwardOp forward_op(const Node& node) {
   return op;
 }
 
+/// In a function that is being traced, a source may be something that the function captures.
+Operands captured(std::span<const AnyOperand> operands) {
+  Operands inner;
+  for (const AnyOperand& operand : operands) inner.push_back(in_current_environment(operand));
+  return inner;
+}
+
 }  // namespace
+
+std::vector<ForwardOp> forward_ops(std::span<const AnyOperand> ys, int first_node) {
+  std::vector<Endpoint> roots;
+  for (const AnyOperand& y : ys) roots.push_back(y.endpoint());
+  std::vector<ForwardOp> ops;
+  for (const Node* node : ancestors(roots, first_node)) ops.push_back(forward_op(*node));
+  return ops;
+}
 
 std::vector<AnyOperand> gradients(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
                                   std::span<const AnyOperand> dys) {
-  check_sweep_arguments(ys, xs, dys);
+  for (const AnyOperand& y : ys) {
+    if (&current_environment(y.environment()) != &y.environment()) {
+      throw InvalidArgument("{} was computed outside the function that is being traced. Take its gradient there.", y);
+    }
+  }
+  const Operands sources = captured(xs);
+  const Operands seeds = captured(dys);
+  check_sweep_arguments(ys, sources, seeds);
   if (ys[0].is_eager()) throw InvalidArgument("gradients() is for graphs. Record eager ops on a Tape instead.");
-  std::vector<ForwardOp> ops;
-  for (const Node* node : ancestors(ys)) ops.push_back(forward_op(*node));
   const NameScope name(ys[0].scope(), "gradients");
-  return reverse_sweep(ops, ys, xs, dys);
+  return reverse_sweep(forward_ops(ys), ys, sources, seeds);
 }
 
 }  // namespace runnel

@@ -14,28 +14,6 @@
 namespace runnel {
 namespace {
 
-/// `xs` and what can pass a gradient back to them. One pass in order would miss what a loop carries to its start.
-std::set<OperandId> dependents(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs) {
-  std::multimap<OperandId, const ForwardOp*> consumers;
-  for (const ForwardOp& op : ops) {
-    if (stops_gradient(*op.op)) continue;
-    for (const AnyOperand& input : op.inputs) consumers.emplace(OperandId(input), &op);
-  }
-  std::set<OperandId> found;
-  std::vector<OperandId> pending;
-  const auto reach = [&](std::span<const AnyOperand> operands) {
-    for (const AnyOperand& operand : operands) {
-      if (carries_gradient(operand.dtype()) && found.emplace(operand).second) pending.emplace_back(operand);
-    }
-  };
-  for (reach(xs); !pending.empty();) {
-    const auto [first, last] = consumers.equal_range(pending.back());
-    pending.pop_back();
-    for (auto use = first; use != last; ++use) reach(use->second->outputs);
-  }
-  return found;
-}
-
 AnyOperand ones_shaped_like(const AnyOperand& y) {
   AnyOperand one = detail::to_operand(1, y.dtype(), &y.environment());
   if (y.shape().is_scalar()) return one;
@@ -44,10 +22,7 @@ AnyOperand ones_shaped_like(const AnyOperand& y) {
 }
 
 [[noreturn]] void throw_missing_gradient(const Op& op) {
-  if (op.spec.traits.is_structure) {
-    throw Unimplemented("gradients do not flow through loops, branches or function calls, and {} is part of one",
-                        op.name());
-  }
+  if (op.spec.traits.is_structure) throw_frames_unimplemented();
   throw NotFound("op {} has no gradient. To treat its result as a constant, pass that through stop_gradient.",
                  op.name());
 }
@@ -134,6 +109,32 @@ class Sweep {
 OperandId::OperandId(const AnyOperand& operand)
     : source(operand.is_eager() ? static_cast<const void*>(&operand.tensor()) : operand.endpoint().node),
       index(operand.is_eager() ? 0 : operand.endpoint().index) {}
+
+// One pass in order would miss what a loop carries to its start.
+std::set<OperandId> dependents(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs) {
+  std::multimap<OperandId, const ForwardOp*> consumers;
+  for (const ForwardOp& op : ops) {
+    if (stops_gradient(*op.op)) continue;
+    for (const AnyOperand& input : op.inputs) consumers.emplace(OperandId(input), &op);
+  }
+  std::set<OperandId> found;
+  std::vector<OperandId> pending;
+  const auto reach = [&](std::span<const AnyOperand> operands) {
+    for (const AnyOperand& operand : operands) {
+      if (carries_gradient(operand.dtype()) && found.emplace(operand).second) pending.emplace_back(operand);
+    }
+  };
+  for (reach(xs); !pending.empty();) {
+    const auto [first, last] = consumers.equal_range(pending.back());
+    pending.pop_back();
+    for (auto use = first; use != last; ++use) reach(use->second->outputs);
+  }
+  return found;
+}
+
+void throw_frames_unimplemented() {
+  throw Unimplemented("gradients do not flow through loops of Enter and Exit. Use a While, as while_loop does.");
+}
 
 bool carries_gradient(DType dtype) { return (floats | complexes | DType::resource | DType::variant).contains(dtype); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -26,6 +27,14 @@ struct ForwardOp {
   std::vector<AnyOperand> inputs;
   std::vector<AnyOperand> outputs;
 };
+
+/// The nodes that a graph's `ys` are computed from, in order, leaving out those before `first_node`.
+std::vector<ForwardOp> forward_ops(std::span<const AnyOperand> ys, int first_node = 0);
+
+/// `xs` and what can pass a gradient back to them.
+std::set<OperandId> dependents(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs);
+
+[[noreturn]] void throw_frames_unimplemented();
 
 /// Whether tensors of this type have gradients. A variable's handle has that of its value.
 bool carries_gradient(DType dtype);

@@ -1,6 +1,7 @@
 #include "runnel/autodiff/gradients.h"
 
 #include "runnel/c_api/handles.h"
+#include "runnel/graph/zero_gradient.h"
 
 namespace runnel {
 namespace {
@@ -9,19 +10,6 @@ std::vector<AnyOperand> checked_operands(const Graph& graph, std::span<const TF_
   std::vector<AnyOperand> operands;
   for (const TF_Output output : outputs) operands.emplace_back(checked_endpoint(graph, output));
   return operands;
-}
-
-AnyOperand apply_to(Graph& graph, std::string_view op, const AnyOperand& x, Attrs attrs = {}) {
-  return graph.apply(op_named(op), std::span(&x, 1), std::move(attrs)).outputs[0];
-}
-
-/// C clients have no way to say that there is no gradient.
-AnyOperand zero_gradient(Graph& graph, AnyOperand x) {
-  const std::vector<TensorSpec>& contents = x.endpoint().info().contents;
-  if (x.dtype() == DType::resource && !contents.empty()) {
-    x = apply_to(graph, "ReadVariableOp", x, {{"dtype", contents[0].dtype}});
-  }
-  return apply_to(graph, "ZerosLike", x);
 }
 
 }  // namespace
@@ -37,8 +25,9 @@ void TF_AddGradients(TF_Graph* graph, TF_Output* y, int ny, TF_Output* x, int nx
     const std::vector<AnyOperand> ys = checked_operands(target, checked_span(y, ny, "y"));
     const std::vector<AnyOperand> xs = checked_operands(target, checked_span(x, nx, "x"));
     const std::vector<AnyOperand> found = gradients(ys, xs, checked_operands(target, {dx, dx ? ys.size() : 0}));
+    // C clients have no way to say that there is no gradient.
     for (size_t i = 0; i < xs.size(); ++i) {
-      results[i] = to_output((found[i].valid() ? found[i] : zero_gradient(target, xs[i])).endpoint());
+      results[i] = to_output((found[i].valid() ? found[i] : zero_gradient(xs[i])).endpoint());
     }
   });
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/scope_settings.h"
 #include "runnel/graph/signature_lookup.h"
 
@@ -21,7 +22,10 @@ using Kind = Literal::Kind;
 }
 
 void join_environment(Environment*& environment, const AnyOperand& operand) {
-  if (environment && environment != &operand.environment()) throw_two_environments(operand);
+  if (environment && environment != &operand.environment() &&
+      &current_environment(*environment) != &current_environment(operand.environment())) {
+    throw_two_environments(operand);
+  }
   environment = &operand.environment();
 }
 

@@ -1,11 +1,15 @@
 #include "runnel/graph/environment.h"
 
+#include "runnel/graph/recording.h"
+
 namespace runnel {
 namespace {
 
 thread_local OpRecorder* innermost_recorder = nullptr;
 
 }  // namespace
+
+bool is_recording() { return innermost_recorder != nullptr; }
 
 OpRecorder::OpRecorder() : outer_(std::exchange(innermost_recorder, this)) {}
 

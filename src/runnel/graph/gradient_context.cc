@@ -3,6 +3,7 @@
 #include "runnel/graph/call.h"
 #include "runnel/graph/resources.h"
 #include "runnel/graph/variable_state.h"
+#include "runnel/graph/zero_gradient.h"
 
 namespace runnel {
 namespace {
@@ -14,14 +15,14 @@ DType variable_dtype(const AnyOperand& handle) {
   return contents[0].dtype;
 }
 
+}  // namespace
+
 AnyOperand zero_gradient(AnyOperand value) {
   if (value.dtype() == DType::resource) {
     value = apply_op("ReadVariableOp", {value}, {{"dtype", variable_dtype(value)}}).outputs[0];
   }
   return apply_op("ZerosLike", {value}).outputs[0];
 }
-
-}  // namespace
 
 GradientContext::GradientContext(const Attrs& attrs, std::span<const AnyOperand> inputs,
                                  std::span<const AnyOperand> outputs, std::vector<AnyOperand> upstream,

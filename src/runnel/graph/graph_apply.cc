@@ -1,26 +1,33 @@
 // How a graph turns a call of the typed API into a node, under the thread's scope guards.
 
+#include <algorithm>
+
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/graph.h"
 #include "runnel/graph/scope_settings.h"
 
 namespace runnel {
 
-Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
+Results add_guarded_node(Graph& graph, const Op& op, std::span<const AnyOperand> inputs, Attrs attrs,
+                         std::span<const Node* const> after) {
   const ScopeSettings unguarded;
-  const ScopeSettings* guarded = scope_settings(*this);
+  const ScopeSettings* guarded = scope_settings(graph);
   const ScopeSettings& settings = guarded ? *guarded : unguarded;
   const bool is_named = settings.exact_name && !settings.exact_name->empty();
 
-  NodeSpec spec{.name = is_named ? *settings.exact_name : unique_name(settings.name_prefix + op.name()),
+  NodeSpec spec{.name = is_named ? *settings.exact_name : graph.unique_name(settings.name_prefix + op.name()),
                 .op = &op,
                 .control_inputs = settings.control_inputs,
                 .attrs = std::move(attrs),
                 .device = settings.device};
   for (const AnyOperand& input : inputs) {
-    if (&input.environment() != this) {
+    if (&input.environment() != &graph) {
       throw InvalidArgument("{}: its input {} is not in this graph", describe_node(spec.name, op), input);
     }
     spec.inputs.push_back(input.endpoint());
+  }
+  for (const Node* node : after) {
+    if (std::ranges::count(spec.control_inputs, node) == 0) spec.control_inputs.push_back(node);
   }
   if (!settings.colocation_groups.empty()) spec.attrs.set("_class", settings.colocation_groups);
   // Left without a name, it would share its variable with every other such node.
@@ -28,12 +35,17 @@ Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
     spec.attrs.set("shared_name", spec.name);
   }
 
-  const Node& added = add(std::move(spec));
+  const Node& added = graph.add(std::move(spec));
   if (is_named) settings.exact_name->clear();
   Results results{.operation = Operation(added)};
   results.outputs.reserve(added.outputs.size());
   for (int i = 0; i < std::ssize(added.outputs); ++i) results.outputs.emplace_back(Endpoint{&added, i});
   return results;
+}
+
+Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
+  if (FunctionBuilder* builder = FunctionBuilder::tracing(*this)) return builder->apply(op, inputs, std::move(attrs));
+  return add_guarded_node(*this, op, inputs, std::move(attrs));
 }
 
 AnyOperand Graph::constant(Tensor value) {

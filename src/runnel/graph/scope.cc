@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runnel/base/hash.h"
-#include "runnel/graph/graph.h"
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/scope_settings.h"
 
 namespace runnel {
@@ -11,7 +11,9 @@ namespace {
 
 thread_local ScopeSettings* innermost = nullptr;
 
-bool builds_graph(Scope scope) { return !scope.environment().is_eager(); }
+Environment& environment_of(Scope scope) { return current_environment(scope.environment()); }
+
+bool builds_graph(Scope scope) { return !environment_of(scope).is_eager(); }
 
 bool has_exact_name(Scope scope) {
   const ScopeSettings* settings = scope_settings(scope.environment());
@@ -20,7 +22,7 @@ bool has_exact_name(Scope scope) {
 
 const Node& node_in(Scope scope, NodeRef ref) {
   if (!ref.node) throw InvalidArgument("an op of a graph cannot refer to an eager or empty operation");
-  if (ref.node->graph != &scope.environment()) throw InvalidArgument("node '{}' is in another graph", ref.node->name);
+  if (ref.node->graph != &environment_of(scope)) throw InvalidArgument("node '{}' is in another graph", ref.node->name);
   return *ref.node;
 }
 
@@ -47,7 +49,9 @@ int64_t eager_stream(const Op& op, std::span<const AnyOperand> inputs, const Att
 
 const ScopeSettings* scope_settings(const Environment& environment) {
   const ScopeSettings* settings = innermost;
-  while (settings && settings->environment != &environment) settings = settings->outer;
+  const FunctionBuilder* builder = settings ? FunctionBuilder::tracing(environment) : nullptr;
+  const Environment* current = builder ? &builder->body() : &environment;
+  while (settings && settings->environment != current) settings = settings->outer;
   return settings;
 }
 
@@ -62,7 +66,7 @@ ScopeGuard::ScopeGuard(Scope scope, bool needed) {
   if (!needed) return;
   const ScopeSettings* enclosing = scope_settings(scope.environment());
   settings_ = enclosing ? std::make_unique<ScopeSettings>(*enclosing) : std::make_unique<ScopeSettings>();
-  settings_->environment = &scope.environment();
+  settings_->environment = &environment_of(scope);
   settings_->outer = std::exchange(innermost, settings_.get());
 }
 
@@ -76,7 +80,7 @@ ScopeGuard::~ScopeGuard() {
 
 NameScope::NameScope(Scope scope, std::string_view name) : ScopeGuard(scope, builds_graph(scope)) {
   if (name.empty()) throw InvalidArgument("a name scope needs a name");
-  if (auto* graph = dynamic_cast<Graph*>(&scope.environment())) {
+  if (auto* graph = dynamic_cast<Graph*>(&environment_of(scope))) {
     settings()->name_prefix = graph->unique_name(settings()->name_prefix + std::string(name)) + "/";
   }
 }

@@ -28,6 +28,10 @@ struct ScopeSettings {
 /// Those of this thread's innermost guard for `environment`, or null if it has none.
 const ScopeSettings* scope_settings(const Environment& environment);
 
+/// Adds a node as this thread's guards ask, which also waits for `after`.
+Results add_guarded_node(Graph& graph, const Op& op, std::span<const AnyOperand> inputs, Attrs attrs,
+                         std::span<const Node* const> after = {});
+
 /// Hides all of this thread's guards' exact names while it lives. It is for code that builds ops before it knows their
 /// environment, and so cannot use a `HoldExactName`.
 class HoldEveryExactName {

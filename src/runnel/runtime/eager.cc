@@ -7,6 +7,8 @@
 #include "runnel/base/denormals.h"
 #include "runnel/base/hash.h"
 #include "runnel/graph/bound_op.h"
+#include "runnel/graph/function_builder.h"
+#include "runnel/runtime/engine.h"
 
 namespace runnel {
 namespace {
@@ -30,7 +32,7 @@ struct Entry {
 }  // namespace
 
 struct Eager::State {
-  explicit State(const EagerOptions& options) : pool(options.threads) {}
+  explicit State(const EagerOptions& options) : host(std::make_shared<Host>(options.threads)) {}
 
   std::shared_ptr<const Entry> entry_for(const Op& op, std::span<const AnyOperand> inputs, Attrs& attrs) {
     InputTypes types;
@@ -80,8 +82,9 @@ struct Eager::State {
     }
   }
 
-  ThreadPool pool;
-  Resources resources;
+  const std::shared_ptr<Host> host;
+  ThreadPool& pool = host->pool;
+  Resources& resources = host->resources;
   std::mutex mutex;
   std::unordered_multimap<size_t, std::shared_ptr<const Entry>> entries;
 };
@@ -91,6 +94,7 @@ Eager::Eager(EagerOptions options) : state_(std::make_unique<State>(options)) {}
 Eager::~Eager() = default;
 
 Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
+  if (FunctionBuilder* builder = FunctionBuilder::tracing(*this)) return builder->apply(op, inputs, std::move(attrs));
   Results results;
   std::shared_ptr<const Entry> entry;
   try {
@@ -115,6 +119,8 @@ AnyOperand Eager::constant(Tensor value) {
   // The caller may go on to change a tensor that it still holds, so a variable must not adopt it.
   return {*this, std::make_shared<const Tensor>(value.is_unique() ? std::move(value) : value.borrowed())};
 }
+
+const std::shared_ptr<Host>& host_of(const Eager& eager) { return eager.state_->host; }
 
 Environment& default_environment() {
   static auto* const eager = new Eager();  // Never destroyed, so that other static objects may hold its operands.

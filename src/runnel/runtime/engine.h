@@ -14,17 +14,27 @@ namespace runnel {
 
 class Plan;
 
+/// The threads and the state that ops run with. An eager context shares its own with the functions traced in it.
+struct Host {
+  explicit Host(int threads) : pool(threads) {}
+
+  ThreadPool pool;
+  Resources resources;
+};
+
 /// What all the plans and runs of one session share.
 struct Engine {
-  Engine(const Graph& graph, const SessionOptions& options) : graph(graph), options(options), pool(options.threads) {}
+  Engine(const Graph& graph, const SessionOptions& options, std::shared_ptr<Host> shared = nullptr)
+      : graph(graph), options(options), host(shared ? std::move(shared) : std::make_shared<Host>(options.threads)) {}
 
   /// The plan of a function that calls itself.
   Plan& plan_of(const FunctionName& function);
 
   const Graph& graph;
   const SessionOptions options;
-  ThreadPool pool;
-  Resources resources;
+  const std::shared_ptr<Host> host;
+  ThreadPool& pool = host->pool;
+  Resources& resources = host->resources;
   WeightCache weights;
   Lender<ScratchBuffer> arenas;
   std::atomic<bool> is_closed = false;

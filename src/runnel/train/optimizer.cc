@@ -4,6 +4,7 @@
 
 #include "runnel/api/train.h"
 #include "runnel/autodiff/reverse_sweep.h"
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/operators.h"
 
 namespace runnel::train {
@@ -108,6 +109,7 @@ void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<A
 const AnyVariable& Optimizer::slot(const AnyVariable& variable, std::string_view name) {
   const std::pair key(identity_of(variable), std::string(name));
   if (const auto found = slots_.find(key); found != slots_.end()) return found->second.state;
+  const OutsideFunctions lasting;
   const Scope scope = variable.scope();
   const NoControlDependencies unordered(scope);
   const AnyOperand zeros = variable.shape().is_known() ? fill(variable.shape(), number(scope, 0, variable.dtype()))
@@ -139,7 +141,7 @@ Adam::Adam(LearningRate rate, AdamOptions options) : Optimizer("Adam", std::move
 }
 
 std::vector<Operation> Adam::update(std::span<const Change> changes, const AnyOperand& rate) {
-  const Scope scope = rate.scope();
+  const Scope scope = changes[0].variable.scope();
   const DType dtype = rate.dtype();
   const AnyOperand beta1 = number(scope, options_.beta1, dtype);
   const AnyOperand beta2 = number(scope, options_.beta2, dtype);
@@ -161,6 +163,7 @@ Operation Adam::finish(Scope scope) { return steps_taken(scope).assign_add(1); }
 
 const AnyVariable& Adam::steps_taken(Scope scope) {
   if (steps_taken_) return *steps_taken_;
+  const OutsideFunctions lasting;
   const NoControlDependencies unordered(scope);
   return steps_taken_.emplace(constant<int64_t>(scope, 0), "steps_taken");
 }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/resources.h"
 #include "runnel/graph/scope.h"
 
@@ -15,6 +16,9 @@ constexpr const char* initializer_mark = "_is_initializer";
 
 AnyVariable::AnyVariable(const AnyOperand& initial_value, std::string_view name)
     : name_(name), contents_{initial_value.dtype(), initial_value.shape()} {
+  if (FunctionBuilder::tracing(initial_value.environment())) {
+    throw InvalidArgument("variable '{}' would be made anew by each call of a traced function. Make it outside.", name);
+  }
   const Scope home = initial_value.scope();
   const NameScope name_scope(home, name);
   const NoControlDependencies unordered(home);

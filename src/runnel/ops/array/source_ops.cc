@@ -16,9 +16,19 @@ void const_rule(ShapeContext& c) {
   c.set_value(0, value);
 }
 
+// A function's argument that is a resource or a list says what it holds in these attributes, as TensorFlow's does.
+void placeholder_rule(ShapeContext& c) {
+  c.set_output(0, c.attr<Shape>("shape"));
+  const auto dtypes = c.attrs().get_or<std::vector<DType>>("_handle_dtypes", {});
+  const auto shapes = c.attrs().get_or<std::vector<Shape>>("_handle_shapes", {});
+  std::vector<TensorSpec> contents;
+  for (size_t i = 0; i < dtypes.size() && i < shapes.size(); ++i) contents.push_back({dtypes[i], shapes[i]});
+  c.set_contents(0, std::move(contents));
+}
+
 OpSpec placeholder_op(std::string_view name) {
   return {.name = name,
-          .shape = [](ShapeContext& c) { c.set_output(0, c.attr<Shape>("shape")); },
+          .shape = placeholder_rule,
           .kernel = [](const Attrs& attrs) -> Kernel {
             return [shape = attrs.get<Shape>("shape")](KernelContext& c) {
               throw InvalidArgument("this placeholder must be fed a {} tensor of shape {}", c.output_dtype(0), shape);

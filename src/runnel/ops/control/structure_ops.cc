@@ -1,5 +1,6 @@
-// The ops that the compiler turns into loops, branches and calls. Only their shape rules are here.
+// The ops that the compiler turns into loops, branches and calls. Their gradients are autodiff's.
 
+#include "runnel/autodiff/structure_gradients.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel {
@@ -49,18 +50,20 @@ void while_shape(ShapeContext& c) {
 
 OpTable structure_ops() {
   OpTable table{{.name = "NoOp", .kernel = plain_kernel([](KernelContext&) {}), .gradient = no_gradient}};
-  const auto add = [&](std::initializer_list<std::string_view> names, void (*rule)(ShapeContext&)) {
+  const auto add = [&](std::initializer_list<std::string_view> names, void (*rule)(ShapeContext&),
+                       void (*gradient)(GradientContext&) = nullptr) {
     for (const std::string_view name : names)
-      table.push_back({.name = name, .shape = rule, .traits = {.is_structure = true}});
+      table.push_back({.name = name, .shape = rule, .gradient = gradient, .traits = {.is_structure = true}});
   };
-  add({"Switch", "RefSwitch"}, switch_shape);
-  add({"Merge", "RefMerge"}, merge_shape);
+  add({"Switch", "RefSwitch"}, switch_shape, switch_gradient);
+  add({"Merge", "RefMerge"}, merge_shape, merge_gradient);
   add({"Enter", "RefEnter"}, enter_shape);
   add({"Exit", "RefExit", "NextIteration", "RefNextIteration"}, same_shape);
   add({"LoopCond"}, loop_cond_shape);
-  add({"If", "StatelessIf", "Case", "StatelessCase"}, declared_shapes);
-  add({"While", "StatelessWhile"}, while_shape);
-  add({"ControlTrigger", "PartitionedCall", "StatefulPartitionedCall"}, nullptr);
+  add({"If", "StatelessIf", "Case", "StatelessCase"}, declared_shapes, structure_gradient);
+  add({"While", "StatelessWhile"}, while_shape, structure_gradient);
+  add({"PartitionedCall", "StatefulPartitionedCall"}, nullptr, structure_gradient);
+  add({"ControlTrigger"}, nullptr);
   return table;
 }
 
