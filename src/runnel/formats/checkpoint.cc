@@ -40,11 +40,7 @@ Entry parse_entry(std::string_view bytes) {
               .checksum = message.crc32c()};
   checked_byte_size(entry.spec.dtype, entry.spec.shape);
   for (const proto::TensorSliceProto& slice : message.slices()) {
-    Extents& extents = entry.slices.emplace_back();
-    for (const auto& extent : slice.extent()) {
-      extents.push_back(extent.has_length() ? Extent{extent.start(), extent.length()} : Extent());
-    }
-    slice_of(entry.spec.shape, extents);
+    slice_of(entry.spec.shape, entry.slices.emplace_back(extents_from_proto(slice)));
   }
   return entry;
 }
@@ -79,6 +75,14 @@ uint32_t read_strings(const InputFile& file, const Entry& entry, Tensor& tensor)
 }
 
 }  // namespace
+
+Extents extents_from_proto(const proto::TensorSliceProto& message) {
+  Extents extents;
+  for (const auto& extent : message.extent()) {
+    extents.push_back(extent.has_length() ? Extent{extent.start(), extent.length()} : Extent());
+  }
+  return extents;
+}
 
 class CheckpointReader::Bundle {
  public:

@@ -15,6 +15,11 @@ struct Extent {
 };
 using Extents = SmallVector<Extent, 5>;
 
+namespace proto {
+class TensorSliceProto;
+}
+Extents extents_from_proto(const proto::TensorSliceProto& message);
+
 /// Throws `InvalidArgument` unless there is an extent for each axis, and it lies within that axis.
 TensorSlice slice_of(const Shape& whole, const Extents& extents);
 

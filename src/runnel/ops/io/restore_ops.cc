@@ -1,10 +1,22 @@
 #include "runnel/base/file.h"
 #include "runnel/formats/checkpoint.h"
+#include "runnel/formats/checkpoint_v1.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel {
 namespace {
+
+void check_saved_type(std::string_view name, DType saved, DType wanted) {
+  if (saved != wanted) throw InvalidArgument("'{}' was saved as {}, not {}", name, saved, wanted);
+}
+
+/// Input 0, if the session may read it.
+const std::string& readable_path(const KernelContext& c) {
+  const std::string& path = c.input(0).item<std::string>();
+  FileAccess::of(c.resources())->check_read(path);
+  return path;
+}
 
 void restore_shape(ShapeContext& c) {
   if (c.shape(0).is_known() && c.shape(0).size() != 1) {
@@ -22,20 +34,26 @@ void restore_shape(ShapeContext& c) {
   }
 }
 
-void restore(KernelContext& c) {
-  const std::string& prefix = c.input(0).item<std::string>();
-  FileAccess::of(c.resources())->check_read(prefix);
-  if (file_exists(prefix) && !file_exists(prefix + ".index")) {
-    throw Unimplemented("'{}' is a file. Runnel reads V2 checkpoints, by the name that comes before '.index'.", prefix);
+/// Input 1 has the tensors' names. `slices` has a string for each, which is empty for a whole tensor.
+void restore_v1(KernelContext& c, const std::string& pattern, std::span<const std::string> slices) {
+  const V1CheckpointReader checkpoint(pattern);
+  for (int i = 0; i < c.output_count(); ++i) {
+    const std::string& name = c.input(1).values<std::string>()[i];
+    Tensor value = slices[i].empty() ? checkpoint.read(name) : checkpoint.read(name, parse_tensor_slice(slices[i]));
+    check_saved_type(name, value.dtype(), c.output_dtype(i));
+    c.set_output(i, std::move(value));
   }
+}
+
+void restore(KernelContext& c) {
+  const std::string& prefix = readable_path(c);
   const std::span<const std::string> names = c.input(1).values<std::string>();
   const std::span<const std::string> slices = c.input(2).values<std::string>();
+  if (!file_exists(prefix + ".index") && !files_matching(prefix).empty()) return restore_v1(c, prefix, slices);
   const CheckpointReader checkpoint(prefix);
   std::vector<std::string> whole_names;
   for (int i = 0; i < c.output_count(); ++i) {
-    if (const DType saved = checkpoint.spec(names[i]).dtype; saved != c.output_dtype(i)) {
-      throw InvalidArgument("'{}' was saved as {}, not {}", names[i], saved, c.output_dtype(i));
-    }
+    check_saved_type(names[i], checkpoint.spec(names[i]).dtype, c.output_dtype(i));
     if (slices[i].empty()) whole_names.push_back(names[i]);
   }
   std::vector<Tensor> wholes = checkpoint.read_all(whole_names, c.pool());
@@ -45,8 +63,24 @@ void restore(KernelContext& c) {
   }
 }
 
+void restore_one_shape(ShapeContext& c) {
+  for (int i = 0; i < c.input_count(); ++i) c.with_rank(i, 0, "a file pattern, tensor name or slice");
+  const Tensor* slice = c.running() || c.input_count() < 3 ? nullptr : c.value(2);
+  if (slice && !slice->item<std::string>().empty())
+    c.set_output(0, parse_tensor_slice(slice->item<std::string>()).shape);
+}
+
+void restore_one(KernelContext& c) {
+  const std::string slice = c.input_count() > 2 ? c.input(2).item<std::string>() : "";
+  restore_v1(c, readable_path(c), {&slice, 1});
+}
+
 }  // namespace
 
-OpTable restore_ops() { return {{.name = "RestoreV2", .shape = restore_shape, .kernel = plain_kernel(restore)}}; }
+OpTable restore_ops() {
+  return {{.name = "RestoreV2", .shape = restore_shape, .kernel = plain_kernel(restore)},
+          {.name = "Restore", .shape = restore_one_shape, .kernel = plain_kernel(restore_one)},
+          {.name = "RestoreSlice", .shape = restore_one_shape, .kernel = plain_kernel(restore_one)}};
+}
 
 }  // namespace runnel

@@ -1,0 +1,97 @@
+#include "runnel/formats/checkpoint_v1.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "runnel/base/file.h"
+#include "runnel/formats/messages.h"
+#include "runnel/formats/sorted_table.h"
+#include "runnel/formats/tensor_slice.h"
+#include "runnel/proto/model.pb.h"
+
+namespace runnel {
+
+std::vector<std::string> files_matching(const std::string& pattern) {
+  if (file_exists(pattern)) return {pattern};
+  const std::string folder = pattern.substr(0, pattern.rfind('/') + 1);
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.empty() ? "." : folder.c_str()), closedir);
+  std::vector<std::string> paths;
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const std::string path = folder + entry->d_name;
+    if (fnmatch(pattern.c_str() + folder.size(), entry->d_name, 0) == 0 && file_exists(path)) paths.push_back(path);
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+V1CheckpointReader::V1CheckpointReader(const std::string& pattern) : pattern_(pattern) {
+  const std::vector<std::string> paths = files_matching(pattern);
+  if (paths.empty()) throw NotFound("no checkpoint file matches '{}'", pattern);
+  for (const std::string& path : paths) add_file(path);
+}
+
+void V1CheckpointReader::add_file(const std::string& path) {
+  SortedTable table = read_sorted_table(path);
+  proto::SavedTensorSlices listing;
+  if (!parse_message(table[""], listing) || !listing.has_meta()) {
+    throw DataLoss("'{}' is not a V1 checkpoint. Name a V2 one by what comes before '.index'.", path);
+  }
+  for (const auto& listed : listing.meta().tensor()) {
+    const TensorSpec spec{dtype_from_proto(listed.type()), shape_from_proto(listed.shape())};
+    checked_byte_size(spec.dtype, spec.shape);
+    Saved& saved = tensors_.try_emplace(listed.name(), Saved{spec}).first->second;
+    if (saved.spec != spec) throw DataLoss("'{}' gives '{}' a second type or shape", path, listed.name());
+    for (const proto::TensorSliceProto& message : listed.slice()) {
+      const Extents extents = extents_from_proto(message);
+      const TensorSlice slice = slice_of(spec.shape, extents);
+      const auto stored = table.find(slice_key(listed.name(), extents));
+      const auto overlaps = [&](const Piece& earlier) { return overlap(earlier.slice, slice).has_value(); };
+      if (stored == table.end() || std::ranges::any_of(saved.pieces, overlaps)) {
+        throw DataLoss("a slice of '{}' in '{}' is missing, or overlaps another", listed.name(), path);
+      }
+      saved.pieces.push_back({slice, std::move(stored->second)});
+    }
+  }
+}
+
+const V1CheckpointReader::Saved& V1CheckpointReader::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) throw NotFound("checkpoint '{}' has no tensor {:?}", pattern_, name);
+  return found->second;
+}
+
+Tensor V1CheckpointReader::read(const std::string& name) const {
+  const Shape& shape = find(name).spec.shape;
+  return read(name, slice_of(shape, Extents(shape.rank())));
+}
+
+Tensor V1CheckpointReader::read(const std::string& name, const TensorSlice& wanted) const {
+  const auto& [spec, pieces] = find(name);
+  if (wanted.whole != spec.shape) throw InvalidArgument("'{}' has shape {}, not {}", name, spec.shape, wanted.whole);
+  Tensor tensor(spec.dtype, wanted.shape);
+  int64_t covered = 0;
+  for (const Piece& piece : pieces) {
+    const std::optional<TensorSlice> part = overlap(piece.slice, wanted);
+    if (!part) continue;
+    proto::SavedTensorSlices stored;
+    // Every element takes at least a byte.
+    if (std::ssize(piece.message) < piece.slice.shape.size() || !parse_message(piece.message, stored)) {
+      throw DataLoss("checkpoint '{}' is damaged at tensor '{}'", pattern_, name);
+    }
+    proto::TensorProto& elements = *stored.mutable_data()->mutable_data();
+    elements.set_dtype(dtype_to_proto(spec.dtype));
+    elements.clear_tensor_shape();
+    shape_to_proto(piece.slice.shape, *elements.mutable_tensor_shape());
+    copy_part(*part, piece.slice, tensor_from_proto(elements), wanted, tensor);
+    covered += part->shape.size();
+  }
+  if (covered != tensor.size()) {
+    throw InvalidArgument("'{}' has only {} of the {} wanted elements of '{}'", pattern_, covered, tensor.size(), name);
+  }
+  return tensor;
+}
+
+}  // namespace runnel
