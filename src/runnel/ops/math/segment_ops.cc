@@ -1,49 +1,17 @@
 // Reductions over the rows that share a segment id.
 
 #include <algorithm>
-#include <type_traits>
 
 #include "runnel/api/core.h"
 #include "runnel/api/math.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
-
-void unsorted_segment_rule(ShapeContext& c) {
-  const Shape& data = c.shape(0);
-  const Shape& ids = c.shape(1);
-  c.with_rank(2, 0, "num_segments");
-  const std::optional<int64_t> count = c.index(2);
-  if (count.value_or(0) < 0) throw InvalidArgument("num_segments {} must not be negative", count.value_or(0));
-  if (!data.has_rank() || !ids.has_rank()) return;
-  if (ids.rank() > data.rank() || !ids.compatible_with(data.slice(0, ids.rank()))) {
-    throw InvalidArgument("the shape {} of the data must start with the shape {} of the segment ids", data, ids);
-  }
-  c.set_output(0, concatenate({count.value_or(unknown)}, data.slice(ids.rank(), data.rank())));
-}
-
-template <class T>
-T wrapping_sum(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-  } else {
-    return static_cast<T>(a + b);
-  }
-}
-
-template <class T>
-void add_row(const T* __restrict row, T* __restrict sum, int64_t width) {
-  constexpr int64_t block = 8;  // The compiler vectorizes only loops whose length it knows.
-  int64_t at = 0;
-  for (; at + block <= width; at += block) {
-    for (int64_t i = 0; i < block; ++i) sum[at + i] = wrapping_sum(sum[at + i], row[at + i]);
-  }
-  for (; at < width; ++at) sum[at] = wrapping_sum(sum[at], row[at]);
-}
 
 /// Adds the rows whose ids are from `first` up to but not including `last`.
 template <class T>
@@ -84,6 +52,19 @@ void unsorted_segment_sum_gradient(GradientContext& g) {
 }
 
 }  // namespace
+
+void unsorted_segment_rule(ShapeContext& c) {
+  const Shape& data = c.shape(0);
+  const Shape& ids = c.shape(1);
+  c.with_rank(2, 0, "num_segments");
+  const std::optional<int64_t> count = c.index(2);
+  if (count.value_or(0) < 0) throw InvalidArgument("num_segments {} must not be negative", count.value_or(0));
+  if (!data.has_rank() || !ids.has_rank()) return;
+  if (ids.rank() > data.rank() || !ids.compatible_with(data.slice(0, ids.rank()))) {
+    throw InvalidArgument("the shape {} of the data must start with the shape {} of the segment ids", data, ids);
+  }
+  c.set_output(0, concatenate({count.value_or(unknown)}, data.slice(ids.rank(), data.rank())));
+}
 
 OpTable segment_ops() {
   return {{.name = "UnsortedSegmentSum",

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runnel/base/thread_pool.h"
+#include "runnel/tensor/tensor.h"
+
+namespace runnel {
+
+/// The list of floats, integers or strings that one example has under one key, still serialized.
+class Feature {
+ public:
+  /// One that is missing.
+  Feature() = default;
+  /// Throws `InvalidArgument` if the message is damaged.
+  explicit Feature(std::string_view message);
+
+  /// `invalid` if the feature is missing or has no list.
+  DType dtype() const { return dtype_; }
+  int64_t size() const { return size_; }
+  /// Writes `size()` elements of type `dtype()`.
+  void read(void* values) const;
+
+ private:
+  std::string_view list_;
+  uint32_t size_ = 0;
+  DType dtype_ = DType::invalid;
+};
+
+/// Some features of each of several serialized `tf.Example` messages, which must outlive it.
+class ExampleBatch {
+ public:
+  /// Throws `InvalidArgument` if a message is damaged.
+  ExampleBatch(std::span<const std::string> serialized, std::span<const std::string_view> keys, ThreadPool& pool);
+
+  /// What each example has under one of the keys.
+  std::span<const Feature> column(size_t key) const {
+    return std::span(features_).subspan(first_uses_[key] * example_count_, example_count_);
+  }
+
+ private:
+  size_t example_count_;
+  std::vector<size_t> first_uses_;  // A key may be asked for twice.
+  std::vector<Feature> features_;
+};
+
+}  // namespace runnel

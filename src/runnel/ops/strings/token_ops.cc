@@ -1,0 +1,282 @@
+// Ops that break strings into tokens, and that join strings.
+
+#include <algorithm>
+#include <bitset>
+#include <vector>
+
+#include "runnel/ops/math/segments.h"
+#include "runnel/ops/ragged/row_splits.h"
+#include "runnel/ops/strings/string_maps.h"
+
+namespace runnel {
+namespace {
+
+using Tokens = std::vector<std::string_view>;
+
+void split_rule(ShapeContext& c) {
+  c.with_rank(0, 1, "input");
+  c.with_rank(1, 0, "the separator");
+  c.set_output(0, {unknown, 2});
+  c.set_output(1, {unknown});
+  c.set_output(2, {2});
+}
+
+/// Gives, as a sparse matrix, the tokens that `split` appends for each string.
+void set_token_outputs(KernelContext& c, FunctionRef<void(std::string_view, Tokens&)> split) {
+  Tokens tokens;
+  std::vector<int64_t> splits{0};
+  for (const std::string& text : c.input(0).values<std::string>()) {
+    split(text, tokens);
+    splits.push_back(std::ssize(tokens));
+  }
+  c.set_output(0, sparse_indices_of(splits));
+  std::ranges::copy(tokens, c.allocate_output(1, {std::ssize(tokens)}).values<std::string>().begin());
+  c.set_output(2, sparse_shape_of(splits));
+}
+
+Kernel split_at_bytes_kernel(const Attrs& attrs) {
+  return [keep_empty = !attrs.get<bool>("skip_empty")](KernelContext& c) {
+    std::bitset<256> delimiters;
+    for (const unsigned char byte : c.input(1).item<std::string>()) delimiters.set(byte);
+    set_token_outputs(c, [&](std::string_view text, Tokens& tokens) {
+      if (delimiters.none() || text.empty()) {
+        for (size_t at = 0; at < text.size(); ++at) tokens.push_back(text.substr(at, 1));
+        return;
+      }
+      for (size_t start = 0, at = 0; at <= text.size(); ++at) {
+        if (at < text.size() && !delimiters[static_cast<unsigned char>(text[at])]) continue;
+        if (keep_empty || at > start) tokens.push_back(text.substr(start, at - start));
+        start = at + 1;
+      }
+    });
+  };
+}
+
+// In these two a negative `limit` is none. At the limit, what is left is one more token, even if that is empty.
+
+void split_at_spaces(std::string_view text, int64_t limit, Tokens& tokens) {
+  const auto is_space = [](char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); };
+  for (int64_t cuts = 0; cuts != limit; ++cuts) {
+    const auto start = std::find_if_not(text.begin(), text.end(), is_space);
+    if (start == text.end()) return;
+    const auto end = std::find_if(start, text.end(), is_space);
+    tokens.emplace_back(start, end);
+    text = {std::find_if_not(end, text.end(), is_space), text.end()};
+  }
+  tokens.push_back(text);
+}
+
+void split_at_separator(std::string_view text, std::string_view separator, int64_t limit, Tokens& tokens) {
+  for (int64_t cuts = 0; cuts != limit; ++cuts) {
+    const size_t end = text.find(separator);
+    if (end == std::string_view::npos) break;
+    tokens.push_back(text.substr(0, end));
+    text.remove_prefix(end + separator.size());
+  }
+  tokens.push_back(text);
+}
+
+Kernel split_kernel(const Attrs& attrs) {
+  return [limit = attrs.get<int64_t>("maxsplit")](KernelContext& c) {
+    const std::string& separator = c.input(1).item<std::string>();
+    set_token_outputs(c, [&](std::string_view text, Tokens& tokens) {
+      separator.empty() ? split_at_spaces(text, limit, tokens) : split_at_separator(text, separator, limit, tokens);
+    });
+  };
+}
+
+class NGrams {
+ public:
+  explicit NGrams(const Attrs& attrs)
+      : separator_(attrs.get<std::string>("separator")),
+        left_pad_(attrs.get<std::string>("left_pad")),
+        right_pad_(attrs.get<std::string>("right_pad")),
+        widths_(attrs.get<std::vector<int64_t>>("ngram_widths")),
+        pad_width_(attrs.get<int64_t>("pad_width")),
+        keep_short_rows_(attrs.get<bool>("preserve_short_sequences")) {
+    constexpr int64_t widest = 1 << 24;
+    for (const int64_t width : widths_) {
+      if (width < 1 || width > widest) throw InvalidArgument("n-gram width {} is not from 1 to {}", width, widest);
+    }
+    if (pad_width_ > INT32_MAX) throw InvalidArgument("pad_width {} does not fit 32 bits", pad_width_);
+  }
+
+  void operator()(KernelContext& c) const {
+    const std::span<const std::string> tokens = c.input(0).values<std::string>();
+    const Dims rows = c.input(1).as_indices();
+    if (!rows.empty()) check_row_splits(rows, std::ssize(tokens));
+    std::vector<int64_t> splits(rows.size());
+    // With no tokens at all, TensorFlow does not even pad.
+    for (size_t row = 1; row < rows.size() && !tokens.empty(); ++row) {
+      splits[row] = splits[row - 1];
+      for (const Window& window : windows(rows[row] - rows[row - 1])) splits[row] += window.count;
+    }
+    c.set_output(1, Tensor::from_indices(c.output_dtype(1), splits, c.input(1).shape()));
+    const int64_t total = splits.empty() ? 0 : splits.back();
+    std::string* const grams = c.allocate_output(0, {total}).values<std::string>().data();
+    if (total == 0) return;
+    const int64_t row_count = std::ssize(rows) - 1;
+    c.pool().for_ranges(row_count, 60 * (1 + total / row_count), [&](int64_t first, int64_t last) {
+      for (int64_t row = first; row < last; ++row) {
+        write_row(tokens.subspan(rows[row], rows[row + 1] - rows[row]), grams + splits[row]);
+      }
+    });
+  }
+
+ private:
+  /// It slides over a row that has `pad` pads at each end, and has `count` places.
+  struct Window {
+    int64_t width;
+    int64_t pad;
+    int64_t count;
+  };
+
+  SmallVector<Window, 4> windows(int64_t length) const {
+    SmallVector<Window, 4> fitting;
+    for (const int64_t width : widths_) {
+      const int64_t pad = pad_width_ < 0 ? width - 1 : std::min(pad_width_, width - 1);
+      if (const int64_t count = length + 2 * pad - width + 1; count > 0) fitting.push_back({width, pad, count});
+    }
+    if (fitting.empty() && keep_short_rows_ && length > 0) {
+      if (pad_width_ < 0) throw InvalidArgument("keeping a short row needs a pad_width of 0 or more");
+      fitting.push_back({length + 2 * pad_width_, pad_width_, 1});
+    }
+    return fitting;
+  }
+
+  void write_row(std::span<const std::string> tokens, std::string* gram) const {
+    for (const auto& [width, pad, count] : windows(std::ssize(tokens))) {
+      for (int64_t start = -pad; start < count - pad; ++start, ++gram) {
+        for (int64_t at = start; at < start + width; ++at) {
+          if (at > start) *gram += separator_;
+          *gram += at < 0 ? left_pad_ : at < std::ssize(tokens) ? tokens[at] : right_pad_;
+        }
+      }
+    }
+  }
+
+  std::string separator_;
+  std::string left_pad_;
+  std::string right_pad_;
+  std::vector<int64_t> widths_;
+  int64_t pad_width_;
+  bool keep_short_rows_;
+};
+
+void ngrams_rule(ShapeContext& c) {
+  c.with_rank(0, 1, "data");
+  c.set_output(0, {unknown});
+  c.set_output(1, c.with_rank(1, 1, "data_splits"));
+}
+
+void join_rule(ShapeContext& c) {
+  Shape shape = Shape::unknown_rank();
+  bool all_scalars = true;
+  for (int i = 0; i < c.input_count(); ++i) {
+    if (c.shape(i).is_scalar()) continue;
+    all_scalars = false;
+    shape = merge(shape, c.shape(i));
+  }
+  c.set_output(0, all_scalars ? Shape() : shape);
+}
+
+Kernel join_kernel(const Attrs& attrs) {
+  return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
+    const std::span<std::string> joined = c.output(0).values<std::string>();
+    for (int input = 0; input < c.input_count(); ++input) {
+      const std::span<const std::string> parts = c.input(input).values<std::string>();
+      for (size_t i = 0; i < joined.size(); ++i) {
+        if (input > 0) joined[i] += separator;
+        joined[i] += parts[parts.size() == 1 ? 0 : i];
+      }
+    }
+  };
+}
+
+Dims distinct_axes(const Dims& given, int rank) {
+  Dims axes;
+  for (const int64_t axis : given) {
+    axes.push_back(normalize_axis(axis, rank));
+    if (std::ranges::count(axes, axes.back()) > 1) throw InvalidArgument("axis {} is in {} twice", axes.back(), given);
+  }
+  return axes;
+}
+
+void reduce_join_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  const bool keep_dims = c.attr<bool>("keep_dims");
+  const std::optional<Dims> given = c.indices(1);
+  if (!given || !input.has_rank()) {
+    if (keep_dims) c.set_output(0, Shape::of_rank(input.rank()));
+    return;
+  }
+  const Dims axes = distinct_axes(*given, input.rank());
+  Dims dims;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const bool is_joined = std::ranges::count(axes, axis) > 0;
+    if (!is_joined || keep_dims) dims.push_back(is_joined ? 1 : input[axis]);
+  }
+  c.set_output(0, dims);
+}
+
+/// The offset of each combination of places on these axes, of which the first changes fastest.
+std::vector<int64_t> offsets_along(const Shape& shape, const Dims& axes) {
+  const Dims strides = dense_strides(shape);
+  std::vector<int64_t> offsets{0};
+  for (const int64_t axis : axes) {
+    const size_t earlier = offsets.size();
+    for (size_t i = 0; i < earlier * (shape[axis] - 1); ++i) offsets.push_back(offsets[i] + strides[axis]);
+  }
+  return offsets;
+}
+
+Kernel reduce_join_kernel(const Attrs& attrs) {
+  return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
+    const Tensor& input = c.input(0);
+    std::string* joined = c.output(0).values<std::string>().data();
+    if (input.size() == 0) return;
+    const Dims axes = distinct_axes(c.input(1).as_indices(), input.rank());
+    Dims kept_axes;
+    for (int axis = input.rank() - 1; axis >= 0; --axis) {
+      if (std::ranges::count(axes, axis) == 0) kept_axes.push_back(axis);
+    }
+    const std::vector<int64_t> steps = offsets_along(input.shape(), axes);
+    for (const int64_t start : offsets_along(input.shape(), kept_axes)) {
+      for (const int64_t step : steps) {
+        if (step > 0) *joined += separator;
+        *joined += input.values<std::string>()[start + step];
+      }
+      ++joined;
+    }
+  };
+}
+
+Kernel segment_join_kernel(const Attrs& attrs) {
+  return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
+    const std::string* part = c.input(0).values<std::string>().data();
+    const Dims ids = c.input(1).as_indices();
+    Tensor& output = c.output(0);
+    const int64_t count = output.shape()[0];
+    for (const int64_t id : ids) {
+      if (id < 0 || id >= count) throw InvalidArgument("segment id {} is not in [0, {})", id, count);
+      const int64_t width = output.size() / count;
+      for (std::string& joined : output.values<std::string>().subspan(id * width, width)) {
+        if (!joined.empty()) joined += separator;  // So leading empty strings leave no trace, as in TensorFlow.
+        joined += *part++;
+      }
+    }
+  };
+}
+
+}  // namespace
+
+OpTable token_ops() {
+  return {string_op("StringSplit", split_rule, split_at_bytes_kernel),
+          string_op("StringSplitV2", split_rule, split_kernel),
+          string_op("StringNGrams", ngrams_rule, [](const Attrs& attrs) -> Kernel { return NGrams(attrs); }),
+          string_op("StringJoin", join_rule, join_kernel),
+          string_op("ReduceJoin", reduce_join_rule, reduce_join_kernel),
+          string_op("UnsortedSegmentJoin", unsorted_segment_rule, segment_join_kernel)};
+}
+
+}  // namespace runnel
