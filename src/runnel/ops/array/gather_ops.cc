@@ -6,6 +6,7 @@
 #include "runnel/api/math.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
+#include "runnel/graph/variable_state.h"
 #include "runnel/ops/array/moving.h"
 
 namespace runnel {
@@ -22,19 +23,8 @@ int count_batch_axes(int64_t batch_dims, const Shape& indices) {
   return static_cast<int>(batch_dims < 0 ? batch_dims + indices.rank() : batch_dims);
 }
 
-void gather_rule(ShapeContext& c) {
-  const Shape& params = c.with_min_rank(0, 1, "params");
-  const Shape& indices = c.shape(1);
-  const bool has_axis = c.input_count() > axis_input;
-  if (has_axis) c.with_rank(axis_input, 0, "the axis");
-  if (!params.has_rank() || !indices.has_rank()) return;
-  const int batch_axes = count_batch_axes(batch_dims_attr(c.attrs()), indices);
-  const std::optional<int64_t> given_axis = has_axis ? c.index(axis_input) : 0;
-  if (!given_axis) {
-    c.set_output(0, Shape::of_rank(params.rank() - 1 + indices.rank() - batch_axes));
-    return;
-  }
-  const int axis = normalize_axis(*given_axis, params.rank());
+/// Both ranks are known.
+Shape gathered_shape(const Shape& params, const Shape& indices, int axis, int batch_axes) {
   if (axis < batch_axes) throw InvalidArgument("axis {} must come after the {} batch axes", axis, batch_axes);
   Dims dims = params.slice(0, axis).dims();
   for (int i = 0; i < batch_axes; ++i) {
@@ -45,7 +35,32 @@ void gather_rule(ShapeContext& c) {
   }
   for (int i = batch_axes; i < indices.rank(); ++i) dims.push_back(indices[i]);
   for (int i = axis + 1; i < params.rank(); ++i) dims.push_back(params[i]);
-  c.set_output(0, dims);
+  return dims;
+}
+
+void gather_rule(ShapeContext& c) {
+  const Shape& params = c.with_min_rank(0, 1, "params");
+  const Shape& indices = c.shape(1);
+  const bool has_axis = c.input_count() > axis_input;
+  if (has_axis) c.with_rank(axis_input, 0, "the axis");
+  if (!params.has_rank() || !indices.has_rank()) return;
+  const int batch_axes = count_batch_axes(batch_dims_attr(c.attrs()), indices);
+  const std::optional<int64_t> axis = has_axis ? c.index(axis_input) : 0;
+  c.set_output(0, axis ? gathered_shape(params, indices, normalize_axis(*axis, params.rank()), batch_axes)
+                       : Shape::of_rank(params.rank() - 1 + indices.rank() - batch_axes));
+}
+
+Shape resource_gather_shape(const TensorSpec& params, DType dtype, const Shape& indices, int64_t batch_dims) {
+  if (params.dtype != dtype && params.dtype != DType::invalid) {
+    throw InvalidArgument("the variable holds {}, but the op's dtype is {}", params.dtype, dtype);
+  }
+  if (!params.shape.has_rank() || !indices.has_rank()) return Shape::unknown_rank();
+  const int batch_axes = count_batch_axes(batch_dims, indices);
+  return gathered_shape(params.shape, indices, normalize_axis(batch_axes, params.shape.rank()), batch_axes);
+}
+
+void resource_gather_rule(ShapeContext& c) {
+  c.set_output(0, resource_gather_shape(c.variable(0), c.output_dtype(0), c.shape(1), batch_dims_attr(c.attrs())));
 }
 
 Dims checked_rows(const Tensor& indices, const Shape& params, int axis) {
@@ -59,45 +74,71 @@ Dims checked_rows(const Tensor& indices, const Shape& params, int axis) {
   return rows;
 }
 
+void gather_from(const Tensor& params, int axis, int64_t batch_dims, KernelContext& c) {
+  Tensor& output = c.output(0);
+  if (output.size() == 0) return;
+  const Dims rows = checked_rows(c.input(1), params.shape(), axis);
+  const int64_t batches = AroundAxis(params.shape(), count_batch_axes(batch_dims, c.input(1).shape())).outer;
+  const size_t count = rows.size() / batches;
+  AroundAxis layout(params.shape(), axis);
+  layout.outer /= batches;
+  const Shape from_batch{params.size() / batches};
+  const Shape to_batch{output.size() / batches};
+  c.pool().for_ranges(batches, to_batch[0], [&](int64_t first, int64_t last) {
+    for (int64_t batch = first; batch < last; ++batch) {
+      Tensor part = output.view(batch * to_batch[0], to_batch);
+      gather_rows(params.view(batch * from_batch[0], from_batch), layout, std::span(rows).subspan(batch * count, count),
+                  part, c.pool());
+    }
+  });
+}
+
 Kernel gather_kernel(const Attrs& attrs) {
   return [batch_dims = batch_dims_attr(attrs)](KernelContext& c) {
-    const Tensor& params = c.input(0);
-    Tensor& output = c.output(0);
-    if (output.size() == 0) return;
-    const int axis = c.input_count() > axis_input ? normalize_axis(c.input(axis_input).as_index(), params.rank()) : 0;
-    const Dims rows = checked_rows(c.input(1), params.shape(), axis);
-    const int64_t batches = AroundAxis(params.shape(), count_batch_axes(batch_dims, c.input(1).shape())).outer;
-    const size_t count = rows.size() / batches;
-    AroundAxis layout(params.shape(), axis);
-    layout.outer /= batches;
-    const Shape from_batch{params.size() / batches};
-    const Shape to_batch{output.size() / batches};
-    c.pool().for_ranges(batches, to_batch[0], [&](int64_t first, int64_t last) {
-      for (int64_t batch = first; batch < last; ++batch) {
-        Tensor part = output.view(batch * to_batch[0], to_batch);
-        gather_rows(params.view(batch * from_batch[0], from_batch), layout,
-                    std::span(rows).subspan(batch * count, count), part, c.pool());
-      }
-    });
+    const int64_t axis = c.input_count() > axis_input ? c.input(axis_input).as_index() : 0;
+    gather_from(c.input(0), normalize_axis(axis, c.input(0).rank()), batch_dims, c);
+  };
+}
+
+Kernel resource_gather_kernel(const Attrs& attrs) {
+  return [batch_dims = batch_dims_attr(attrs)](KernelContext& c) {
+    const Tensor params = c.variable(0).read();
+    const Shape& indices = c.input(1).shape();
+    if (resource_gather_shape({params.dtype(), params.shape()}, c.output_dtype(0), indices, batch_dims) !=
+        c.output_shape(0)) {
+      throw Aborted("another run gave the variable the new shape {} while it was being read. Run again",
+                    params.shape());
+    }
+    gather_from(params, count_batch_axes(batch_dims, indices), batch_dims, c);
   };
 }
 
 // Numbers the slices of params, up to and including the axis. The same gather on those numbers says which slice each
 // part of the output came from.
-void gather_gradient(GradientContext& g) {
-  const AnyOperand& params = g.input(0);
-  const AnyOperand sizes = shape<int64_t>(params);
-  if (g.input_count() <= axis_input) {
-    g.set(0, reshape(math::unsorted_segment_sum(g.upstream(), g.input(1), gather(sizes, 0, 0)), sizes));
-    return;
-  }
-  const AnyOperand given_axis = cast<int32_t>(g.input(axis_input));
-  const AnyOperand axis = select(given_axis < 0, given_axis + rank(params), given_axis);
+AnyOperand scattered_back(GradientContext& g, const AnyOperand& sizes, const AnyOperand& axis) {
   const AnyOperand leading = slice(sizes, {0}, expand_dims(axis + 1, 0));
   const AnyOperand count = math::reduce_prod(leading);
   const AnyOperand numbers = reshape(math::range(int64_t{0}, count, int64_t{1}), leading);
   const AnyOperand origins = gather(numbers, g.input(1), axis, {.batch_dims = batch_dims_attr(g.attrs())});
-  g.set(0, reshape(math::unsorted_segment_sum(g.upstream(), origins, count), sizes));
+  return reshape(math::unsorted_segment_sum(g.upstream(), origins, count), sizes);
+}
+
+AnyOperand scattered_back_to_rows(GradientContext& g, const AnyOperand& sizes) {
+  return reshape(math::unsorted_segment_sum(g.upstream(), g.input(1), gather(sizes, 0, 0)), sizes);
+}
+
+void gather_gradient(GradientContext& g) {
+  const AnyOperand sizes = shape<int64_t>(g.input(0));
+  if (g.input_count() <= axis_input) return g.set(0, scattered_back_to_rows(g, sizes));
+  const AnyOperand axis = cast<int32_t>(g.input(axis_input));
+  g.set(0, scattered_back(g, sizes, select(axis < 0, axis + rank(g.input(0)), axis)));
+}
+
+void resource_gather_gradient(GradientContext& g) {
+  const AnyOperand sizes = apply_op("VariableShape", {g.input(0)}, {{"out_type", DType::int64}}).outputs[0];
+  const auto batch_dims = static_cast<int32_t>(batch_dims_attr(g.attrs()));
+  if (batch_dims == 0) return g.set(0, scattered_back_to_rows(g, sizes));
+  g.set(0, scattered_back(g, sizes, rank(g.input(1)) * int32_t{batch_dims < 0} + batch_dims));
 }
 
 OpSpec gather_op(std::string_view name) {
@@ -110,6 +151,13 @@ OpSpec gather_op(std::string_view name) {
 
 }  // namespace
 
-OpTable gather_ops() { return {gather_op("Gather"), gather_op("GatherV2")}; }
+OpTable gather_ops() {
+  return {gather_op("Gather"),
+          gather_op("GatherV2"),
+          {.name = "ResourceGather",
+           .shape = resource_gather_rule,
+           .kernel = resource_gather_kernel,
+           .gradient = resource_gather_gradient}};
+}
 
 }  // namespace runnel

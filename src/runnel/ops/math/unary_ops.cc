@@ -37,6 +37,18 @@ OpSpec cast_op() {
           .traits = {.rearranges = true}};
 }
 
+OpSpec reciprocal_op(std::string_view name) {
+  return unary_op(
+      name, [](auto x) { return 1 / x; }, [](auto, auto y, auto dy) { return math::reciprocal_grad(y, dy); });
+}
+
+OpSpec reciprocal_grad_op(std::string_view name) {
+  return paired_op(
+      name, [](auto y, auto dy) { return -square(conj(y)) * dy; },
+      [](auto y, auto dy, auto, auto dz) { return -2 * conjugate(dz) * dy * conjugate(y); },
+      [](auto y, auto, auto, auto dz) { return math::reciprocal_grad(conjugate(y), dz); });
+}
+
 }  // namespace
 
 // clang-format off
@@ -58,8 +70,8 @@ OpTable unary_ops() {
                [](auto, auto y, auto dy) { return math::sqrt_grad(y, dy); }),
       unary_op("Rsqrt", [](auto x) { return rsqrt(x); },
                [](auto, auto y, auto dy) { return math::rsqrt_grad(y, dy); }),
-      unary_op("Reciprocal", [](auto x) { return 1 / x; },
-               [](auto, auto y, auto dy) { return math::reciprocal_grad(y, dy); }),
+      reciprocal_op("Reciprocal"),
+      reciprocal_op("Inv"),
       unary_op("Exp", [](auto x) { return exp(x); },
                [](auto, auto y, auto dy) { return dy * conjugate(y); }),
       unary_op("Log", [](auto x) { return log(x); },
@@ -76,9 +88,8 @@ OpTable unary_ops() {
       paired_op("RsqrtGrad", [](auto y, auto dy) { return -0.5 * (dy * conj(y)) * square(conj(y)); },
                 [](auto y, auto dy, auto, auto dz) { return -1.5 * conjugate(dz) * dy * math::square(conjugate(y)); },
                 [](auto y, auto, auto, auto dz) { return math::rsqrt_grad(conjugate(y), dz); }),
-      paired_op("ReciprocalGrad", [](auto y, auto dy) { return -square(conj(y)) * dy; },
-                [](auto y, auto dy, auto, auto dz) { return -2 * conjugate(dz) * dy * conjugate(y); },
-                [](auto y, auto, auto, auto dz) { return math::reciprocal_grad(conjugate(y), dz); }),
+      reciprocal_grad_op("ReciprocalGrad"),
+      reciprocal_grad_op("InvGrad"),
       paired_op("TanhGrad", [](auto y, auto dy) { return dy * (1 - square(y)); },
                 [](auto y, auto dy, auto, auto dz) { return -2 * dz * conjugate(dy * y); },
                 [](auto y, auto, auto, auto dz) { return math::tanh_grad(conjugate(y), dz); }),

@@ -1,0 +1,338 @@
+// Ops that find, pick or place slices by lists of indices.
+
+#include <algorithm>
+#include <numeric>
+
+#include "runnel/graph/gradient_context.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/elementwise.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel {
+namespace {
+
+Shape axes_from(const Shape& shape, int64_t first) { return shape.slice(static_cast<int>(first), shape.rank()); }
+
+void copy_row(const Tensor& from, int64_t from_row, Tensor& to, int64_t to_row, int64_t width) {
+  const auto bytes = width * static_cast<int64_t>(size_of(from.dtype()));
+  if (bytes == 0) return;
+  copy_elements(from.dtype(), from.bytes().data() + from_row * bytes, to.bytes().data() + to_row * bytes, width);
+}
+
+void where_kernel(KernelContext& c) {
+  const Tensor& input = c.input(0);
+  const Shape& shape = input.shape();
+  const Tensor plain = input.reinterpreted(unquantized(input.dtype()), shape);
+  const Tensor flags = converted(plain, DType::boolean, shape, c.pool());
+  const auto is_set = flags.values<bool>();
+  int64_t* next = c.allocate_output(0, {std::ranges::count(is_set, true), shape.rank()}).values<int64_t>().data();
+  Dims position(shape.rank(), 0);
+  for (const bool flag : is_set) {
+    if (flag) next = std::ranges::copy(position, next).out;
+    for (int axis = shape.rank() - 1; axis >= 0 && ++position[axis] == shape[axis]; --axis) position[axis] = 0;
+  }
+}
+
+/// The shape of the slices of `array` that the last axis of `indices` points to.
+Shape picked_shape(const Shape& array, const Shape& indices) {
+  if (!array.has_rank() || indices[-1] == unknown) return Shape::unknown_rank();
+  if (indices[-1] > array.rank()) {
+    throw InvalidArgument("indices {} point along {} axes, but shape {} has only {}", indices, indices[-1], array,
+                          array.rank());
+  }
+  return concatenate(indices.slice(0, indices.rank() - 1), axes_from(array, indices[-1]));
+}
+
+bool ignores_bad_indices(const Attrs& attrs) {
+  const auto& policy = attrs.get<std::string>("bad_indices_policy");
+  if (policy.empty() || policy == "DEFAULT" || policy == "ERROR" || policy == "IGNORE") return policy == "IGNORE";
+  throw InvalidArgument(R"(bad_indices_policy is "{}". Use "DEFAULT", "ERROR" or "IGNORE")", policy);
+}
+
+/// The number of each slice that `indices` points to, or -1 for one that is out of range and ignored.
+Dims flat_rows(const Tensor& indices, const Shape& array, bool ignores_bad) {
+  const int64_t depth = indices.shape()[-1];
+  const Dims all = indices.as_indices();
+  Dims rows(indices.shape().slice(0, indices.rank() - 1).size(), 0);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    for (int64_t axis = 0; axis < depth && rows[i] >= 0; ++axis) {
+      const int64_t index = all[i * depth + axis];
+      const bool is_bad = index < 0 || index >= array[axis];
+      if (is_bad && !ignores_bad) {
+        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of shape {}", index, i, axis, array);
+      }
+      rows[i] = is_bad ? -1 : rows[i] * array[axis] + index;
+    }
+  }
+  return rows;
+}
+
+Kernel gather_nd_kernel(const Attrs& attrs) {
+  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
+    const Tensor& params = c.input(0);
+    const Shape& indices = c.input(1).shape();
+    Tensor& output = c.output(0);
+    if (params.size() == 0 && indices.slice(0, indices.rank() - 1).size() > 0) {
+      throw InvalidArgument("there is nothing for indices {} to pick from the empty shape {}", indices, params.shape());
+    }
+    if (output.size() == 0) return;
+    const Dims rows = flat_rows(c.input(1), params.shape(), ignores_bad);
+    const int64_t width = output.size() / std::ssize(rows);
+    if (std::ranges::min(rows) >= 0) {
+      return gather_rows(params, AroundAxis({params.size() / width, width}, 0), rows, output, c.pool());
+    }
+    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (rows[i] >= 0) copy_row(params, rows[i], output, i, width);
+    }
+  };
+}
+
+void scatter_nd_rule(ShapeContext& c) {
+  const Shape& indices = c.with_min_rank(0, 1, "indices");
+  const Shape& updates = c.with_min_rank(1, 1, "updates");
+  const Shape result = c.new_shape(2);
+  if (result.is_scalar()) throw InvalidArgument("the shape to scatter into must have at least one axis");
+  if (result.size() == 0 && (indices.size() > 0 || updates.size() > 0)) {
+    throw InvalidArgument("there is no place for updates {} in the empty shape {}", updates, result);
+  }
+  // A vector of indices points along the first axis.
+  const Shape expected = picked_shape(result, indices.rank() == 1 ? Shape{indices[0], 1} : indices);
+  if (indices.rank() > 1 || c.running()) {
+    if (!updates.compatible_with(expected) && (indices.size() != 0 || updates.size() != 0)) {
+      throw InvalidArgument("updates has shape {}, but indices {} into {} need {}", updates, indices, result, expected);
+    }
+  }
+  c.set_output(0, result);
+}
+
+template <class T>
+void add_rows(const Tensor& updates, const Dims& rows, Tensor& output) {
+  const int64_t width = updates.size() / std::ssize(rows);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    if (rows[i] < 0) continue;
+    const T* const from = static_cast<const T*>(updates.data()) + i * width;
+    T* const to = static_cast<T*>(output.data()) + rows[i] * width;
+    for (int64_t j = 0; j < width; ++j) {
+      if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+        to[j] = static_cast<T>(static_cast<uint64_t>(to[j]) + static_cast<uint64_t>(from[j]));
+      } else {
+        to[j] = static_cast<T>(static_cast<Widened<T>>(to[j]) + static_cast<Widened<T>>(from[j]));
+      }
+    }
+  }
+}
+
+Kernel scatter_nd_kernel(const Attrs& attrs) {
+  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
+    Tensor& output = c.output(0);
+    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
+    if (c.input(1).size() == 0) return;
+    const Tensor& indices = c.input(0);
+    const Dims rows =
+        flat_rows(indices.rank() == 1 ? indices.reshaped({indices.size(), 1}) : indices, output.shape(), ignores_bad);
+    dispatch<Join<Numbers, Types<bool, std::string>>>(output.dtype(),
+                                                      [&]<class T>() { add_rows<T>(c.input(1), rows, output); });
+  };
+}
+
+/// The shape of the slice of `data` that each element of `indices` stands for.
+Shape slice_shape(const Shape& data, const Shape& indices) {
+  if (!data.has_rank() || !indices.has_rank()) return Shape::unknown_rank();
+  if (data.rank() < indices.rank() || !data.slice(0, indices.rank()).compatible_with(indices)) {
+    throw InvalidArgument("the shape {} of the data must start with the shape {} of its indices", data, indices);
+  }
+  return axes_from(data, indices.rank());
+}
+
+int64_t rows_to_hold(const Tensor& indices) {
+  const auto values = indices.values<int32_t>();
+  if (values.empty()) return 0;
+  const auto [low, high] = std::ranges::minmax(values);
+  if (low < 0) throw InvalidArgument("index {} must not be negative", low);
+  return int64_t{high} + 1;
+}
+
+void stitch_rule(ShapeContext& c) {
+  const int count = c.input_count() / 2;
+  Shape slice = Shape::unknown_rank();
+  int64_t rows = 0;
+  for (int i = 0; i < count; ++i) {
+    slice = merge(slice, slice_shape(c.shape(count + i), c.shape(i)));
+    const Tensor* indices = rows == unknown ? nullptr : c.value(i);
+    rows = indices ? std::max(rows, rows_to_hold(*indices)) : unknown;
+  }
+  c.set_output(0, concatenate({rows}, slice));
+}
+
+void stitch_kernel(KernelContext& c) {
+  const int count = c.input_count() / 2;
+  int64_t rows = 0;
+  for (int i = 0; i < count; ++i) rows = std::max(rows, rows_to_hold(c.input(i)));
+  Tensor& output =
+      c.output_shape(0).is_known() ? c.output(0) : c.allocate_output(0, with_size(c.output_shape(0), 0, rows));
+  if (output.size() == 0) return;
+  fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
+  for (int i = 0; i < count; ++i) {
+    int64_t next = 0;
+    for (const int32_t row : c.input(i).values<int32_t>())
+      copy_row(c.input(count + i), next++, output, row, output.size() / rows);
+  }
+}
+
+// As in TensorFlow, a slice that a later one overwrote still gets its place's gradient.
+void stitch_gradient(GradientContext& g) {
+  const int count = g.input_count() / 2;
+  for (int i = 0; i < count; ++i) {
+    if (g.needs(count + i)) g.set(count + i, gather(g.upstream(), g.input(i), 0));
+  }
+}
+
+void partition_rule(ShapeContext& c) {
+  const Shape part = concatenate({unknown}, slice_shape(c.shape(0), c.shape(1)));
+  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, part);
+}
+
+void partition_kernel(KernelContext& c) {
+  const auto parts = c.input(1).values<int32_t>();
+  std::vector<Dims> rows(c.output_count());
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    if (parts[i] < 0 || parts[i] >= c.output_count()) {
+      throw InvalidArgument("partition {}, at position {}, is out of range for {} partitions", parts[i], i,
+                            rows.size());
+    }
+    rows[parts[i]].push_back(i);
+  }
+  for (int i = 0; i < c.output_count(); ++i) {
+    Tensor& output = c.allocate_output(i, with_size(c.output_shape(i), 0, std::ssize(rows[i])));
+    if (output.size() == 0) continue;
+    gather_rows(c.input(0), AroundAxis(with_size(output.shape(), 0, std::ssize(parts)), 0), rows[i], output, c.pool());
+  }
+}
+
+void partition_gradient(GradientContext& g) {
+  const AnyOperand& parts = g.input(1);
+  const AnyOperand positions = reshape(math::range(0, size(parts), 1), shape(parts));
+  const auto places = dynamic_partition(positions, parts, {.num_partitions = g.output_count()});
+  std::vector<AnyOperand> upstream;
+  upstream.reserve(g.output_count());
+  for (int i = 0; i < g.output_count(); ++i) upstream.push_back(g.upstream(i));
+  g.set(0, reshape(dynamic_stitch(places, upstream), shape(g.input(0))));
+}
+
+void top_k_rule(ShapeContext& c) {
+  const Shape& input = c.with_min_rank(0, 1, "input");
+  if (c.input_count() > 1) c.with_rank(1, 0, "k");
+  const std::optional<int64_t> k = c.input_count() > 1 ? c.index(1) : c.attr<int64_t>("k");
+  if (k && (*k < 0 || (input[-1] != unknown && *k > input[-1]))) {
+    throw InvalidArgument("k is {}, but must be from 0 to the last size of shape {}", *k, input);
+  }
+  if (!input.has_rank()) return;
+  for (const int output : {0, 1}) c.set_output(output, with_size(input, input.rank() - 1, k.value_or(unknown)));
+}
+
+/// The largest come first, NaN before all, and the earlier of two that are equal.
+template <class T>
+void find_largest(std::span<const T> row, std::span<int64_t> found, std::vector<int64_t>& order) {
+  const auto precedes = [&](int64_t a, int64_t b) {
+    if (row[a] > row[b]) return true;
+    if (row[a] < row[b]) return false;
+    if constexpr (std::is_floating_point_v<T>) {
+      if (std::isnan(row[a]) != std::isnan(row[b])) return std::isnan(row[a]);
+    }
+    return a < b;
+  };
+  order.resize(row.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto last = order.begin() + std::ssize(found);
+  // A heap turns most elements away with one comparison, but is slow to take many.
+  if (found.size() * 8 < row.size()) {
+    std::partial_sort(order.begin(), last, order.end(), precedes);
+  } else {
+    std::sort(order.begin(), order.end(), precedes);
+  }
+  std::copy(order.begin(), last, found.begin());
+}
+
+void top_k_kernel(KernelContext& c) {
+  const Tensor& input = c.input(0);
+  Tensor& values = c.output(0);
+  Tensor places(DType::int64, values.shape());
+  const int64_t length = input.shape()[-1];
+  const int64_t k = values.shape()[-1];
+  if (values.size() > 0) {
+    DType key_type = integers.contains(input.dtype()) ? DType::int64 : DType::float32;
+    if (size_of(input.dtype()) == 8) key_type = input.dtype();
+    const Tensor keys = converted(input, key_type, input.shape(), c.pool());
+    dispatch<Types<float, double, int64_t, uint64_t>>(key_type, [&]<class T>() {
+      c.pool().for_ranges(values.size() / k, 8 * length + 64 * k, [&](int64_t first, int64_t last) {
+        std::vector<int64_t> order;
+        for (int64_t row = first; row < last; ++row) {
+          const std::span<int64_t> found = places.values<int64_t>().subspan(row * k, k);
+          find_largest(keys.values<T>().subspan(row * length, length), found, order);
+          Tensor part = values.view(row * k, {k});
+          gather_rows(input.view(row * length, {length}), AroundAxis({length}, 0), found, part, ThreadPool::serial());
+        }
+      });
+    });
+  }
+  c.set_output(1, converted(places, c.output_dtype(1), places.shape(), c.pool()));
+}
+
+void top_k_gradient(GradientContext& g) {
+  const AnyOperand sizes = shape<int64_t>(g.input(0));
+  const AnyOperand count = size<int64_t>(g.input(0));
+  const AnyOperand starts = math::range(int64_t{0}, count, math::maximum(sizes[{-1}], 1));
+  const AnyOperand places =
+      reshape(cast<int64_t>(g.output(1)), pack({size<int64_t>(starts), shape<int64_t>(g.output(1))[{-1}]})) +
+      expand_dims(starts, 1);
+  g.set(0, reshape(math::unsorted_segment_sum(reshape(g.upstream(), {-1}), reshape(places, {-1}), count), sizes));
+}
+
+}  // namespace
+
+OpTable index_ops() {
+  OpTable table{
+      {.name = "Where",
+       .shape = [](ShapeContext& c) { c.set_output(0, {unknown, c.shape(0).rank()}); },
+       .kernel = plain_kernel(where_kernel),
+       .gradient = no_gradient},
+      {.name = "GatherNd",
+       .shape =
+           [](ShapeContext& c) {
+             c.set_output(0, picked_shape(c.with_min_rank(0, 1, "params"), c.with_min_rank(1, 1, "indices")));
+           },
+       .kernel = gather_nd_kernel,
+       .gradient =
+           [](GradientContext& g) {
+             // The new axis keeps a lone vector of indices from being read as one index for each row.
+             g.set(0, scatter_nd(expand_dims(cast<int64_t>(g.input(1)), 0), expand_dims(g.upstream(), 0),
+                                 shape<int64_t>(g.input(0)),
+                                 {.bad_indices_policy = g.attr<std::string>("bad_indices_policy")}));
+           }},
+      {.name = "ScatterNd",
+       .shape = scatter_nd_rule,
+       .kernel = scatter_nd_kernel,
+       .gradient =
+           [](GradientContext& g) {
+             g.set(1, gather_nd(g.upstream(), g.input(0),
+                                {.bad_indices_policy = g.attr<std::string>("bad_indices_policy")}));
+           }},
+      {.name = "DynamicPartition",
+       .shape = partition_rule,
+       .kernel = plain_kernel(partition_kernel),
+       .gradient = partition_gradient},
+  };
+  for (const char* name : {"DynamicStitch", "ParallelDynamicStitch"}) {
+    table.push_back(
+        {.name = name, .shape = stitch_rule, .kernel = plain_kernel(stitch_kernel), .gradient = stitch_gradient});
+  }
+  for (const char* name : {"TopK", "TopKV2"}) {
+    table.push_back(
+        {.name = name, .shape = top_k_rule, .kernel = plain_kernel(top_k_kernel), .gradient = top_k_gradient});
+  }
+  return table;
+}
+
+}  // namespace runnel
