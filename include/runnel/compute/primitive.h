@@ -145,6 +145,14 @@ struct Softmax {
   bool log = false;
 };
 
-using Primitive = std::variant<Map, Copy, ZeroPad, MatMul, Conv, Pool, Softmax>;
+/// (logits, the class of each row) -> (the loss of each row, its gradient). It fails on a class that is out of range.
+struct CrossEntropy {
+  DType dtype;
+  DType label_dtype;
+  int64_t rows = 0;
+  int64_t classes = 0;
+};
+
+using Primitive = std::variant<Map, Copy, ZeroPad, MatMul, Conv, Pool, Softmax, CrossEntropy>;
 
 }  // namespace runnel

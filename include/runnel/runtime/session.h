@@ -13,6 +13,8 @@
 
 namespace runnel {
 
+class Device;
+
 struct SessionOptions {
   /// The caller counts as one. 0 means one for each CPU that the process may use.
   int threads = 0;
@@ -20,6 +22,14 @@ struct SessionOptions {
   bool optimize = true;
   /// Refuse a feed that does not have its placeholder's shape. TensorFlow's C API does not.
   bool check_feed_shapes = true;
+  /// "cpu", "gpu" or "gpu:N". What a GPU cannot run still runs on the CPU: see docs/gpu.md.
+  std::string device = "cpu";
+  /// Lets a GPU round the factors of float32 products to ten bits of mantissa, which is several times as fast.
+  bool allow_tf32 = false;
+  /// With a GPU: writes where each step will run to the standard error, whenever it plans for new shapes.
+  bool log_placement = false;
+  /// Takes the place of `device`.
+  std::shared_ptr<Device> custom_device;
 };
 
 struct RunOptions {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <memory_resource>
 
 #include "runnel/c_api/handles.h"
@@ -24,12 +25,25 @@ struct TF_Session {
 namespace runnel {
 namespace {
 
+std::string environment(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): Runnel never changes the environment.
+  return value && *value != '\0' ? value : otherwise;
+}
+
+/// The C API has no way to ask for a device, so the environment does.
+SessionOptions session_options(int threads) {
+  return {.threads = threads,
+          .check_feed_shapes = false,
+          .device = environment("RUNNEL_DEVICE", "cpu"),
+          .allow_tf32 = environment("RUNNEL_TF32", "0") != "0",
+          .log_placement = environment("RUNNEL_LOG_PLACEMENT", "0") != "0"};
+}
+
 std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions* options) {
   const SessionConfig config = options ? options->config : SessionConfig();
   // One pool does the work of both of TensorFlow's. If the size of the one for kernels is left open, so is ours.
   const int threads = config.intra_op_threads == 0 ? 0 : std::max(config.intra_op_threads, config.inter_op_threads);
-  return std::make_unique<TF_Session>(graph, SessionOptions{.threads = threads, .check_feed_shapes = false},
-                                      RunOptions{.timeout = config.timeout});
+  return std::make_unique<TF_Session>(graph, session_options(threads), RunOptions{.timeout = config.timeout});
 }
 
 RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options) {

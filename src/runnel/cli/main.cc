@@ -30,6 +30,10 @@ void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std:
   command.add_option("--threads", model.options.session.threads, "How many threads to use (default: one for each CPU)")
       ->check(whole_number(1, 4096))
       ->type_name("N");
+  command.add_option("--device", model.options.session.device, "Where to run: cpu, gpu or gpu:N (default: cpu)")
+      ->type_name("NAME");
+  command.add_flag("--tf32", model.options.session.allow_tf32, "Let a GPU multiply float32 at lower precision");
+  command.add_flag("--log-placement", model.options.session.log_placement, "With a GPU, show where each step runs");
   command.add_option("-i,--input", inputs, input_help)->allow_extra_args(false)->type_name("[KEY=]FILE.npy");
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runnel/base/memory.h"
 #include "runnel/compiler/arena.h"
 #include "runnel/compiler/segment.h"
 #include "runnel/compute/window/geometry.h"
@@ -8,6 +9,8 @@ namespace runnel {
 namespace {
 
 constexpr int never_read = -1;
+// A device runs small steps side by side unless they share memory, so its small blocks are not used twice.
+constexpr size_t min_reused_device_bytes = size_t{1} << 20;
 
 /// The position of the last step that reads each array from outside its variable.
 std::vector<int> find_last_reads(const Segment& segment) {
@@ -24,6 +27,9 @@ std::vector<int> find_last_reads(const Segment& segment) {
 Place::Kind choose_place(const Array& array, bool is_read) {
   if (array.source == Array::Source::constant) return Place::Kind::constant;
   if (array.source == Array::Source::input) return Place::Kind::input;
+  if (array.on_device && !array.is_steady) {
+    return array.source == Array::Source::variable ? Place::Kind::device_variable : Place::Kind::device_arena;
+  }
   if (array.is_steady || array.source == Array::Source::variable) {
     if (!is_read && !array.escapes) return Place::Kind::none;
     return array.is_steady ? Place::Kind::steady : Place::Kind::held;
@@ -48,35 +54,50 @@ class MemoryPlanner {
       PlannedStep& planned = segment_.steps[position];
       for (const ArrayId output : planned.task.outputs) place_output(planned, position, output);
       if (planned.step.scratch_bytes > 0) {
-        planned.scratch_offset = arena_.allocate(planned.step.scratch_bytes);
-        arena_.release(planned.scratch_offset);
+        planned.scratch_offset = allocate(planned.on_device, planned.step.scratch_bytes);
+        release(planned.on_device, planned.scratch_offset, planned.step.scratch_bytes);
       }
       for (const ArrayId input : planned.task.inputs) release_if_done(planned, position, input);
       for (const ArrayId output : planned.task.outputs) release_if_done(planned, position, output);
     }
     segment_.arena_bytes = arena_.bytes();
+    segment_.device_arena_bytes = device_arena_.bytes();
   }
 
  private:
+  bool is_in_arena(ArrayId array) const {
+    const Place::Kind kind = segment_.places[array].kind;
+    return kind == Place::Kind::arena || kind == Place::Kind::device_arena;
+  }
+
+  size_t allocate(bool on_device, size_t bytes) {
+    return on_device ? device_arena_.allocate(round_up(bytes, device_alignment)) : arena_.allocate(bytes);
+  }
+
+  void release(bool on_device, size_t offset, size_t bytes) {
+    if (!on_device) arena_.release(offset);
+    if (on_device && bytes >= min_reused_device_bytes) device_arena_.release(offset);
+  }
+
   void place_output(PlannedStep& planned, int position, ArrayId output) {
     Place& place = segment_.places[output];
-    if (place.kind == Place::Kind::arena) {
+    if (is_in_arena(output)) {
       const ArrayId overwritten = input_to_overwrite(planned.task, position, output);
       if (overwritten != no_array) is_gone_[overwritten] = true;
-      place.offset =
-          overwritten != no_array ? segment_.places[overwritten].offset : arena_.allocate(arrays_[output].bytes());
+      place.offset = overwritten != no_array ? segment_.places[overwritten].offset
+                                             : allocate(arrays_[output].on_device, arrays_[output].bytes());
     } else if (arrays_[output].source == Array::Source::computed && planned.task.primitive) {
       planned.allocates.push_back(output);
     }
   }
 
   /// A map can write over an input that it is the last to read, if it reads it only at the point that it writes.
-  /// So can the gradient of a maximum over windows that do not overlap.
+  /// So can the CPU's gradient of a maximum over windows that do not overlap.
   ArrayId input_to_overwrite(const Task& task, int position, ArrayId output) const {
     const auto is_last_read = [&](ArrayId input) {
-      return segment_.places[input].kind == Place::Kind::arena && last_reads_[input] == position && !is_gone_[input];
+      return is_in_arena(input) && last_reads_[input] == position && !is_gone_[input];
     };
-    if (const Pool* pool = task.as<Pool>(); pool && may_overwrite_input(*pool)) {
+    if (const Pool* pool = task.as<Pool>(); pool && !arrays_[output].on_device && may_overwrite_input(*pool)) {
       return is_last_read(task.inputs[0]) && task.inputs[0] != task.inputs[1] ? task.inputs[0] : no_array;
     }
     const Map* map = task.as<Map>();
@@ -95,7 +116,7 @@ class MemoryPlanner {
     if (last_reads_[array] > position || arrays_[array].escapes || is_gone_[array]) return;
     is_gone_[array] = true;
     const Place& place = segment_.places[array];
-    if (place.kind == Place::Kind::arena) arena_.release(place.offset);
+    if (is_in_arena(array)) release(arrays_[array].on_device, place.offset, arrays_[array].bytes());
     if (place.kind == Place::Kind::held) planned.releases.push_back(array);
   }
 
@@ -104,6 +125,7 @@ class MemoryPlanner {
   std::vector<int> last_reads_;
   std::vector<bool> is_gone_;
   ArenaLayout arena_;
+  ArenaLayout device_arena_;
 };
 
 }  // namespace

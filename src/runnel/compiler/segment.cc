@@ -4,6 +4,7 @@
 
 #include "runnel/base/memory.h"
 #include "runnel/compiler/fuse.h"
+#include "runnel/compiler/offload.h"
 
 namespace runnel {
 namespace {
@@ -77,12 +78,23 @@ void optimize(Trace& trace) {
   }
 }
 
-Segment prepare_segment(Trace trace, int threads) {
+Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Device>& device) {
+  std::vector<StepOptions> options;
+  options.reserve(trace.tasks.size());
+  for (const Task& task : trace.tasks) options.push_back({pool.threads(), has_steady_weights(trace, task)});
+  std::vector<std::optional<Step>> device_steps;
+  if (device) device_steps = prepare_on_device(trace, options, *device, pool);
+
   Segment segment;
-  for (Task& task : std::exchange(trace.tasks, {})) {
-    PlannedStep planned{.task = std::move(task)};
-    if (planned.task.primitive) {
-      planned.step = prepare_or_defer(*planned.task.primitive, {threads, has_steady_weights(trace, planned.task)});
+  std::vector<Task> tasks = std::exchange(trace.tasks, {});
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    PlannedStep planned{.task = std::move(tasks[i])};
+    if (std::optional<Step> step = device ? std::move(device_steps[i]) : std::nullopt) {
+      planned.step = *std::move(step);
+      planned.on_device = true;
+      segment.device = device;
+    } else if (planned.task.primitive) {
+      planned.step = prepare_or_defer(*planned.task.primitive, options[i]);
     }
     if (planned.step.packing) segment.steady_steps.push_back(pack_weights(trace, planned));
     planned.writes_variable = trace.writes_variable(planned.task);
@@ -90,6 +102,10 @@ Segment prepare_segment(Trace trace, int threads) {
     (planned.task.is_steady ? segment.steady_steps : segment.steps).push_back(std::move(planned));
   }
   segment.trace = std::move(trace);
+  if (segment.device) {
+    add_transfers(segment);
+    add_snapshots(segment);
+  }
   plan_memory(segment);
   return segment;
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-// A trace made ready to run on the CPU: its steps prepared and its memory laid out.
+// A trace made ready to run: its steps prepared and its memory laid out.
 
 #include <cstddef>
 #include <vector>
 
 #include "runnel/compiler/trace.h"
-#include "runnel/compute/step.h"
+#include "runnel/compute/device.h"
 
 namespace runnel {
 
@@ -19,10 +19,12 @@ struct Place {
     steady,    // With the segment's weights.
     arena,
     held,  // In a tensor of its own, since it escapes, owns memory or is a variable's snapshot.
+    device_arena,
+    device_variable,  // In its variable's copy on the device.
   };
 
   Kind kind = Kind::none;
-  size_t offset = 0;  // In the arena.
+  size_t offset = 0;  // In its arena.
 };
 
 struct PlannedStep {
@@ -36,6 +38,9 @@ struct PlannedStep {
   bool writes_variable = false;
   /// For a step that writes variables: whether each input is read from its variable, under the same lock.
   std::vector<bool> reads_in_place;
+  bool on_device = false;
+  /// It only moves an array to where another step can reach it.
+  bool is_transfer = false;
 };
 
 struct Segment {
@@ -46,13 +51,16 @@ struct Segment {
   std::vector<PlannedStep> steps;
   std::vector<Place> places;
   size_t arena_bytes = 0;
+  /// Null if every step runs on the host.
+  std::shared_ptr<Device> device;
+  size_t device_arena_bytes = 0;
 };
 
 /// Fuses the trace's tasks, and drops those that nothing needs any more.
 void optimize(Trace& trace);
 
-/// Picks each task's algorithm for a pool of `threads`, and plans the memory.
-Segment prepare_segment(Trace trace, int threads);
+/// Picks each task's algorithm, and plans the memory. Given a device, it gives that all the tasks that it can run.
+Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Device>& device);
 
 /// Sets the places, and what each step allocates and releases.
 void plan_memory(Segment& segment);

@@ -75,11 +75,11 @@ class Tracer {
   ArrayId* contents_of(const View& handle) {
     VariableState* state = variable_behind(trace_.arrays[handle.array].constant);
     if (const auto found = contents_.find(state); found != contents_.end()) return &found->second;
-    const Tensor value = state->snapshot().value;
-    if (!value.valid()) return nullptr;
+    const TensorSpec held = state->spec();
+    if (held.dtype == DType::invalid) return nullptr;
     const ArrayId array = trace_.add_array({.source = Array::Source::variable,
-                                            .dtype = value.dtype(),
-                                            .shape = value.shape(),
+                                            .dtype = held.dtype,
+                                            .shape = held.shape,
                                             .variable = static_cast<int>(trace_.variables.size()),
                                             .is_steady = !program_.written_variables.contains(state)});
     trace_.variables.push_back({state, array});
@@ -225,6 +225,7 @@ class Tracer {
     }
     task.primitive = std::move(work.primitive);
     if (const Map* map = task.as<Map>()) task.is_pinned = std::ranges::any_of(map->outputs, can_fail);
+    if (task.as<CrossEntropy>()) task.is_pinned = true;
   }
 
   const Stretch& stretch_;

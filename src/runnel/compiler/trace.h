@@ -35,6 +35,8 @@ struct Array {
   bool is_steady = false;
   /// Something after the segment needs it.
   bool escapes = false;
+  /// Its elements are in a device's memory.
+  bool on_device = false;
 
   size_t bytes() const { return checked_byte_size(dtype, shape); }
 };

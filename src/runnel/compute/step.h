@@ -53,7 +53,11 @@ Step prepare(const MatMul& product, const StepOptions& options);
 Step prepare(const Conv& conv, const StepOptions& options);
 Step prepare(const Pool& pool, const StepOptions& options);
 Step prepare(const Softmax& softmax, const StepOptions& options);
+Step prepare(const CrossEntropy& loss, const StepOptions& options);
 Step prepare_primitive(const Primitive& primitive, const StepOptions& options);
+
+/// Takes the labels alone, and throws what the whole step would throw.
+Step prepare_label_check(const CrossEntropy& loss);
 
 /// Prepares and runs a primitive once, for a kernel that is made of several.
 void run_primitive(const Primitive& primitive, std::initializer_list<const void*> inputs,

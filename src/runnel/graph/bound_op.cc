@@ -21,8 +21,6 @@ TensorSpec spec_of(const Tensor& value) {
   return value.valid() ? TensorSpec{value.dtype(), value.shape()} : TensorSpec{};
 }
 
-TensorSpec spec_in(VariableState& variable) { return spec_of(VariableLock(variable).value(variable)); }
-
 [[noreturn]] void throw_no_kernel(const Op& op) {
   if (op.signature.build_only) throw Unimplemented("the op needs a TPU, XLA or Python to run");
   if (op.spec.traits.is_structure) throw Unimplemented("the op runs only in a graph");
@@ -53,7 +51,7 @@ VariableState* variable_behind(const Tensor& tensor) {
 ValueInfo describe_tensor(const Tensor& tensor, ArgType type) {
   ValueInfo info{.dtype = type.dtype, .is_ref = type.is_ref, .shape = tensor.shape(), .value = tensor};
   if (VariableState* variable = variable_behind(tensor)) {
-    TensorSpec contents = spec_in(*variable);
+    TensorSpec contents = variable->spec();
     if (type.is_ref) info.shape = contents.shape;
     if (contents.dtype != DType::invalid) info.contents.push_back(std::move(contents));
   }
@@ -87,7 +85,7 @@ struct BoundOp::Prepared {
     }
     for (const auto& [input, spec] : variables) {
       VariableState* variable = variable_behind(*inputs[input].tensor);
-      if (variable ? spec_in(*variable) != spec : spec.dtype != DType::invalid) return false;
+      if (variable ? variable->spec() != spec : spec.dtype != DType::invalid) return false;
     }
     return threads == pool_threads;
   }

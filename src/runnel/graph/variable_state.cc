@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "runnel/compute/device.h"
+
 namespace runnel {
 namespace {
 
@@ -15,7 +17,18 @@ uint64_t next_version() {
 
 VariableState::Snapshot VariableState::snapshot() const {
   const std::scoped_lock lock(mutex_);
-  return {is_ref_ ? value_.borrowed() : value_, version()};
+  return {is_ref_ ? value_.borrowed() : host_value(), version()};
+}
+
+TensorSpec VariableState::spec() const {
+  const std::scoped_lock lock(mutex_);
+  return value_.valid() ? TensorSpec{value_.dtype(), value_.shape()} : TensorSpec{};
+}
+
+void VariableState::download() const {
+  if (!value_.is_unique()) value_ = Tensor(value_.dtype(), value_.shape());
+  device_copy_.device->copy_now(value_.data(), device_copy_.memory.get(), device_copy_.bytes);
+  host_is_stale_ = false;
 }
 
 Tensor VariableState::read() const {
@@ -42,7 +55,7 @@ VariableLock::~VariableLock() {
 
 const Tensor& VariableLock::value(const VariableState& variable) const {
   check_held(variable);
-  return variable.value_;
+  return variable.host_value();
 }
 
 Tensor& VariableLock::writable(VariableState& variable) {
@@ -56,9 +69,11 @@ Tensor& VariableLock::writable(VariableState& variable) {
 }
 
 void VariableLock::assign(VariableState& variable, Tensor value) {
-  const Tensor& current = this->value(variable);
+  check_held(variable);
+  const Tensor& current = variable.value_;
   if (!variable.is_ref_) {
     variable.value_ = std::move(value).retained();
+    variable.host_is_stale_ = false;
   } else if (value.valid() && is_plain(value.dtype()) && current.dtype() == value.dtype() &&
              current.size() == value.size()) {
     if (current.data() != value.data())
@@ -68,6 +83,28 @@ void VariableLock::assign(VariableState& variable, Tensor value) {
     variable.value_ = value.is_unique() ? std::move(value) : value.copy();
   }
   variable.version_ = next_version();
+}
+
+void* VariableLock::on_device(VariableState& variable, const std::shared_ptr<Device>& device, DType dtype,
+                              const Shape& shape) {
+  check_held(variable);
+  if (variable.value_.dtype() != dtype || variable.value_.shape() != shape) return nullptr;
+  VariableState::DeviceCopy& copy = variable.device_copy_;
+  if (copy.device != device || copy.version != variable.version()) {
+    const Tensor& value = variable.host_value();
+    if (copy.device != device || copy.bytes != value.byte_size()) {
+      copy = {device, device->allocate(value.byte_size()), value.byte_size()};
+    }
+    device->copy_now(copy.memory.get(), value.data(), copy.bytes);
+    copy.version = variable.version();
+  }
+  return copy.memory.get();
+}
+
+void VariableLock::note_device_write(VariableState& variable) {
+  check_held(variable);
+  variable.version_ = variable.device_copy_.version = next_version();
+  variable.host_is_stale_ = true;
 }
 
 void VariableLock::check_held(const VariableState& variable) const {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
@@ -11,10 +12,14 @@
 
 namespace runnel {
 
+class Device;
+
 /// The value behind a resource variable or a ref variable. It starts with none.
 ///
 /// A read of a resource variable is a snapshot: a write copies the buffer first if anyone else holds it. A ref variable
 /// is written in place, so its earlier reads see the write, as in TensorFlow 1.
+///
+/// A resource variable may also have a copy on a device. Each side is brought up to date only when it is used.
 class VariableState final : public Object {
  public:
   struct Snapshot {
@@ -34,6 +39,8 @@ class VariableState final : public Object {
   /// Changes with every write. No two values of any variables in the process have the same version.
   uint64_t version() const { return version_.load(std::memory_order_acquire); }
   Snapshot snapshot() const;
+  /// The value's type and shape, which never takes a transfer. The type is invalid if there is no value.
+  TensorSpec spec() const;
   /// Throws `FailedPrecondition` if there is no value.
   Tensor read() const;
   [[noreturn]] void throw_unset() const;
@@ -41,11 +48,27 @@ class VariableState final : public Object {
  private:
   friend class VariableLock;
 
+  struct DeviceCopy {
+    std::shared_ptr<Device> device;
+    std::shared_ptr<std::byte> memory;
+    size_t bytes = 0;
+    uint64_t version = 0;
+  };
+
+  const Tensor& host_value() const {
+    if (host_is_stale_) download();
+    return value_;
+  }
+  void download() const;
+
   std::string name_;
   bool is_ref_;
   TensorSpec declared_;
   mutable std::mutex mutex_;
-  Tensor value_;
+  mutable Tensor value_;
+  /// The device has newer elements. The type and shape of `value_` still hold.
+  mutable bool host_is_stale_ = false;
+  DeviceCopy device_copy_;
   std::atomic<uint64_t> version_ = 0;
 };
 
@@ -65,6 +88,12 @@ class VariableLock {
   Tensor& writable(VariableState& variable);
   /// Replaces the value, with one of any type and shape. An invalid tensor leaves the variable with none.
   void assign(VariableState& variable, Tensor value);
+
+  /// The address on `device` of a resource variable's plain elements, or null if they are not of that type and shape.
+  /// The device must have finished with them before the lock is let go.
+  void* on_device(VariableState& variable, const std::shared_ptr<Device>& device, DType dtype, const Shape& shape);
+  /// Declares that the elements that `on_device` gave are being changed.
+  void note_device_write(VariableState& variable);
 
  private:
   void check_held(const VariableState& variable) const;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runnel/base/memory.h"
+#include "runnel/runtime/device_context.h"
 #include "runnel/runtime/lender.h"
 #include "runnel/runtime/session.h"
 #include "runnel/runtime/weights.h"
@@ -35,6 +36,8 @@ struct Engine {
   const std::shared_ptr<Host> host;
   ThreadPool& pool = host->pool;
   Resources& resources = host->resources;
+  /// Null if the session has only the CPU.
+  const std::unique_ptr<DeviceContext> device = DeviceContext::open(options);
   WeightCache weights;
   Lender<ScratchBuffer> arenas;
   std::atomic<bool> is_closed = false;

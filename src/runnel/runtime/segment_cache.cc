@@ -1,6 +1,9 @@
 #include "runnel/runtime/segment_cache.h"
 
 #include <algorithm>
+#include <cstdio>
+
+#include "runnel/compiler/offload.h"
 
 namespace runnel {
 namespace {
@@ -38,7 +41,9 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   if (end == stretch.begin) return {false, end + 1};
   if (engine.options.optimize) optimize(traced);
   refused = nullptr;
-  return {try_run(std::make_shared<SharedSegment>(prepare_segment(std::move(traced), engine.pool.threads()))), end};
+  Segment segment = prepare_segment(std::move(traced), engine.pool, engine.device ? engine.device->device() : nullptr);
+  if (engine.device && engine.options.log_placement) std::fputs(describe_placement(segment).c_str(), stderr);
+  return {try_run(std::make_shared<SharedSegment>(std::move(segment))), end};
 }
 
 std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(int64_t hits) {

@@ -49,7 +49,9 @@ SegmentRunner::SegmentRunner(std::shared_ptr<SharedSegment> shared)
 
 bool SegmentRunner::try_run(std::span<Tensor> slots, const Run& run) {
   if (!shared_->accepts(slots) || !bind_weights(run.engine)) return false;
-  if (std::byte* arena = run.arena.reserve(segment_.arena_bytes); arena != arena_) bind_arena(arena);
+  if (!segment_.device) {
+    if (std::byte* arena = run.arena.reserve(segment_.arena_bytes); arena != arena_) bind_arena(arena);
+  }
   if (!snapshot_variables()) {
     release_held();
     return false;
@@ -59,7 +61,11 @@ bool SegmentRunner::try_run(std::span<Tensor> slots, const Run& run) {
     tensors_[input.array] = &slots[input.slot];
     addresses_[input.array] = slots[input.slot].data();
   }
-  run_steps(run);
+  if (segment_.device) {
+    run_with_device(run);
+  } else {
+    run_steps(segment_.steps, run);
+  }
   for (const Trace::Output& output : trace_.outputs) slots[output.slot] = tensor_of(output.view);
   for (const Trace::Output& output : trace_.outputs) held_[output.view.array].reset();
   for (const ValueId slot : trace_.releases) slots[slot].reset();
@@ -81,6 +87,12 @@ bool SegmentRunner::bind_weights(Engine& engine) {
 
 bool SegmentRunner::snapshot_variables() {
   for (const Trace::Variable& variable : changing_variables_) {
+    if (const Array& array = trace_.arrays[variable.initial];
+        segment_.device && segment_.places[variable.initial].kind != Place::Kind::held) {
+      // A snapshot would fetch the elements from the device.
+      if (variable.state->spec() != TensorSpec{array.dtype, array.shape}) return false;
+      continue;
+    }
     Tensor value = variable.state->snapshot().value;
     if (!fits(value, trace_.arrays[variable.initial])) return false;
     if (segment_.places[variable.initial].kind == Place::Kind::held) hold(variable.initial, std::move(value));
@@ -111,8 +123,28 @@ Tensor SegmentRunner::tensor_of(const View& view) const {
   return whole->shape() == view.shape ? *whole : whole->reshaped(view.shape);
 }
 
-void SegmentRunner::run_steps(const Run& run) {
-  for (const PlannedStep& planned : segment_.steps) {
+void SegmentRunner::run_with_device(const Run& run) {
+  DeviceContext& context = *run.engine.device;
+  const std::scoped_lock turn(context.turn());
+  try {
+    if (std::byte* arena = context.reserve_staging(segment_.arena_bytes); arena != arena_) bind_arena(arena);
+    std::byte* device_arena = context.reserve_arena(segment_.device_arena_bytes);
+    const PlannedStep* next = segment_.steps.data();
+    for (DeviceStage& stage : shared_->stages()) {
+      run_steps({next, stage.steps().data()}, run);
+      if (run.deadline) run.check_still_wanted();
+      stage.run(addresses_, device_arena);
+      next = std::to_address(stage.steps().end());
+    }
+    run_steps({next, std::to_address(segment_.steps.end())}, run);
+  } catch (...) {
+    release_held();
+    throw;
+  }
+}
+
+void SegmentRunner::run_steps(std::span<const PlannedStep> steps, const Run& run) {
+  for (const PlannedStep& planned : steps) {
     try {
       if (run.deadline) run.check_still_wanted();
       for (const ArrayId array : planned.allocates)
@@ -153,9 +185,7 @@ void SegmentRunner::run_update(const PlannedStep& planned, ThreadPool& pool) {
   VariableLock lock(variables);
   for (const ArrayId output : task.outputs) {
     const VariableState* variable = variable_of(output);
-    if (variable && !fits(lock.value(*variable), trace_.arrays[output])) {
-      throw Aborted("another run changed the shape of variable '{}' during this one. Run it again.", variable->name());
-    }
+    if (variable && !fits(lock.value(*variable), trace_.arrays[output])) throw_variable_changed(*variable);
   }
 
   SmallVector<void*, 4> to;

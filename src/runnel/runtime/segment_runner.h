@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "runnel/runtime/device_stage.h"
 #include "runnel/runtime/engine.h"
 
 namespace runnel {
@@ -12,15 +13,18 @@ namespace runnel {
 /// A segment, and the latest weights that were derived for it.
 class SharedSegment {
  public:
-  explicit SharedSegment(Segment segment) : segment_(std::move(segment)) {}
+  explicit SharedSegment(Segment segment) : segment_(std::move(segment)), stages_(find_stages(segment_)) {}
 
   const Segment& segment() const { return segment_; }
   bool accepts(std::span<const Tensor> slots) const;
   /// Null if the variables no longer fit the segment.
   std::shared_ptr<const Weights> current_weights(Engine& engine);
+  /// For whoever has the device's turn.
+  std::span<DeviceStage> stages() { return stages_; }
 
  private:
   const Segment segment_;
+  std::vector<DeviceStage> stages_;
   std::mutex mutex_;
   std::shared_ptr<const Weights> weights_;
 };
@@ -43,7 +47,8 @@ class SegmentRunner {
   void bind_arena(std::byte* arena);
   void hold(ArrayId array, Tensor tensor);
   Tensor tensor_of(const View& view) const;
-  void run_steps(const Run& run);
+  void run_with_device(const Run& run);
+  void run_steps(std::span<const PlannedStep> steps, const Run& run);
   void run_step(const PlannedStep& planned, ThreadPool& pool);
   void run_update(const PlannedStep& planned, ThreadPool& pool);
   void run_kernel(const PlannedStep& planned, Engine& engine);

@@ -24,9 +24,21 @@ Key key_of_constant(const Tensor& constant) {
   return util::Fingerprint128(static_cast<const char*>(constant.data()), constant.byte_size());
 }
 
-void run_steady_step(const Trace& trace, const PlannedStep& planned, Arrays& arrays, ThreadPool& pool,
+/// The result's address is the device's, so only that device's steps may read it.
+Tensor upload(const Tensor& tensor, Device& device) {
+  const Device::Memory memory = device.allocate(tensor.byte_size());
+  device.copy_now(memory.get(), tensor.data(), tensor.byte_size());
+  return Tensor::wrap(tensor.dtype(), tensor.shape(), memory.get(), [memory] {});
+}
+
+void run_steady_step(const Segment& segment, const PlannedStep& planned, Arrays& arrays, ThreadPool& pool,
                      Resources& resources) {
+  const Trace& trace = segment.trace;
   const Task& task = planned.task;
+  if (planned.on_device) {
+    arrays[task.outputs[0]] = std::make_shared<Tensor>(upload(*arrays[task.inputs[0]], *segment.device));
+    return;
+  }
   std::vector<Tensor> outputs(task.outputs.size());
   if (planned.step.run) {
     SmallVector<const void*, 8> from;
@@ -98,7 +110,9 @@ std::shared_ptr<const Weights> WeightCache::derive(const Segment& segment, Threa
   }
   try {
     fill(segment, keys_of(segment, std::move(sources)), *weights, pool, resources);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    // Going on without the device would hide that it is full.
+    if (segment.device && error.code() == Code::resource_exhausted) throw;
     return nullptr;
   }
   for (size_t id = 0; id < trace.arrays.size(); ++id) {
@@ -130,7 +144,7 @@ void WeightCache::fill(const Segment& segment, const std::vector<Key>& keys, Wei
   }
   for (; !to_run.empty(); to_run.pop_back()) {
     const Task& task = to_run.back()->task;
-    if (!find_shared(task)) run_steady_step(segment.trace, *to_run.back(), weights.arrays, pool, resources);
+    if (!find_shared(task)) run_steady_step(segment, *to_run.back(), weights.arrays, pool, resources);
     for (const ArrayId output : task.outputs) {
       if (keys[output].first != unshared) shared_[keys[output]] = weights.arrays[output];
     }

@@ -1,3 +1,5 @@
+#include "runnel/compute/map/reduction.h"
+
 #include <limits>
 #include <memory>
 
@@ -5,10 +7,6 @@
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel::map {
-namespace {
-
-/// No total takes more terms than this in a row. Longer sums are trees, so their error grows with the logarithm.
-constexpr int64_t fan_in = 16;
 
 ScalarOp scalar_op_of(ReduceOp op) {
   // clang-format off
@@ -23,7 +21,6 @@ ScalarOp scalar_op_of(ReduceOp op) {
   // clang-format on
 }
 
-/// The mean of integers fits their type even when their sum does not.
 DType total_type_of(ReduceOp op, DType dtype) {
   if (op == ReduceOp::mean && signed_integers.contains(dtype)) return DType::int64;
   if (op == ReduceOp::mean && unsigned_integers.contains(dtype)) return DType::uint64;
@@ -42,6 +39,11 @@ Cell identity_of(ReduceOp op, DType dtype) {
   });
   return cell;
 }
+
+namespace {
+
+/// No total takes more terms than this in a row. Longer sums are trees, so their error grows with the logarithm.
+constexpr int64_t fan_in = 16;
 
 /// How totals start, and how they become the output.
 class Totals {

@@ -4,7 +4,6 @@
 #include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -89,34 +88,8 @@ void sparse_cross_entropy_shape(ShapeContext& c) {
   c.set_output(1, {batch[0], logits[1]});
 }
 
-/// Where each row's label lies among the logits.
-Dims label_positions(const Tensor& labels, int64_t classes) {
-  Dims positions = labels.as_indices();
-  for (int64_t row = 0; row < labels.size(); ++row) {
-    if (positions[row] < 0 || positions[row] >= classes) {
-      throw InvalidArgument("label {} in row {} is not in [0, {}), the logits' classes", positions[row], row, classes);
-    }
-    positions[row] += row * classes;
-  }
-  return positions;
-}
-
-void sparse_cross_entropy_kernel(KernelContext& c) {
-  const Tensor logits = wide_logits(c, c.output_shape(1));
-  const Dims positions = label_positions(c.input(1), logits.shape()[1]);
-  const bool is_wide = logits.dtype() == c.output_dtype(0);
-  Tensor loss = is_wide ? c.output(0) : Tensor(logits.dtype(), c.output_shape(0));
-  Tensor gradient = is_wide ? c.output(1) : Tensor(logits.dtype(), logits.shape());
-  dispatch<Types<float, double>>(logits.dtype(), [&]<class T>() {
-    const std::span<T> values = gradient.values<T>();
-    run_softmax(logits, true, gradient, c.pool());
-    std::ranges::transform(positions, loss.values<T>().begin(), [&](int64_t position) { return 0 - values[position]; });
-    run_softmax(logits, false, gradient, c.pool());
-    for (const int64_t position : positions) values[position] -= 1;
-  });
-  if (is_wide) return;
-  c.set_output(0, converted(loss, c.output_dtype(0), loss.shape(), c.pool()));
-  c.set_output(1, converted(gradient, c.output_dtype(1), gradient.shape(), c.pool()));
+Work sparse_cross_entropy_work(const ShapeContext& c) {
+  return {.primitive = CrossEntropy{c.dtype(0), c.dtype(1), c.shape(0)[0], c.shape(0)[1]}, .inputs = {0, 1}};
 }
 
 Work l2_loss_work(const ShapeContext& c) {
@@ -137,7 +110,7 @@ OpTable softmax_ops() {
        .gradient = cross_entropy_gradient},
       {.name = "SparseSoftmaxCrossEntropyWithLogits",
        .shape = sparse_cross_entropy_shape,
-       .kernel = plain_kernel(sparse_cross_entropy_kernel),
+       .work = sparse_cross_entropy_work,
        .gradient = [](GradientContext& g) { g.set(0, logits_gradient(g)); }},
       {.name = "L2Loss",
        .shape = [](ShapeContext& c) { c.set_output(0, {}); },

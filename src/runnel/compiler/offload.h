@@ -1,0 +1,26 @@
+#pragma once
+
+// Moves a segment's steps to a device, and puts in the copies that this takes.
+
+#include <optional>
+#include <vector>
+
+#include "runnel/compiler/segment.h"
+
+namespace runnel {
+
+/// For each task, its step on the device, or nothing if it stays on the host. `options` has an entry for each task.
+/// A variable is written either only on the device or only on the host.
+std::vector<std::optional<Step>> prepare_on_device(const Trace& trace, std::span<const StepOptions> options,
+                                                   Device& device, ThreadPool& pool);
+
+/// Leaves each step with only the arrays of its own side, and the device's steps in as few stages as it can.
+void add_transfers(Segment& segment);
+
+/// Copies the contents of a variable on the device that are needed after it may have changed.
+void add_snapshots(Segment& segment);
+
+/// One line for each step of a run: where it runs, what it does, and for which node.
+std::string describe_placement(const Segment& segment);
+
+}  // namespace runnel

@@ -1,0 +1,67 @@
+#pragma once
+
+// A processor with memory of its own. It knows primitives, and nothing of ops or graphs.
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runnel/compute/step.h"
+
+namespace runnel {
+
+/// Every array that a device's step is given starts at a multiple of this, and so does its scratch memory.
+inline constexpr size_t device_alignment = 256;
+
+/// A device's steps only queue their work, in order, and one thread at a time may queue, record or synchronize.
+/// Any thread may call the other functions at any time.
+class Device {
+ public:
+  using Memory = std::shared_ptr<std::byte>;
+
+  struct Command {
+    /// Runs one step.
+    std::function<void()> queue;
+    /// The earlier commands that must finish first. It may run beside any that these do not wait for.
+    std::vector<int> after;
+  };
+
+  Device() = default;
+  virtual ~Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+
+  virtual std::string name() const = 0;
+
+  /// These throw `ResourceExhausted`. Staging memory is the host's, and is the only kind that transfers can reach.
+  virtual Memory allocate(size_t bytes) = 0;
+  virtual Memory allocate_staging(size_t bytes) = 0;
+  /// Between the device and any memory of the host. It returns when it is done, and does not wait for queued work.
+  virtual void copy_now(void* to, const void* from, size_t bytes) = 0;
+
+  /// Nothing if the device lacks this form of the primitive. No array is empty, and nothing in the run can fail.
+  /// A packing runs on the host.
+  virtual std::optional<Step> prepare(const Primitive& primitive, const StepOptions& options) = 0;
+  /// Copies its input to its output. Each is in the device's memory or in staging memory.
+  virtual Step prepare_transfer(size_t bytes) = 0;
+
+  /// Runs nothing, and gives a function that queues the work of all the commands, at the same addresses, at once.
+  virtual std::function<void()> record(std::span<const Command> commands) = 0;
+  /// Waits for the queued work.
+  virtual void synchronize() = 0;
+};
+
+struct DeviceOptions {
+  int index = 0;
+  bool allow_tf32 = false;
+};
+
+/// A module exports one function of this type. The number in its name changes whenever this file or a primitive does.
+using OpenDevice = void(const DeviceOptions& options, std::shared_ptr<Device>& device);
+inline constexpr const char* open_device_symbol = "runnel_open_device_1";
+
+}  // namespace runnel
