@@ -29,7 +29,7 @@ SUFFIXES = (SOURCE_SUFFIX, ".h")
 # A change to one of these can alter the verdict on any file.
 SETTINGS = (ROOT / ".clang-format", ROOT / ".clang-tidy")
 # These are built only where their toolkit is installed, and cannot be parsed without it.
-OPTIONAL_FOLDERS = (ROOT / "src/runnel/cuda", ROOT / "tests/cuda")
+OPTIONAL_PATHS = (ROOT / "src/runnel/cuda", ROOT / "tests/device/generated_kernels.cc")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # The build is GCC's. Clang shares these flags, which are the ones that decide what a file means.
 KEPT_FLAGS = ("-D", "-U", "-I", "-std=", "-m", "-isystem", "-include", "-pthread")
@@ -121,7 +121,7 @@ def choose_units(files: list[Path], build: Path) -> list[Unit]:
         elif includers := [unit for unit in known.values() if path in unit.files]:
             # The header's own source, if it has one, instantiates the most of it.
             units.append(min(includers, key=lambda unit: (unit.path.stem != path.stem, len(unit.files), unit.path)))
-        elif any(path.is_relative_to(folder) for folder in OPTIONAL_FOLDERS):
+        elif any(path.is_relative_to(optional) for optional in OPTIONAL_PATHS):
             print(f"clang-tidy: skipping {path.relative_to(ROOT)}, which this build leaves out")
         else:
             units.append(Unit(path, plain_flags))

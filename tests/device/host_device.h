@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "runnel/compute/device.h"
+
+namespace runnel {
+
+/// A device made of the CPU's steps, which is strict where a GPU is: its work is done only when it is waited for, its
+/// steps reach only its own memory, and a recording runs in the order least like the one that was given.
+class HostDevice final : public Device {
+ public:
+  std::string name() const override { return "test"; }
+  Memory allocate(size_t bytes) override;
+  Memory allocate_staging(size_t bytes) override;
+  void copy_now(void* to, const void* from, size_t bytes) override;
+  std::optional<Step> prepare(const Primitive& primitive, const StepOptions& options) override;
+  Step prepare_transfer(size_t bytes) override;
+  std::function<void()> record(std::span<const Command> commands) override;
+  void synchronize() override;
+
+  /// It has no step for a primitive that this accepts.
+  std::function<bool(const Primitive&)> lacks = [](const Primitive&) { return false; };
+  size_t max_allocation = SIZE_MAX;
+
+  std::atomic<int> steps_run = 0;
+  std::atomic<int> transfers = 0;
+  std::atomic<int> immediate_copies = 0;
+  std::atomic<int> recordings = 0;
+  std::atomic<int> waits = 0;
+
+ private:
+  enum class Side : uint8_t { host, staging, device };
+  using Work = std::vector<std::function<void()>>;
+
+  Memory add_block(size_t bytes, Side side);
+  Side side_of(const void* address);
+  Step queuing(Step step, bool is_transfer);
+
+  std::mutex mutex_;
+  /// By end. None is freed, so no address changes sides.
+  std::map<const std::byte*, std::pair<Memory, Side>> blocks_;
+  Work queued_;
+};
+
+}  // namespace runnel

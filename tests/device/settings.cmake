@@ -1,0 +1,7 @@
+target_sources(${program} PRIVATE device/device_testing.cc device/host_device.cc)
+if(TARGET runnel_cuda)
+  target_sources(${program} PRIVATE device/generated_kernels.cc)
+  target_link_libraries(${program} PRIVATE runnel_cuda)
+  target_compile_definitions(${program} PRIVATE RUNNEL_HAS_CUDA)
+endif()
+set_property(TEST ${program} APPEND PROPERTY ENVIRONMENT RUNNEL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel_cache)
