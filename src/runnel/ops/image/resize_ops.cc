@@ -1,0 +1,519 @@
+// Resampling images: bilinear resizing and cropping, and resizing through a filter kernel. The arithmetic is in float.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <numbers>
+
+#include "runnel/graph/call.h"
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+namespace {
+
+Tensor as_floats(const Tensor& tensor, ThreadPool& pool) {
+  return converted(tensor, DType::float32, tensor.shape(), pool);
+}
+float real(int64_t value) { return static_cast<float>(value); }
+
+/// The input's shape, which is that of a batch of images that each have some pixels.
+Shape images_shape(const ShapeContext& c, int input) {
+  Shape shape = c.with_rank(input, 4, "the images");
+  if (c.running() && (shape[1] == 0 || shape[2] == 0)) throw InvalidArgument("the images {} have no pixels", shape);
+  return shape;
+}
+
+/// `count` images with the channels of input 0, and the height and width that `size_input` holds.
+Shape resized_shape(const ShapeContext& c, int64_t count, int size_input) {
+  if (!c.shape(size_input).compatible_with({2})) {
+    throw InvalidArgument("the size must hold a height and a width, but has shape {}", c.shape(size_input));
+  }
+  const Shape size = merge(c.running() ? c.new_shape(size_input) : c.shape_value(size_input), Shape::of_rank(2));
+  if (size[0] == 0 || size[1] == 0) throw InvalidArgument("the size {} must be positive", size);
+  return {count, size[0], size[1], images_shape(c, 0)[3]};
+}
+
+void resize_rule(ShapeContext& c) {
+  c.set_output(0, resized_shape(c, c.shape(0)[0], 1));
+  if (c.running() && c.shape(0)[3] == 0) throw InvalidArgument("the images {} have no channels", c.shape(0));
+}
+
+void resize_grad_rule(ShapeContext& c) {
+  const Shape gradient = c.with_rank(0, 4, "grads");
+  const Shape original = images_shape(c, 1);
+  if (!Shape{gradient[0], gradient[3]}.compatible_with({original[0], original[3]})) {
+    throw InvalidArgument("grads {} must have the batch and channels of the original images {}", gradient, original);
+  }
+  c.set_output(0, original);
+}
+
+/// A position between two rows or columns of an image, as offsets in elements.
+struct Sample {
+  int64_t lower = 0;
+  int64_t upper = 0;
+  float share = 0;  // Of `upper`.
+  bool is_inside = true;
+};
+
+Sample sample_at(float position, int64_t size, int64_t stride) {
+  const auto offset = [&](float index) {
+    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, size - 1) * stride;
+  };
+  return {offset(std::floor(position)), offset(std::ceil(position)), position - std::floor(position)};
+}
+
+/// Where each pixel of a result lies in its source image.
+struct Grid {
+  std::vector<Sample> rows;
+  std::vector<Sample> columns;
+  int64_t channels = 0;
+
+  int64_t row_size() const { return std::ssize(columns) * channels; }
+};
+
+float blend(float lower, float upper, float share) { return lower + (upper - lower) * share; }
+
+void interpolate_row(const Grid& grid, const Sample& row, const float* image, float outside, float* result) {
+  const float* const top = image + row.lower;
+  const float* const bottom = image + row.upper;
+  for (const Sample x : grid.columns) {
+    if (!row.is_inside || !x.is_inside) {
+      std::fill_n(result, grid.channels, outside);
+    } else if (x.lower == x.upper && top == bottom) {
+      std::copy_n(top + x.lower, grid.channels, result);
+    } else {
+      const float down = row.share;
+      for (int64_t i = 0; i < grid.channels; ++i) {
+        result[i] = blend(blend(top[x.lower + i], top[x.upper + i], x.share),
+                          blend(bottom[x.lower + i], bottom[x.upper + i], x.share), down);
+      }
+    }
+    result += grid.channels;
+  }
+}
+
+/// Calls `body(row, column, offset)` for each pixel of the result that lies inside the image.
+void for_each_inside(const Grid& grid, FunctionRef<void(const Sample&, const Sample&, int64_t)> body) {
+  int64_t offset = 0;
+  for (const Sample& y : grid.rows) {
+    for (const Sample& x : grid.columns) {
+      if (y.is_inside && x.is_inside) body(y, x, offset);
+      offset += grid.channels;
+    }
+  }
+}
+
+void add_image_gradient(const Grid& grid, const float* upstream, float* image) {
+  for_each_inside(grid, [&](const Sample& y, const Sample& x, int64_t offset) {
+    const auto add = [&](int64_t corner, float weight) {
+      for (int64_t i = 0; i < grid.channels; ++i) image[corner + i] += weight * upstream[offset + i];
+    };
+    add(y.lower + x.lower, (1 - y.share) * (1 - x.share));
+    add(y.lower + x.upper, (1 - y.share) * x.share);
+    add(y.upper + x.lower, y.share * (1 - x.share));
+    add(y.upper + x.upper, y.share * x.share);
+  });
+}
+
+class Alignment {
+ public:
+  explicit Alignment(const Attrs& attrs)
+      : corners_(attrs.get<bool>("align_corners")), centers_(attrs.get<bool>("half_pixel_centers")) {
+    if (corners_ && centers_) throw InvalidArgument("align_corners and half_pixel_centers cannot both be set");
+  }
+
+  Grid grid(const Shape& from, const Shape& to) const {
+    return {samples(from[1], to[1], from[2] * from[3]), samples(from[2], to[2], from[3]), from[3]};
+  }
+
+ private:
+  std::vector<Sample> samples(int64_t from, int64_t to, int64_t stride) const {
+    const float scale = corners_ && to > 1 ? real(from - 1) / real(to - 1) : real(from) / real(to);
+    const float center = centers_ ? 0.5F : 0.0F;
+    std::vector<Sample> all(to);
+    for (int64_t i = 0; i < to; ++i) all[i] = sample_at((real(i) + center) * scale - center, from, stride);
+    return all;
+  }
+
+  bool corners_;
+  bool centers_;
+};
+
+const float* image_at(const Tensor& images, int64_t index) {
+  return images.values<float>().data() + index * (images.size() / images.shape()[0]);
+}
+float* image_at(Tensor& images, int64_t index) { return const_cast<float*>(image_at(std::as_const(images), index)); }
+
+Kernel bilinear_kernel(const Attrs& attrs) {
+  return [alignment = Alignment(attrs)](KernelContext& c) {
+    const Tensor images = as_floats(c.input(0), c.pool());
+    if (images.shape() == c.output_shape(0)) return c.set_output(0, images);
+    const std::span<float> result = c.output(0).values<float>();
+    if (result.empty()) return;
+    const Grid grid = alignment.grid(images.shape(), c.output_shape(0));
+    const int64_t height = std::ssize(grid.rows);
+    c.pool().for_ranges(images.shape()[0] * height, 4 * grid.row_size(), [&](int64_t first, int64_t last) {
+      for (int64_t row = first; row < last; ++row) {
+        interpolate_row(grid, grid.rows[row % height], image_at(images, row / height), 0,
+                        &result[row * grid.row_size()]);
+      }
+    });
+  };
+}
+
+Kernel bilinear_grad_kernel(const Attrs& attrs) {
+  return [alignment = Alignment(attrs)](KernelContext& c) {
+    const Tensor& upstream = c.input(0);
+    Tensor sums = zeros<float>(c.output_shape(0));
+    if (upstream.size() > 0) {
+      const Grid grid = alignment.grid(sums.shape(), upstream.shape());
+      c.pool().for_ranges(sums.shape()[0], 4 * upstream.size() / sums.shape()[0], [&](int64_t first, int64_t last) {
+        for (int64_t i = first; i < last; ++i) add_image_gradient(grid, image_at(upstream, i), image_at(sums, i));
+      });
+    }
+    c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
+  };
+}
+
+/// The number of boxes, which is `count` if that is known. The next input holds the number of each one's image.
+int64_t count_boxes(const ShapeContext& c, int input, int64_t count = unknown) {
+  const Shape boxes = c.with_rank(input, 2, "boxes");
+  const Shape indices = merge(c.with_rank(input + 1, 1, "box_ind"), {count});
+  if (!boxes.compatible_with({indices[0], 4}))
+    throw InvalidArgument("boxes {} need four coordinates for each of the indices {}", boxes, indices);
+  return std::max(boxes[0], indices[0]);
+}
+
+/// The boxes of a cropping op: top, left, bottom and right, as shares of an image.
+class Crops {
+ public:
+  Crops(const KernelContext& c, int boxes_input, const Shape& images, const Shape& crops, bool is_nearest)
+      : boxes_(c.input(boxes_input).values<float>()),
+        indices_(c.input(boxes_input + 1).values<int32_t>()),
+        images_(images),
+        crops_(crops),
+        is_nearest_(is_nearest) {
+    for (const int32_t index : indices_) {
+      if (index < 0 || index >= images[0])
+        throw OutOfRange("box_ind holds {}, but there are {} images", index, images[0]);
+    }
+    if (!std::ranges::all_of(boxes_, [](float edge) { return std::isfinite(edge); })) {
+      throw InvalidArgument("the boxes must be finite, but are {}", c.input(boxes_input));
+    }
+  }
+
+  int64_t count() const { return crops_.size() == 0 ? 0 : crops_[0]; }
+  int64_t image(int64_t box) const { return indices_[box]; }
+  Grid grid(int64_t box) const {
+    return {samples(box, 1, images_[2] * images_[3]), samples(box, 2, images_[3]), images_[3]};
+  }
+
+ private:
+  std::vector<Sample> samples(int64_t box, int axis, int64_t stride) const {
+    const float begin = boxes_[4 * box + axis - 1];
+    const float end = boxes_[4 * box + axis + 1];
+    const float limit = real(images_[axis] - 1);
+    const int64_t count = crops_[axis];
+    std::vector<Sample> all(count, {.is_inside = false});
+    for (int64_t i = 0; i < count; ++i) {
+      const float position =
+          count > 1 ? begin * limit + real(i) * ((end - begin) * limit / real(count - 1)) : (begin + end) / 2 * limit;
+      if (position >= 0 && position <= limit)
+        all[i] = sample_at(is_nearest_ ? std::round(position) : position, images_[axis], stride);
+    }
+    return all;
+  }
+
+  std::span<const float> boxes_;
+  std::span<const int32_t> indices_;
+  Shape images_;
+  Shape crops_;
+  bool is_nearest_;
+};
+
+bool takes_nearest(const Attrs& attrs) { return attrs.get<std::string>("method") == "nearest"; }
+
+Kernel crop_kernel(const Attrs& attrs) {
+  return [is_nearest = takes_nearest(attrs), outside = attrs.get<float>("extrapolation_value")](KernelContext& c) {
+    const Tensor images = as_floats(c.input(0), c.pool());
+    Tensor& output = c.output(0);
+    const Crops crops(c, 1, images.shape(), output.shape(), is_nearest);
+    if (crops.count() == 0) return;
+    c.pool().for_ranges(crops.count(), 4 * output.size() / crops.count(), [&](int64_t first, int64_t last) {
+      for (int64_t box = first; box < last; ++box) {
+        const Grid grid = crops.grid(box);
+        float* result = image_at(output, box);
+        for (const Sample& row : grid.rows) {
+          interpolate_row(grid, row, image_at(images, crops.image(box)), outside, result);
+          result += grid.row_size();
+        }
+      }
+    });
+  };
+}
+
+/// Checks the gradient of some crops against their images, and gives the number of boxes.
+int64_t check_crop_gradient(const ShapeContext& c, int boxes_input, const Shape& images) {
+  const Shape upstream = images_shape(c, 0);
+  if (!images.compatible_with({unknown, unknown, unknown, upstream[3]}) || images[1] == 0 || images[2] == 0) {
+    throw InvalidArgument("the images {} must have some pixels, and the channels of grads {}", images, upstream);
+  }
+  return count_boxes(c, boxes_input, upstream[0]);
+}
+
+void crop_grad_image_rule(ShapeContext& c) {
+  const Shape images = merge(c.new_shape(3), Shape::of_rank(4));
+  check_crop_gradient(c, 1, images);
+  c.set_output(0, images);
+}
+
+Kernel crop_grad_image_kernel(const Attrs& attrs) {
+  return [is_nearest = takes_nearest(attrs)](KernelContext& c) {
+    Tensor sums = zeros<float>(c.output_shape(0));
+    const Crops crops(c, 1, sums.shape(), c.input(0).shape(), is_nearest);
+    for (int64_t box = 0; box < crops.count(); ++box) {
+      add_image_gradient(crops.grid(box), image_at(c.input(0), box), image_at(sums, crops.image(box)));
+    }
+    c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
+  };
+}
+
+void crop_grad_boxes_kernel(KernelContext& c) {
+  const Tensor images = as_floats(c.input(1), c.pool());
+  const Shape& shape = c.input(0).shape();
+  const Crops crops(c, 2, images.shape(), shape, false);
+  const std::span<float> edges = c.output(0).values<float>();
+  std::ranges::fill(edges, 0.0F);
+  for (int64_t box = 0; box < crops.count(); ++box) {
+    const float* const image = image_at(images, crops.image(box));
+    const float* const upstream = image_at(c.input(0), box);
+    // A sample moves with each edge of its box as far as it lies near that edge.
+    const auto add = [&](int axis, int64_t index, float slope) {
+      const float along = shape[axis] > 1 ? real(index) / real(shape[axis] - 1) : 0.5F;
+      edges[4 * box + axis - 1] += slope * real(images.shape()[axis] - 1) * (1 - along);
+      edges[4 * box + axis + 1] += slope * real(images.shape()[axis] - 1) * along;
+    };
+    for_each_inside(crops.grid(box), [&](const Sample& y, const Sample& x, int64_t offset) {
+      for (int64_t i = 0; i < shape[3]; ++i) {
+        const auto at = [&](int64_t row, int64_t column) { return image[row + column + i]; };
+        const float down =
+            blend(at(y.upper, x.lower) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.lower, x.upper), x.share);
+        const float across =
+            blend(at(y.lower, x.upper) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.upper, x.lower), y.share);
+        add(1, offset / shape[3] / shape[2], down * upstream[offset + i]);
+        add(2, offset / shape[3] % shape[2], across * upstream[offset + i]);
+      }
+    });
+  }
+}
+
+void crop_gradient(GradientContext& g) {
+  const AnyOperand& images = g.input(0);
+  if (g.needs(0) && floats.contains(images.dtype())) {
+    g.set(0, apply_op("CropAndResizeGradImage",
+                      {g.upstream(), g.input(1), g.input(2), apply_op("Shape", {images}).outputs[0]},
+                      {{"T", images.dtype()}, {"method", g.attr<std::string>("method")}})
+                 .outputs[0]);
+  }
+  if (g.needs(1))
+    g.set(1, apply_op("CropAndResizeGradBoxes", {g.upstream(), images, g.input(1), g.input(2)}).outputs[0]);
+}
+
+/// A filter's weight at a distance from its centre, which is zero beyond `radius`.
+struct Filter {
+  std::string_view name;
+  float radius;
+  float (*weight)(float distance);
+};
+
+template <int Radius>
+float lanczos(float x) {
+  constexpr float pi = std::numbers::pi_v<float>;
+  if (x > Radius) return 0;
+  return x <= 1e-3F ? 1 : Radius * std::sin(pi * x) * std::sin(pi * x / Radius) / (pi * pi * x * x);
+}
+
+/// Mitchell and Netravali's cubics, with their two parameters in sixths.
+template <int B, int C>
+float cubic(float x) {
+  constexpr float b = B / 6.0F;
+  constexpr float c = C / 6.0F;
+  if (x < 1) return (((12 - 9 * b - 6 * c) * x + (12 * b + 6 * c - 18)) * x * x + (6 - 2 * b)) / 6;
+  return x < 2 ? ((((-b - 6 * c) * x + (6 * b + 30 * c)) * x - (12 * b + 48 * c)) * x + (8 * b + 24 * c)) / 6 : 0;
+}
+
+constexpr std::array<Filter, 8> filters{{
+    {"lanczos1", 1, lanczos<1>},
+    {"lanczos3", 3, lanczos<3>},
+    {"lanczos5", 5, lanczos<5>},
+    {"gaussian", 1.5F, [](float x) { return x < 1.5F ? std::exp(-2 * x * x) : 0.0F; }},
+    {"box", 1, [](float x) { return x == 0.5F ? 0.5F : static_cast<float>(x < 0.5F); }},
+    {"triangle", 1, [](float x) { return std::max(1 - x, 0.0F); }},
+    {"keyscubic", 2, cubic<0, 3>},
+    {"mitchellcubic", 2, cubic<2, 2>},
+}};
+
+/// For each row or column of a result, the neighbouring ones of the source that it is a weighted sum of.
+struct Span {
+  int64_t first = 0;
+  std::vector<float> weights;
+};
+using Spans = std::vector<Span>;
+
+class Resampling {
+ public:
+  explicit Resampling(const Attrs& attrs) : antialias_(attrs.get<bool>("antialias")) {
+    std::string name = attrs.get<std::string>("kernel_type");
+    for (char& letter : name) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+    filter_ = std::ranges::find(filters, name, &Filter::name);
+    if (filter_ == filters.end()) {
+      throw InvalidArgument(
+          R"(kernel_type "{}" is not lanczos1, lanczos3, lanczos5, gaussian, box, triangle, keyscubic or mitchellcubic)",
+          name);
+    }
+  }
+
+  Spans spans(int64_t from, int64_t to, float scale, float translation) const {
+    const float inverse = 1 / scale;
+    if (!(inverse > 0) || std::isinf(inverse)) throw InvalidArgument("the scale {} must be positive and finite", scale);
+    const float stretch = antialias_ ? std::max(inverse, 1.0F) : 1;
+    const auto clamped = [&](float index) {
+      return std::min(static_cast<int64_t>(std::clamp(index, 0.0F, real(from))), from - 1);
+    };
+    Spans all(to);
+    for (int64_t i = 0; i < to; ++i) {
+      const float center = (real(i) + 0.5F) * inverse - inverse * translation;
+      if (!(center >= 0) || center > real(from)) continue;
+      Span& span = all[i];
+      span.first = clamped(std::ceil(center - filter_->radius * stretch - 0.5F));
+      const int64_t last = clamped(std::floor(center + filter_->radius * stretch - 0.5F));
+      span.weights.reserve(std::max<int64_t>(last + 1 - span.first, 0));
+      float total = 0;
+      for (int64_t source = span.first; source <= last; ++source) {
+        total += span.weights.emplace_back(filter_->weight(std::abs((real(source) + 0.5F - center) * (1 / stretch))));
+      }
+      if (std::abs(total) < 1000 * std::numeric_limits<float>::min()) span.weights.clear();
+      for (float& weight : span.weights) weight *= 1 / total;
+    }
+    return all;
+  }
+
+ private:
+  const Filter* filter_;
+  bool antialias_;
+};
+
+Spans transposed(const Spans& spans, int64_t sources) {
+  Spans all(sources);
+  for (int64_t i = 0; i < std::ssize(spans); ++i) {
+    for (size_t j = 0; j < spans[i].weights.size(); ++j) {
+      Span& span = all[spans[i].first + j];
+      if (span.weights.empty()) span.first = i;
+      span.weights.resize(i - span.first);
+      span.weights.push_back(spans[i].weights[j]);
+    }
+  }
+  return all;
+}
+
+/// Channels are summed four at a time, so `line` has three elements to spare.
+void resample_line(const float* line, const Spans& columns, int64_t channels, float* result) {
+  using Four = float __attribute__((vector_size(16)));
+  for (const Span& span : columns) {
+    for (int64_t channel = 0; channel < channels; channel += 4) {
+      Four sum{};
+      const float* source = line + span.first * channels + channel;
+      for (size_t i = 0; i < span.weights.size(); ++i) {
+        Four values;
+        std::memcpy(&values, source + i * channels, sizeof(values));
+        sum += values * span.weights[i];
+      }
+      for (int i = 0; i < 4; ++i) {
+        if (channel + i < channels) *result++ = sum[i];
+      }
+    }
+  }
+}
+
+template <class T>
+void resample(const Tensor& images, const Spans& rows, const Spans& columns, Tensor& output, ThreadPool& pool) {
+  const Shape& shape = images.shape();
+  const int64_t width = shape[2] * shape[3];
+  const int64_t height = std::ssize(rows);
+  const int64_t result_width = std::ssize(columns) * shape[3];
+  pool.for_ranges(shape[0] * height, 4 * (width + result_width), [&](int64_t first, int64_t last) {
+    std::vector<float> line(width + 3);
+    for (int64_t row = first; row < last; ++row) {
+      const Span& span = rows[row % height];
+      const T* source = images.values<T>().data() + (row / height * shape[1] + span.first) * width;
+      float* __restrict const sums = line.data();
+      std::fill_n(sums, width, 0.0F);
+      for (const float weight : span.weights) {
+        for (int64_t i = 0; i < width; ++i) sums[i] += weight * static_cast<float>(source[i]);
+        source += width;
+      }
+      resample_line(sums, columns, shape[3], output.values<float>().data() + row * result_width);
+    }
+  });
+}
+
+template <bool IsGradient>
+Kernel scale_kernel(const Attrs& attrs) {
+  return [resampling = Resampling(attrs)](KernelContext& c) {
+    const auto scale = c.input(2).values<float>();
+    const auto translation = c.input(3).values<float>();
+    if (scale.size() != 2 || translation.size() != 2) {
+      throw InvalidArgument("scale {} and translation {} must each hold two numbers", c.input(2), c.input(3));
+    }
+    const Tensor& input = c.input(0);
+    Tensor& output = c.output(0);
+    if (output.size() == 0) return;
+    const auto spans = [&](int axis) {
+      const int64_t from = (IsGradient ? output : input).shape()[axis];
+      const Spans forward =
+          resampling.spans(from, (IsGradient ? input : output).shape()[axis], scale[axis - 1], translation[axis - 1]);
+      return IsGradient ? transposed(forward, from) : forward;
+    };
+    if (input.dtype() == DType::uint8) return resample<uint8_t>(input, spans(1), spans(2), output, c.pool());
+    resample<float>(as_floats(input, c.pool()), spans(1), spans(2), output, c.pool());
+  };
+}
+
+/// The gradient op takes the upstream gradient, the images, any inputs after the size, and the same attributes.
+auto gradient_by(std::string_view name) {
+  return [name](GradientContext& g) {
+    if (!floats.contains(g.input(0).dtype())) return;
+    std::vector<AnyOperand> inputs{g.upstream(), g.input(0)};
+    for (int i = 2; i < g.input_count(); ++i) inputs.push_back(g.input(i));
+    g.set(0, apply_op(name, inputs, g.attrs()).outputs[0]);
+  };
+}
+
+}  // namespace
+
+OpTable resize_ops() {
+  return {
+      {.name = "ResizeBilinear",
+       .shape = resize_rule,
+       .kernel = bilinear_kernel,
+       .gradient = gradient_by("ResizeBilinearGrad")},
+      {.name = "ResizeBilinearGrad", .shape = resize_grad_rule, .kernel = bilinear_grad_kernel},
+      {.name = "ScaleAndTranslate",
+       .shape = resize_rule,
+       .kernel = scale_kernel<false>,
+       .gradient = gradient_by("ScaleAndTranslateGrad")},
+      {.name = "ScaleAndTranslateGrad", .shape = resize_grad_rule, .kernel = scale_kernel<true>},
+      {.name = "CropAndResize",
+       .shape = [](ShapeContext& c) { c.set_output(0, resized_shape(c, count_boxes(c, 1), 3)); },
+       .kernel = crop_kernel,
+       .gradient = crop_gradient},
+      {.name = "CropAndResizeGradImage", .shape = crop_grad_image_rule, .kernel = crop_grad_image_kernel},
+      {.name = "CropAndResizeGradBoxes",
+       .shape = [](ShapeContext& c) { c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4}); },
+       .kernel = plain_kernel(crop_grad_boxes_kernel)},
+  };
+}
+
+}  // namespace runnel
