@@ -1,0 +1,372 @@
+// TensorFlow 1's arrays of tensors, each element of which is written once. An array lasts as long as its handles, which
+// in a graph is one run. The `flow` values carry nothing: they only order the ops.
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "runnel/compute/step.h"
+#include "runnel/graph/call.h"
+#include "runnel/graph/node.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+namespace {
+
+/// Hold `mutex` for each call.
+class TensorArray final : public Object {
+ public:
+  struct Options {
+    DType dtype;
+    Shape element_shape;
+    bool grows = false;
+    bool clears_after_read = true;
+    bool has_identical_shapes = false;
+    bool sums_writes = false;
+  };
+
+  TensorArray(Options options, int64_t size) : options_(std::move(options)), size_(size) {}
+  std::string kind() const override { return "tensor array"; }
+
+  std::mutex& mutex() { return mutex_; }
+  int64_t size() const { return size_; }
+  const Shape& element_shape() const { return options_.element_shape; }
+  void refine_element_shape(const Shape& shape) { options_.element_shape = merge(options_.element_shape, shape); }
+
+  void check_open() const {
+    if (is_closed_) throw NotFound("the tensor array has been closed");
+  }
+  void check_dtype(DType dtype) const {
+    if (dtype != options_.dtype) throw InvalidArgument("the tensor array holds {}, not {}", options_.dtype, dtype);
+  }
+  /// An array of gradients joins only those of a split, whatever was appended after it.
+  int64_t joined_size() const { return options_.sums_writes ? split_size_.value_or(size_) : size_; }
+  void start_split(int64_t count) {
+    if (!options_.sums_writes) split_size_ = count;
+    if (count == size_ || (options_.grows && count > size_)) return;
+    throw InvalidArgument("cannot split into {} pieces for a tensor array of size {}", count, size_);
+  }
+  void close() {
+    is_closed_ = true;
+    slots_.clear();
+  }
+
+  void write(int64_t index, Tensor value, ThreadPool& pool) {
+    check_dtype(value.dtype());
+    if (options_.grows) size_ = std::max(size_, index + 1);
+    Slot& slot = slot_at(index);
+    if (!element_shape().compatible_with(value.shape())) {
+      throw InvalidArgument(
+          "cannot write shape {} to a tensor array of elements {}. Set infer_shape to false to mix shapes",
+          value.shape(), element_shape());
+    }
+    if (options_.has_identical_shapes) options_.element_shape = value.shape();
+    if (slot.was_read) throw InvalidArgument("cannot write element {}, which has already been read", index);
+    if (slot.shape && !options_.sums_writes) throw InvalidArgument("element {} has already been written", index);
+    if (slot.shape && *slot.shape != value.shape()) {
+      throw InvalidArgument("cannot add shape {} to element {}, of shape {}", value.shape(), index, *slot.shape);
+    }
+    slot.shape = value.shape();
+    holds_sums_ = holds_sums_ || slot.value.valid();
+    slot.value = slot.value.valid() ? sum_of(slot.value, value, pool) : std::move(value);
+  }
+
+  /// An element that was never written reads as zeros.
+  Tensor read(int64_t index) {
+    Slot& slot = slot_at(index);
+    if (slot.was_read && options_.clears_after_read) {
+      throw InvalidArgument("element {} was cleared when it was first read. Set clear_after_read to false", index);
+    }
+    if (!slot.shape && !element_shape().is_known()) {
+      throw InvalidArgument("element {} was never written, and zeros need more than the element_shape {}", index,
+                            element_shape());
+    }
+    if (!slot.shape) slot.shape = element_shape();
+    slot.was_read = true;
+    if (!slot.value.valid()) return Tensor::zeros(options_.dtype, *slot.shape);
+    return options_.clears_after_read ? std::exchange(slot.value, {}) : slot.value;
+  }
+
+  /// The array that gathers this one's gradients for one `source`. Its elements' shapes start with `prefix`.
+  std::shared_ptr<TensorArray> gradients(const std::string& source, const Shape& prefix) {
+    if (holds_sums_) throw InvalidArgument("a tensor array that has summed several writes has no gradient array");
+    options_.grows = false;
+    std::shared_ptr<TensorArray>& array = gradients_[source];
+    if (array) return array;
+    array = std::make_shared<TensorArray>(Options{.dtype = options_.dtype,
+                                                  .element_shape = concatenate(prefix, element_shape()),
+                                                  .has_identical_shapes = options_.has_identical_shapes,
+                                                  .sums_writes = true},
+                                          size_);
+    array->split_size_ = split_size_;
+    for (const auto& [index, slot] : slots_) {
+      if (slot.shape) array->slots_[index].shape = concatenate(prefix, *slot.shape);
+    }
+    return array;
+  }
+
+ private:
+  struct Slot {
+    Tensor value;
+    std::optional<Shape> shape;  // Outlasts the value.
+    bool was_read = false;
+  };
+
+  static Tensor sum_of(const Tensor& a, const Tensor& b, ThreadPool& pool) {
+    Tensor sum(a.dtype(), a.shape());
+    const Map::Input whole{a.dtype(), {.strides = {1}}};
+    run_primitive(Map{{a.size()}, {whole, whole}, {Expr::input(0, a.dtype()) + Expr::input(1, a.dtype())}},
+                  {a.data(), b.data()}, {sum.data()}, pool);
+    return sum;
+  }
+
+  Slot& slot_at(int64_t index) {
+    if (index < 0 || index >= size_)
+      throw InvalidArgument("index {} is out of range for a tensor array of size {}", index, size_);
+    return slots_[index];
+  }
+
+  std::mutex mutex_;
+  Options options_;
+  int64_t size_;
+  std::optional<int64_t> split_size_;
+  bool is_closed_ = false;
+  bool holds_sums_ = false;
+  std::map<int64_t, Slot> slots_;  // Sparse, so that a huge size or index costs nothing.
+  std::map<std::string, std::shared_ptr<TensorArray>> gradients_;
+};
+
+/// TensorFlow's handles are vectors of two.
+void give_handle(KernelContext& c, const std::shared_ptr<TensorArray>& array) {
+  std::ranges::fill(c.output(0).values<Resource>(), Resource{array});
+  c.set_output(1, scalar(0.0F));
+}
+
+Kernel create_kernel(const Attrs& attrs) {
+  const TensorArray::Options options{attrs.get<DType>("dtype"), attrs.get<Shape>("element_shape"),
+                                     attrs.get<bool>("dynamic_size"), attrs.get<bool>("clear_after_read"),
+                                     attrs.get<bool>("identical_element_shapes")};
+  return [options](KernelContext& c) {
+    const int64_t size = c.input(0).as_index();
+    if (size < 0) throw InvalidArgument("the size {} must not be negative", size);
+    give_handle(c, std::make_shared<TensorArray>(options, size));
+  };
+}
+
+void create_rule(ShapeContext& c) {
+  c.with_rank(0, 0, "size");
+  c.set_output(0, {2});
+  c.set_output(1, {});
+  const auto& element = c.attr<Shape>("element_shape");
+  if (c.attr<bool>("identical_element_shapes") || element.is_known())
+    c.set_contents(0, {{c.attr<DType>("dtype"), element}});
+}
+
+/// What a graph knows of the elements' shape. In a run, the array itself says.
+Shape declared_element(const ShapeContext& c) {
+  return c.running() || c.contents(0).empty() ? Shape::unknown_rank() : c.contents(0)[0].shape;
+}
+
+void gradients_rule(ShapeContext& c) {
+  c.set_output(0, {2});
+  c.set_output(1, {});
+  if (c.running() || c.contents(0).empty()) return;
+  const Shape prefix = c.input_count() > 2 ? c.shape_value(2) : Shape();
+  c.set_contents(0, {{c.contents(0)[0].dtype, concatenate(prefix, declared_element(c))}});
+}
+
+void gather_rule(ShapeContext& c) {
+  const int64_t count = c.with_rank(1, 1, "indices")[0];
+  if (!c.running()) c.set_output(0, concatenate({count}, merge(declared_element(c), c.attr<Shape>("element_shape"))));
+}
+
+void scatter_rule(ShapeContext& c) {
+  const Shape indices = c.with_rank(1, 1, "indices");
+  const Shape& value = c.with_min_rank(2, 1, "value");
+  if (!indices.compatible_with({value[0]}))
+    throw InvalidArgument("value {} needs one row for each of the indices {}", value, indices);
+  c.set_output(0, {});
+}
+
+/// Joins the elements of `pieces`, in order, into a tensor of `shape`.
+void give_joined(KernelContext& c, std::span<const Tensor> pieces, const Shape& shape) {
+  std::byte* next = c.allocate_output(0, shape).bytes().data();
+  for (const Tensor& piece : pieces) {
+    if (piece.size() > 0) copy_elements(piece.dtype(), piece.data(), next, piece.size());
+    next += piece.byte_size();
+  }
+}
+
+/// The shape that an empty result is made from, for want of an element to look at.
+const Shape& known_without_elements(const Shape& shape) {
+  if (!shape.is_known())
+    throw Unimplemented("with no elements to join, their shape must be given in full, not as {}", shape);
+  return shape;
+}
+
+void gather(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  array.check_dtype(c.output_dtype(0));
+  array.refine_element_shape(attrs.get<Shape>("element_shape"));
+  std::vector<Tensor> pieces;
+  for (const int32_t index : c.input(1).values<int32_t>()) {
+    const Shape& shape = pieces.emplace_back(array.read(index)).shape();
+    if (shape != pieces[0].shape())
+      throw InvalidArgument("cannot stack elements of shapes {} and {}", pieces[0].shape(), shape);
+  }
+  const Shape element = pieces.empty() ? known_without_elements(array.element_shape()) : pieces[0].shape();
+  give_joined(c, pieces, with_axis(element, 0, std::ssize(pieces)));
+}
+
+void concat(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  array.check_dtype(c.output_dtype(0));
+  Shape row = attrs.get<Shape>("element_shape_except0");
+  std::vector<Tensor> pieces;
+  Dims lengths;
+  int64_t total = 0;
+  for (int64_t index = 0; index < array.joined_size(); ++index) {
+    const Shape& shape = pieces.emplace_back(array.read(index)).shape();
+    if (shape.is_scalar())
+      throw InvalidArgument("element {} is a scalar, which can be stacked but not concatenated", index);
+    row = merge(row, without_axis(shape, 0));
+    lengths.push_back(shape[0]);
+    total = add_sizes(total, shape[0]);
+  }
+  give_joined(c, pieces, with_axis(known_without_elements(row), 0, total));
+  c.set_output(1, Tensor::from_indices(DType::int64, lengths, {std::ssize(lengths)}));
+}
+
+void write(TensorArray& array, const Attrs&, KernelContext& c) {
+  const int64_t index = c.input(1).as_index();
+  array.write(index, c.take_input(2), c.pool());
+  c.set_output(0, scalar(0.0F));
+}
+
+void scatter(TensorArray& array, const Attrs&, KernelContext& c) {
+  const Dims indices = c.input(1).as_indices();
+  const Tensor value = c.take_input(2);
+  array.check_dtype(value.dtype());
+  const Shape row = without_axis(value.shape(), 0);
+  for (int64_t i = 0; i < std::ssize(indices); ++i) array.write(indices[i], value.view(i * row.size(), row), c.pool());
+  c.set_output(0, scalar(0.0F));
+}
+
+void split(TensorArray& array, const Attrs&, KernelContext& c) {
+  const Dims lengths = c.input(2).as_indices();
+  const Tensor value = c.take_input(1);
+  int64_t rest = value.shape()[0];
+  for (const int64_t length : lengths) rest = length < 0 || length > rest ? -1 : rest - length;
+  if (rest != 0) throw InvalidArgument("the lengths {} must add up to the rows of shape {}", lengths, value.shape());
+  array.check_dtype(value.dtype());
+  array.start_split(std::ssize(lengths));
+  int64_t first = 0;
+  for (int64_t i = 0; i < std::ssize(lengths); first += lengths[i++])
+    array.write(i, value.rows(first, first + lengths[i]), c.pool());
+  c.set_output(0, scalar(0.0F));
+}
+
+void find_gradients(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  const Shape prefix = c.input_count() > 2 ? Shape(c.input(2).as_indices()) : Shape();
+  give_handle(c, array.gradients(attrs.get<std::string>("source"), prefix));
+}
+
+/// The gradient ops that one sweep adds must share an array, and those of two sweeps must not. A sweep is told by the
+/// name scope that it gives its nodes.
+std::string sweep_name(const AnyOperand& added) {
+  if (added.is_eager()) return "";
+  const std::string name = "/" + added.endpoint().node->name;
+  return name.substr(0, name.find('/', name.rfind("/gradients") + 1));
+}
+
+/// Applies an op to the array of gradients, once `flow` is ready. Its handle and flow go around `middle`.
+AnyOperand apply_to_gradients(GradientContext& g, const AnyOperand& flow, std::string_view name,
+                              std::vector<AnyOperand> middle, Attrs attrs = {}) {
+  const AnyOperand ready = apply_op("Identity", {flow}).outputs[0];
+  const Results array = apply_op("TensorArrayGradV3", {g.input(0), ready}, {{"source", sweep_name(ready)}});
+  middle.insert(middle.begin(), array.outputs[0]);
+  middle.push_back(array.outputs[1]);
+  return apply_op(name, middle, std::move(attrs)).outputs[0];
+}
+
+/// The gradient of a read is written to the same place.
+void reading_gradient(GradientContext& g, std::string_view writer, std::vector<AnyOperand> arguments) {
+  const int flow = g.input_count() - 1;
+  g.set(flow, apply_to_gradients(g, g.input(flow), writer, std::move(arguments)));
+}
+
+/// The gradient of a write is read from the same place, after the write itself, which may have grown the array.
+void writing_gradient(GradientContext& g, int value, std::string_view reader, std::vector<AnyOperand> arguments) {
+  g.set(g.input_count() - 1, g.upstream());
+  if (!g.needs(value)) return;
+  const AnyOperand flow = apply_op("AddV2", {g.upstream(), g.output()}).outputs[0];
+  g.set(value, apply_to_gradients(g, flow, reader, std::move(arguments), {{"dtype", g.input(value).dtype()}}));
+}
+
+/// An op whose first input is an array's handle.
+OpSpec array_op(std::string_view name, void (*rule)(ShapeContext&),
+                void (*use)(TensorArray&, const Attrs&, KernelContext&),
+                void (*gradient)(GradientContext&) = no_gradient) {
+  const auto shape = [rule](ShapeContext& c) {
+    if (!c.shape(0).compatible_with({2}))
+      throw InvalidArgument("a tensor array's handle has shape [2], not {}", c.shape(0));
+    rule(c);
+  };
+  const auto kernel = [use](const Attrs& attrs) -> Kernel {
+    return [use, attrs](KernelContext& c) {
+      auto& array = object_of<TensorArray>(c.input(0).view(0, {}));
+      const std::scoped_lock lock(array.mutex());
+      array.check_open();
+      use(array, attrs, c);
+    };
+  };
+  return {.name = name, .shape = shape, .kernel = kernel, .gradient = gradient};
+}
+
+}  // namespace
+
+OpTable tensor_array_ops() {
+  return {
+      {.name = "TensorArrayV3", .shape = create_rule, .kernel = create_kernel, .gradient = no_gradient},
+      array_op("TensorArrayGradV3", gradients_rule, find_gradients),
+      array_op("TensorArrayGradWithShape", gradients_rule, find_gradients),
+      array_op(
+          "TensorArrayWriteV3", [](ShapeContext& c) { c.set_output(0, c.with_rank(1, 0, "index")); }, write,
+          [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayReadV3", {g.input(1)}); }),
+      array_op(
+          "TensorArrayReadV3",
+          [](ShapeContext& c) {
+            c.with_rank(1, 0, "index");
+            c.set_output(0, declared_element(c));
+          },
+          [](TensorArray& array, const Attrs&, KernelContext& c) {
+            array.check_dtype(c.output_dtype(0));
+            c.set_output(0, array.read(c.input(1).as_index()));
+          },
+          [](GradientContext& g) { reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()}); }),
+      array_op("TensorArrayGatherV3", gather_rule, gather,
+               [](GradientContext& g) { reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()}); }),
+      array_op("TensorArrayScatterV3", scatter_rule, scatter,
+               [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayGatherV3", {g.input(1)}); }),
+      array_op(
+          "TensorArrayConcatV3", [](ShapeContext& c) { c.set_output(1, {unknown}); }, concat,
+          [](GradientContext& g) { reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)}); }),
+      array_op(
+          "TensorArraySplitV3",
+          [](ShapeContext& c) {
+            c.with_min_rank(1, 1, "value");
+            c.with_rank(2, 1, "lengths");
+            c.set_output(0, {});
+          },
+          split, [](GradientContext& g) { writing_gradient(g, 1, "TensorArrayConcatV3", {}); }),
+      array_op(
+          "TensorArraySizeV3", [](ShapeContext& c) { c.set_output(0, {}); },
+          [](TensorArray& array, const Attrs&, KernelContext& c) {
+            c.set_output(0, scalar(static_cast<int32_t>(array.size())));
+          }),
+      array_op(
+          "TensorArrayCloseV3", [](ShapeContext&) {},
+          [](TensorArray& array, const Attrs&, KernelContext&) { array.close(); }),
+  };
+}
+
+}  // namespace runnel
