@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runnel/compute/product/adapters.h"
+#include "runnel/compute/window/depthwise.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -82,6 +83,7 @@ Step prepare_real(const Conv& conv, const StepOptions& options) {
   const ArraySizes sizes = array_sizes(conv);
   if (sizes.first == 0 || sizes.second == 0 || is_too_sparse(conv)) return prepare_plain_conv<T>(conv);
   if constexpr (std::is_same_v<T, float>) {
+    if (is_depthwise(conv)) return prepare_depthwise_conv(conv);
     const auto fallback = [&] { return prepare_direct<T>(conv, {.threads = options.threads}); };
     if (std::optional<Step> step = prepare_winograd_conv(conv, options, fallback)) return *std::move(step);
   }

@@ -99,10 +99,8 @@ void scatter_nd_rule(ShapeContext& c) {
   }
   // A vector of indices points along the first axis.
   const Shape expected = picked_shape(result, indices.rank() == 1 ? Shape{indices[0], 1} : indices);
-  if (indices.rank() > 1 || c.running()) {
-    if (!updates.compatible_with(expected) && (indices.size() != 0 || updates.size() != 0)) {
-      throw InvalidArgument("updates has shape {}, but indices {} into {} need {}", updates, indices, result, expected);
-    }
+  if (!updates.compatible_with(expected) && (indices.size() != 0 || updates.size() != 0)) {
+    throw InvalidArgument("updates has shape {}, but indices {} into {} need {}", updates, indices, result, expected);
   }
   c.set_output(0, result);
 }
@@ -160,7 +158,7 @@ void stitch_rule(ShapeContext& c) {
   int64_t rows = 0;
   for (int i = 0; i < count; ++i) {
     slice = merge(slice, slice_shape(c.shape(count + i), c.shape(i)));
-    const Tensor* indices = rows == unknown ? nullptr : c.value(i);
+    const Tensor* indices = rows == unknown || c.running() ? nullptr : c.value(i);
     rows = indices ? std::max(rows, rows_to_hold(*indices)) : unknown;
   }
   c.set_output(0, concatenate({rows}, slice));
@@ -170,8 +168,7 @@ void stitch_kernel(KernelContext& c) {
   const int count = c.input_count() / 2;
   int64_t rows = 0;
   for (int i = 0; i < count; ++i) rows = std::max(rows, rows_to_hold(c.input(i)));
-  Tensor& output =
-      c.output_shape(0).is_known() ? c.output(0) : c.allocate_output(0, with_size(c.output_shape(0), 0, rows));
+  Tensor& output = c.allocate_output(0, with_size(c.output_shape(0), 0, rows));
   if (output.size() == 0) return;
   fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
   for (int i = 0; i < count; ++i) {
@@ -190,8 +187,11 @@ void stitch_gradient(GradientContext& g) {
 }
 
 void partition_rule(ShapeContext& c) {
-  const Shape part = concatenate({unknown}, slice_shape(c.shape(0), c.shape(1)));
-  for (int i = 0; i < c.output_count(); ++i) c.set_output(i, part);
+  const Shape slice = slice_shape(c.shape(0), c.shape(1));
+  const Tensor* parts = c.running() ? nullptr : c.value(1);
+  for (int i = 0; i < c.output_count(); ++i) {
+    c.set_output(i, concatenate({parts ? std::ranges::count(parts->values<int32_t>(), i) : unknown}, slice));
+  }
 }
 
 void partition_kernel(KernelContext& c) {
