@@ -18,7 +18,7 @@
 namespace runnel {
 namespace {
 
-// ICU's library maps 33 MB, and linking it would slow the start of every program.
+// ICU is 33 MB, which a program that never needs it should not have to ship or map.
 void* icu_symbol(const char* name) {
   static constexpr const char* file = "libicuuc.so." U_ICU_VERSION_SHORT;
   static void* const library = dlopen(file, RTLD_LAZY | RTLD_LOCAL);

@@ -1,0 +1,69 @@
+#include <gmock/gmock.h>
+
+#include <map>
+#include <random>
+
+#include "runnel/base/file.h"
+#include "runnel/ops/containers/lookup_table.h"
+#include "support/named_ops.h"
+#include "support/test_files.h"
+
+namespace runnel {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(LookupTable, AgreesWithAMapThroughInsertionsAndRemovals) {
+  LookupTable table({DType::int64, {DType::string, {}}, true});
+  std::map<int64_t, std::string> model;
+  std::mt19937 random(1);
+  for (int step = 0; step < 2000; ++step) {
+    const int64_t key = random() % 64;
+    Tensor found(DType::string, {});
+    table.find(scalar(key), text("none"), found, ThreadPool::serial());
+    ASSERT_EQ(found.item<std::string>(), model.contains(key) ? model[key] : "none");
+    if (random() % 2 == 0) {
+      table.insert(scalar(key), text(model[key] = std::to_string(step)));
+    } else {
+      table.remove(scalar(key));
+      model.erase(key);
+    }
+    ASSERT_EQ(table.contents().first.size(), std::ssize(model));
+  }
+}
+
+TEST(LookupTable, RefusesTwoValuesForAKeyUnlessMutable) {
+  LookupTable table({DType::string, {DType::int64, {}}, false});
+  EXPECT_THROW(table.assign(texts({"a", "a"}), longs({1, 2})), FailedPrecondition);
+  EXPECT_FALSE(table.is_filled());
+  EXPECT_THROW(table.assign(texts({"a"}), texts({"b"})), InvalidArgument);
+  EXPECT_THROW(table.insert(texts({"a"}), longs({1})), Unimplemented);
+}
+
+TEST(HashTable, IsFilledFromATextFileInBothVersions) {
+  const TempFolder folder;
+  write_file(folder / "words", {"cat\t7\r\ndog\t8\n"});
+  for (const std::string version : {"", "V2"}) {
+    Graph graph;
+    const AnyOperand table =
+        apply_op(graph, "HashTable" + version, {}, {{"key_dtype", DType::string}, {"value_dtype", DType::int64}})
+            .outputs[0];
+    const AnyOperand found = apply_op("LookupTableFind" + version, {table, constant(graph, texts({"dog", "owl"})),
+                                                                    constant(graph, scalar<int64_t>(-1))})
+                                 .outputs[0];
+    Session session(graph);
+    const auto fill = [&](int value_column) {
+      session.run({},
+                  apply_op("InitializeTableFromTextFile" + version, {table, constant(graph, text(folder / "words"))},
+                           {{"key_index", 0}, {"value_index", value_column}})
+                      .operation);
+    };
+    EXPECT_THAT(error_of([&] { session.run({}, found); }), HasSubstr("not initialized"));
+    EXPECT_THAT(error_of([&] { fill(2); }), HasSubstr("line 1: it has no column 2"));
+    fill(1);
+    expect_near(session.run({}, found), longs({8, -1}));
+  }
+}
+
+}  // namespace
+}  // namespace runnel
