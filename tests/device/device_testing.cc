@@ -218,7 +218,7 @@ std::vector<PrimitiveCase> matmul_cases() {
   std::vector<PrimitiveCase> cases;
   for (const MatMul& product : std::initializer_list<MatMul>{
            {.dtype = float32, .m = 1, .n = 10, .k = 130, .epilogue = bias_and_relu},
-           {.dtype = float32, .m = 68, .n = 132, .k = 1000, .epilogue = everything},
+           {.dtype = float32, .m = 260, .n = 132, .k = 1000, .epilogue = everything},
            {float32, 33, 7, 45, true, true},
            {float32, 12, 8, 20000, true, false},
            {.dtype = float32, .m = 1024, .n = 1024, .k = 1028, .transpose_b = true, .epilogue = bias_and_relu},

@@ -141,8 +141,9 @@ std::string compile(const std::string& source, int architecture) {
   return code;
 }
 
-Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, bool starts_early) {
-  return {.run = [program = Program::of(source, queue.architecture), queue, grid, starts_early](const StepArgs& args) {
+Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, int threads, bool starts_early) {
+  return {.run = [program = Program::of(source, queue.architecture), queue, grid, threads,
+                  starts_early](const StepArgs& args) {
     SmallVector<const void*, 8> pointers(args.inputs);
     for (const void* output : args.outputs) pointers.push_back(output);
     SmallVector<void*, 8> arguments;
@@ -150,7 +151,7 @@ Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, bool 
     cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t launch{
-        grid, dim3(block_threads), 0, queue.stream, &early, queue.architecture >= hopper && starts_early ? 1U : 0U};
+        grid, dim3(threads), 0, queue.stream, &early, queue.architecture >= hopper && starts_early ? 1U : 0U};
     check(cudaLaunchKernelExC(&launch, program->kernel(), arguments.data()), "launch a kernel");
   }};
 }

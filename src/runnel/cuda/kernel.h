@@ -19,7 +19,8 @@ std::string compile(const std::string& source, int architecture);
 /// A step that launches `run` of `source`, whose arguments are the step's inputs and then its outputs. The source may
 /// use `prelude`, and must call its `start_kernel`. Only running the step needs a GPU. Launching a kernel takes longer
 /// than many take to run, so one that `starts_early` is launched while the one before it runs.
-Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, bool starts_early = true);
+Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, int threads = block_threads,
+                 bool starts_early = true);
 
 /// The blocks that give one thread to each of `count` items.
 dim3 grid_for(int64_t count);

@@ -144,14 +144,14 @@ Step tile_kernel(const TiledProduct& product, const Tiling& tiling, int64_t part
       constants(
           {{"rows", tiling.rows}, {"columns", tiling.columns}, {"depth", tiling.depth}, {"teams", tiling.teams}}) +
       constants({{"thread_rows", tiling.thread_rows}, {"thread_columns", tiling.thread_columns}}) +
-      constants({{"threads", block_threads}, {"resident_blocks", resident_blocks}}) + product.definitions +
+      constants({{"threads", tiling.threads()}, {"resident_blocks", tiling.resident_blocks()}}) + product.definitions +
       factor_type("FactorA", product.a) + factor_type("FactorB", product.b) +
       epilogue_macros(epilogue, product.n, out_lanes) + std::string(tile_source);
   const int64_t tiles = ceil_div(product.m, tiling.rows) * ceil_div(product.n, tiling.columns);
   const int64_t parts = ceil_div(product.k, part_size);
   // Blocks that start early crowd onto whichever multiprocessors are free, and leave the rest idle.
   const bool starts_early = 2 * tiles * parts * product.batch <= queue.multiprocessors;
-  return kernel_step(queue, source, dim3(tiles, parts, product.batch), starts_early);
+  return kernel_step(queue, source, dim3(tiles, parts, product.batch), tiling.threads(), starts_early);
 }
 
 /// Adds up the parts and applies the epilogue. Its first `reads` inputs are all the array of parts.

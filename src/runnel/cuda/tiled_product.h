@@ -40,10 +40,6 @@ std::optional<TiledProduct> as_tiled(const Conv& conv);
 /// An epilogue reads each part as an input of its own.
 inline constexpr int max_parts_with_epilogue = 32;
 
-/// With 128 registers for each thread, a multiprocessor holds this many.
-inline constexpr int resident_blocks = 2;
-
-/// The threads' shares, in all the teams, take `block_threads` threads.
 struct Tiling {
   /// A block's share of the output, and how much of `k` it holds at a time.
   int rows;
@@ -57,6 +53,10 @@ struct Tiling {
   int parts = 1;
   /// An estimate, for choosing between methods.
   double microseconds = 0;
+
+  int threads() const { return rows / thread_rows * (columns / thread_columns) * teams; }
+  /// With 128 registers for each thread, a multiprocessor holds this many.
+  int resident_blocks() const { return 512 / threads(); }
 };
 
 /// Those that `choose_tiling` picks from.

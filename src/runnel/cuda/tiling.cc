@@ -32,7 +32,7 @@ double microseconds(const TiledProduct& product, const Candidate& candidate, int
   const Tiling& tiling = candidate.tiling;
   const int64_t tiles = product.batch * ceil_div(product.m, tiling.rows) * ceil_div(product.n, tiling.columns);
   const int64_t blocks = ceil_div(tiles * parts, queue.multiprocessors);
-  const auto rounds = static_cast<double>(ceil_div(blocks, resident_blocks));
+  const auto rounds = static_cast<double>(ceil_div(blocks, tiling.resident_blocks()));
   const auto slices = static_cast<double>(ceil_div(ceil_div(product.k, parts), tiling.depth));
   const double summing =
       cost_of_summing + cost_of_each_partial_sum * static_cast<double>(product.m * product.n * parts);
