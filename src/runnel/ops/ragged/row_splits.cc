@@ -33,4 +33,17 @@ Tensor sparse_shape_of(std::span<const int64_t> splits) {
   return Tensor::from_indices(DType::int64, Dims{std::ssize(splits) - 1, longest_row(splits)}, {2});
 }
 
+void set_sparse_matrix_shapes(ShapeContext& c) {
+  c.set_output(0, {unknown, 2});
+  c.set_output(1, {unknown});
+  c.set_output(2, {2});
+}
+
+void set_sparse_matrix_layout(ShapeContext& c, std::span<const int64_t> splits) {
+  if (splits.back() > max_inferred_entries) return;
+  c.set_value(0, sparse_indices_of(splits));
+  c.set_output(1, {splits.back()});
+  c.set_value(2, sparse_shape_of(splits));
+}
+
 }  // namespace runnel

@@ -26,6 +26,64 @@ struct InputCounts {
   int dense;
 };
 
+using Splits = std::vector<int64_t>;
+
+struct Column {
+  const Tensor* values;  // Null in a shape rule.
+  Splits splits;
+};
+
+/// Entries after the first that is out of order are left out, as in TensorFlow.
+Splits sparse_splits(const Tensor& indices, const Tensor& shape) {
+  const int64_t rows = shape.values<int64_t>()[0];
+  if (rows < 0) throw InvalidArgument("a sparse input has {} rows", rows);
+  checked_byte_size(DType::int64, {rows});
+  Splits splits(rows + 1);
+  const std::span<const int64_t> places = indices.values<int64_t>();
+  for (int64_t row = 0, entry = 0; row < rows; ++row) {
+    while (2 * entry < indices.size() && places[2 * entry] == row) ++entry;
+    splits[row + 1] = entry;
+  }
+  return splits;
+}
+
+Splits dense_splits(const Shape& shape) {
+  checked_byte_size(DType::int64, {shape[0]});
+  Splits splits(shape[0] + 1);
+  for (int64_t row = 0; row <= shape[0]; ++row) splits[row] = multiply_sizes(row, shape[1]);
+  return splits;
+}
+
+Splits crossed_splits(std::span<const Column> columns) {
+  Splits splits(columns.empty() ? 1 : columns[0].splits.size());
+  for (const Column& column : columns) {
+    if (column.splits.size() != splits.size()) {
+      throw InvalidArgument("one input has {} rows and another {}", splits.size() - 1, column.splits.size() - 1);
+    }
+  }
+  for (size_t row = 1; row < splits.size(); ++row) {
+    int64_t count = 1;
+    for (const Column& column : columns) count = multiply_sizes(count, column.splits[row] - column.splits[row - 1]);
+    splits[row] = add_sizes(splits[row - 1], count);
+  }
+  return splits;
+}
+
+void infer_layout(ShapeContext& c, int sparse, int dense) {
+  std::vector<Column> columns;
+  for (int i = 0; i < sparse; ++i) {
+    const Tensor* shape = c.value(2 * sparse + i);
+    if (!c.value(i) || !shape || shape->values<int64_t>()[0] > max_inferred_entries) return;
+    columns.push_back({nullptr, sparse_splits(*c.value(i), *shape)});
+  }
+  for (int i = 0; i < dense; ++i) {
+    const Shape& shape = c.shape(3 * sparse + i);
+    if (!shape.is_known() || shape[0] > max_inferred_entries) return;
+    columns.push_back({nullptr, dense_splits(shape)});
+  }
+  set_sparse_matrix_layout(c, crossed_splits(columns));
+}
+
 void cross_rule(ShapeContext& c) {
   const auto [sparse, dense] = InputCounts(c.attrs());
   for (int i = 0; i < sparse; ++i) {
@@ -38,49 +96,18 @@ void cross_rule(ShapeContext& c) {
   }
   for (int i = 0; i < dense; ++i) c.with_rank(3 * sparse + i, 2, "a dense input");
   if (c.input_count() > 3 * sparse + dense) c.with_rank(c.input_count() - 1, 0, "sep");
-  c.set_output(0, {unknown, 2});
-  c.set_output(1, {unknown});
-  c.set_output(2, {2});
-  if (c.running() || sparse > 0 || dense == 0 || c.shape(0)[0] <= 0) return;
-  int64_t crosses = 1;
-  for (int i = 0; i < dense; ++i) crosses = multiply_sizes(crosses, c.shape(i)[1]);
-  c.set_sizes(2, {c.shape(0)[0], crosses}, {2});
-}
-
-struct Column {
-  const Tensor* values;
-  std::vector<int64_t> splits;
-};
-
-/// Entries after the first that is out of order are left out, as in TensorFlow.
-Column sparse_column(const Tensor& indices, const Tensor& values, int64_t rows) {
-  if (rows < 0) throw InvalidArgument("a sparse input has {} rows", rows);
-  checked_byte_size(DType::int64, {rows});
-  Column column{&values, std::vector<int64_t>(rows + 1)};
-  const std::span<const int64_t> places = indices.values<int64_t>();
-  for (int64_t row = 0, entry = 0; row < rows; ++row) {
-    while (entry < values.size() && places[2 * entry] == row) ++entry;
-    column.splits[row + 1] = entry;
-  }
-  return column;
+  set_sparse_matrix_shapes(c);
+  if (!c.running()) infer_layout(c, sparse, dense);
 }
 
 std::vector<Column> read_columns(const KernelContext& c, const InputCounts& counts) {
   std::vector<Column> columns;
   for (int i = 0; i < counts.sparse; ++i) {
-    const int64_t rows = c.input(2 * counts.sparse + i).values<int64_t>()[0];
-    columns.push_back(sparse_column(c.input(i), c.input(counts.sparse + i), rows));
+    columns.push_back({&c.input(counts.sparse + i), sparse_splits(c.input(i), c.input(2 * counts.sparse + i))});
   }
   for (int i = 0; i < counts.dense; ++i) {
     const Tensor& values = c.input(3 * counts.sparse + i);
-    columns.push_back({&values, std::vector<int64_t>(values.shape()[0] + size_t{1})});
-    for (int64_t row = 0; row <= values.shape()[0]; ++row) columns.back().splits[row] = row * values.shape()[1];
-  }
-  for (const Column& column : columns) {
-    if (column.splits.size() != columns[0].splits.size()) {
-      throw InvalidArgument("one input has {} rows and another {}", columns[0].splits.size() - 1,
-                            column.splits.size() - 1);
-    }
+    columns.push_back({&values, dense_splits(values.shape())});
   }
   return columns;
 }
@@ -88,12 +115,7 @@ std::vector<Column> read_columns(const KernelContext& c, const InputCounts& coun
 /// Sets the outputs. `combine` makes one cross from the place of each column's value.
 template <class T>
 void set_crosses(KernelContext& c, std::span<const Column> columns, FunctionRef<T(const Dims&)> combine) {
-  std::vector<int64_t> splits(columns.empty() ? 1 : columns[0].splits.size());
-  for (size_t row = 1; row < splits.size(); ++row) {
-    int64_t count = 1;
-    for (const Column& column : columns) count = multiply_sizes(count, column.splits[row] - column.splits[row - 1]);
-    splits[row] = add_sizes(splits[row - 1], count);
-  }
+  const Splits splits = crossed_splits(columns);
   c.set_output(0, sparse_indices_of(splits));
   c.set_output(2, sparse_shape_of(splits));
   const std::span<T> crosses = c.allocate_output(1, {splits.back()}).values<T>();

@@ -13,43 +13,16 @@ namespace {
 
 using Tokens = std::vector<std::string_view>;
 
-void split_rule(ShapeContext& c) {
-  c.with_rank(0, 1, "input");
-  c.with_rank(1, 0, "the separator");
-  c.set_output(0, {unknown, 2});
-  c.set_output(1, {unknown});
-  c.set_output(2, {2});
-}
-
-/// Gives, as a sparse matrix, the tokens that `split` appends for each string.
-void set_token_outputs(KernelContext& c, FunctionRef<void(std::string_view, Tokens&)> split) {
-  Tokens tokens;
-  std::vector<int64_t> splits{0};
-  for (const std::string& text : c.input(0).values<std::string>()) {
-    split(text, tokens);
-    splits.push_back(std::ssize(tokens));
+void split_at_bytes(std::string_view text, const std::bitset<256>& delimiters, bool keep_empty, Tokens& tokens) {
+  if (delimiters.none() || text.empty()) {
+    for (size_t at = 0; at < text.size(); ++at) tokens.push_back(text.substr(at, 1));
+    return;
   }
-  c.set_output(0, sparse_indices_of(splits));
-  std::ranges::copy(tokens, c.allocate_output(1, {std::ssize(tokens)}).values<std::string>().begin());
-  c.set_output(2, sparse_shape_of(splits));
-}
-
-Kernel split_at_bytes_kernel(const Attrs& attrs) {
-  return [keep_empty = !attrs.get<bool>("skip_empty")](KernelContext& c) {
-    std::bitset<256> delimiters;
-    for (const unsigned char byte : c.input(1).item<std::string>()) delimiters.set(byte);
-    set_token_outputs(c, [&](std::string_view text, Tokens& tokens) {
-      if (delimiters.none() || text.empty()) {
-        for (size_t at = 0; at < text.size(); ++at) tokens.push_back(text.substr(at, 1));
-        return;
-      }
-      for (size_t start = 0, at = 0; at <= text.size(); ++at) {
-        if (at < text.size() && !delimiters[static_cast<unsigned char>(text[at])]) continue;
-        if (keep_empty || at > start) tokens.push_back(text.substr(start, at - start));
-        start = at + 1;
-      }
-    });
-  };
+  for (size_t start = 0, at = 0; at <= text.size(); ++at) {
+    if (at < text.size() && !delimiters[static_cast<unsigned char>(text[at])]) continue;
+    if (keep_empty || at > start) tokens.push_back(text.substr(start, at - start));
+    start = at + 1;
+  }
 }
 
 // In these two a negative `limit` is none. At the limit, what is left is one more token, even if that is empty.
@@ -76,14 +49,56 @@ void split_at_separator(std::string_view text, std::string_view separator, int64
   tokens.push_back(text);
 }
 
-Kernel split_kernel(const Attrs& attrs) {
-  return [limit = attrs.get<int64_t>("maxsplit")](KernelContext& c) {
-    const std::string& separator = c.input(1).item<std::string>();
-    set_token_outputs(c, [&](std::string_view text, Tokens& tokens) {
-      separator.empty() ? split_at_spaces(text, limit, tokens) : split_at_separator(text, separator, limit, tokens);
-    });
-  };
+/// StringSplit cuts at any byte of its separator, and StringSplitV2 at the whole of it.
+class Splitter {
+ public:
+  explicit Splitter(const Attrs& attrs)
+      : cuts_at_bytes_(attrs.find("skip_empty") != nullptr),
+        keep_empty_(!attrs.get_or("skip_empty", true)),
+        limit_(attrs.get_or<int64_t>("maxsplit", -1)) {}
+
+  /// Appends the tokens of each string, and gives their row splits.
+  std::vector<int64_t> split(const Tensor& texts, const std::string& separator, Tokens& tokens) const {
+    std::bitset<256> delimiters;
+    for (const unsigned char byte : separator) delimiters.set(byte);
+    std::vector<int64_t> splits{0};
+    for (const std::string& text : texts.values<std::string>()) {
+      if (cuts_at_bytes_) {
+        split_at_bytes(text, delimiters, keep_empty_, tokens);
+      } else if (separator.empty()) {
+        split_at_spaces(text, limit_, tokens);
+      } else {
+        split_at_separator(text, separator, limit_, tokens);
+      }
+      splits.push_back(std::ssize(tokens));
+    }
+    return splits;
+  }
+
+  void operator()(KernelContext& c) const {
+    Tokens tokens;
+    const std::vector<int64_t> splits = split(c.input(0), c.input(1).item<std::string>(), tokens);
+    c.set_output(0, sparse_indices_of(splits));
+    std::ranges::copy(tokens, c.allocate_output(1, {std::ssize(tokens)}).values<std::string>().begin());
+    c.set_output(2, sparse_shape_of(splits));
+  }
+
+ private:
+  bool cuts_at_bytes_;
+  bool keep_empty_;
+  int64_t limit_;
+};
+
+void split_rule(ShapeContext& c) {
+  c.with_rank(0, 1, "input");
+  c.with_rank(1, 0, "the separator");
+  set_sparse_matrix_shapes(c);
+  if (c.running() || !c.value(0) || !c.value(1) || c.value(0)->size() > max_inferred_entries) return;
+  Tokens tokens;
+  set_sparse_matrix_layout(c, Splitter(c.attrs()).split(*c.value(0), c.value(1)->item<std::string>(), tokens));
 }
+
+Kernel split_kernel(const Attrs& attrs) { return Splitter(attrs); }
 
 class NGrams {
  public:
@@ -271,7 +286,7 @@ Kernel segment_join_kernel(const Attrs& attrs) {
 }  // namespace
 
 OpTable token_ops() {
-  return {string_op("StringSplit", split_rule, split_at_bytes_kernel),
+  return {string_op("StringSplit", split_rule, split_kernel),
           string_op("StringSplitV2", split_rule, split_kernel),
           string_op("StringNGrams", ngrams_rule, [](const Attrs& attrs) -> Kernel { return NGrams(attrs); }),
           string_op("StringJoin", join_rule, join_kernel),
