@@ -110,6 +110,15 @@ TEST(ConvStep, KeepsGroupsApart) {
   expect_exact(conv_of(1, 8, 8, sliding(12, 3), sliding(12, 3), 8), everything);
 }
 
+TEST(ConvStep, ConvolvesEachChannelByItself) {
+  for (const int64_t stride : {1, 2, 3}) {
+    expect_exact(conv_of(2, 75, 75, sliding(5, 3, stride, 1, 1), sliding(17, 3, stride, 4, 1, 2), 75), everything);
+  }
+  Conv volume = conv_of(1, 3, 3, sliding(4, 2), sliding(9, 3, 1, 1, 1), 3);
+  volume.window[0] = sliding(5, 3, 2, 1, 1);
+  expect_exact(volume);
+}
+
 TEST(ConvStep, SharesPixelsOrPanelsBetweenThreads) {
   expect_exact(conv_of(7, 1, 32, sliding(20, 3, 1, 1, 1), sliding(19, 3, 1, 1, 1)), everything);
   expect_exact(conv_of(1, 3, 20, sliding(61, 7, 2, 3, 3), sliding(30, 7, 2, 3, 3)), everything);

@@ -35,6 +35,15 @@ TEST(Conv2D, GroupsChannelsInEitherLayout) {
             shaped({1, 2, 1, 2}, {10, 20, 300, 400}));
 }
 
+TEST(DepthwiseConv2D, GivesEachChannelItsOwnOutputs) {
+  const auto f = [](auto x, auto w) {
+    return nn::depthwise_conv2d_native(x, w, {.strides = {1, 1, 1, 1}, .padding = "SAME"});
+  };
+  expect_op(f, shaped({1, 1, 1, 2}, {1, 10}), shaped({1, 1, 2, 2}, {1, 2, 3, 4}), shaped({1, 1, 1, 4}, {1, 2, 30, 40}));
+  expect_error<InvalidArgument>(f, ones({1, 1, 1, 4}), ones({1, 1, 2, 2}), "4 channels");
+  expect_gradient_matches_differences(f, random_tensor<double>({1, 3, 2, 2}), random_tensor<double>({2, 2, 2, 2}));
+}
+
 TEST(Conv2D, EmptyImagesGiveEmptyResults) {
   const auto f = convolution({.strides = {1, 1, 1, 1}, .padding = "VALID"});
   expect_op(f, ones({0, 3, 3, 2}), ones({2, 2, 2, 5}), ones({0, 2, 2, 5}));
