@@ -1,8 +1,11 @@
 #include "runnel/base/thread_pool.h"
 
 #include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <latch>
 #include <limits>
 #include <thread>
 #include <vector>
@@ -24,6 +27,32 @@ TEST(ThreadPool, RunsEachTaskOnceForConcurrentAndNestedCallers) {
   };
   const std::jthread other(call_repeatedly);
   call_repeatedly();
+}
+
+/// Two tasks that each wait for the other, so that it returns only if a worker takes one.
+void meet_a_worker(ThreadPool& pool) {
+  std::latch both(2);
+  pool.run(2, [&](int64_t) { both.arrive_and_wait(); });
+}
+
+TEST(ThreadPool, AForkedChildGetsWorkersOfItsOwn) {
+  auto pool = std::make_unique<ThreadPool>(2);
+  auto unused_in_child = std::make_unique<ThreadPool>(2);
+  meet_a_worker(*pool);
+  meet_a_worker(*unused_in_child);
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // The workers fall asleep, and so hold no lock.
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    meet_a_worker(*pool);
+    pool.reset();
+    unused_in_child.reset();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  meet_a_worker(*pool);
 }
 
 TEST(ThreadPool, RangesCoverEveryItem) {

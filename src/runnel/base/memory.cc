@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdint>
 
 #include "runnel/base/error.h"
 
@@ -10,13 +11,20 @@ namespace runnel {
 
 void* allocate_aligned(size_t bytes) {
   // Weights and arenas are streamed through, and huge pages spare most of their TLB misses and page faults.
+  constexpr size_t page_bytes = 4096;
   constexpr size_t huge_page_bytes = size_t{2} << 20;
-  const bool huge = bytes >= huge_page_bytes;
+  // Below this, glibc hands a freed block out again, unless its alignment makes each request larger than the last
+  // block. A result that is faulted in afresh on every run costs more than computing it.
+  constexpr size_t never_reused_bytes = size_t{32} << 20;
   void* data = nullptr;
-  if (posix_memalign(&data, huge ? huge_page_bytes : cache_line_bytes, std::max<size_t>(bytes, 1)) != 0) {
+  if (posix_memalign(&data, bytes >= never_reused_bytes ? huge_page_bytes : cache_line_bytes,
+                     std::max<size_t>(bytes, 1)) != 0) {
     throw ResourceExhausted("cannot allocate {} bytes", bytes);
   }
-  if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+  if (bytes >= huge_page_bytes) {
+    const size_t into_page = reinterpret_cast<uintptr_t>(data) % page_bytes;
+    madvise(static_cast<std::byte*>(data) - into_page, bytes + into_page, MADV_HUGEPAGE);
+  }
   return data;
 }
 

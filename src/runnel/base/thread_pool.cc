@@ -1,11 +1,11 @@
 #include "runnel/base/thread_pool.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <exception>
 #include <fstream>
 #include <limits>
@@ -49,6 +49,13 @@ bool spin_until(FunctionRef<bool()> ready) {
   }
 }
 
+/// How many times `fork` was called on the way to this process, since the first pool started its workers.
+int fork_count() {
+  static std::atomic<int> count = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  return count.load(std::memory_order_relaxed);
+}
+
 /// The tasks that one thread starts with. Both ends are one word, so that owner and thief cannot take the same task.
 class alignas(cache_line_bytes) Share {
  public:
@@ -75,17 +82,18 @@ class alignas(cache_line_bytes) Share {
 /// The caller waits for tasks, never for workers, so one that is asleep or descheduled delays nothing.
 class ThreadPool::Workers {
  public:
-  explicit Workers(int threads) : shares_(threads) {}
+  explicit Workers(int threads) : shares_(threads) { threads_.reserve(threads); }
 
   ~Workers() {
+    if (started_at_fork_ != fork_count()) return;
     stopping_ = true;
     announce();
-    for (std::thread& thread : threads_) thread.join();
+    for (const pthread_t thread : threads_) pthread_join(thread, nullptr);
   }
 
   bool try_run(int64_t count, FunctionRef<void(int64_t)> task) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    if (!started_) start();
+    if (started_at_fork_ != fork_count()) start();
     task_ = &task;
     unfinished_.store(count, std::memory_order_relaxed);
     const size_t threads = shares_.size();
@@ -102,36 +110,36 @@ class ThreadPool::Workers {
   }
 
  private:
+  /// A forked child has none of its parent's threads, and must neither join nor detach them, as `std::thread` would.
+  /// If a thread cannot start, the others take over its share.
   void start() {
-    started_ = true;
-    try {
-      for (size_t i = 1; i < shares_.size(); ++i) threads_.emplace_back([this, i] { serve(i); });
-    } catch (const std::exception&) {
-      return;  // The threads that did start take over the shares of the rest.
+    started_at_fork_ = fork_count();
+    threads_.clear();
+    next_worker_ = 1;
+    const auto entry = [](void* workers) -> void* {
+      static_cast<Workers*>(workers)->serve();
+      return nullptr;
+    };
+    pthread_t thread{};
+    while (threads_.size() + 1 < shares_.size() && pthread_create(&thread, nullptr, entry, this) == 0) {
+      threads_.push_back(thread);
     }
   }
 
   void announce() {
     ++epoch_;
-    if (sleepers_ == 0) return;
-    const std::scoped_lock lock(mutex_);
-    wake_.notify_all();
+    if (sleepers_ > 0) epoch_.notify_all();
   }
 
-  void serve(size_t self) {
+  void serve() {
+    const size_t self = next_worker_++;
     const FlushDenormals flush;
-    uint64_t seen = 0;
-    const auto announced = [&] { return epoch_ != seen; };
-    while (true) {
-      if (!spin_until(announced)) {
-        std::unique_lock lock(mutex_);
-        ++sleepers_;
-        wake_.wait(lock, announced);
-        --sleepers_;
-      }
-      seen = epoch_;
-      if (stopping_) return;
+    for (uint32_t seen = epoch_; !stopping_; seen = epoch_) {
       work(self);
+      if (spin_until([&] { return epoch_ != seen; })) continue;
+      ++sleepers_;
+      epoch_.wait(seen);
+      --sleepers_;
     }
   }
 
@@ -156,16 +164,16 @@ class ThreadPool::Workers {
   }
 
   std::vector<Share> shares_;
-  std::vector<std::thread> threads_;
+  std::vector<pthread_t> threads_;
+  std::atomic<size_t> next_worker_ = 1;
   std::atomic<bool> busy_ = false;
-  bool started_ = false;
-  alignas(cache_line_bytes) std::atomic<uint64_t> epoch_ = 0;
+  int started_at_fork_ = -1;
+  alignas(cache_line_bytes) std::atomic<uint32_t> epoch_ = 0;
   const FunctionRef<void(int64_t)>* task_ = nullptr;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
   alignas(cache_line_bytes) std::atomic<int64_t> unfinished_ = 0;
   std::mutex mutex_;
-  std::condition_variable wake_;
   std::exception_ptr error_;  // Of the lowest task that threw, so that the message does not depend on timing.
   int64_t error_index_ = 0;
 };
