@@ -1,1 +1,1 @@
-target_sources(test_compute PRIVATE compute/product_testing.cc)
+target_sources(test_compute PRIVATE compute/map_testing.cc compute/product_testing.cc)
