@@ -7,6 +7,7 @@
 #include <limits>
 #include <numbers>
 
+#include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/call.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -73,22 +74,44 @@ struct Grid {
   int64_t row_size() const { return std::ssize(columns) * channels; }
 };
 
-float blend(float lower, float upper, float share) { return lower + (upper - lower) * share; }
+using Four = float __attribute__((vector_size(16)));
+
+template <class Lanes>
+Lanes load(const float* from) {
+  Lanes values;
+  std::memcpy(&values, from, sizeof(values));
+  return values;
+}
+
+template <class Lanes>
+Lanes blend(Lanes lower, Lanes upper, float share) {
+  return lower + (upper - lower) * share;
+}
+
+/// Does as many channels from `channel` on as make whole `Lanes`, and gives the first that is left.
+template <class Lanes>
+int64_t interpolate(const float* image, const Sample y, const Sample x, int64_t channel, int64_t channels,
+                    float* result) {
+  constexpr int64_t step = std::is_same_v<Lanes, Four> ? 4 : 1;
+  for (; channel + step <= channels; channel += step) {
+    const auto across = [&](const float* row) {
+      return blend(load<Lanes>(row + x.lower), load<Lanes>(row + x.upper), x.share);
+    };
+    const Lanes values = blend(across(image + y.lower + channel), across(image + y.upper + channel), y.share);
+    std::memcpy(result + channel, &values, sizeof(values));
+  }
+  return channel;
+}
 
 void interpolate_row(const Grid& grid, const Sample& row, const float* image, float outside, float* result) {
-  const float* const top = image + row.lower;
-  const float* const bottom = image + row.upper;
   for (const Sample x : grid.columns) {
     if (!row.is_inside || !x.is_inside) {
       std::fill_n(result, grid.channels, outside);
-    } else if (x.lower == x.upper && top == bottom) {
-      std::copy_n(top + x.lower, grid.channels, result);
+    } else if (x.lower == x.upper && row.lower == row.upper) {
+      std::copy_n(image + row.lower + x.lower, grid.channels, result);
     } else {
-      const float down = row.share;
-      for (int64_t i = 0; i < grid.channels; ++i) {
-        result[i] = blend(blend(top[x.lower + i], top[x.upper + i], x.share),
-                          blend(bottom[x.lower + i], bottom[x.upper + i], x.share), down);
-      }
+      const int64_t done = interpolate<Four>(image, row, x, 0, grid.channels, result);
+      interpolate<float>(image, row, x, done, grid.channels, result);
     }
     result += grid.channels;
   }
@@ -420,16 +443,11 @@ Spans transposed(const Spans& spans, int64_t sources) {
 
 /// Channels are summed four at a time, so `line` has three elements to spare.
 void resample_line(const float* line, const Spans& columns, int64_t channels, float* result) {
-  using Four = float __attribute__((vector_size(16)));
   for (const Span& span : columns) {
     for (int64_t channel = 0; channel < channels; channel += 4) {
       Four sum{};
       const float* source = line + span.first * channels + channel;
-      for (size_t i = 0; i < span.weights.size(); ++i) {
-        Four values;
-        std::memcpy(&values, source + i * channels, sizeof(values));
-        sum += values * span.weights[i];
-      }
+      for (size_t i = 0; i < span.weights.size(); ++i) sum += load<Four>(source + i * channels) * span.weights[i];
       for (int i = 0; i < 4; ++i) {
         if (channel + i < channels) *result++ = sum[i];
       }
@@ -448,13 +466,8 @@ void resample(const Tensor& images, const Spans& rows, const Spans& columns, Ten
     for (int64_t row = first; row < last; ++row) {
       const Span& span = rows[row % height];
       const T* source = images.values<T>().data() + (row / height * shape[1] + span.first) * width;
-      float* __restrict const sums = line.data();
-      std::fill_n(sums, width, 0.0F);
-      for (const float weight : span.weights) {
-        for (int64_t i = 0; i < width; ++i) sums[i] += weight * static_cast<float>(source[i]);
-        source += width;
-      }
-      resample_line(sums, columns, shape[3], output.values<float>().data() + row * result_width);
+      sum_weighted_rows(source, span.weights, std::span(line).first(width));
+      resample_line(line.data(), columns, shape[3], output.values<float>().data() + row * result_width);
     }
   });
 }
