@@ -80,7 +80,7 @@ void VariableLock::assign(VariableState& variable, Tensor value) {
       copy_elements(value.dtype(), value.data(), variable.value_.data(), value.size());
     variable.value_ = current.reshaped(value.shape());
   } else {
-    variable.value_ = value.is_unique() ? std::move(value) : value.copy();
+    variable.value_ = !value.valid() || value.is_unique() ? std::move(value) : value.copy();
   }
   variable.version_ = next_version();
 }

@@ -34,107 +34,6 @@ void where_kernel(KernelContext& c) {
   }
 }
 
-/// The shape of the slices of `array` that the last axis of `indices` points to.
-Shape picked_shape(const Shape& array, const Shape& indices) {
-  if (!array.has_rank() || indices[-1] == unknown) return Shape::unknown_rank();
-  if (indices[-1] > array.rank()) {
-    throw InvalidArgument("indices {} point along {} axes, but shape {} has only {}", indices, indices[-1], array,
-                          array.rank());
-  }
-  return concatenate(indices.slice(0, indices.rank() - 1), axes_from(array, indices[-1]));
-}
-
-bool ignores_bad_indices(const Attrs& attrs) {
-  const auto& policy = attrs.get<std::string>("bad_indices_policy");
-  if (policy.empty() || policy == "DEFAULT" || policy == "ERROR" || policy == "IGNORE") return policy == "IGNORE";
-  throw InvalidArgument(R"(bad_indices_policy is "{}". Use "DEFAULT", "ERROR" or "IGNORE")", policy);
-}
-
-/// The number of each slice that `indices` points to, or -1 for one that is out of range and ignored.
-Dims flat_rows(const Tensor& indices, const Shape& array, bool ignores_bad) {
-  const int64_t depth = indices.shape()[-1];
-  const Dims all = indices.as_indices();
-  Dims rows(indices.shape().slice(0, indices.rank() - 1).size(), 0);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    for (int64_t axis = 0; axis < depth && rows[i] >= 0; ++axis) {
-      const int64_t index = all[i * depth + axis];
-      const bool is_bad = index < 0 || index >= array[axis];
-      if (is_bad && !ignores_bad) {
-        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of shape {}", index, i, axis, array);
-      }
-      rows[i] = is_bad ? -1 : rows[i] * array[axis] + index;
-    }
-  }
-  return rows;
-}
-
-Kernel gather_nd_kernel(const Attrs& attrs) {
-  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
-    const Tensor& params = c.input(0);
-    const Shape& indices = c.input(1).shape();
-    Tensor& output = c.output(0);
-    if (params.size() == 0 && indices.slice(0, indices.rank() - 1).size() > 0) {
-      throw InvalidArgument("there is nothing for indices {} to pick from the empty shape {}", indices, params.shape());
-    }
-    if (output.size() == 0) return;
-    const Dims rows = flat_rows(c.input(1), params.shape(), ignores_bad);
-    const int64_t width = output.size() / std::ssize(rows);
-    if (std::ranges::min(rows) >= 0) {
-      return gather_rows(params, AroundAxis({params.size() / width, width}, 0), rows, output, c.pool());
-    }
-    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
-    for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      if (rows[i] >= 0) copy_row(params, rows[i], output, i, width);
-    }
-  };
-}
-
-void scatter_nd_rule(ShapeContext& c) {
-  const Shape& indices = c.with_min_rank(0, 1, "indices");
-  const Shape& updates = c.with_min_rank(1, 1, "updates");
-  const Shape result = c.new_shape(2);
-  if (result.is_scalar()) throw InvalidArgument("the shape to scatter into must have at least one axis");
-  if (result.size() == 0 && (indices.size() > 0 || updates.size() > 0)) {
-    throw InvalidArgument("there is no place for updates {} in the empty shape {}", updates, result);
-  }
-  // A vector of indices points along the first axis.
-  const Shape expected = picked_shape(result, indices.rank() == 1 ? Shape{indices[0], 1} : indices);
-  if (!updates.compatible_with(expected) && (indices.size() != 0 || updates.size() != 0)) {
-    throw InvalidArgument("updates has shape {}, but indices {} into {} need {}", updates, indices, result, expected);
-  }
-  c.set_output(0, result);
-}
-
-template <class T>
-void add_rows(const Tensor& updates, const Dims& rows, Tensor& output) {
-  const int64_t width = updates.size() / std::ssize(rows);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    if (rows[i] < 0) continue;
-    const T* const from = static_cast<const T*>(updates.data()) + i * width;
-    T* const to = static_cast<T*>(output.data()) + rows[i] * width;
-    for (int64_t j = 0; j < width; ++j) {
-      if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-        to[j] = static_cast<T>(static_cast<uint64_t>(to[j]) + static_cast<uint64_t>(from[j]));
-      } else {
-        to[j] = static_cast<T>(static_cast<Widened<T>>(to[j]) + static_cast<Widened<T>>(from[j]));
-      }
-    }
-  }
-}
-
-Kernel scatter_nd_kernel(const Attrs& attrs) {
-  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
-    Tensor& output = c.output(0);
-    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
-    if (c.input(1).size() == 0) return;
-    const Tensor& indices = c.input(0);
-    const Dims rows =
-        flat_rows(indices.rank() == 1 ? indices.reshaped({indices.size(), 1}) : indices, output.shape(), ignores_bad);
-    dispatch<Join<Numbers, Types<bool, std::string>>>(output.dtype(),
-                                                      [&]<class T>() { add_rows<T>(c.input(1), rows, output); });
-  };
-}
-
 /// The shape of the slice of `data` that each element of `indices` stands for.
 Shape slice_shape(const Shape& data, const Shape& indices) {
   if (!data.has_rank() || !indices.has_rank()) return Shape::unknown_rank();
@@ -298,27 +197,6 @@ OpTable index_ops() {
        .shape = [](ShapeContext& c) { c.set_output(0, {unknown, c.shape(0).rank()}); },
        .kernel = plain_kernel(where_kernel),
        .gradient = no_gradient},
-      {.name = "GatherNd",
-       .shape =
-           [](ShapeContext& c) {
-             c.set_output(0, picked_shape(c.with_min_rank(0, 1, "params"), c.with_min_rank(1, 1, "indices")));
-           },
-       .kernel = gather_nd_kernel,
-       .gradient =
-           [](GradientContext& g) {
-             // The new axis keeps a lone vector of indices from being read as one index for each row.
-             g.set(0, scatter_nd(expand_dims(cast<int64_t>(g.input(1)), 0), expand_dims(g.upstream(), 0),
-                                 shape<int64_t>(g.input(0)),
-                                 {.bad_indices_policy = g.attr<std::string>("bad_indices_policy")}));
-           }},
-      {.name = "ScatterNd",
-       .shape = scatter_nd_rule,
-       .kernel = scatter_nd_kernel,
-       .gradient =
-           [](GradientContext& g) {
-             g.set(1, gather_nd(g.upstream(), g.input(0),
-                                {.bad_indices_policy = g.attr<std::string>("bad_indices_policy")}));
-           }},
       {.name = "DynamicPartition",
        .shape = partition_rule,
        .kernel = plain_kernel(partition_kernel),

@@ -8,7 +8,9 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/scatter.h"
 #include "runnel/ops/array/selection.h"
+#include "runnel/ops/variables/variable_update.h"
 
 namespace runnel {
 namespace {
@@ -50,7 +52,7 @@ void slice_gradient(GradientContext& g) {
   g.set(0, pad(g.upstream(), pack({before, after}, {.axis = 1})));
 }
 
-// Inputs 1, 2 and 3 of both StridedSlice and its gradient are begin, end and strides.
+// Inputs 1, 2 and 3 of every strided op are begin, end and strides.
 
 int64_t entry_count(const ShapeContext& c) {
   const Shape begin = c.with_rank(1, 1, "begin");
@@ -85,7 +87,7 @@ Kernel strided_slice_kernel(const Attrs& attrs) {
   };
 }
 
-/// Applies StridedSlice or StridedSliceGrad with the entries and masks of the node being differentiated.
+/// Applies a strided op with the entries and masks of the node being differentiated.
 AnyOperand apply_with_same_entries(GradientContext& g, std::string_view op, AnyOperand first,
                                    std::initializer_list<AnyOperand> last) {
   std::vector<AnyOperand> inputs{std::move(first)};
@@ -122,6 +124,63 @@ Kernel strided_slice_grad_kernel(const Attrs& attrs) {
   };
 }
 
+/// Writes input 4, broadcast, over a strided slice of an array. Making it finds all that can be wrong.
+StridedCopy slice_writer(const KernelContext& c, const Shape& array, const SliceMasks& masks) {
+  const auto [selection, result] = select_strided(array, actual_entries(c), masks);
+  const Shape part = selection.shape();
+  Strided from{.strides = Dims(part.rank(), 0)};
+  if (part.size() > 0) {
+    Shape value = c.input(4).shape();
+    while (value.rank() > std::ssize(result) && value[0] == 1) value = without_axis(value, 0);
+    if (broadcast(value, result) != Shape(result)) {
+      throw InvalidArgument("a value of shape {} cannot be broadcast to a slice of shape {}", value, result);
+    }
+    // The slice and its selection differ only by axes of size 1.
+    const Dims strides = broadcast_strides(value, result).strides;
+    for (int axis = 0, match = 0; axis < part.rank(); ++axis) {
+      if (part[axis] == 1) continue;
+      while (result[match] == 1) ++match;
+      from.strides[axis] = strides[match++];
+    }
+  }
+  return {c.input(4).dtype(), part, from, selection.layout(array)};
+}
+
+void assign_rule(ShapeContext& c) {
+  entry_count(c);
+  shape_to_update(c, c.dtype(4));
+}
+
+Kernel assign_kernel(const Attrs& attrs) {
+  return [masks = SliceMasks(attrs)](KernelContext& c) {
+    LockedVariable variable(c, c.input(4).dtype());
+    const StridedCopy write = slice_writer(c, variable.value().shape(), masks);
+    Tensor& held = variable.writable();
+    write(apart_from(held, c.input(4)).data(), held.data(), c.pool());
+    if (c.output_count() > 0) c.set_output(0, c.input(0));
+  };
+}
+
+void update_rule(ShapeContext& c) {
+  entry_count(c);
+  c.set_output(0, c.shape(0));
+}
+
+Kernel update_kernel(const Attrs& attrs) {
+  return [masks = SliceMasks(attrs)](KernelContext& c) {
+    const StridedCopy write = slice_writer(c, c.input(0).shape(), masks);
+    write(c.input(4).data(), output_from_input(c).data(), c.pool());
+  };
+}
+
+void update_gradient(GradientContext& g) {
+  const AnyOperand& value = g.input(4);
+  if (g.needs(0)) g.set(0, apply_with_same_entries(g, "TensorStridedSliceUpdate", g.upstream(), {zeros_like(value)}));
+  if (!g.needs(4)) return;
+  const AnyOperand sliced = apply_with_same_entries(g, "StridedSlice", g.upstream(), {});
+  g.set(4, sum_to_shape_of(sliced + zeros_like(value), value));  // The value may have more axes than the slice.
+}
+
 }  // namespace
 
 OpTable slice_ops() {
@@ -142,6 +201,9 @@ OpTable slice_ops() {
        .shape = strided_slice_grad_rule,
        .kernel = strided_slice_grad_kernel,
        .gradient = [](GradientContext& g) { g.set(4, apply_with_same_entries(g, "StridedSlice", g.upstream(), {})); }},
+      {.name = "StridedSliceAssign", .shape = assign_rule, .kernel = assign_kernel},
+      {.name = "ResourceStridedSliceAssign", .shape = assign_rule, .kernel = assign_kernel},
+      {.name = "TensorStridedSliceUpdate", .shape = update_rule, .kernel = update_kernel, .gradient = update_gradient},
   };
 }
 

@@ -90,6 +90,7 @@ OpTable source_ops() {
        .gradient = pass_gradients_through,
        .traits = identity},
       {.name = "Identity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
+      {.name = "RefIdentity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
       {.name = "IdentityN", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
       {.name = "StopGradient", .shape = forward_all, .gradient = no_gradient, .traits = identity},
       {.name = "PreventGradient", .shape = forward_all, .gradient = refuse_gradient, .traits = identity},

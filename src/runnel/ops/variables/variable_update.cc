@@ -58,6 +58,20 @@ void check_variable_type(DType held, DType wanted) {
   }
 }
 
+Shape shape_to_update(ShapeContext& context, DType dtype) {
+  const TensorSpec held =
+      variable_contents(context, 0, context.is_ref(0) ? Code::failed_precondition : Code::not_found);
+  check_variable_type(held.dtype, dtype);
+  if (context.is_ref(0)) context.set_output(0, held.shape);
+  return held.shape;
+}
+
+LockedVariable::LockedVariable(const KernelContext& context, DType dtype)
+    : variable_(context.variable(0)), lock_(variable_) {
+  if (!value().valid()) variable_.throw_unset();
+  check_variable_type(value().dtype(), dtype);
+}
+
 void add_update_ops(OpTable& table, const VariableUpdate& update) {
   for (const std::string_view name : {update.ref_op, update.resource_op}) {
     table.push_back({.name = name,

@@ -8,6 +8,7 @@
 
 #include "runnel/compute/expr.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/graph/variable_state.h"
 
 namespace runnel {
 
@@ -16,6 +17,23 @@ TensorSpec variable_contents(const ShapeContext& context, int input, Code if_uns
 
 /// Throws `InvalidArgument` if a variable is known to hold another type than the op's.
 void check_variable_type(DType held, DType wanted);
+
+/// The shape of the variable of `dtype` that input 0 names, which is also given to a ref output.
+Shape shape_to_update(ShapeContext& context, DType dtype);
+
+/// Holds the variable that a kernel's input 0 names, which must have a value of `dtype`. Another run may have replaced
+/// that value since the rule ran, so its shape has to be checked again.
+class LockedVariable {
+ public:
+  LockedVariable(const KernelContext& context, DType dtype);
+
+  const Tensor& value() const { return lock_.value(variable_); }
+  Tensor& writable() { return lock_.writable(variable_); }
+
+ private:
+  VariableState& variable_;
+  VariableLock lock_;
+};
 
 /// An elementwise change to some variables of one shape, which are the op's first inputs.
 struct VariableUpdate {

@@ -1,0 +1,228 @@
+#include "runnel/ops/array/scatter.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/row_copier.h"
+#include "runnel/tensor/dispatch.h"
+
+namespace runnel {
+namespace {
+
+Shape leading_axes(const Shape& indices) { return indices.slice(0, indices.rank() - 1); }
+
+/// The number of the slice that each of `count` tuples points to, or -1 for one that is out of range and ignored.
+Dims flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad) {
+  const int64_t depth = count == 0 ? 0 : indices.size() / count;
+  const Dims all = indices.as_indices();
+  Dims places(count, 0);
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t axis = 0; axis < depth && places[i] >= 0; ++axis) {
+      const int64_t index = all[i * depth + axis];
+      const bool is_bad = index < 0 || index >= array[axis];
+      if (is_bad && !ignores_bad) {
+        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of shape {}", index, i, axis, array);
+      }
+      places[i] = is_bad ? -1 : places[i] * array[axis] + index;
+    }
+  }
+  return places;
+}
+
+Shape as_tuples(const Shape& indices) { return indices.rank() == 1 ? Shape{indices[0], 1} : indices; }
+
+template <Combine How, class T>
+T combined(const T& held, const T& update) {
+  constexpr bool wraps = std::is_integral_v<T> && !std::is_same_v<T, bool>;
+  using Wide = std::conditional_t<wraps, uint64_t, Widened<T>>;
+  if constexpr (How == Combine::min) {
+    return Widened<T>(update) < Widened<T>(held) ? update : held;
+  } else if constexpr (How == Combine::max) {
+    return Widened<T>(held) < Widened<T>(update) ? update : held;
+  } else if constexpr (How == Combine::add) {
+    return static_cast<T>(static_cast<Wide>(held) + static_cast<Wide>(update));
+  } else if constexpr (How == Combine::subtract) {
+    return static_cast<T>(static_cast<Wide>(held) - static_cast<Wide>(update));
+  } else if constexpr (How == Combine::multiply) {
+    return static_cast<T>(static_cast<Wide>(held) * static_cast<Wide>(update));
+  } else if constexpr (wraps) {
+    // The lowest integer divided by -1 would trap.
+    const bool negates = std::is_signed_v<T> && update == static_cast<T>(-1);
+    return negates ? combined<Combine::subtract>(T{0}, held) : static_cast<T>(held / update);
+  } else {
+    return static_cast<T>(static_cast<Wide>(held) / static_cast<Wide>(update));
+  }
+}
+
+template <Combine How, class T>
+void combine_row(const T* __restrict update, T* __restrict held, int64_t width) {
+  int64_t at = 0;
+  if constexpr (std::is_arithmetic_v<T>) {
+    constexpr int64_t block = 8;  // The compiler vectorizes only loops whose length it knows.
+    for (; at + block <= width; at += block) {
+      for (int64_t i = 0; i < block; ++i) held[at + i] = combined<How>(held[at + i], update[at + i]);
+    }
+  }
+  for (; at < width; ++at) held[at] = combined<How>(held[at], update[at]);
+}
+
+template <Combine How, class T>
+void combine_slices(const Scatter::Slices& slices, const Tensor& updates, Tensor& array, int64_t first, int64_t last) {
+  const T* update = static_cast<const T*>(updates.data());
+  T* const held = static_cast<T*>(array.data());
+  for (const int64_t place : slices.places) {
+    if (place >= first && place < last) combine_row<How>(update, held + place * slices.width, slices.width);
+    update += slices.update_stride;
+  }
+}
+
+void replace_slices(const Scatter::Slices& slices, const Tensor& updates, Tensor& array, int64_t first, int64_t last) {
+  const RowCopier copy(updates, array, slices.width);
+  for (int64_t i = 0; i < std::ssize(slices.places); ++i) {
+    const int64_t place = slices.places[i];
+    if (place >= first && place < last) copy(slices.update_stride == 0 ? 0 : i, place);
+  }
+}
+
+template <Combine How, class List>
+Scatter::Loop loop_among(DType dtype) {
+  Scatter::Loop loop = nullptr;
+  dispatch<List>(unquantized(dtype), [&]<class T>() { loop = combine_slices<How, T>; });
+  return loop;
+}
+
+Scatter::Loop loop_for(Combine combine, DType dtype) {
+  using Ordered = Join<Reals, Types<bool>>;
+  switch (combine) {
+    case Combine::add:
+      return loop_among<Combine::add, Join<Numbers, Types<bool, std::string>>>(dtype);
+    case Combine::subtract:
+      return loop_among<Combine::subtract, Join<Numbers, Types<bool>>>(dtype);
+    case Combine::multiply:
+      return loop_among<Combine::multiply, Numbers>(dtype);
+    case Combine::divide:
+      return loop_among<Combine::divide, Numbers>(dtype);
+    case Combine::min:
+      return loop_among<Combine::min, Ordered>(dtype);
+    case Combine::max:
+      return loop_among<Combine::max, Ordered>(dtype);
+    default:
+      return replace_slices;
+  }
+}
+
+}  // namespace
+
+void check_divisors(const Tensor& updates) {
+  dispatch<Numbers>(unquantized(updates.dtype()), [&]<class T>() {
+    const auto is_zero = [](T update) { return static_cast<Widened<T>>(update) == Widened<T>{}; };
+    if (std::ranges::any_of(updates.values<T>(), is_zero)) throw InvalidArgument("cannot divide by zero");
+  });
+}
+
+bool ignores_bad_indices(const Attrs& attrs) {
+  const auto policy = attrs.get_or<std::string>("bad_indices_policy", "");
+  if (policy.empty() || policy == "DEFAULT" || policy == "ERROR" || policy == "IGNORE") return policy == "IGNORE";
+  throw InvalidArgument(R"(bad_indices_policy is "{}". Use "DEFAULT", "ERROR" or "IGNORE")", policy);
+}
+
+Shape picked_shape(const Shape& array, const Shape& indices) {
+  if (array.is_scalar() || indices.is_scalar()) {
+    throw InvalidArgument("indices {} and the shape {} that they point into must each have an axis", indices, array);
+  }
+  if (!array.has_rank() || indices[-1] == unknown) return Shape::unknown_rank();
+  if (indices[-1] > array.rank()) {
+    throw InvalidArgument("indices {} point along {} axes, but shape {} has only {}", indices, indices[-1], array,
+                          array.rank());
+  }
+  return concatenate(leading_axes(indices), array.slice(static_cast<int>(indices[-1]), array.rank()));
+}
+
+void gather_slices(const Tensor& array, const Tensor& indices, bool ignores_bad, Tensor& output, ThreadPool& pool) {
+  const int64_t count = leading_axes(indices.shape()).size();
+  if (array.size() == 0 && count > 0) {
+    throw InvalidArgument("there is nothing for indices {} to pick from the empty shape {}", indices.shape(),
+                          array.shape());
+  }
+  if (output.size() == 0) return;
+  const Dims places = flat_places(indices, count, array.shape(), ignores_bad);
+  const int64_t width = output.size() / count;
+  if (std::ranges::min(places) >= 0) {
+    return gather_rows(array, AroundAxis({array.size() / width, width}, 0), places, output, pool);
+  }
+  fill_with(output, Tensor::zeros(output.dtype(), {}), pool);
+  const RowCopier copy(array, output, width);
+  for (int64_t i = 0; i < count; ++i) {
+    if (places[i] >= 0) copy(places[i], i);
+  }
+}
+
+void check_tuple_updates(const Shape& array, const Shape& indices, const Shape& updates) {
+  const Shape expected = picked_shape(array, as_tuples(indices));
+  if (array.size() == 0 && (indices.size() > 0 || updates.size() > 0)) {
+    throw InvalidArgument("there is no place for updates {} in the empty shape {}", updates, array);
+  }
+  if (!updates.compatible_with(expected) && (indices.size() != 0 || updates.size() != 0)) {
+    throw InvalidArgument("updates has shape {}, but indices {} into {} need {}", updates, indices, array, expected);
+  }
+}
+
+Scatter::Scatter(Combine combine, Dims places, int64_t width, const Tensor& updates)
+    : slices_{std::move(places), width, width}, updates_(updates), loop_(loop_for(combine, updates.dtype())) {
+  if (slices_.places.empty()) return;
+  if (combine == Combine::divide && !(floats | complexes).contains(updates.dtype())) check_divisors(updates);
+  if (updates.rank() > 0) return;
+  updates_ = Tensor(updates.dtype(), {width});
+  fill_with(updates_, updates, ThreadPool::serial());
+  slices_.update_stride = 0;
+}
+
+Scatter Scatter::at_tuples(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
+                           bool ignores_bad) {
+  check_tuple_updates(array, indices.shape(), updates.shape());
+  if (updates.size() == 0) return {combine, {}, 0, updates};
+  const int64_t count = leading_axes(as_tuples(indices.shape())).size();
+  return {combine, flat_places(indices, count, array, ignores_bad), updates.size() / count, updates};
+}
+
+Scatter Scatter::at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates) {
+  check_row_updates(array, indices.shape(), updates.shape());
+  return {combine, flat_places(indices, indices.size(), array, false), without_axis(array, 0).size(), updates};
+}
+
+void Scatter::apply(Tensor& array, ThreadPool& pool) const {
+  if (slices_.places.empty() || slices_.width == 0) return;
+  const Tensor updates = apart_from(array, updates_);
+  const int64_t count = array.size() / slices_.width;
+  // Each thread owns some slices and reads all the places, which pays only for much work in long slices.
+  const bool splits = slices_.width >= 16 && std::ssize(slices_.places) >= (1 << 16) / slices_.width;
+  const int64_t shares = splits ? pool.threads() : 1;
+  pool.run(shares, [&](int64_t share) {
+    loop_(slices_, updates, array, count * share / shares, count * (share + 1) / shares);
+  });
+}
+
+void check_row_updates(const Shape& array, const Shape& indices, const Shape& updates) {
+  if (array.is_scalar()) throw InvalidArgument("a scalar has no rows to update");
+  if (!array.has_rank() || updates.is_scalar()) return;
+  if (const Shape expected = concatenate(indices, without_axis(array, 0)); !updates.compatible_with(expected)) {
+    throw InvalidArgument("updates has shape {}, but indices {} into {} need {} or a scalar", updates, indices, array,
+                          expected);
+  }
+}
+
+Tensor& output_from_input(KernelContext& c) {
+  Tensor input = c.take_input(0);
+  c.set_output(0, input.is_unique() ? std::move(input) : input.copy());
+  return c.output(0);
+}
+
+Tensor apart_from(const Tensor& target, const Tensor& source) {
+  const std::less<> precedes;
+  const std::byte* const a = target.bytes().data();
+  const std::byte* const b = source.bytes().data();
+  return precedes(a, b + source.byte_size()) && precedes(b, a + target.byte_size()) ? source.copy() : source;
+}
+
+}  // namespace runnel

@@ -1,0 +1,116 @@
+// Ops that pick slices of a tensor, or place them in one, by tuples of indices.
+
+#include "runnel/api/core.h"
+#include "runnel/api/math.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/scatter.h"
+
+namespace runnel {
+namespace {
+
+Kernel gather_nd_kernel(const Attrs& attrs) {
+  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
+    gather_slices(c.input(0), c.input(1), ignores_bad, c.output(0), c.pool());
+  };
+}
+
+void scatter_nd_rule(ShapeContext& c) {
+  Shape result = c.new_shape(2);
+  check_tuple_updates(result, c.with_min_rank(0, 1, "indices"), c.with_min_rank(1, 1, "updates"));
+  c.set_output(0, std::move(result));
+}
+
+Kernel scatter_nd_kernel(const Attrs& attrs) {
+  return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
+    Tensor& output = c.output(0);
+    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
+    Scatter::at_tuples(Combine::add, output.shape(), c.input(0), c.input(1), ignores_bad).apply(output, c.pool());
+  };
+}
+
+std::string policy_of(const GradientContext& g) { return g.attrs().get_or<std::string>("bad_indices_policy", ""); }
+
+/// The slices of `array` that a scatter by `indices` writes to, in the shape of its updates.
+AnyOperand written_slices(const GradientContext& g, const AnyOperand& array, const AnyOperand& indices) {
+  // A scatter reads a vector as one index for each row, and a gather would read it as one tuple.
+  const AnyOperand sizes = shape<int64_t>(indices);
+  const AnyOperand last_axis = ones_like(sizes)[{Slice{.stop = cast<int32_t>(rank(indices) < 2)}}];
+  const AnyOperand tuples = indices.shape().rank() > 1 ? indices : reshape(indices, concat({sizes, last_axis}, 0));
+  return gather_nd(array, cast<int64_t>(tuples), {.bad_indices_policy = policy_of(g)});
+}
+
+void update_gradient(GradientContext& g) {
+  if (g.needs(2)) g.set(2, written_slices(g, g.upstream(), g.input(1)));
+  if (!g.needs(0)) return;
+  g.set(0,
+        tensor_scatter_update(g.upstream(), g.input(1), zeros_like(g.input(2)), {.bad_indices_policy = policy_of(g)}));
+}
+
+void add_gradient(GradientContext& g) {
+  g.set(0, g.upstream());
+  if (g.needs(2)) g.set(2, written_slices(g, g.upstream(), g.input(1)));
+}
+
+void subtract_gradient(GradientContext& g) {
+  g.set(0, g.upstream());
+  if (g.needs(2)) g.set(2, -written_slices(g, g.upstream(), g.input(1)));
+}
+
+// All that tie for a place share its gradient equally.
+void extreme_gradient(GradientContext& g) {
+  const AnyOperand& indices = g.input(1);
+  const auto flags = [&](const AnyOperand& a, const AnyOperand& b) {
+    return cast<Any>(math::equal(a, b), {.dst_t = a.dtype()});
+  };
+  const AnyOperand kept = flags(g.input(0), g.output());
+  const AnyOperand taken = flags(g.input(2), written_slices(g, g.output(), indices));
+  const AnyOperand share =
+      g.upstream() / tensor_scatter_add(kept, indices, taken, {.bad_indices_policy = policy_of(g)});
+  g.set(0, share * kept);
+  g.set(2, written_slices(g, share, indices) * taken);
+}
+
+OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient)(GradientContext&)) {
+  const auto rule = [](ShapeContext& c) {
+    check_tuple_updates(c.shape(0), c.shape(1), c.shape(2));
+    c.set_output(0, c.shape(0));
+  };
+  const auto kernel = [combine](const Attrs& attrs) -> Kernel {
+    return [combine, ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
+      const Scatter scatter = Scatter::at_tuples(combine, c.input(0).shape(), c.input(1), c.input(2), ignores_bad);
+      scatter.apply(output_from_input(c), c.pool());
+    };
+  };
+  return {.name = name, .shape = rule, .kernel = kernel, .gradient = gradient};
+}
+
+}  // namespace
+
+AnyOperand gather_nd_gradient(GradientContext& g, const AnyOperand& sizes) {
+  // The new axis keeps a lone vector of indices from being read as one index for each row.
+  return scatter_nd(expand_dims(cast<int64_t>(g.input(1)), 0), expand_dims(g.upstream(), 0), sizes,
+                    {.bad_indices_policy = policy_of(g)});
+}
+
+OpTable scatter_ops() {
+  return {
+      {.name = "GatherNd",
+       .shape = [](ShapeContext& c) { c.set_output(0, picked_shape(c.shape(0), c.shape(1))); },
+       .kernel = gather_nd_kernel,
+       .gradient = [](GradientContext& g) { g.set(0, gather_nd_gradient(g, shape<int64_t>(g.input(0)))); }},
+      {.name = "ScatterNd",
+       .shape = scatter_nd_rule,
+       .kernel = scatter_nd_kernel,
+       .gradient = [](GradientContext& g) { g.set(1, written_slices(g, g.upstream(), g.input(0))); }},
+      tensor_scatter_op("TensorScatterUpdate", Combine::replace, update_gradient),
+      tensor_scatter_op("TensorScatterAdd", Combine::add, add_gradient),
+      tensor_scatter_op("ScatterNdNonAliasingAdd", Combine::add, add_gradient),
+      tensor_scatter_op("TensorScatterSub", Combine::subtract, subtract_gradient),
+      tensor_scatter_op("TensorScatterMin", Combine::min, extreme_gradient),
+      tensor_scatter_op("TensorScatterMax", Combine::max, extreme_gradient),
+  };
+}
+
+}  // namespace runnel
