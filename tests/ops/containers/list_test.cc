@@ -36,6 +36,48 @@ TEST(TensorList, IsChangedInPlaceOnlyByItsSoleHolder) {
   EXPECT_FALSE(is_reused(held.copy()));
 }
 
+TEST(TensorList, IsScatteredResizedAndGathered) {
+  const auto f = [](auto x, auto picks) {
+    const AnyOperand list = tensor_list_scatter_v2(x, {2, 0}, -1, -1);
+    const AnyOperand longer = tensor_list_resize(tensor_list_scatter_into_existing_list(list, x * x, {0, 4}), 6);
+    return tensor_list_gather<double>(longer, picks, constant(x.scope(), zeros<int32_t>({0})));
+  };
+  expect_op(f, doubles({2, 3}), tensor<int32_t>({4, 2, 5, 0}), doubles({9, 2, 0, 4}));
+  expect_error<InvalidArgument>(f, doubles({2, 3}), tensor<int32_t>({6}), "out of range");
+  expect_gradient_matches_differences(f, doubles({2, 3}), tensor<int32_t>({4, 2, 4, 0}));
+}
+
+TEST(TensorList, IsSplitAndConcatenated) {
+  const auto f = [](auto x, auto lengths) {
+    const AnyOperand list = tensor_list_split(x, {-1, 2}, lengths);
+    return apply_op("TensorListConcat", {list}, {{"element_dtype", DType::float64}}).outputs[0];
+  };
+  const Tensor x = doubles({{1, 2}, {3, 4}, {5, 6}});
+  expect_op(f, x, tensor<int64_t>({2, 0, 1}), x);
+  expect_error<InvalidArgument>(f, x, tensor<int64_t>({2, 2}), "must add up");
+  expect_gradient_matches_differences(f, x, tensor<int64_t>({1, 2}));
+}
+
+TEST(TensorList, ABatchOfListsIsExtendedListByList) {
+  const auto f = [](auto x) {
+    const AnyOperand lists = pack({rows_of(x), rows_of(-x)});
+    const AnyOperand joined =
+        tensor_list_concat_lists(tensor_list_push_back_batch(lists, x), lists, {.element_dtype = DType::float64});
+    return stacked(gather(joined, 1, 0));
+  };
+  expect_op(f, doubles({1, 2}), doubles({-1, -2, 2, -1, -2}));
+}
+
+TEST(Stack, GivesTheLastElementFirstAndKeepsItsLimit) {
+  Eager eager;
+  const AnyOperand stack = stack_v2(constant(eager, 2), {.elem_type = DType::int32});
+  for (const int32_t value : {1, 2}) stack_push_v2(stack, value);
+  EXPECT_THROW(stack_push_v2(stack, 3), InvalidArgument);
+  EXPECT_THROW(stack_pop_v2<float>(stack), InvalidArgument);
+  for (const int32_t value : {2, 1}) expect_near(stack_pop_v2<int32_t>(stack), scalar(value));
+  EXPECT_THROW(stack_pop_v2<int32_t>(stack), InvalidArgument);
+}
+
 TEST(TensorList, ReadsUnsetElementsAsZeros) {
   const auto f = [](auto count, auto item) {
     const AnyOperand list = tensor_list_set_item(tensor_list_reserve({-1}, count, {DType::float64}), 1, item);

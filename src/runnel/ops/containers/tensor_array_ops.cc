@@ -9,6 +9,7 @@
 #include "runnel/graph/call.h"
 #include "runnel/graph/node.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
@@ -189,15 +190,6 @@ void scatter_rule(ShapeContext& c) {
   c.set_output(0, {});
 }
 
-/// Joins the elements of `pieces`, in order, into a tensor of `shape`.
-void give_joined(KernelContext& c, std::span<const Tensor> pieces, const Shape& shape) {
-  std::byte* next = c.allocate_output(0, shape).bytes().data();
-  for (const Tensor& piece : pieces) {
-    if (piece.size() > 0) copy_elements(piece.dtype(), piece.data(), next, piece.size());
-    next += piece.byte_size();
-  }
-}
-
 /// The shape that an empty result is made from, for want of an element to look at.
 const Shape& known_without_elements(const Shape& shape) {
   if (!shape.is_known())
@@ -252,16 +244,11 @@ void scatter(TensorArray& array, const Attrs&, KernelContext& c) {
 }
 
 void split(TensorArray& array, const Attrs&, KernelContext& c) {
-  const Dims lengths = c.input(2).as_indices();
   const Tensor value = c.take_input(1);
-  int64_t rest = value.shape()[0];
-  for (const int64_t length : lengths) rest = length < 0 || length > rest ? -1 : rest - length;
-  if (rest != 0) throw InvalidArgument("the lengths {} must add up to the rows of shape {}", lengths, value.shape());
+  const std::vector<Tensor> pieces = split_rows(value, c.input(2).as_indices());
   array.check_dtype(value.dtype());
-  array.start_split(std::ssize(lengths));
-  int64_t first = 0;
-  for (int64_t i = 0; i < std::ssize(lengths); first += lengths[i++])
-    array.write(i, value.rows(first, first + lengths[i]), c.pool());
+  array.start_split(std::ssize(pieces));
+  for (int64_t i = 0; i < std::ssize(pieces); ++i) array.write(i, pieces[i], c.pool());
   c.set_output(0, scalar(0.0F));
 }
 

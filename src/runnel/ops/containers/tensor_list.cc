@@ -28,4 +28,24 @@ void store_row(const Tensor& row, Tensor& stack, int64_t index) {
   copy_elements(row.dtype(), row.data(), stack.bytes().data() + index * row.byte_size(), row.size());
 }
 
+std::vector<Tensor> split_rows(const Tensor& whole, const Dims& lengths) {
+  std::vector<Tensor> pieces;
+  int64_t first = 0;
+  for (const int64_t length : lengths) {
+    if (length < 0 || length > whole.shape()[0] - first) break;
+    pieces.push_back(whole.rows(first, first + length));
+    first += length;
+  }
+  if (pieces.size() == lengths.size() && first == whole.shape()[0]) return pieces;
+  throw InvalidArgument("the lengths {} must add up to the rows of shape {}", lengths, whole.shape());
+}
+
+void give_joined(KernelContext& c, std::span<const Tensor> pieces, const Shape& shape) {
+  std::byte* next = c.allocate_output(0, shape).bytes().data();
+  for (const Tensor& piece : pieces) {
+    if (piece.size() > 0) copy_elements(piece.dtype(), piece.data(), next, piece.size());
+    next += piece.byte_size();
+  }
+}
+
 }  // namespace runnel

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,5 +32,11 @@ Tensor make_zeros_like(const Tensor& tensor);
 
 /// Copies `row` to an index of the first axis of `stack`, whose other axes are those of `row`.
 void store_row(const Tensor& row, Tensor& stack, int64_t index);
+
+/// Views of `whole`, in order, with these numbers of rows. Throws unless that is all of its rows.
+std::vector<Tensor> split_rows(const Tensor& whole, const Dims& lengths);
+
+/// Joins the elements of `pieces`, in order, into a first output of `shape`.
+void give_joined(KernelContext& c, std::span<const Tensor> pieces, const Shape& shape);
 
 }  // namespace runnel
