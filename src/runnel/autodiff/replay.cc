@@ -5,6 +5,7 @@
 
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/graph/call.h"
+#include "runnel/graph/custom_gradient.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/graph/scope.h"
 
@@ -92,6 +93,10 @@ Operands Replay::run_node(const Node& node, const Operands& inputs) {
   const Structure structure(node, library_);
   switch (structure.kind) {
     case Structure::Kind::call:
+      // A function with a gradient of its own stays a call, so that the sweep finds it.
+      if (!has_effect(node) && custom_gradient(library_, node.attrs.get<FunctionName>("f"))) {
+        return copy_node(graph(), node, inputs);
+      }
       return run(*structure.functions[0], inputs, structure.functions[0]->results);
     case Structure::Kind::branch:
       return run_branches(structure, inputs);

@@ -5,6 +5,7 @@
 #include "runnel/autodiff/replay.h"
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/graph/call.h"
+#include "runnel/graph/custom_gradient.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/scope.h"
 #include "runnel/graph/zero_gradient.h"
@@ -74,8 +75,7 @@ class StructureGradient {
   void build() {
     if (needed_.empty()) return;  // Only the predicate depends on a source.
     if (structure_.kind == Structure::Kind::loop) return through_loop();
-    const Operands gradients =
-        structure_.kind == Structure::Kind::call ? through(*structure_.functions[0]) : through_branches();
+    const Operands gradients = structure_.kind == Structure::Kind::call ? through_call() : through_branches();
     for (size_t i = 0; i < needed_.size(); ++i) set(needed_[i], gradients[i]);
   }
 
@@ -86,6 +86,20 @@ class StructureGradient {
 
   Operands through(const Function& function) {
     return pass_back(replay_, function, arguments_, needed_, seeded_, dys_);
+  }
+
+  Operands through_call() {
+    const std::optional<FunctionName> custom = custom_gradient(replay_.library(), g_.attr<FunctionName>("f"));
+    if (!custom) return through(*structure_.functions[0]);
+    Operands inputs = arguments_;
+    for (int output = 0; output < g_.output_count(); ++output) inputs.push_back(g_.upstream(output));
+    std::vector<DType> dtypes;
+    for (const Endpoint result : replay_.library().function(*custom)->results) dtypes.push_back(result.info().dtype);
+    if (dtypes.size() != arguments_.size()) {
+      throw InvalidArgument("function '{}' gives {} gradients for {} arguments", custom->name, dtypes.size(),
+                            arguments_.size());
+    }
+    return pick(apply_op(structure_.node.op->name(), inputs, {{"Tout", dtypes}, {"f", *custom}}).outputs, needed_);
   }
 
   Operands through_branches() {

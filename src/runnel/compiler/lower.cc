@@ -3,6 +3,8 @@
 #include <map>
 #include <unordered_map>
 
+#include "runnel/autodiff/symbolic_gradient.h"
+#include "runnel/compiler/counter_step.h"
 #include "runnel/compiler/passes.h"
 
 namespace runnel {
@@ -13,7 +15,22 @@ using Kind = Instruction::Kind;
 // Regions are walked by recursion. Real models nest calls and loops a few dozen deep.
 constexpr int max_nesting = 200;
 
-enum class Role { op, constant, forward, trigger, split, merge, enter, exit, next_iteration, call, loop, branch };
+enum class Role {
+  op,
+  constant,
+  forward,
+  trigger,
+  split,
+  merge,
+  enter,
+  exit,
+  next_iteration,
+  call,
+  gradient,
+  loop,
+  counted_loop,
+  branch
+};
 
 Role role_of(const Op& op) {
   static const std::unordered_map<std::string_view, Role> roles{
@@ -33,8 +50,12 @@ Role role_of(const Op& op) {
       {"RefNextIteration", Role::next_iteration},
       {"PartitionedCall", Role::call},
       {"StatefulPartitionedCall", Role::call},
+      {"RemoteCall", Role::call},
+      {"BatchFunction", Role::call},  // Each run is a batch of its own.
+      {"SymbolicGradient", Role::gradient},
       {"While", Role::loop},
       {"StatelessWhile", Role::loop},
+      {"For", Role::counted_loop},
       {"If", Role::branch},
       {"StatelessIf", Role::branch},
       {"Case", Role::branch},
@@ -50,7 +71,7 @@ bool is_placeholder(const Node& node) { return node.op->name() == "Placeholder" 
 /// What all the graphs that go into one program share.
 struct Lowering {
   Program program;
-  const Graph& library;
+  const Graph* library;
   std::vector<std::string> active_functions;
 };
 
@@ -275,10 +296,16 @@ class GraphLowering {
       case Role::next_iteration:
         return cross_frame(role, frame, node, forward(frame, node, instruction.inputs, instruction.after).outputs[0]);
       case Role::call:
-        return lower_call(frame, node, std::move(instruction), types);
+        // A call's target is a device, and those are ignored.
+        if (node.op->name() == "RemoteCall") instruction.inputs.erase(instruction.inputs.begin());
+        return lower_call(frame, node, node.attrs.get<FunctionName>("f"), std::move(instruction), types);
+      case Role::gradient:
+        return lower_gradient(frame, node, std::move(instruction), types);
       case Role::loop:
         make_loop(frame, node, instruction, types);
         break;
+      case Role::counted_loop:
+        return lower_counted_loop(frame, node, std::move(instruction), types);
       case Role::branch:
         make_branch(frame, node, instruction, types);
         break;
@@ -355,7 +382,7 @@ class GraphLowering {
   Lowered lower_function(const FunctionName& name, const std::string& path, Region& region, int depth,
                          std::span<const ValueId> arguments, const std::span<const ArgType>* results,
                          ValueId gate = no_value) {
-    const std::shared_ptr<const Function> function = shared_.library.function(name);
+    const std::shared_ptr<const Function> function = shared_.library->function(name);
     const Subgraph body = Subgraph::of(*function, path + "/");
     check_types(name, "takes", body.feeds, types_of(arguments));
     if (results) check_types(name, "gives", body.fetches, *results);
@@ -380,8 +407,16 @@ class GraphLowering {
     return std::ranges::find(shared_.active_functions, function.name) != shared_.active_functions.end();
   }
 
-  NodeValues lower_call(Frame& frame, const Node& node, Instruction call, std::span<const ArgType> types) {
-    const auto& function = node.attrs.get<FunctionName>("f");
+  NodeValues lower_gradient(Frame& frame, const Node& node, Instruction call, std::span<const ArgType> types) {
+    const SymbolicGradient gradient = expand_symbolic_gradient(node, *shared_.library);
+    const Graph* const outer = std::exchange(shared_.library, gradient.library.get());
+    NodeValues values = lower_call(frame, node, gradient.function, std::move(call), types);
+    shared_.library = outer;
+    return values;
+  }
+
+  NodeValues lower_call(Frame& frame, const Node& node, const FunctionName& function, Instruction call,
+                        std::span<const ArgType> types) {
     if (is_active(function)) return emit_call(frame, std::move(call), function, types);
 
     // Nothing in the body may start before the call's control inputs, or run if the call is dead.
@@ -408,7 +443,7 @@ class GraphLowering {
   }
 
   NodeValues emit_call(Frame& frame, Instruction call, const FunctionName& name, std::span<const ArgType> types) {
-    const Subgraph body = Subgraph::of(*shared_.library.function(name), "");
+    const Subgraph body = Subgraph::of(*shared_.library->function(name), "");
     check_types(name, "takes", body.feeds, types_of(call.inputs));
     check_types(name, "gives", body.fetches, types);
     call.kind = Kind::call;
@@ -419,15 +454,21 @@ class GraphLowering {
   /// Fills a region of `owner` with the function that its attribute names.
   void lower_region(const Frame& frame, const Node& node, Instruction& owner, size_t index,
                     const FunctionName& function, std::string_view label, const std::span<const ArgType>* types) {
+    lower_region(frame, node, owner, index, function, label, types, owner.parameters);
+  }
+
+  void lower_region(const Frame& frame, const Node& node, Instruction& owner, size_t index,
+                    const FunctionName& function, std::string_view label, const std::span<const ArgType>* types,
+                    const std::vector<ValueId>& arguments) {
     Region& region = owner.regions[index];
     Lowered lowered;
     if (types && is_active(function)) {
       Frame inner{.region = &region};
-      const NodeValues call = emit_call(inner, start(Kind::call, node, owner.parameters, {}), function, *types);
+      const NodeValues call = emit_call(inner, start(Kind::call, node, arguments, {}), function, *types);
       lowered = {call.outputs, {call.token}};
     } else {
-      lowered = lower_function(function, fmt::format("{}/{}", owner.name, label), region, frame.depth, owner.parameters,
-                               types);
+      lowered =
+          lower_function(function, fmt::format("{}/{}", owner.name, label), region, frame.depth, arguments, types);
     }
     region.results = std::move(lowered.results);
     region.targets = std::move(lowered.targets);
@@ -448,6 +489,39 @@ class GraphLowering {
       throw InvalidArgument("the loop's condition must give one tensor, not {}", count);
     }
     lower_region(frame, node, loop, Instruction::body, node.attrs.get<FunctionName>("body"), "body", &types);
+  }
+
+  /// Adds the op that counts for a `For` to one of its regions, and gives that op's outputs.
+  std::vector<ValueId> add_counter_step(const Node& node, Region& region, std::vector<ValueId> counter) {
+    Instruction step = start(Kind::op, node, std::move(counter), {});
+    step.source = &counter_step_op();
+    step.op = std::make_shared<BoundOp>(counter_step_op(), Attrs());
+    const std::vector<ArgType> types = expand_args(counter_step_op().signature.outputs, {});
+    Frame inner{.region = &region};
+    return emit(inner, std::move(step), types).outputs;
+  }
+
+  /// A `For` is a loop that carries its index, limit and step before its state.
+  NodeValues lower_counted_loop(Frame& frame, const Node& node, Instruction loop, std::span<const ArgType> types) {
+    constexpr int counter_size = 3;
+    loop.kind = Kind::loop;
+    loop.regions.resize(Instruction::body + 1);
+    add_parameters(loop, 0);
+    std::vector<ValueId> counter(loop.parameters.begin(), loop.parameters.begin() + counter_size);
+    Region& test = loop.regions[Instruction::test];
+    test.results = {add_counter_step(node, test, counter)[0]};
+
+    std::vector<ValueId> arguments = loop.parameters;
+    arguments.erase(arguments.begin() + 1, arguments.begin() + counter_size);
+    lower_region(frame, node, loop, Instruction::body, node.attrs.get<FunctionName>("body"), "body", &types, arguments);
+    Region& body = loop.regions[Instruction::body];
+    counter[0] = add_counter_step(node, body, counter)[1];
+    body.results.insert(body.results.begin(), counter.begin(), counter.end());
+
+    const std::vector<ArgType> carried = types_of(loop.parameters);
+    NodeValues values = emit(frame, std::move(loop), carried);
+    values.outputs.erase(values.outputs.begin(), values.outputs.begin() + counter_size);
+    return values;
   }
 
   void make_branch(const Frame& frame, const Node& node, Instruction& branch, std::span<const ArgType> types) {
@@ -487,7 +561,7 @@ Subgraph Subgraph::of(const Function& function, std::string prefix) {
 }
 
 Program lower(const Subgraph& subgraph, const Graph& library) {
-  Lowering shared{.library = library};
+  Lowering shared{.library = &library};
   Program& program = shared.program;
   for (const Endpoint feed : subgraph.feeds)
     program.arguments.push_back(program.add_value({.type = {feed.info().dtype}}));

@@ -92,6 +92,10 @@ std::string export_graph_def(const Graph& graph) {
     proto::FunctionDef& def = *message.mutable_library()->add_function();
     if (const auto* imported = dynamic_cast<const ImportedFunction*>(graph.find_function(name).get())) {
       def = imported->def();
+      if (imported->gradient().empty()) continue;
+      proto::GradientDef& gradient = *message.mutable_library()->add_gradient();
+      gradient.set_function_name(name);
+      gradient.set_gradient_func(imported->gradient());
     } else {
       export_function(name, *graph.function({.name = name}), def);
     }

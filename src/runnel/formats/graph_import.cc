@@ -25,6 +25,12 @@ std::shared_ptr<const FunctionDefs> take_functions(proto::GraphDef& message) {
   return functions;
 }
 
+std::string gradient_name(const proto::GraphDef& message, const std::string& function) {
+  const auto& gradients = message.library().gradient();
+  const auto found = std::ranges::find(gradients, function, &proto::GradientDef::function_name);
+  return found == gradients.end() ? "" : std::string(found->gradient_func());
+}
+
 void check_no_clash(const Graph& graph, const std::string& name, const proto::FunctionDef& def) {
   const std::shared_ptr<const FunctionSource> existing = graph.find_function(name);
   const auto* imported = dynamic_cast<const ImportedFunction*>(existing.get());
@@ -77,7 +83,8 @@ void import_graph_def(Graph& graph, proto::GraphDef& message) {
   NodeImporter importer(message.node(), *functions, message.versions().producer());
   importer.check_names_are_free(graph);
   for (const auto& [name, def] : *functions) {
-    if (!graph.find_function(name)) graph.add_function(name, std::make_shared<ImportedFunction>(functions, def));
+    if (graph.find_function(name)) continue;
+    graph.add_function(name, std::make_shared<ImportedFunction>(functions, def, gradient_name(message, name)));
   }
   importer.add_to(graph);
 }

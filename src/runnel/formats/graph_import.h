@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "runnel/formats/node_import.h"
+#include "runnel/graph/custom_gradient.h"
 
 namespace runnel {
 
@@ -10,10 +11,10 @@ namespace runnel {
 void import_graph_def(Graph& graph, proto::GraphDef& message);
 
 /// A function that was read from a file.
-class ImportedFunction final : public FunctionSource {
+class ImportedFunction final : public FunctionWithGradient {
  public:
-  ImportedFunction(std::shared_ptr<const FunctionDefs> library, const proto::FunctionDef& def)
-      : library_(std::move(library)), def_(def) {}
+  ImportedFunction(std::shared_ptr<const FunctionDefs> library, const proto::FunctionDef& def, std::string gradient)
+      : FunctionWithGradient(std::move(gradient)), library_(std::move(library)), def_(def) {}
 
   const proto::FunctionDef& def() const { return def_; }
   std::shared_ptr<const Function> instantiate(const Attrs& attrs) const override;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -12,17 +12,6 @@ using Kind = Instruction::Kind;
 
 // Each level takes about a kilobyte of the caller's stack.
 constexpr int max_call_depth = 1000;
-
-/// A scalar is true if it is not zero or the empty string, and any other tensor if it has elements.
-bool is_true(const Tensor& condition) {
-  if (!condition.shape().is_scalar()) return condition.size() > 0;
-  if (condition.dtype() == DType::boolean) return condition.item<bool>();
-  if (condition.dtype() == DType::string) return !condition.item<std::string>().empty();
-  if (!Reals::dtypes.contains(condition.dtype())) throw InvalidArgument("{} cannot be a condition", condition);
-  bool result = false;
-  dispatch<Reals>(condition.dtype(), [&]<class T>() { result = Widened<T>(condition.item<T>()) != 0; });
-  return result;
-}
 
 const Tensor& checked_scalar(const Tensor& tensor, std::string_view what) {
   if (!tensor.shape().is_scalar())

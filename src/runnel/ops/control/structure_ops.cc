@@ -46,6 +46,16 @@ void while_shape(ShapeContext& c) {
   declared_shapes(c);
 }
 
+void gradient_shapes(ShapeContext& c) {
+  for (int i = 0; i < c.output_count() && i < c.input_count(); ++i) {
+    if (c.dtype(i) != DType::resource) {
+      c.set_output(i, c.shape(i));
+    } else if (!c.contents(i).empty()) {
+      c.set_output(i, c.contents(i)[0].shape);
+    }
+  }
+}
+
 }  // namespace
 
 OpTable structure_ops() {
@@ -63,7 +73,8 @@ OpTable structure_ops() {
   add({"If", "StatelessIf", "Case", "StatelessCase"}, declared_shapes, structure_gradient);
   add({"While", "StatelessWhile"}, while_shape, structure_gradient);
   add({"PartitionedCall", "StatefulPartitionedCall"}, nullptr, structure_gradient);
-  add({"ControlTrigger"}, nullptr);
+  add({"SymbolicGradient"}, gradient_shapes);
+  add({"ControlTrigger", "For", "RemoteCall", "BatchFunction"}, nullptr);
   return table;
 }
 
