@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "c_api/client.h"
 #include "runnel/api/math.h"
 #include "runnel/formats/graph_def.h"
 #include "runnel/graph/sources.h"
@@ -16,32 +17,13 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-template <class T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-Owned<TF_Tensor> owned(TF_Tensor* tensor) { return {tensor, TF_DeleteTensor}; }
-
-Owned<TF_Tensor> float_tensor(const std::vector<int64_t>& dims, const std::vector<float>& values) {
-  auto tensor = owned(TF_AllocateTensor(TF_FLOAT, dims.data(), static_cast<int>(dims.size()), values.size() * 4));
-  std::ranges::copy(values, static_cast<float*>(TF_TensorData(tensor.get())));
-  return tensor;
-}
-
-std::vector<float> floats_in(const Owned<TF_Tensor>& tensor) {
-  if (!tensor) return {};
-  const auto* values = static_cast<const float*>(TF_TensorData(tensor.get()));
-  return {values, values + TF_TensorElementCount(tensor.get())};
-}
-
 std::string text_of(const TF_TString* string) { return {TF_StringGetDataPointer(string), TF_StringGetSize(string)}; }
 
-class CApi : public testing::Test {
+class CApi : public Client {
  public:
   ~CApi() override {
     TF_DeleteSession(session, status);
-    TF_DeleteGraph(graph);
     TF_DeleteSessionOptions(options);
-    TF_DeleteStatus(status);
   }
 
   void import(const std::string& bytes) const {
@@ -68,8 +50,6 @@ class CApi : public testing::Test {
   }
 
   const TempFolder folder;
-  TF_Status* status = TF_NewStatus();
-  TF_Graph* graph = TF_NewGraph();
   TF_SessionOptions* options = TF_NewSessionOptions();
   TF_Session* session = nullptr;
 };

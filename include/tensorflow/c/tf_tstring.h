@@ -57,6 +57,17 @@ size_t TF_StringGetSize(const TF_TString* string);
 size_t TF_StringGetCapacity(const TF_TString* string);
 TF_TString_Type TF_StringGetType(const TF_TString* string);
 
+/* The names under which TensorFlow's headers have these as inline functions. */
+static inline void TF_TString_Init(TF_TString* string) { TF_StringInit(string); }
+static inline void TF_TString_Copy(TF_TString* string, const char* bytes, size_t size) {
+  TF_StringCopy(string, bytes, size);
+}
+static inline void TF_TString_Dealloc(TF_TString* string) { TF_StringDealloc(string); }
+static inline const char* TF_TString_GetDataPointer(const TF_TString* string) {
+  return TF_StringGetDataPointer(string);
+}
+static inline size_t TF_TString_GetSize(const TF_TString* string) { return TF_StringGetSize(string); }
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,10 +1,10 @@
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "runnel/base/text.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/formats/graph_def.h"
-
-struct TF_ImportGraphDefOptions {};
 
 namespace runnel {
 
@@ -24,6 +24,56 @@ Endpoint checked_endpoint(const Graph& graph, TF_Output output) {
   return {&node, output.index};
 }
 
+std::vector<const Node*> checked_nodes(const Graph& graph, const TF_Operation* const* operations, int count) {
+  std::vector<const Node*> nodes;
+  for (const TF_Operation* operation : checked_span(operations, count, "a list of operations")) {
+    nodes.push_back(&checked_node(graph, operation));
+  }
+  return nodes;
+}
+
+std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* outputs, int count) {
+  std::vector<Endpoint> endpoints;
+  for (const TF_Output output : checked_span(outputs, count, "a list of tensors")) {
+    endpoints.push_back(checked_endpoint(graph, output));
+  }
+  return endpoints;
+}
+
+std::vector<const Node*> nodes_of(const Graph& graph) {
+  std::vector<const Node*> nodes(graph.node_count());
+  for (int id = 0; id < std::ssize(nodes); ++id) nodes[id] = &graph.node(id);
+  return nodes;
+}
+
+const Node& add_placeholder(Graph& graph, std::string name, DType dtype) {
+  return graph.add({.name = std::move(name), .op = &op_named("Placeholder"), .attrs = {{"dtype", dtype}}});
+}
+
+void add_control_input(NodeSpec& spec, const Node& input) {
+  if (std::ranges::count(spec.control_inputs, &input) == 0) spec.control_inputs.push_back(&input);
+}
+
+NameSet names_and_scopes(const Graph& graph) {
+  NameSet names;
+  for (const Node* node : nodes_of(graph)) {
+    std::string name = node->name;
+    while (names.insert(name).second && name.find('/') != std::string::npos) name.erase(name.rfind('/'));
+  }
+  return names;
+}
+
+std::string free_name(const std::string& name, const NameSet& taken) {
+  std::string candidate = name;
+  for (int suffix = 1; taken.contains(candidate); ++suffix) candidate = fmt::format("{}_{}", name, suffix);
+  return candidate;
+}
+
+void copy_shape(const Shape& shape, int64_t* dims, int rank) {
+  if (rank != shape.rank()) throw InvalidArgument("shape {} has rank {}, not {}", shape, shape.rank(), rank);
+  if (shape.has_rank()) std::ranges::copy(shape, checked_span(dims, rank, "dims").begin());
+}
+
 }  // namespace runnel
 
 using namespace runnel;
@@ -31,16 +81,28 @@ using namespace runnel;
 TF_Graph* TF_NewGraph() { return new_handle<TF_Graph>(); }
 void TF_DeleteGraph(TF_Graph* graph) { delete graph; }
 
-TF_ImportGraphDefOptions* TF_NewImportGraphDefOptions() { return new_handle<TF_ImportGraphDefOptions>(); }
-void TF_DeleteImportGraphDefOptions(TF_ImportGraphDefOptions* options) { delete options; }
-
-void TF_GraphImportGraphDef(TF_Graph* graph, const TF_Buffer* graph_def, const TF_ImportGraphDefOptions*,
-                            TF_Status* status) {
-  with_status(status, [&] { import_graph_def(graph_of(graph), bytes_of(not_null(graph_def, "the GraphDef"))); });
+void TF_GraphToGraphDef(TF_Graph* graph, TF_Buffer* graph_def, TF_Status* status) {
+  give_bytes(graph_def, status, [&] { return export_graph_def(graph_of(graph)); });
 }
 
-void TF_GraphToGraphDef(TF_Graph* graph, TF_Buffer* graph_def, TF_Status* status) {
-  with_status(status, [&] { fill_buffer(not_null(graph_def, "the buffer"), export_graph_def(graph_of(graph))); });
+void TF_GraphVersions(TF_Graph* graph, TF_Buffer* version_def, TF_Status* status) {
+  give_bytes(version_def, status, [&] { return serialize_versions(graph_of(graph)); });
+}
+
+void TF_GraphGetOpDef(TF_Graph* graph, const char* name, TF_Buffer* op_def, TF_Status* status) {
+  give_bytes(op_def, status, [&] { return serialize_op_def(graph_of(graph), text_at(name, "the op's name")); });
+}
+
+const char* TF_GraphDebugString(TF_Graph* graph, size_t* length) {
+  return with_status(nullptr, [&] {
+    std::string text;
+    for (const Node* node : nodes_of(graph_of(graph))) {
+      const std::string inputs = comma_list(node->inputs, [](const Endpoint& input) { return to_string(input); });
+      text += fmt::format("{} = {}({})\n", node->name, node->op->name(), node->inputs.empty() ? "" : inputs);
+    }
+    not_null(length, "the length") = text.size();
+    return strdup(text.c_str());
+  });
 }
 
 TF_Operation* TF_GraphOperationByName(TF_Graph* graph, const char* name) {
@@ -59,11 +121,28 @@ int TF_GraphGetTensorNumDims(TF_Graph* graph, TF_Output output, TF_Status* statu
 }
 
 void TF_GraphGetTensorShape(TF_Graph* graph, TF_Output output, int64_t* dims, int num_dims, TF_Status* status) {
-  with_status(status, [&] {
+  with_status(status, [&] { copy_shape(checked_endpoint(graph_of(graph), output).info().shape, dims, num_dims); });
+}
+
+void TF_GraphSetTensorShape(TF_Graph* graph, TF_Output output, const int64_t* dims, int rank, TF_Status* status) {
+  with_status(status,
+              [&] { graph_of(graph).refine_shape(checked_endpoint(graph_of(graph), output), shape_from(dims, rank)); });
+}
+
+TF_Buffer* TF_GetHandleShapeAndType(TF_Graph* graph, TF_Output output) {
+  return with_status(nullptr, [&] {
+    return new_buffer(serialize_handle_data(checked_endpoint(graph_of(graph), output).info().contents));
+  });
+}
+
+unsigned char TF_TryEvaluateConstant(TF_Graph* graph, TF_Output output, TF_Tensor** result, TF_Status* status) {
+  return with_status(status, [&] {
+    not_null(result, "the result") = nullptr;
     const Endpoint endpoint = checked_endpoint(graph_of(graph), output);
-    const Shape& shape = endpoint.info().shape;
-    if (num_dims != shape.rank()) throw InvalidArgument("{} has rank {}, not {}", endpoint, shape.rank(), num_dims);
-    if (shape.has_rank()) std::ranges::copy(shape, checked_span(dims, num_dims, "dims").begin());
+    const bool is_const = endpoint.node->op->name() == "Const";
+    const Tensor& value = is_const ? endpoint.node->attrs.get<Tensor>("value") : endpoint.info().value;
+    if (value.valid() && !endpoint.info().value_is_partial) *result = new_tensor_handle(value.copy());
+    return *result != nullptr;
   });
 }
 

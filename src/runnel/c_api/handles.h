@@ -3,10 +3,12 @@
 // What is behind the C API's opaque pointers, and the way across its boundary.
 
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "runnel/formats/definitions.h"
 #include "runnel/graph/graph.h"
 #include "tensorflow/c/c_api.h"
 
@@ -19,7 +21,13 @@ struct TF_Graph {
   std::shared_ptr<runnel::Graph> graph = std::make_shared<runnel::Graph>();
 };
 
+struct TF_Function : runnel::SerializedFunction {};
+
 namespace runnel {
+
+struct SessionConfig;
+
+inline constexpr const char* cpu_device_name = "/job:localhost/replica:0/task:0/device:CPU:0";
 
 /// Inside a `catch`: describes the current exception.
 void set_status_from_exception(TF_Status* status) noexcept;
@@ -57,21 +65,58 @@ std::span<T> checked_span(T* items, int count, std::string_view what) {
   return {items, static_cast<size_t>(count)};
 }
 
-inline std::string_view bytes_of(const TF_Buffer& buffer) {
-  return {static_cast<const char*>(buffer.data), buffer.length};
+inline std::string text_at(const char* text, std::string_view what) { return &not_null(text, what); }
+
+inline std::string_view bytes_of(const void* data, size_t length) {
+  if (!data && length > 0) throw InvalidArgument("the pointer to {} bytes is null", length);
+  return {static_cast<const char*>(data), length};
 }
+inline std::string_view bytes_of(const TF_Buffer& buffer) { return bytes_of(buffer.data, buffer.length); }
 /// Copies `bytes` into a buffer, which must be empty.
 void fill_buffer(TF_Buffer& buffer, std::string_view bytes);
+TF_Buffer* new_buffer(std::string_view bytes);
+
+/// Fills the caller's buffer with what `make` gives.
+template <class Make>
+void give_bytes(TF_Buffer* buffer, TF_Status* status, const Make& make) noexcept {
+  with_status(status, [&] { fill_buffer(not_null(buffer, "the buffer"), make()); });
+}
+
+inline TF_DataType to_data_type(DType dtype) { return static_cast<TF_DataType>(dtype); }
+/// A negative rank is unknown.
+Shape shape_from(const int64_t* dims, int rank);
+/// Throws unless `rank` is the shape's.
+void copy_shape(const Shape& shape, int64_t* dims, int rank);
 
 // A `TF_Operation` is a node.
 inline TF_Operation* to_operation(const Node* node) { return reinterpret_cast<TF_Operation*>(const_cast<Node*>(node)); }
 inline const Node* to_node(const TF_Operation* operation) { return reinterpret_cast<const Node*>(operation); }
 inline TF_Output to_output(Endpoint endpoint) { return {to_operation(endpoint.node), endpoint.index}; }
 
-inline Graph& graph_of(TF_Graph* graph) { return *not_null(graph, "the graph").graph; }
+inline Graph& graph_of(const TF_Graph* graph) { return *not_null(graph, "the graph").graph; }
 /// These throw unless `graph` has the node or the output.
 const Node& checked_node(const Graph& graph, const TF_Operation* operation);
 Endpoint checked_endpoint(const Graph& graph, TF_Output output);
+std::vector<const Node*> checked_nodes(const Graph& graph, const TF_Operation* const* operations, int count);
+std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* outputs, int count);
+
+std::vector<const Node*> nodes_of(const Graph& graph);
+const Node& add_placeholder(Graph& graph, std::string name, DType dtype);
+/// Unless it is there already.
+void add_control_input(NodeSpec& spec, const Node& input);
+
+using NameSet = std::set<std::string, std::less<>>;
+/// For a node "a/b/c", that is "a", "a/b" and "a/b/c".
+NameSet names_and_scopes(const Graph& graph);
+/// The first of `name`, "name_1", "name_2" and so on that is not taken.
+std::string free_name(const std::string& name, const NameSet& taken);
+
+/// These throw if the graphs have different functions of one name.
+void check_functions_fit(const Graph& from, const Graph& to);
+void copy_functions(const Graph& from, Graph& to);
+
+TF_DeviceList* new_device_list();
+int thread_count(const SessionConfig& config);
 
 /// Plain elements are shared, and strings are copied.
 Tensor to_tensor(const TF_Tensor& tensor);

@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <memory_resource>
+#include <mutex>
 
 #include "runnel/c_api/handles.h"
+#include "runnel/c_api/partial_run.h"
 #include "runnel/formats/session_config.h"
 #include "runnel/runtime/model_folder.h"
 
 struct TF_SessionOptions {
   runnel::SessionConfig config;
+  bool is_remote = false;
 };
 
 struct TF_Session {
@@ -20,6 +24,9 @@ struct TF_Session {
   std::shared_ptr<runnel::Graph> graph;
   runnel::Session session;
   runnel::RunOptions defaults;
+  std::mutex partial_runs_mutex;
+  std::map<std::string, runnel::PartialRun> partial_runs;  // By handle, until they finish.
+  int64_t partial_run_count = 0;
 };
 
 namespace runnel {
@@ -41,9 +48,9 @@ SessionOptions session_options(int threads) {
 
 std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions* options) {
   const SessionConfig config = options ? options->config : SessionConfig();
-  // One pool does the work of both of TensorFlow's. If the size of the one for kernels is left open, so is ours.
-  const int threads = config.intra_op_threads == 0 ? 0 : std::max(config.intra_op_threads, config.inter_op_threads);
-  return std::make_unique<TF_Session>(graph, session_options(threads), RunOptions{.timeout = config.timeout});
+  if (options && options->is_remote) throw Unimplemented("Runnel has no remote sessions. Leave the target empty.");
+  return std::make_unique<TF_Session>(graph, session_options(thread_count(config)),
+                                      RunOptions{.timeout = config.timeout});
 }
 
 RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options) {
@@ -69,6 +76,17 @@ class Request {
     return session.run(feeds_, fetches_, targets_, options);
   }
 
+  std::vector<Tensor> run_part(TF_Session& session, const std::string& handle) const {
+    const std::scoped_lock lock(session.partial_runs_mutex);
+    const auto found = session.partial_runs.find(handle);
+    if (found == session.partial_runs.end()) {
+      throw InvalidArgument("the partial run '{}' has finished, or was not set up in this session", handle);
+    }
+    std::vector<Tensor> results = found->second.run(session.session, feeds_, fetches_, targets_, session.defaults);
+    if (found->second.is_finished()) session.partial_runs.erase(found);
+    return results;
+  }
+
  private:
   std::array<std::byte, 8 * sizeof(Feed)> stack_;
   std::pmr::monotonic_buffer_resource memory_{stack_.data(), stack_.size()};
@@ -84,7 +102,29 @@ void hand_over(std::vector<Tensor> values, std::span<TF_Tensor*> handles) try {
   throw;
 }
 
+/// Turns the arguments of a run into a `Request`, and hands over what `run` gives for it.
+template <class Run>
+void serve(TF_Session* session, const TF_Output* inputs, TF_Tensor* const* input_values, int input_count,
+           const TF_Output* outputs, TF_Tensor** output_values, int output_count, const TF_Operation* const* targets,
+           int target_count, TF_Status* status, const Run& run) {
+  with_status(status, [&] {
+    const std::span<TF_Tensor*> results = checked_span(output_values, output_count, "output_values");
+    std::ranges::fill(results, nullptr);
+    const Request request(*not_null(session, "the session").graph, checked_span(inputs, input_count, "inputs"),
+                          checked_span(input_values, input_count, "input_values"),
+                          checked_span(outputs, output_count, "outputs"),
+                          checked_span(targets, target_count, "targets"));
+    hand_over(run(request), results);
+  });
+}
+
 }  // namespace
+
+int thread_count(const SessionConfig& config) {
+  // One pool does the work of both of TensorFlow's. If the size of the one for kernels is left open, so is ours.
+  return config.intra_op_threads == 0 ? 0 : std::max(config.intra_op_threads, config.inter_op_threads);
+}
+
 }  // namespace runnel
 
 using namespace runnel;
@@ -92,10 +132,10 @@ using namespace runnel;
 TF_SessionOptions* TF_NewSessionOptions() { return new_handle<TF_SessionOptions>(); }
 void TF_DeleteSessionOptions(TF_SessionOptions* options) { delete options; }
 
+void TF_SetTarget(TF_SessionOptions* options, const char* target) { options->is_remote = target && *target != '\0'; }
+
 void TF_SetConfig(TF_SessionOptions* options, const void* config, size_t length, TF_Status* status) {
-  with_status(status, [&] {
-    not_null(options, "the options").config = parse_config_proto(bytes_of({.data = config, .length = length}));
-  });
+  with_status(status, [&] { not_null(options, "the options").config = parse_config_proto(bytes_of(config, length)); });
 }
 
 TF_Session* TF_NewSession(TF_Graph* graph, const TF_SessionOptions* options, TF_Status* status) {
@@ -134,13 +174,30 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
                    TF_Tensor* const* input_values, int input_count, const TF_Output* outputs, TF_Tensor** output_values,
                    int output_count, const TF_Operation* const* targets, int target_count, TF_Buffer*,
                    TF_Status* status) {
+  serve(session, inputs, input_values, input_count, outputs, output_values, output_count, targets, target_count, status,
+        [&](const Request& request) { return request.run(session->session, options_for(*session, run_options)); });
+}
+
+void TF_SessionPRunSetup(TF_Session* session, const TF_Output* inputs, int input_count, const TF_Output* outputs,
+                         int output_count, const TF_Operation* const* targets, int target_count, const char** handle,
+                         TF_Status* status) {
   with_status(status, [&] {
-    const std::span<TF_Tensor*> results = checked_span(output_values, output_count, "output_values");
-    std::ranges::fill(results, nullptr);
-    const Request request(*not_null(session, "the session").graph, checked_span(inputs, input_count, "inputs"),
-                          checked_span(input_values, input_count, "input_values"),
-                          checked_span(outputs, output_count, "outputs"),
-                          checked_span(targets, target_count, "targets"));
-    hand_over(request.run(session->session, options_for(*session, run_options)), results);
+    not_null(handle, "the handle") = nullptr;
+    const Graph& graph = *not_null(session, "the session").graph;
+    PartialRun run(checked_endpoints(graph, inputs, input_count), checked_endpoints(graph, outputs, output_count),
+                   checked_nodes(graph, targets, target_count));
+    const std::scoped_lock lock(session->partial_runs_mutex);
+    const std::string name = std::to_string(++session->partial_run_count);
+    session->partial_runs.emplace(name, std::move(run));
+    *handle = strdup(name.c_str());
   });
 }
+
+void TF_SessionPRun(TF_Session* session, const char* handle, const TF_Output* inputs, TF_Tensor* const* input_values,
+                    int input_count, const TF_Output* outputs, TF_Tensor** output_values, int output_count,
+                    const TF_Operation* const* targets, int target_count, TF_Status* status) {
+  serve(session, inputs, input_values, input_count, outputs, output_values, output_count, targets, target_count, status,
+        [&](const Request& request) { return request.run_part(*session, text_at(handle, "the handle")); });
+}
+
+void TF_DeletePRunHandle(const char* handle) { std::free(const_cast<char*>(handle)); }

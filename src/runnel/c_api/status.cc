@@ -37,6 +37,12 @@ void fill_buffer(TF_Buffer& buffer, std::string_view bytes) {
   buffer = {.data = copy, .length = bytes.size(), .data_deallocator = [](void* data, size_t) { std::free(data); }};
 }
 
+TF_Buffer* new_buffer(std::string_view bytes) {
+  auto buffer = std::make_unique<TF_Buffer>();
+  fill_buffer(*buffer, bytes);
+  return buffer.release();
+}
+
 }  // namespace runnel
 
 using namespace runnel;
@@ -54,11 +60,7 @@ const char* TF_Message(const TF_Status* status) { return status->message.c_str()
 TF_Buffer* TF_NewBuffer() { return new_handle<TF_Buffer>(); }
 
 TF_Buffer* TF_NewBufferFromString(const void* bytes, size_t length) {
-  return with_status(nullptr, [&] {
-    auto buffer = std::make_unique<TF_Buffer>();
-    fill_buffer(*buffer, bytes_of({.data = bytes, .length = length}));
-    return buffer.release();
-  });
+  return with_status(nullptr, [&] { return new_buffer(bytes_of(bytes, length)); });
 }
 
 void TF_DeleteBuffer(TF_Buffer* buffer) {

@@ -120,3 +120,17 @@ size_t TF_TensorByteSize(const TF_Tensor* tensor) { return tensor->byte_size; }
 void* TF_TensorData(const TF_Tensor* tensor) {
   return is_plain(tensor->value.dtype()) ? const_cast<void*>(tensor->value.data()) : nullptr;
 }
+
+TF_Tensor* TF_TensorMaybeMove(TF_Tensor* tensor) { return tensor->value.is_unique() ? tensor : nullptr; }
+
+void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to, const int64_t* dims, int rank,
+                          TF_Status* status) {
+  with_status(status, [&] {
+    const Tensor& value = not_null(from, "the source").value;
+    const DType dtype = dtype_from_number(type);
+    const Shape shape(checked_span(dims, rank, "dims"));
+    if (from->holds_strings || not_null(to, "the target").holds_strings)
+      throw InvalidArgument("strings cannot be bitcast");
+    *to = {value.reinterpreted(dtype, shape), value.byte_size()};
+  });
+}

@@ -1,3 +1,5 @@
+#include "runnel/formats/graph_export.h"
+
 #include <algorithm>
 
 #include "runnel/base/function_ref.h"
@@ -48,6 +50,10 @@ void add_entry(Repeated<proto::FunctionDef::NameEntry>& entries, const std::stri
   entry.set_value(value);
 }
 
+}  // namespace
+
+void export_node(const Node& node, proto::NodeDef& def) { export_node(node, &name_in_graph, def); }
+
 void export_function(const std::string& name, const Function& function, proto::FunctionDef& def) {
   std::vector<bool> is_argument(function.body.node_count());
   const auto name_of = [&](const Endpoint& endpoint) {
@@ -76,29 +82,35 @@ void export_function(const std::string& name, const Function& function, proto::F
   }
 }
 
-}  // namespace
+void export_function(const std::string& name, const Graph& library, proto::FunctionDef& def) {
+  if (const auto* imported = dynamic_cast<const ImportedFunction*>(library.find_function(name).get())) {
+    def = imported->def();
+  } else {
+    export_function(name, *library.function({.name = name}), def);
+  }
+}
+
+void export_versions(const Graph& graph, proto::VersionDef& versions) {
+  int producer = graph_def_version;
+  for (int id = 0, count = graph.node_count(); id < count; ++id) {
+    // A reader accepts a removed op only from a version that still had it.
+    const int removed_at = graph.node(id).op->signature.deprecated_at;
+    if (removed_at > 0) producer = std::min(producer, removed_at - 1);
+  }
+  versions.set_producer(producer);
+}
 
 std::string export_graph_def(const Graph& graph) {
   proto::GraphDef message;
-  int producer = graph_def_version;
-  for (int id = 0, count = graph.node_count(); id < count; ++id) {
-    const Node& node = graph.node(id);
-    export_node(node, &name_in_graph, *message.add_node());
-    // A reader accepts a removed op only from a version that still had it.
-    if (const int removed_at = node.op->signature.deprecated_at) producer = std::min(producer, removed_at - 1);
-  }
-  message.mutable_versions()->set_producer(producer);
+  for (int id = 0, count = graph.node_count(); id < count; ++id) export_node(graph.node(id), *message.add_node());
+  export_versions(graph, *message.mutable_versions());
   for (const std::string& name : graph.function_names()) {
-    proto::FunctionDef& def = *message.mutable_library()->add_function();
-    if (const auto* imported = dynamic_cast<const ImportedFunction*>(graph.find_function(name).get())) {
-      def = imported->def();
-      if (imported->gradient().empty()) continue;
-      proto::GradientDef& gradient = *message.mutable_library()->add_gradient();
-      gradient.set_function_name(name);
-      gradient.set_gradient_func(imported->gradient());
-    } else {
-      export_function(name, *graph.function({.name = name}), def);
-    }
+    export_function(name, graph, *message.mutable_library()->add_function());
+    const auto* imported = dynamic_cast<const ImportedFunction*>(graph.find_function(name).get());
+    if (!imported || imported->gradient().empty()) continue;
+    proto::GradientDef& gradient = *message.mutable_library()->add_gradient();
+    gradient.set_function_name(name);
+    gradient.set_gradient_func(imported->gradient());
   }
   return serialize_message(message);
 }

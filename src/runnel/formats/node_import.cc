@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/base/text.h"
+#include "runnel/formats/function_call.h"
 #include "runnel/graph/node_rules.h"
 
 namespace runnel {
@@ -48,14 +49,6 @@ std::vector<DType> dtypes_of(std::span<const ArgType> types) {
   return dtypes;
 }
 
-/// Old graphs call a function by using its name as an op. These are the attributes of a call op that does the same.
-Attrs call_attrs(const Signature& callee, std::span<const ArgType> inputs, Attrs attrs) {
-  auto resolved = std::make_shared<const Attrs>(resolve_attrs(callee, inputs, std::move(attrs)));
-  return {{"Tin", dtypes_of(inputs)},
-          {"Tout", dtypes_of(expand_args(callee.outputs, *resolved))},
-          {"f", FunctionName{.name = callee.name, .attrs = resolved}}};
-}
-
 /// The shapes are only hints, so one that is malformed or wrong is ignored.
 void apply_output_shapes(Graph& graph, const Node& node, const proto::NodeDef& def) {
   const auto entry = std::ranges::find(def.attr(), output_shapes_attr, &proto::AttrEntry::key);
@@ -71,6 +64,17 @@ void apply_output_shapes(Graph& graph, const Node& node, const proto::NodeDef& d
 }
 
 }  // namespace
+
+const Op& call_op(const Signature& callee) {
+  return op_named(callee.is_stateful ? "StatefulPartitionedCall" : "PartitionedCall");
+}
+
+Attrs call_attrs(const Signature& callee, std::span<const ArgType> inputs, Attrs attrs) {
+  auto resolved = std::make_shared<const Attrs>(resolve_attrs(callee, inputs, std::move(attrs)));
+  return {{"Tin", dtypes_of(inputs)},
+          {"Tout", dtypes_of(expand_args(callee.outputs, *resolved))},
+          {"f", FunctionName{.name = callee.name, .attrs = resolved}}};
+}
 
 Signature function_signature(const proto::FunctionDef& function) {
   const proto::OpDef& message = function.signature();
@@ -137,7 +141,7 @@ void NodeImporter::declare(const proto::NodeDef& def) try {
       throw NotFound("Runnel knows no op called '{}', and the graph has no such function", def.op());
     }
     draft.callee = std::make_unique<Signature>(function_signature(function->second));
-    draft.spec.op = &op_named(draft.callee->is_stateful ? "StatefulPartitionedCall" : "PartitionedCall");
+    draft.spec.op = &call_op(*draft.callee);
   }
   const int removed_at = draft.spec.op->signature.deprecated_at;
   if (removed_at > 0 && producer_ >= removed_at) {

@@ -50,17 +50,6 @@ std::string respelled(std::string_view text) {
   return result;
 }
 
-bool parse_text(std::string_view text, google::protobuf::Message& message) {
-  constexpr int deepest_nesting = 100;  // As for binary messages.
-  const std::string plain = respelled(text);
-  SilentErrors errors;
-  google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&errors);
-  parser.AllowUnknownField(true);
-  parser.SetRecursionLimit(deepest_nesting);
-  return plain.size() <= INT_MAX && parser.ParseFromString(plain, &message);
-}
-
 void pack_assets(proto::CollectionDef::AnyList& list) {
   for (proto::CollectionDef::Any& any : *list.mutable_value()) {
     if (!any.has_expanded_assetfiledef()) continue;
@@ -71,6 +60,17 @@ void pack_assets(proto::CollectionDef::AnyList& list) {
 }
 
 }  // namespace
+
+bool parse_text(std::string_view text, google::protobuf::Message& message) {
+  constexpr int deepest_nesting = 100;  // As for binary messages.
+  const std::string plain = respelled(text);
+  SilentErrors errors;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&errors);
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(deepest_nesting);
+  return plain.size() <= INT_MAX && parser.ParseFromString(plain, &message);
+}
 
 bool parse_text_graph(std::string_view text, proto::GraphDef& graph) {
   return parse_text(text, graph) && (!graph.node().empty() || !graph.library().function().empty());

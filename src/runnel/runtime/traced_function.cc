@@ -8,8 +8,30 @@
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/recording.h"
-#include "runnel/runtime/eager.h"
+#include "runnel/runtime/eager_plan.h"
 #include "runnel/runtime/executor.h"
+
+namespace runnel {
+
+Operands run_eagerly(Plan& plan, Engine& engine, Eager& eager, std::span<const AnyOperand> arguments,
+                     std::span<const AnyOperand> captures) {
+  const FlushDenormals flush;
+  const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
+  const Run run{engine, *arena, std::nullopt};
+  Executor executor(plan, run);
+  size_t next = 0;
+  for (const AnyOperand& argument : arguments) executor.set_argument(next++, argument.tensor().borrowed());
+  for (const AnyOperand& handle : captures) executor.set_argument(next++, handle.tensor().borrowed());
+  executor.finish();
+  Operands results;
+  for (Tensor& value : executor.take_results()) {
+    if (!value.valid()) throw InvalidArgument("result {} is on a branch that was not taken", results.size());
+    results.push_back(eager.constant(value.is_unique() ? std::move(value) : value.copy()));
+  }
+  return results;
+}
+
+}  // namespace runnel
 
 namespace runnel::detail {
 namespace {
@@ -46,20 +68,7 @@ class TracedPlan {
   }
 
   Operands run(Eager& eager, const Operands& arguments) {
-    const FlushDenormals flush;
-    const Lender<ScratchBuffer>::Loan arena = engine_.arenas.borrow();
-    const Run run{engine_, *arena, std::nullopt};
-    Executor executor(*plan_, run);
-    size_t next = 0;
-    for (const AnyOperand& argument : arguments) executor.set_argument(next++, argument.tensor().borrowed());
-    for (const AnyOperand& handle : captures_) executor.set_argument(next++, handle.tensor().borrowed());
-    executor.finish();
-    Operands results;
-    for (Tensor& value : executor.take_results()) {
-      if (!value.valid()) throw InvalidArgument("result {} is on a branch that was not taken", results.size());
-      results.push_back(eager.constant(value.is_unique() ? std::move(value) : value.copy()));
-    }
-    return results;
+    return run_eagerly(*plan_, engine_, eager, arguments, captures_);
   }
 
  private:

@@ -1,0 +1,2 @@
+/* Clients include this path. Runnel declares its contents in the header below. */
+#include "tensorflow/c/eager/c_api.h"

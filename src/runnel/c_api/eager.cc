@@ -1,0 +1,323 @@
+#include <algorithm>
+
+#include "runnel/c_api/description.h"
+#include "runnel/c_api/eager_context.h"
+#include "runnel/formats/session_config.h"
+#include "tensorflow/c/eager/c_api.h"
+
+struct TFE_ContextOptions {
+  runnel::SessionConfig config;
+};
+
+struct TFE_Context : runnel::EagerContext {
+  using EagerContext::EagerContext;
+};
+
+struct TFE_TensorHandle {
+  std::shared_ptr<const runnel::Tensor> value;
+};
+
+struct TFE_Op {
+  TFE_Context* context = nullptr;
+  TF_OperationDescription description;
+  std::vector<runnel::AnyOperand> inputs;
+  std::vector<runnel::ArgType> input_types;
+};
+
+namespace runnel {
+namespace {
+
+const Tensor& tensor_of(const TFE_TensorHandle* handle) { return *not_null(handle, "the tensor handle").value; }
+TFE_Context& context_of(TFE_Context* context) { return not_null(context, "the context"); }
+
+/// The name, if it is empty or means the CPU.
+std::string checked_device(const char* name) {
+  std::string device = name ? name : "";
+  const auto ends_it = [&](const char* end) { return device.ends_with(end); };
+  if (device.empty() || std::ranges::any_of(std::array{"CPU:0", "cpu:0", "CPU:*", "CPU"}, ends_it)) return device;
+  throw InvalidArgument("there is no device '{}'. Eager ops run on {}.", device, cpu_device_name);
+}
+
+TFE_Op new_op(TFE_Context* context, const char* name) {
+  std::string op_name = text_at(name, "the op's name");
+  if (!find_op(op_name) && !context_of(context).library()->find_function(op_name)) {
+    throw NotFound("Runnel knows no op called '{}', and the context has no such function", op_name);
+  }
+  return {.context = &context_of(context), .description = {.op_name = std::move(op_name)}};
+}
+
+void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::optional<int> list_length) {
+  for (const TFE_TensorHandle* handle : handles) tensor_of(handle);
+  for (const TFE_TensorHandle* handle : handles) {
+    op.inputs.emplace_back(op.context->eager(), handle->value);
+    op.input_types.push_back({handle->value->dtype()});
+  }
+  op.description.list_lengths.push_back(list_length);
+}
+
+/// As in TensorFlow, an input's type overrules the attribute that names it. cppflow sets those to their defaults.
+std::pair<const Op*, Attrs> resolve(const TFE_Op& op) {
+  auto resolved = op.description.resolve(*op.context->library(), op.input_types);
+  for (const ArgDef& input : resolved.first->signature.inputs) {
+    if (input.count_attr.empty()) resolved.second.erase(input.type_attr);
+  }
+  return resolved;
+}
+
+Signature signature_of(const TFE_Op* op) {
+  return signature_named(*not_null(op, "the op").context->library(), op->description.op_name);
+}
+
+int list_length(const TFE_Op* op, std::vector<ArgDef> Signature::* args, const char* name, TF_Status* status) {
+  int length = unknown;
+  with_status(status, [&] {
+    const Signature signature = signature_of(op);
+    const auto [resolved_op, attrs] = resolve(*op);
+    const bool is_call = resolved_op->name() != signature.name;
+    const Attrs own = is_call ? *attrs.get<FunctionName>("f").attrs : resolve_attrs(signature, op->input_types, attrs);
+    length = arg_length(signature.*args, own, name);
+  });
+  return length;
+}
+
+/// What `measure` says of a handle's tensor, or -1 if it fails.
+template <class Measure>
+int64_t measured(const TFE_TensorHandle* handle, TF_Status* status, const Measure& measure) {
+  int64_t size = unknown;
+  with_status(status, [&] { size = std::invoke(measure, tensor_of(handle)); });
+  return size;
+}
+
+}  // namespace
+}  // namespace runnel
+
+using namespace runnel;
+
+TFE_ContextOptions* TFE_NewContextOptions() { return new_handle<TFE_ContextOptions>(); }
+void TFE_DeleteContextOptions(TFE_ContextOptions* options) { delete options; }
+
+void TFE_ContextOptionsSetConfig(TFE_ContextOptions* options, const void* config, size_t length, TF_Status* status) {
+  with_status(status, [&] { not_null(options, "the options").config = parse_config_proto(bytes_of(config, length)); });
+}
+
+// Ops run at once, on one device, and a step has no state of its own, so these have nothing to change.
+void TFE_ContextOptionsSetAsync(TFE_ContextOptions*, unsigned char) {}
+void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions*, TFE_ContextDevicePlacementPolicy) {}
+void TFE_ContextStartStep(TFE_Context*) {}
+void TFE_ContextEndStep(TFE_Context*) {}
+void TFE_DeleteExecutor(TFE_Executor*) {}
+
+void TFE_ContextSetLogDevicePlacement(TFE_Context*, unsigned char enable, TF_Status* status) {
+  with_status(status, [&] {
+    if (enable) throw Unimplemented("eager placement is not logged. Every op runs on {}.", cpu_device_name);
+  });
+}
+
+TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status) {
+  return with_status(status, [&] { return new TFE_Context(options ? thread_count(options->config) : 0); });
+}
+
+void TFE_DeleteContext(TFE_Context* context) { delete context; }
+void TFE_ContextClearCaches(TFE_Context* context) { context->forget_plans(); }
+TF_DeviceList* TFE_ContextListDevices(TFE_Context*, TF_Status* status) { return with_status(status, new_device_list); }
+
+void TFE_ContextAddFunction(TFE_Context* context, TF_Function* function, TF_Status* status) {
+  with_status(status, [&] { context_of(context).add_function(not_null(function, "the function")); });
+}
+
+void TFE_ContextAddFunctionDef(TFE_Context* context, const char* message, size_t length, TF_Status* status) {
+  with_status(status, [&] { context_of(context).add_function(parse_function(bytes_of(message, length))); });
+}
+
+void TFE_ContextRemoveFunction(TFE_Context* context, const char* name, TF_Status* status) {
+  with_status(status, [&] { context_of(context).remove_function(text_at(name, "the name")); });
+}
+
+unsigned char TFE_ContextHasFunction(TFE_Context* context, const char* name) {
+  return name && context->library()->find_function(name);
+}
+
+TFE_TensorHandle* TFE_NewTensorHandle(const TF_Tensor* tensor, TF_Status* status) {
+  return with_status(status, [&] {
+    // The caller can still write to its tensor, so a variable must not adopt the elements.
+    return new TFE_TensorHandle{std::make_shared<const Tensor>(to_tensor(not_null(tensor, "the tensor")).borrowed())};
+  });
+}
+
+void TFE_DeleteTensorHandle(TFE_TensorHandle* handle) { delete handle; }
+TF_DataType TFE_TensorHandleDataType(TFE_TensorHandle* handle) { return to_data_type(handle->value->dtype()); }
+
+int TFE_TensorHandleNumDims(TFE_TensorHandle* handle, TF_Status* status) {
+  return static_cast<int>(measured(handle, status, &Tensor::rank));
+}
+
+int64_t TFE_TensorHandleNumElements(TFE_TensorHandle* handle, TF_Status* status) {
+  return measured(handle, status, &Tensor::size);
+}
+
+int64_t TFE_TensorHandleDim(TFE_TensorHandle* handle, int axis, TF_Status* status) {
+  return measured(handle, status, [&](const Tensor& tensor) {
+    if (axis < 0 || axis >= tensor.rank()) throw InvalidArgument("shape {} has no axis {}", tensor.shape(), axis);
+    return tensor.shape()[axis];
+  });
+}
+
+const char* TFE_TensorHandleDeviceName(TFE_TensorHandle* handle, TF_Status* status) {
+  return with_status(status, [&] {
+    tensor_of(handle);
+    return cpu_device_name;
+  });
+}
+
+const char* TFE_TensorHandleBackingDeviceName(TFE_TensorHandle* handle, TF_Status* status) {
+  return TFE_TensorHandleDeviceName(handle, status);
+}
+
+TF_Tensor* TFE_TensorHandleResolve(TFE_TensorHandle* handle, TF_Status* status) {
+  return with_status(status, [&] { return new_tensor_handle(Tensor(tensor_of(handle))); });
+}
+
+TFE_TensorHandle* TFE_TensorHandleCopySharingTensor(TFE_TensorHandle* handle, TF_Status* status) {
+  return TFE_TensorHandleCopyToDevice(handle, nullptr, cpu_device_name, status);
+}
+
+TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* handle, TFE_Context*, const char* device,
+                                               TF_Status* status) {
+  return with_status(status, [&] {
+    checked_device(device);
+    return new TFE_TensorHandle(not_null(handle, "the tensor handle"));
+  });
+}
+
+TFE_Op* TFE_NewOp(TFE_Context* context, const char* name, TF_Status* status) {
+  return with_status(status, [&] { return new TFE_Op(new_op(context, name)); });
+}
+
+void TFE_OpReset(TFE_Op* op, const char* name, const char* device, TF_Status* status) {
+  with_status(status, [&] {
+    TFE_Op fresh = new_op(not_null(op, "the op").context, name);
+    fresh.description.spec.device = checked_device(device);
+    *op = std::move(fresh);
+  });
+}
+
+void TFE_DeleteOp(TFE_Op* op) { delete op; }
+
+const char* TFE_OpGetName(const TFE_Op* op, TF_Status* status) {
+  return with_status(status, [&] { return not_null(op, "the op").description.op_name.c_str(); });
+}
+
+TFE_Context* TFE_OpGetContext(const TFE_Op* op, TF_Status* status) {
+  return with_status(status, [&] { return not_null(op, "the op").context; });
+}
+
+void TFE_OpSetDevice(TFE_Op* op, const char* device, TF_Status* status) {
+  with_status(status, [&] { not_null(op, "the op").description.spec.device = checked_device(device); });
+}
+
+const char* TFE_OpGetDevice(const TFE_Op* op, TF_Status* status) {
+  return with_status(status, [&] { return not_null(op, "the op").description.spec.device.c_str(); });
+}
+
+void TFE_OpAddInput(TFE_Op* op, TFE_TensorHandle* input, TF_Status* status) {
+  with_status(status, [&] { add_inputs(not_null(op, "the op"), {&input, 1}, std::nullopt); });
+}
+
+void TFE_OpAddInputList(TFE_Op* op, TFE_TensorHandle** inputs, int count, TF_Status* status) {
+  with_status(status, [&] { add_inputs(not_null(op, "the op"), checked_span(inputs, count, "inputs"), count); });
+}
+
+int TFE_OpGetInputLength(TFE_Op* op, const char* name, TF_Status* status) {
+  return list_length(op, &Signature::inputs, name, status);
+}
+
+int TFE_OpGetOutputLength(TFE_Op* op, const char* name, TF_Status* status) {
+  return list_length(op, &Signature::outputs, name, status);
+}
+
+TF_AttrType TFE_OpGetAttrType(TFE_Op* op, const char* name, unsigned char* is_list, TF_Status* status) {
+  return with_status(status, [&] {
+    const Signature signature = signature_of(op);
+    const auto attr = std::ranges::find(signature.attrs, text_at(name, "the name"), &AttrDef::name);
+    if (attr == signature.attrs.end()) throw InvalidArgument("{} has no attribute '{}'", signature.name, name);
+    not_null(is_list, "is_list") = attr->kind.starts_with("list(");
+    return attr_type(attr->kind);
+  });
+}
+
+void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* status) {
+  with_status(status, [&] {
+    const std::span<TFE_TensorHandle*> room = checked_span(results, not_null(count, "the count"), "results");
+    TFE_Context& context = *not_null(op, "the op").context;
+    auto [resolved_op, attrs] = resolve(*op);
+    const std::vector<AnyOperand> outputs = context.run(*resolved_op, op->inputs, op->input_types, std::move(attrs));
+    if (outputs.size() > room.size()) {
+      throw InvalidArgument("{} has {} outputs, and there is room for {}", op->description.op_name, outputs.size(),
+                            room.size());
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      room[i] = new TFE_TensorHandle{std::make_shared<const Tensor>(outputs[i].tensor())};
+    }
+    *count = static_cast<int>(outputs.size());
+    // The op may be given new inputs and run again.
+    op->inputs.clear();
+    op->input_types.clear();
+    op->description.list_lengths.clear();
+  });
+}
+
+void TFE_OpSetAttrString(TFE_Op* op, const char* name, const void* value, size_t length) {
+  TF_SetAttrString(&op->description, name, value, length);
+}
+
+void TFE_OpSetAttrInt(TFE_Op* op, const char* name, int64_t value) { TF_SetAttrInt(&op->description, name, value); }
+void TFE_OpSetAttrFloat(TFE_Op* op, const char* name, float value) { TF_SetAttrFloat(&op->description, name, value); }
+
+void TFE_OpSetAttrBool(TFE_Op* op, const char* name, unsigned char value) {
+  TF_SetAttrBool(&op->description, name, value);
+}
+
+void TFE_OpSetAttrType(TFE_Op* op, const char* name, TF_DataType value) {
+  TF_SetAttrType(&op->description, name, value);
+}
+
+void TFE_OpSetAttrShape(TFE_Op* op, const char* name, const int64_t* dims, int rank, TF_Status* status) {
+  with_status(status, [&] { op->description.spec.attrs.set(text_at(name, "the name"), shape_from(dims, rank)); });
+}
+
+void TFE_OpSetAttrTensor(TFE_Op* op, const char* name, TF_Tensor* value, TF_Status* status) {
+  TF_SetAttrTensor(&op->description, name, value, status);
+}
+
+void TFE_OpSetAttrFunctionName(TFE_Op* op, const char* name, const char* value, size_t length) {
+  TF_SetAttrFuncName(&op->description, name, value, length);
+}
+
+void TFE_OpSetAttrStringList(TFE_Op* op, const char* name, const void* const* values, const size_t* lengths,
+                             int count) {
+  TF_SetAttrStringList(&op->description, name, values, lengths, count);
+}
+
+void TFE_OpSetAttrIntList(TFE_Op* op, const char* name, const int64_t* values, int count) {
+  TF_SetAttrIntList(&op->description, name, values, count);
+}
+
+void TFE_OpSetAttrFloatList(TFE_Op* op, const char* name, const float* values, int count) {
+  TF_SetAttrFloatList(&op->description, name, values, count);
+}
+
+void TFE_OpSetAttrBoolList(TFE_Op* op, const char* name, const unsigned char* values, int count) {
+  TF_SetAttrBoolList(&op->description, name, values, count);
+}
+
+void TFE_OpSetAttrTypeList(TFE_Op* op, const char* name, const TF_DataType* values, int count) {
+  TF_SetAttrTypeList(&op->description, name, values, count);
+}
+
+void TFE_OpSetAttrShapeList(TFE_Op* op, const char* name, const int64_t** dims, const int* ranks, int count,
+                            TF_Status* status) {
+  with_status(status, [&] {
+    TF_SetAttrShapeList(&op->description, name, dims, ranks, count);
+    if (op->description.error) std::rethrow_exception(op->description.error);
+  });
+}

@@ -1,0 +1,107 @@
+#include <array>
+
+#include "c_api/client.h"
+#include "tensorflow/c/eager/c_api.h"
+
+namespace runnel {
+namespace {
+
+using testing::ElementsAre;
+
+using Handle = std::shared_ptr<TFE_TensorHandle>;
+
+class EagerClient : public Client {
+ public:
+  ~EagerClient() override { TFE_DeleteContext(context); }
+
+  Handle handle(const std::vector<int64_t>& dims, const std::vector<float>& values) const {
+    return {TFE_NewTensorHandle(float_tensor(dims, values).get(), status), TFE_DeleteTensorHandle};
+  }
+  Owned<TFE_Op> op(const char* name) const { return {TFE_NewOp(context, name, status), TFE_DeleteOp}; }
+  Handle execute(const Owned<TFE_Op>& op, const std::vector<Handle>& inputs = {}) const {
+    for (const Handle& input : inputs) TFE_OpAddInput(op.get(), input.get(), status);
+    TFE_TensorHandle* result = nullptr;
+    int count = 1;
+    TFE_Execute(op.get(), &result, &count, status);
+    return {result, TFE_DeleteTensorHandle};
+  }
+  std::vector<float> values(const Handle& handle) const {
+    EXPECT_STREQ(TF_Message(status), "");
+    return floats_in(owned(TFE_TensorHandleResolve(handle.get(), status)));
+  }
+
+  TFE_Context* context = TFE_NewContext(nullptr, status);
+};
+
+TEST_F(EagerClient, AnOpRunsAtOnceAndAgain) {
+  const auto product = op("MatMul");
+  TFE_OpSetAttrBool(product.get(), "transpose_b", 1);
+  const Handle row = handle({1, 2}, {3, 4});
+  const Handle result = execute(product, {row, row});
+  EXPECT_THAT(values(result), ElementsAre(25));
+  EXPECT_THAT(values(execute(product, {result, result})), ElementsAre(625));
+  EXPECT_EQ(TFE_TensorHandleNumDims(result.get(), status), 2);
+  EXPECT_EQ(TFE_TensorHandleDim(row.get(), 1, status), 2);
+  EXPECT_EQ(TFE_TensorHandleDim(row.get(), 2, status), -1);
+  TFE_OpReset(product.get(), "Neg", nullptr, status);
+  EXPECT_THAT(values(execute(product, {row})), ElementsAre(-3, -4));
+}
+
+TEST_F(EagerClient, AnInputsTypeOverrulesItsAttribute) {
+  const auto negate = op("Neg");
+  TFE_OpAddInput(negate.get(), handle({}, {2}).get(), status);
+  TFE_OpSetAttrType(negate.get(), "T", TF_INT32);
+  EXPECT_THAT(values(execute(negate)), ElementsAre(-2));
+}
+
+TEST_F(EagerClient, ListsGiveTheirLengths) {
+  const Handle x = handle({}, {2});
+  const auto both = op("IdentityN");
+  TFE_OpAddInputList(both.get(), std::array{x.get(), x.get()}.data(), 2, status);
+  EXPECT_EQ(TFE_OpGetInputLength(both.get(), "input", status), 2);
+  EXPECT_EQ(TFE_OpGetOutputLength(both.get(), "output", status), 2);
+  unsigned char is_list = 0;
+  EXPECT_EQ(TFE_OpGetAttrType(both.get(), "T", &is_list, status), TF_ATTR_TYPE);
+  EXPECT_TRUE(is_list);
+  execute(both);
+  expect_status(TF_INVALID_ARGUMENT, "room for 1");
+}
+
+TEST_F(EagerClient, AVariableKeepsItsOwnCopy) {
+  const auto make = op("VarHandleOp");
+  TFE_OpSetAttrType(make.get(), "dtype", TF_FLOAT);
+  TFE_OpSetAttrShape(make.get(), "shape", nullptr, 0, status);
+  const Handle variable = execute(make);
+  const auto start = float_tensor({}, {7});
+  execute(op("AssignVariableOp"), {variable, Handle(TFE_NewTensorHandle(start.get(), status), TFE_DeleteTensorHandle)});
+  *static_cast<float*>(TF_TensorData(start.get())) = 0;
+  const auto read = op("ReadVariableOp");
+  TFE_OpSetAttrType(read.get(), "dtype", TF_FLOAT);
+  EXPECT_THAT(values(execute(read, {variable})), ElementsAre(7));
+}
+
+TEST_F(EagerClient, AFunctionRunsByNameUntilItIsRemoved) {
+  TFE_ContextAddFunction(context, cube().get(), status);
+  EXPECT_THAT(values(execute(op("cube"), {handle({2}, {2, 3})})), ElementsAre(8, 27));
+  const auto call = op("PartitionedCall");
+  TFE_OpSetAttrFunctionName(call.get(), "f", "cube", 4);
+  TFE_OpSetAttrTypeList(call.get(), "Tout", std::array{TF_FLOAT}.data(), 1);
+  EXPECT_THAT(values(execute(call, {handle({}, {4})})), ElementsAre(64));
+  TFE_ContextRemoveFunction(context, "cube", status);
+  EXPECT_FALSE(TFE_ContextHasFunction(context, "cube"));
+  EXPECT_FALSE(op("cube"));
+  expect_status(TF_NOT_FOUND, "cube");
+  EXPECT_FALSE(execute(call, {handle({}, {4})}));
+}
+
+TEST_F(EagerClient, TheCpuIsTheOnlyDevice) {
+  const Owned<TF_DeviceList> devices(TFE_ContextListDevices(context, status), TF_DeleteDeviceList);
+  ASSERT_EQ(TF_DeviceListCount(devices.get()), 1);
+  EXPECT_STREQ(TF_DeviceListName(devices.get(), 0, status), TFE_TensorHandleDeviceName(handle({}, {1}).get(), status));
+  EXPECT_EQ(TF_DeviceListType(devices.get(), 1, status), nullptr);
+  TFE_OpSetDevice(op("Neg").get(), "/device:GPU:0", status);
+  expect_status(TF_INVALID_ARGUMENT, "GPU:0");
+}
+
+}  // namespace
+}  // namespace runnel
