@@ -25,6 +25,8 @@ foreach(layer base tensor compute graph formats autodiff ops compiler runtime tr
   endif()
 endforeach()
 
+include(cmake/install.cmake)
+
 if(RUNNEL_BUILD_TESTS)
   enable_testing()
   foreach(folder tests examples bench)

@@ -33,3 +33,9 @@ foreach(source ${test_sources})
   endif()
   target_sources(${program} PRIVATE ${source})
 endforeach()
+
+# A sanitized library works only in programs that are sanitized too.
+if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  add_test(NAME install COMMAND ${CMAKE_COMMAND} -Dbuild_dir=${PROJECT_BINARY_DIR} -Dgenerator=${CMAKE_GENERATOR}
+                                -P ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
+endif()
