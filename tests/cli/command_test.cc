@@ -62,7 +62,8 @@ class Command : public testing::Test {
 TEST_F(Command, HelpSucceedsAndWrongUsageExitsWith2) {
   EXPECT_EQ(runnel("run --help"), 0);
   EXPECT_THAT(out, HasSubstr("--output-dir DIR"));
-  for (const char* arguments : {"", "frobnicate", "run model", "run model -o results --batch 0"}) {
+  for (const char* arguments :
+       {"", "frobnicate", "run model", "run model -o results --batch 0", "bench model --seconds nan"}) {
     EXPECT_EQ(runnel(arguments), 2) << arguments;
     EXPECT_THAT(err, HasSubstr("--help"));
   }

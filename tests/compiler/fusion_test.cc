@@ -216,5 +216,15 @@ RC_GTEST_PROP(Fusion, RandomGraphsWithUpdatesGiveTheAnswersAsWritten, (uint32_t 
   m.expect_same_answers(outputs);
 }
 
+TEST(Fusion, OnlyWeightsAreRegrouped) {
+  Model m;
+  const auto product = [&] { return matmul(m.input({3, 4}), m.weights({4, 4})); };
+  const auto mask = m.input({4});
+  EXPECT_EQ(m.steps({product() * mask + mask}), "MatMul");
+  EXPECT_EQ(m.steps({product() + mask - mask}), "MatMul Map");
+  EXPECT_EQ(m.steps({(product() + m.weights({4})) * mask}), "MatMul Map");
+  EXPECT_EQ(m.steps({(product() - 100) * m.weights({4})}), "MatMul Map");
+}
+
 }  // namespace
 }  // namespace runnel

@@ -216,5 +216,60 @@ TEST(Eager, AVariableDoesNotAdoptTheCallersMemory) {
   expect_near(v.read(), tensor<float>({1, 2}));
 }
 
+TEST_P(Ownership, AConstantKeepsTheValueThatItWasGiven) {
+  Tensor mine = tensor<float>({1, 2});
+  const auto before = constant<float>(graph, mine);
+  mine.values<float>()[0] = 5;
+  expect_near(session.run({}, before + constant<float>(graph, mine)), tensor<float>({6, 4}));
+}
+
+TEST(Eager, AResultDependsOnNeitherTheCallersMemoryNorACache) {
+  std::vector<float> memory{1, 2};
+  const auto x = constant<float>(Tensor::wrap(std::span(memory), {2}));
+  const auto view = reshape(x, {1, 2});
+  memory[0] = 9;
+  expect_near(view, tensor<float>({{1, 2}}));
+  Tensor(shape(x).tensor()).values<int32_t>()[0] = 7;
+  expect_near(shape(x), tensor<int32_t>({2}));
+}
+
+TEST(Eager, ATapeKeepsWhatABufferHeldWhenItWasUsed) {
+  std::vector<float> batch{1, 2};
+  const auto x = constant<float>(Tensor::wrap(std::span(batch), {2}));
+  const Variable w(constant({1.0F, 1.0F}));
+  Tape tape;
+  tape.watch(x);
+  const auto first = w * x;
+  batch[0] = 10;
+  const auto [dw, dx] = tape.gradient(first + w * x, w, x);
+  expect_near(dw, tensor<float>({11, 4}));
+  expect_near(dx, tensor<float>({2, 2}));
+}
+
+TEST(Eager, AGradientOfManyTermsCountsThemAll) {
+  const auto x = constant(1.0F);
+  Tape tape;
+  tape.watch(x);
+  auto y = x;
+  for (int i = 0; i < 1000; ++i) y = y + x;
+  const auto [dx] = tape.gradient(y, x);
+  expect_near(dx, scalar(1001.0F));
+  expect_near(math::add_n(std::vector(1000, x)), scalar(1000.0F));
+}
+
+TEST(Optimizer, RefusesASecondGraphEvenAtTheSameAddress) {
+  train::Adam adam;
+  std::optional<Graph> graph;
+  const auto add_step = [&] {
+    const Variable<float> w(*graph, {1});
+    adam.minimize(w * w, {w});
+  };
+  graph.emplace();
+  add_step();
+  add_step();
+  graph.emplace();
+  expect_throws<FailedPrecondition>(add_step, "Make a new optimizer");
+}
+
 }  // namespace
 }  // namespace runnel

@@ -65,6 +65,8 @@ class Optimizer {
   /// Whatever is done once in a step, after every update.
   virtual Operation finish(Scope scope);
 
+  void check_same_environment(Environment& environment);
+
   struct Slot {
     AnyVariable owner;  // Keeps the address in the key from being reused.
     AnyVariable state;
@@ -73,6 +75,9 @@ class Optimizer {
   std::string name_;
   LearningRate learning_rate_;
   std::map<std::pair<const void*, std::string>, Slot> slots_;
+  const Environment* environment_ = nullptr;  // Only compared: it may be gone.
+  bool is_eager_ = false;
+  std::string mark_;
 };
 
 struct SGDOptions {

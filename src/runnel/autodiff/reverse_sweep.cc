@@ -94,7 +94,11 @@ class Sweep {
         graph_->refine_shape(gradient.endpoint(), operand.shape());
       }
     }
-    terms_[OperandId(operand)].push_back(gradient);
+    // Summing as they come keeps few eager terms alive, however often the operand was used.
+    constexpr size_t max_terms = 32;
+    std::vector<AnyOperand>& terms = terms_[OperandId(operand)];
+    terms.push_back(gradient);
+    if (terms.size() == max_terms) terms = apply_op("AddN", terms).outputs;
   }
 
   std::set<OperandId> dependents_;

@@ -5,6 +5,8 @@
 #include <map>
 
 #include "runnel/autodiff/reverse_sweep.h"
+#include "runnel/graph/call.h"
+#include "runnel/graph/op_spec.h"
 
 namespace runnel {
 namespace {
@@ -79,10 +81,15 @@ void Tape::record(const Op& op, const Attrs& attrs, std::span<const AnyOperand> 
     is_differentiable = true;
   }
   if (!is_differentiable) return;
+  // The caller may refill its memory before the gradient is taken. An identity gives a copy that tapes can follow.
+  std::vector<AnyOperand> kept(inputs.begin(), inputs.end());
+  for (AnyOperand& input : kept) {
+    if (input.tensor().is_borrowed() && !op.spec.traits.is_identity) input = apply_op("Identity", {input}).outputs[0];
+  }
   tape.ops.push_back({.op = &op,
                       .attrs = &tape.attrs.emplace_back(attrs),
                       .node = nullptr,
-                      .inputs = {inputs.begin(), inputs.end()},
+                      .inputs = std::move(kept),
                       .outputs = {outputs.begin(), outputs.end()}});
 }
 

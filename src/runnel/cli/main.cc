@@ -1,5 +1,7 @@
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
+#include <cstdlib>
 
 #include "runnel/base/error.h"
 #include "runnel/cli/commands.h"
@@ -28,7 +30,7 @@ void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std:
   command.add_option("--signature", model.signature, "The signature to call (default: serving_default)")
       ->type_name("KEY");
   command.add_option("--threads", model.options.session.threads, "How many threads to use (default: one for each CPU)")
-      ->check(whole_number(1, 4096))
+      ->check(whole_number(1, 1024))
       ->type_name("N");
   command.add_option("--device", model.options.session.device, "Where to run: cpu, gpu or gpu:N (default: cpu)")
       ->type_name("NAME");
@@ -59,7 +61,7 @@ void add_run(CLI::App& app, ModelArguments& model, RunArguments& arguments) {
 void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) {
   CLI::App& command = add_model_command(app, "bench", "Measure a model's start-up time, latency and memory", model);
   add_call_options(command, model, arguments.inputs, "Use a file for an input, instead of made-up values");
-  command.add_option("--batch", arguments.batch, "The size of an unknown first axis (default: 1)")
+  command.add_option("--batch", arguments.batch, "The size of a made-up input's unknown first axis (default: 1)")
       ->check(whole_number(1, INT32_MAX))
       ->type_name("N");
   command.add_option("--size", arguments.size, "The size of any other unknown axis (default: 32)")
@@ -67,6 +69,8 @@ void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) 
       ->type_name("N");
   command.add_option("--seconds", arguments.seconds, "How long to measure for (default: 2)")
       ->check(CLI::Range(0.0, 86400.0).description(""))
+      ->check(
+          [](const std::string& text) { return std::isnan(std::strtod(text.c_str(), nullptr)) ? "not a number" : ""; })
       ->type_name("S");
   command.callback([&] { bench(model, arguments); });
 }

@@ -54,8 +54,18 @@ int64_t count_rows(std::span<const ModelInput> inputs) {
 }
 
 void check_batch_size(const ModelSignature& signature, int64_t rows, int64_t batch) {
+  const auto fixed_rows = [](const ModelTensor& tensor) { return tensor.shape.rank() > 0 ? tensor.shape[0] : unknown; };
+  const bool takes_any_rows =
+      std::ranges::all_of(signature.inputs, [&](const auto& input) { return fixed_rows(input) == unknown; });
+  for (const ModelTensor& output : signature.outputs) {
+    if (takes_any_rows && fixed_rows(output) != unknown) {
+      throw InvalidArgument(
+          "output '{}' has shape {} for any number of rows, so batches cannot be joined. Leave out --batch.",
+          output.key, output.shape);
+    }
+  }
   for (const ModelTensor& input : signature.inputs) {
-    const int64_t fixed = input.shape.rank() > 0 ? input.shape[0] : unknown;
+    const int64_t fixed = fixed_rows(input);
     if (fixed != unknown && (fixed != batch || rows % batch != 0)) {
       throw InvalidArgument(
           "input '{0}' takes exactly {1} rows. Use --batch {1}, with a multiple of {1} rows (not {2}).", input.key,

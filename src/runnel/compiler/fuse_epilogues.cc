@@ -66,11 +66,13 @@ class Follower {
   ArrayId subject_;
 };
 
-/// Collects what follows a product. Any chain of sums and products with per-channel values, such as a bias and then a
-/// batch norm however its exporter spelled it, is one scale and one bias.
+/// Collects what follows a product. Any chain of sums and products with per-channel weights, such as a bias and then a
+/// batch norm however its exporter spelled it, is one scale and one bias. Regrouping changes the rounding, so what a
+/// run feeds or computes, and scalars, which may be masks or offsets of any size, are taken only in the store's own
+/// order.
 class EpilogueBuilder {
  public:
-  explicit EpilogueBuilder(int64_t channels) : vectors_{.shape = {channels}} {}
+  EpilogueBuilder(const Trace& trace, int64_t channels) : trace_(trace), vectors_{.shape = {channels}} {}
 
   bool absorb(const Follower& next) {
     if (gate_ != no_array) return false;
@@ -108,7 +110,11 @@ class EpilogueBuilder {
     const bool subject_is_first = next.is_subject(&args.front());
     if (!subject_is_first && (op == ScalarOp::sub || !next.is_subject(&args.back()))) return false;
     const Expr& other = args[subject_is_first ? 1 : 0];
-    if (const std::optional<Expr> vector = as_vector(next, other)) {
+    const bool is_weight = other.op() == ScalarOp::input && trace_.arrays[next.array_of(other)].is_steady;
+    const bool regroups = bias_ || (scale_ && op == ScalarOp::mul);
+    const bool is_allowed = !regroups || (is_weight && has_only_weights_);
+    if (const std::optional<Expr> vector = is_allowed ? as_vector(next, other) : std::nullopt) {
+      has_only_weights_ &= is_weight;
       if (op == ScalarOp::mul) {
         scale_ = scale_ ? *scale_ * *vector : *vector;
         if (bias_) bias_ = *bias_ * *vector;
@@ -143,6 +149,8 @@ class EpilogueBuilder {
     return array;
   }
 
+  const Trace& trace_;
+  bool has_only_weights_ = true;
   Map vectors_;
   std::vector<ArrayId> vector_arrays_;
   std::optional<Expr> scale_;
@@ -195,7 +203,7 @@ class EpilogueFuser {
   }
 
   int fuse_product(Task& task, int position, int64_t channels, Epilogue& epilogue) {
-    EpilogueBuilder builder(channels);
+    EpilogueBuilder builder(trace_, channels);
     while (follow(task, position, [&](const Follower& next) { return builder.absorb(next); })) {
     }
     builder.finish(trace_, task, epilogue, places_[position].tasks);

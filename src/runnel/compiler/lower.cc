@@ -247,6 +247,8 @@ class GraphLowering {
     if (role_of(*node.op) != Role::merge) {
       awaited = after;
       awaited.insert(awaited.end(), inputs.begin(), inputs.end());
+      awaited = {
+          forward(frame, node, {}, std::move(awaited)).token};  // One edge for each read, not one for each input.
     }
     const std::vector<ArgType> wanted = expand_args(node.op->signature.inputs, node.attrs);
     for (size_t i = 0; i < inputs.size(); ++i) {

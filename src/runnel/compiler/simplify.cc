@@ -59,7 +59,9 @@ class Simplifier {
   /// Positions of the instructions whose results a later one may reuse.
   struct Available {
     std::unordered_multimap<size_t, size_t> pure;
-    std::unordered_map<ValueId, size_t> reads;  // By handle.
+    // By handle. A constant handle names a variable of its own, but any other may name any variable.
+    std::unordered_map<ValueId, size_t> fixed_reads;
+    std::unordered_map<ValueId, size_t> other_reads;
   };
 
   void resolve(std::vector<ValueId>& ids) const {
@@ -143,7 +145,8 @@ class Simplifier {
       return true;
     };
     if (instruction.reads_variable() && !program_.blocks) {
-      const auto [entry, is_first] = available.reads.try_emplace(instruction.inputs[0], kept.size());
+      auto& reads = program_.is_constant(instruction.inputs[0]) ? available.fixed_reads : available.other_reads;
+      const auto [entry, is_first] = reads.try_emplace(instruction.inputs[0], kept.size());
       if (!is_first && reuse_if_equal(entry->second)) return true;
       entry->second = kept.size();
     } else if (instruction.is_pure()) {
@@ -159,16 +162,24 @@ class Simplifier {
   /// Forgets what `instruction` may make stale.
   void forget_reads(const Instruction& instruction, Available& available) const {
     if (instruction.is_pure() || instruction.reads_variable()) return;
-    if (instruction.kind != Kind::op) available.reads.clear();
+    bool may_write_any = instruction.kind != Kind::op;
+    bool may_write_some = may_write_any;
     for (const ValueId id : instruction.inputs) {
       if (id == no_value || program_.values[id].type.dtype != DType::resource) continue;
-      // A handle that is not constant may name any variable.
-      std::erase_if(available.reads, [&](const auto& read) {
-        return read.first == id || !program_.is_constant(id) || !program_.is_constant(read.first);
-      });
+      may_write_some = true;
+      may_write_any |= !program_.is_constant(id);
+      available.fixed_reads.erase(id);
     }
+    if (may_write_any) forget(available.fixed_reads);
+    if (may_write_some) forget(available.other_reads);
     // A value that was read from a ref changes under those who use it.
-    if (instruction.may_write_ref()) available.pure.clear();
+    if (instruction.may_write_ref()) forget(available.pure);
+  }
+
+  /// `clear` would keep the buckets, and sweep them again at every call.
+  template <class Table>
+  static void forget(Table& table) {
+    table = Table();
   }
 
   /// A list stays a parameter, so that the branch becomes its sole holder and can change it in place.

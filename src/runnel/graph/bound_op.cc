@@ -181,7 +181,7 @@ bool BoundOp::run(const KernelContext::Site& site, Inputs inputs, std::span<Tens
     const std::vector<ValueInfo>& infos = prepared->analysis.outputs;
     switch (prepared->method) {
       case Prepared::Method::known_values:
-        for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = infos[i].value;
+        for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = infos[i].value.borrowed();
         return true;
       case Prepared::Method::views:
         for (size_t i = 0; i < outputs.size(); ++i) {
@@ -262,6 +262,7 @@ std::optional<std::vector<Tensor>> BoundOp::fold(std::vector<Tensor> inputs, siz
     if (bytes > max_bytes) return std::nullopt;
     std::vector<Tensor> outputs(output_types_.size());
     run(site, slots, outputs);
+    for (Tensor& output : outputs) output = std::move(output).retained();
     return outputs;
   } catch (const Error&) {
     return std::nullopt;

@@ -50,6 +50,7 @@ Results Graph::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
 
 AnyOperand Graph::constant(Tensor value) {
   const DType dtype = value.dtype();
+  if (!value.is_unique()) value = value.copy();  // The caller may go on to change its tensor.
   return apply(op_named("Const"), {}, {{"dtype", dtype}, {"value", std::move(value)}}).outputs[0];
 }
 

@@ -105,8 +105,9 @@ Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
     std::vector<Tensor> several(count == 1 ? 0 : count);
     const std::span<Tensor> outputs = count == 1 ? std::span(&only, 1) : several;
     state_->run(*entry, inputs, outputs);
-    for (Tensor& output : outputs)
-      results.outputs.emplace_back(*this, std::make_shared<const Tensor>(std::move(output)));
+    for (Tensor& output : outputs) {
+      results.outputs.emplace_back(*this, std::make_shared<const Tensor>(std::move(output).retained()));
+    }
   } catch (...) {
     rethrow_with_context(op.name());
   }

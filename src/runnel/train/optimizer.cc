@@ -1,5 +1,6 @@
 #include "runnel/train/optimizer.h"
 
+#include <atomic>
 #include <set>
 
 #include "runnel/api/train.h"
@@ -78,6 +79,7 @@ Operation Optimizer::apply(const std::vector<AnyOperand>& gradients, const std::
   }
 
   const Scope scope = variables[0].scope();
+  check_same_environment(scope.environment());
   const NameScope name(scope, name_);
   std::vector<NodeRef> updates;
   {
@@ -104,6 +106,21 @@ Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVaria
 
 void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables) {
   apply(tape.gradient(std::span(&loss, 1), handles_of(variables)), variables);
+}
+
+void Optimizer::check_same_environment(Environment& environment) {
+  static std::atomic<uint64_t> optimizers_used = 0;
+  const bool is_first_use = !environment_;
+  if (is_first_use) mark_ = fmt::format("_optimizer_{}", ++optimizers_used);
+  // A new graph may have the address of one that is gone, but it has never been asked for this name.
+  auto* graph = dynamic_cast<Graph*>(&environment);
+  const bool is_new_graph = graph && graph->unique_name(mark_) == mark_;
+  if (!is_first_use && (is_new_graph || environment_ != &environment || is_eager_ != environment.is_eager())) {
+    throw FailedPrecondition("this {} keeps its state in another graph or eager environment. Make a new optimizer.",
+                             name_);
+  }
+  environment_ = &environment;
+  is_eager_ = environment.is_eager();
 }
 
 const AnyVariable& Optimizer::slot(const AnyVariable& variable, std::string_view name) {

@@ -24,8 +24,11 @@ Expr sum_of(std::span<const Expr> terms) {
   return sum_of(terms.first(terms.size() / 2)) + sum_of(terms.subspan(terms.size() / 2));
 }
 
+// Preparing a map takes time that grows with the square of its inputs.
+constexpr int max_map_terms = 64;
+
 std::optional<Work> add_n_work(const ShapeContext& c) {
-  if (c.dtype(0) == DType::variant) return std::nullopt;
+  if (c.dtype(0) == DType::variant || c.input_count() > max_map_terms) return std::nullopt;
   std::vector<int> inputs(c.input_count());
   std::iota(inputs.begin(), inputs.end(), 0);
   return elementwise(c, c.output(0), std::move(inputs),
@@ -59,11 +62,13 @@ Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   return sum;
 }
 
-void add_lists_kernel(KernelContext& c) {
-  Tensor sum = c.input(0);
-  for (int input = 1; input < c.input_count(); ++input) sum = add_tensors(sum, c.input(input), c.pool());
-  c.set_output(0, std::move(sum));
+Tensor sum_of_inputs(const KernelContext& c, int first, int count) {
+  if (count == 1) return c.input(first);
+  const int half = count / 2;
+  return add_tensors(sum_of_inputs(c, first, half), sum_of_inputs(c, first + half, count - half), c.pool());
 }
+
+void add_n_kernel(KernelContext& c) { c.set_output(0, sum_of_inputs(c, 0, c.input_count())); }
 
 void add_n_gradient(GradientContext& g) {
   for (int input = 0; input < g.input_count(); ++input) g.set(input, g.upstream());
@@ -75,7 +80,7 @@ OpTable add_n_ops() {
   return {{.name = "AddN",
            .shape = add_n_shape,
            .work = add_n_work,
-           .kernel = plain_kernel(add_lists_kernel),
+           .kernel = plain_kernel(add_n_kernel),
            .gradient = add_n_gradient}};
 }
 
