@@ -121,6 +121,7 @@ TEST_F(Command, OutputKeysBecomeDistinctFilesInsideTheFolder) {
 TEST_F(Command, BatchesNeedRowsThatLineUp) {
   expect_failure(run_pair(tensor<int32_t>({1, 2}), tensor<int32_t>({1}), "--batch 1"), "as many rows");
   expect_failure(run_on(zeros<float>({4, 2, 2, 1}), "--signature summary --batch 2"), "Leave out --batch");
+  expect_failure(run_on(zeros<float>({4, 2, 2, 1}), "--signature totals --batch 2"), "for any number of rows");
 }
 
 TEST_F(Command, EachMistakeIsOneLineThatSaysWhatIsExpected) {

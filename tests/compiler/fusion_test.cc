@@ -55,7 +55,7 @@ class Model {
     Trace traced = trace({program, program.main, 0, count}, slots, resources);
     EXPECT_EQ(traced.end, count);
     optimize(traced);
-    const Segment segment = prepare_segment(std::move(traced), 1);
+    const Segment segment = prepare_segment(std::move(traced), ThreadPool::serial(), nullptr);
     arena_bytes_ = segment.arena_bytes;
     std::string names;
     for (const PlannedStep& planned : segment.steps) names += (names.empty() ? "" : " ") + name_of(planned.task);

@@ -36,7 +36,7 @@ class SampleModel : public testing::Test {
 
 TEST_F(SampleModel, DescribesItsSignaturesAndVariables) {
   SavedModel model(folder.path());
-  ASSERT_EQ(model.signatures().size(), 5);
+  ASSERT_EQ(model.signatures().size(), 6);
   EXPECT_EQ(model.signatures()[0].key, "pair");
   EXPECT_EQ(to_string(model.signature().inputs[0]), "image: float32[?, 2, 2, 1]");
   ASSERT_EQ(model.variables().size(), 2);

@@ -71,6 +71,8 @@ void build_sample_graph(Graph& graph) {
   add_variable(graph, "leftover", "read_leftover", DType::float32);
   add_node(graph, "image", "Placeholder", {}, {{"dtype", DType::float32}, {"shape", Shape{unknown, 2, 2, 1}}});
   add_node(graph, "scaled", "Mul", {"image", "read_scale"}, {});
+  add_node(graph, "first_axis", "Const", {}, {{"dtype", DType::int32}, {"value", scalar(0)}});
+  add_node(graph, "totals", "Sum", {"image", "first_axis"}, {});
   for (const char* name : {"a", "b"}) {
     add_node(graph, name, "Placeholder", {}, {{"dtype", DType::int32}, {"shape", Shape{unknown}}});
   }
@@ -104,6 +106,7 @@ std::string sample_signatures(Graph& graph) {
                            tensor(2, "a/b", "a") + tensor(2, "a_b", "b");
   return map_entry(5, "serving_default", image + tensor(2, "scaled", "scaled")) + map_entry(5, "pair", pair) +
          map_entry(5, "settings", scale + tensor(2, "words", "read_words")) + map_entry(5, "summary", image + scale) +
+         map_entry(5, "totals", image + tensor(2, "totals", "totals")) +
          map_entry(5, "python", image + tensor(2, "result", "second_call"));
 }
 
