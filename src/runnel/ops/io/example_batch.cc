@@ -103,7 +103,8 @@ void find_features(std::string_view serialized, const KeyIndex& index, Feature* 
         if (entry.tag() > 2) {
           entry.skip();
         } else {
-          (entry.tag() == 1 ? key : value) = take_bytes(entry);
+          std::string_view& field = entry.tag() == 1 ? key : value;  // First, since reading may clear the tag.
+          field = take_bytes(entry);
         }
       }
       if (const size_t place = index.find(key); place != KeyIndex::absent) features[place * stride] = Feature(value);
