@@ -8,17 +8,17 @@
 #include "runnel/base/error.h"
 
 namespace runnel {
+namespace {
 
-void* allocate_aligned(size_t bytes) {
-  // Weights and arenas are streamed through, and huge pages spare most of their TLB misses and page faults.
-  constexpr size_t page_bytes = 4096;
-  constexpr size_t huge_page_bytes = size_t{2} << 20;
-  // Below this, glibc hands a freed block out again, unless its alignment makes each request larger than the last
-  // block. A result that is faulted in afresh on every run costs more than computing it.
-  constexpr size_t never_reused_bytes = size_t{32} << 20;
+constexpr size_t page_bytes = 4096;
+constexpr size_t huge_page_bytes = size_t{2} << 20;
+
+/// Weights and arenas are streamed through, and huge pages spare most of their TLB misses and page faults. A block of
+/// at least `aligned_from` bytes starts on one.
+void* allocate(size_t bytes, size_t aligned_from) {
   void* data = nullptr;
-  if (posix_memalign(&data, bytes >= never_reused_bytes ? huge_page_bytes : cache_line_bytes,
-                     std::max<size_t>(bytes, 1)) != 0) {
+  if (posix_memalign(&data, bytes >= aligned_from ? huge_page_bytes : cache_line_bytes, std::max<size_t>(bytes, 1)) !=
+      0) {
     throw ResourceExhausted("cannot allocate {} bytes", bytes);
   }
   if (bytes >= huge_page_bytes) {
@@ -28,10 +28,19 @@ void* allocate_aligned(size_t bytes) {
   return data;
 }
 
+}  // namespace
+
+void* allocate_aligned(size_t bytes) {
+  // Below this, glibc hands a freed block out again, unless its alignment makes each request larger than the last
+  // block. A result that is faulted in afresh on every run costs more than computing it.
+  constexpr size_t never_reused_bytes = size_t{32} << 20;
+  return allocate(bytes, never_reused_bytes);
+}
+
 void ScratchBuffer::grow(size_t bytes) {
   data_.reset();
   capacity_ = 0;
-  data_.reset(static_cast<std::byte*>(allocate_aligned(bytes)));
+  data_.reset(static_cast<std::byte*>(allocate(bytes, huge_page_bytes)));
   capacity_ = bytes;
 }
 
