@@ -10,13 +10,8 @@ target_include_directories(test_dependencies INTERFACE .)
 target_link_libraries(test_dependencies INTERFACE runnel runnel_internal GTest::gmock rapidcheck)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
-if(support_sources)
-  add_library(test_support STATIC ${support_sources})
-  target_link_libraries(test_support PUBLIC test_dependencies)
-else()
-  add_library(test_support INTERFACE)
-  target_link_libraries(test_support INTERFACE test_dependencies)
-endif()
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC test_dependencies)
 
 # Each folder that holds *_test.cc files is one program: tests/ops/math is test_ops_math.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
