@@ -74,10 +74,11 @@ class TiledProduct {
     const bool panels_share_evenly = panels >= 4 * threads || product_.n % (threads * kernels_.panel_columns) == 0;
     const bool by_columns = m < 2 * tile_rows * threads || (product_.n > m && panels_share_evenly);
     // A block's rows and results should stay in a cache while the panels pass by. It takes many rows, though, to pay
-    // for packing a panel.
+    // for packing a panel, and more still where the right side is too large to be packed from L2.
     const int64_t cache_bytes = by_columns ? 4 << 20 : 256 << 10;
     const int64_t row_bytes = (depths_.largest() + (by_columns ? 1 : product_.n)) * int64_t{sizeof(T)};
-    const int64_t min_rows = packed_ ? 8 * tile_rows : 64 * tile_rows;
+    const bool is_right_large = product_.k * product_.n * int64_t{sizeof(T)} > 2 << 20;
+    const int64_t min_rows = (packed_ ? 8 : is_right_large ? 176 : 64) * tile_rows;
     int64_t row_parts = ceil_div(m, std::max(cache_bytes / row_bytes, min_rows));
     if (tasks > 1 && !by_columns) {
       row_parts = round_up(std::max(row_parts, std::min(tasks, m / min_rows)), std::min<int64_t>(tasks, threads));
