@@ -39,6 +39,7 @@ struct Array {
   bool on_device = false;
 
   size_t bytes() const { return checked_byte_size(dtype, shape); }
+  bool fits(const Tensor& value) const { return value.dtype() == dtype && value.shape() == shape; }
 };
 
 /// An array under some shape. It is dead if there is no array.

@@ -7,10 +7,6 @@
 namespace runnel {
 namespace {
 
-bool fits(const Tensor& value, const Array& array) {
-  return value.dtype() == array.dtype && value.shape() == array.shape;
-}
-
 /// Steps only read through the addresses of their inputs.
 void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
 
@@ -94,7 +90,7 @@ bool SegmentRunner::snapshot_variables() {
       continue;
     }
     Tensor value = variable.state->snapshot().value;
-    if (!fits(value, trace_.arrays[variable.initial])) return false;
+    if (!trace_.arrays[variable.initial].fits(value)) return false;
     if (segment_.places[variable.initial].kind == Place::Kind::held) hold(variable.initial, std::move(value));
   }
   return true;
@@ -185,7 +181,7 @@ void SegmentRunner::run_update(const PlannedStep& planned, ThreadPool& pool) {
   VariableLock lock(variables);
   for (const ArrayId output : task.outputs) {
     const VariableState* variable = variable_of(output);
-    if (variable && !fits(lock.value(*variable), trace_.arrays[output])) throw_variable_changed(*variable);
+    if (variable && !trace_.arrays[output].fits(lock.value(*variable))) throw_variable_changed(*variable);
   }
 
   SmallVector<void*, 4> to;
@@ -230,7 +226,7 @@ void SegmentRunner::run_kernel(const PlannedStep& planned, Engine& engine) {
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ArrayId array = task.outputs[i];
-    if (!fits(outputs[i], trace_.arrays[array])) {
+    if (!trace_.arrays[array].fits(outputs[i])) {
       throw InvalidArgument("output {} should have shape {}, but it is {}", i, trace_.arrays[array].shape, outputs[i]);
     }
     if (!is_in_arena(array)) {

@@ -103,7 +103,7 @@ std::shared_ptr<const Weights> WeightCache::derive(const Segment& segment, Threa
     const Array& array = trace.arrays[variable.initial];
     if (!array.is_steady) continue;
     auto [value, version] = variable.state->snapshot();
-    if (value.dtype() != array.dtype || value.shape() != array.shape) return nullptr;
+    if (!array.fits(value)) return nullptr;
     weights->versions.emplace_back(variable.state, version);
     weights->arrays[variable.initial] = std::make_shared<Tensor>(std::move(value));
     sources[variable.initial] = {variable_version, version};
