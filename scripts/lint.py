@@ -32,8 +32,8 @@ SETTINGS = (ROOT / ".clang-format", ROOT / ".clang-tidy")
 OPTIONAL_PATHS = (ROOT / "src/runnel/cuda", ROOT / "tests/device/generated_kernels.cc")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # The build is GCC's. Clang shares these flags, which are the ones that decide what a file means.
-KEPT_FLAGS = ("-D", "-U", "-I", "-std=", "-m", "-isystem", "-include", "-pthread")
-FLAGS_WITH_VALUE = ("-D", "-U", "-I", "-isystem", "-include")
+KEPT_FLAGS = ("-D", "-U", "-I", "-std=", "-m", "-isystem", "-pthread")
+FLAGS_WITH_VALUE = ("-D", "-U", "-I", "-isystem")
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ def clang_flags(command: str) -> tuple[str, ...]:
     flags = []
     words = iter(shlex.split(command))
     for word in words:
-        if word in FLAGS_WITH_VALUE:
+        if word == "-include":  # GCC's precompiled header, which would hide a missing #include.
+            next(words)
+        elif word in FLAGS_WITH_VALUE:
             flags.append(word + next(words))
         elif word.startswith(KEPT_FLAGS):
             flags.append(word)

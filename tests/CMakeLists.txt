@@ -5,6 +5,9 @@ find_package(rapidcheck REQUIRED)
 set(CMAKE_CXX_FLAGS_RELEASE -O0)
 string(REPLACE -Og -O0 CMAKE_CXX_FLAGS_SANITIZE "${CMAKE_CXX_FLAGS_SANITIZE}")
 
+# Programs would otherwise get -fPIE, and could not share a precompiled header with a library.
+set(CMAKE_CXX_COMPILE_OPTIONS_PIE ${CMAKE_CXX_COMPILE_OPTIONS_PIC})
+
 add_library(test_dependencies INTERFACE)
 target_include_directories(test_dependencies INTERFACE .)
 target_link_libraries(test_dependencies INTERFACE runnel runnel_internal GTest::gmock rapidcheck)
@@ -12,6 +15,7 @@ target_link_libraries(test_dependencies INTERFACE runnel runnel_internal GTest::
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC test_dependencies)
+target_precompile_headers(test_support PRIVATE ${RUNNEL_COMMON_HEADERS} <gmock/gmock.h> <rapidcheck/gtest.h>)
 
 # Each folder that holds *_test.cc files is one program: tests/ops/math is test_ops_math.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
@@ -22,6 +26,7 @@ foreach(source ${test_sources})
     add_executable(${program})
     set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
     target_link_libraries(${program} PRIVATE test_support GTest::gtest_main)
+    target_precompile_headers(${program} REUSE_FROM test_support)
     add_test(NAME ${program} COMMAND ${program} --gtest_brief=1)
     set_tests_properties(${program} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
     include(${folder}/settings.cmake OPTIONAL)

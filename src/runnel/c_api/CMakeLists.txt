@@ -2,6 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(tensorflow SHARED ${sources})
 target_include_directories(tensorflow PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tensorflow PRIVATE runnel runnel_internal)
+target_precompile_headers(tensorflow REUSE_FROM runnel_base)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(tensorflow PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
