@@ -14,6 +14,7 @@
 namespace runnel {
 
 class Device;
+struct Profile;
 
 struct SessionOptions {
   /// The caller counts as one. 0 means one for each CPU that the process may use.
@@ -35,6 +36,8 @@ struct SessionOptions {
 struct RunOptions {
   /// A run that takes longer throws `DeadlineExceeded`. Zero means no limit.
   std::chrono::milliseconds timeout{0};
+  /// If not null, it is set to the times of the run's steps: see "runnel/runtime/profile.h".
+  Profile* profile = nullptr;
 };
 
 /// A value that stands in for a tensor of the graph during one run. The run neither changes nor keeps its memory.

@@ -145,7 +145,7 @@ class EpilogueBuilder {
     Map map = vectors_;
     map.outputs = {recipe};
     const ArrayId array = trace.add_array({Array::Source::computed, DType::float32, map.shape});
-    trace.mark_if_steady(tasks.emplace_back(Task{product.origin, std::move(map), vector_arrays_, {array}}));
+    trace.mark_if_steady(tasks.emplace_back(Task{product.origin, {}, std::move(map), vector_arrays_, {array}}));
     return array;
   }
 
@@ -222,6 +222,7 @@ class EpilogueFuser {
       return false;
     }
     places_[reader].is_taken = true;
+    task.absorb(next);
     task.outputs = next.outputs;
     position = reader;
     return true;

@@ -112,7 +112,9 @@ void fuse_inputs(Trace& trace) {
     if (task.is_steady) continue;
     for (size_t i = 0; i < task.inputs.size(); ++i) {
       const Task* producer = producers[task.inputs[i]];
-      if (producer && absorb(*producer, task, i)) task.inputs[i] = producer->inputs[0];
+      if (!producer || !absorb(*producer, task, i)) continue;
+      task.inputs[i] = producer->inputs[0];
+      task.absorb(*producer);
     }
     if (Map* map = task.as<Map>()) inline_scalars(trace, task, *map);
     for (const ArrayId output : task.outputs) producers[output] = &task;

@@ -117,6 +117,7 @@ class MapFuser {
     for (const int member : members) {
       const Task& task = tasks_[member];
       const Map& part = *task.as<Map>();
+      fused.absorb(task);
       std::vector<Expr> elements;
       elements.reserve(task.inputs.size());
       for (size_t i = 0; i < task.inputs.size(); ++i) elements.push_back(element_of(task.inputs[i], part.inputs[i]));

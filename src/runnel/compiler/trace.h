@@ -51,6 +51,8 @@ struct View {
 struct Task {
   /// The instruction that an error is blamed on.
   const Instruction* origin = nullptr;
+  /// The other instructions whose work it has taken over.
+  std::vector<const Instruction*> absorbed;
   /// Without one, the task runs the origin's kernel on `operands`.
   std::optional<Primitive> primitive;
   std::vector<ArrayId> inputs;
@@ -64,6 +66,11 @@ struct Task {
   bool is_steady = false;
   /// Steady tasks with the same recipe give the same results from the same operands. Empty if that is not known.
   std::string recipe;
+
+  void absorb(const Task& other) {
+    absorbed.push_back(other.origin);
+    absorbed.insert(absorbed.end(), other.absorbed.begin(), other.absorbed.end());
+  }
 
   template <class T>
   T* as() {

@@ -14,6 +14,7 @@
 namespace runnel {
 
 class Plan;
+class Profiler;
 
 /// The threads and the state that ops run with. An eager context shares its own with the functions traced in it.
 struct Host {
@@ -52,6 +53,7 @@ struct Run {
   Engine& engine;
   ScratchBuffer& arena;
   Resources::Deadline deadline;
+  Profiler* profiler = nullptr;
 
   /// Throws if the session was closed or the time is up.
   void check_still_wanted() const;

@@ -4,6 +4,7 @@
 
 #include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
+#include "runnel/runtime/profiler.h"
 
 namespace runnel {
 namespace {
@@ -185,12 +186,15 @@ bool Executor::run_op(const Instruction& instruction, Progress& progress) {
                                         ? std::span<Tensor>()
                                         : slots_.subspan(instruction.outputs[0], instruction.outputs.size());
   Engine& engine = run_.engine;
-  if (instruction.op->run({engine.pool, engine.resources, instruction.name, instruction.state, &progress.pending},
-                          inputs, outputs)) {
-    return true;
+  const auto start = run_.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
+  const bool is_done = instruction.op->run(
+      {engine.pool, engine.resources, instruction.name, instruction.state, &progress.pending}, inputs, outputs);
+  if (run_.profiler) {
+    run_.profiler->record(&instruction, start,
+                          [&] { return Profile::Step{instruction.source->name(), {instruction.name}, "cpu"}; });
   }
-  release(instruction.outputs);
-  return false;
+  if (!is_done) release(instruction.outputs);
+  return is_done;
 }
 
 void Executor::run_plumbing(const Instruction& instruction) {

@@ -2,13 +2,24 @@
 
 #include <algorithm>
 
+#include "runnel/compiler/describe.h"
 #include "runnel/graph/variable_state.h"
+#include "runnel/runtime/profiler.h"
 
 namespace runnel {
 namespace {
 
 /// Steps only read through the addresses of their inputs.
 void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
+
+Profile::Step describe_step(const Trace& trace, const Task& task) {
+  Profile::Step step{describe_work(task), {task.origin->name}, "cpu", count_flops(task), count_bytes(trace, task)};
+  std::unordered_set<const Instruction*> named{task.origin};
+  for (const Instruction* other : task.absorbed) {
+    if (named.insert(other).second) step.nodes.push_back(other->name);
+  }
+  return step;
+}
 
 }  // namespace
 
@@ -141,6 +152,7 @@ void SegmentRunner::run_with_device(const Run& run) {
 
 void SegmentRunner::run_steps(std::span<const PlannedStep> steps, const Run& run) {
   for (const PlannedStep& planned : steps) {
+    const auto start = run.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
     try {
       if (run.deadline) run.check_still_wanted();
       for (const ArrayId array : planned.allocates)
@@ -157,6 +169,7 @@ void SegmentRunner::run_steps(std::span<const PlannedStep> steps, const Run& run
       rethrow_with_context(planned.task.origin->describe());
     }
     for (const ArrayId array : planned.releases) held_[array].reset();
+    if (run.profiler) run.profiler->record(&planned, start, [&] { return describe_step(trace_, planned.task); });
   }
 }
 

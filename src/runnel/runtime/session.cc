@@ -7,6 +7,7 @@
 #include "runnel/base/denormals.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/runtime/executor.h"
+#include "runnel/runtime/profiler.h"
 
 namespace runnel {
 namespace {
@@ -98,7 +99,8 @@ struct Session::State {
     const Resources::Deadline deadline = deadline_after(options.timeout);
     const std::shared_ptr<CachedPlan> cached = plan_for(feeds, fetches, targets);
     const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
-    const Run run{engine, *arena, deadline};
+    const auto profiler = options.profile ? std::make_unique<Profiler>(*options.profile) : nullptr;
+    const Run run{engine, *arena, deadline, profiler.get()};
     std::list<FileAccess::Grant> fed_paths;
     Executor executor(cached->plan, run);
     for (size_t i = 0; i < feeds.size(); ++i) {
