@@ -5,15 +5,16 @@
 #include <vector>
 
 #include "runnel/graph/environment.h"
+#include "runnel/graph/gradient.h"
 
 namespace runnel {
 
 /// What an op's gradient function sees. It is the same for a graph and for a tape.
 class GradientContext {
  public:
-  /// An invalid operand in `upstream` is an output that nothing depends on.
+  /// An invalid gradient in `upstream` is an output that nothing depends on.
   GradientContext(const Attrs& attrs, std::span<const AnyOperand> inputs, std::span<const AnyOperand> outputs,
-                  std::vector<AnyOperand> upstream, std::vector<bool> needed);
+                  std::vector<Gradient> upstream, std::vector<bool> needed);
 
   const Attrs& attrs() const { return attrs_; }
   template <class T>
@@ -35,15 +36,24 @@ class GradientContext {
   bool needs(int input) const { return needed_[input]; }
   /// An input that is given no gradient has none.
   void set(int input, AnyOperand gradient) { gradients_[input] = std::move(gradient); }
-  const std::vector<AnyOperand>& gradients() const { return gradients_; }
+  /// For an op that reads only some rows of an input.
+  void set_sparse(int input, IndexedSlices gradient) { gradients_[input] = std::move(gradient); }
+  /// Gives an input the gradient of an output as it is: dense, sparse or none.
+  void pass_on(int input, int output) { gradients_[input] = upstream_[output]; }
+
+  /// What an input has been given.
+  const Gradient& gradient(int input) const { return gradients_[input]; }
+  /// The same for every input, made dense.
+  std::vector<AnyOperand> gradients() const;
 
  private:
   const Attrs& attrs_;
   std::span<const AnyOperand> inputs_;
   std::span<const AnyOperand> outputs_;
-  std::vector<AnyOperand> upstream_;
+  std::vector<Gradient> upstream_;
+  std::vector<AnyOperand> dense_upstream_;  // Each is made when it is first asked for.
   std::vector<bool> needed_;
-  std::vector<AnyOperand> gradients_;
+  std::vector<Gradient> gradients_;
 };
 
 }  // namespace runnel

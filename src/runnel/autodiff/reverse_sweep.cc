@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "runnel/autodiff/op_gradients.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/graph.h"
@@ -67,18 +68,19 @@ class Sweep {
   bool is_needed(const AnyOperand& operand) const { return dependents_.contains(OperandId(operand)); }
 
   void differentiate(const ForwardOp& op) {
-    if (!op.op->spec.gradient) throw_missing_gradient(*op.op);
+    const GradientFunction& function = gradient_function(*op.op);
+    if (!function) throw_missing_gradient(*op.op);
     std::optional<NameScope> name;
     if (op.node) name.emplace(*graph_, op.node->name + "_grad");
-    std::vector<AnyOperand> upstream;
-    for (const AnyOperand& output : op.outputs) upstream.push_back(total(output));
+    std::vector<Gradient> upstream;
+    for (const AnyOperand& output : op.outputs) upstream.emplace_back(total(output));
     std::vector<bool> needed;
     for (const AnyOperand& input : op.inputs) needed.push_back(is_needed(input));
 
     GradientContext context(*op.attrs, op.inputs, op.outputs, std::move(upstream), std::move(needed));
-    op.op->spec.gradient(context);
+    function(context);
     for (int input = 0; input < context.input_count(); ++input) {
-      const AnyOperand& gradient = context.gradients()[input];
+      const AnyOperand gradient = context.gradient(input).dense();
       if (context.needs(input) && gradient.valid()) add_term(op.inputs[input], gradient);
     }
   }
@@ -143,7 +145,7 @@ void throw_frames_unimplemented() {
 bool carries_gradient(DType dtype) { return (floats | complexes | DType::resource | DType::variant).contains(dtype); }
 
 bool stops_gradient(const Op& op) {
-  const auto* function = op.spec.gradient.target<void (*)(GradientContext&)>();
+  const auto* function = gradient_function(op).target<void (*)(GradientContext&)>();
   return function && *function == no_gradient;
 }
 

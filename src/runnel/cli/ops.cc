@@ -1,18 +1,10 @@
 #include <algorithm>
 
+#include "runnel/autodiff/op_gradients.h"
 #include "runnel/cli/commands.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel::cli {
-namespace {
-
-/// An op through which no gradient flows does not count.
-bool has_gradient(const Op& op) {
-  const auto* function = op.spec.gradient.target<void (*)(GradientContext&)>();
-  return op.spec.gradient && !(function && *function == no_gradient);
-}
-
-}  // namespace
 
 void list_ops(bool as_tsv) {
   size_t width = 0;

@@ -2,6 +2,7 @@
 
 #include "runnel/graph/call.h"
 #include "runnel/graph/resources.h"
+#include "runnel/graph/slicing.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/graph/zero_gradient.h"
 
@@ -24,19 +25,38 @@ AnyOperand zero_gradient(AnyOperand value) {
   return apply_op("ZerosLike", {value}).outputs[0];
 }
 
+const IndexedSlices& Gradient::slices() const {
+  if (!is_sparse()) throw InvalidArgument("the gradient is not sparse. Check is_sparse(), or ask for dense().");
+  return parts_;
+}
+
+AnyOperand Gradient::dense() const {
+  if (!is_sparse()) return parts_.values;
+  return apply_op("UnsortedSegmentSum", {parts_.values, parts_.indices, parts_.dense_shape[0]}).outputs[0];
+}
+
 GradientContext::GradientContext(const Attrs& attrs, std::span<const AnyOperand> inputs,
-                                 std::span<const AnyOperand> outputs, std::vector<AnyOperand> upstream,
+                                 std::span<const AnyOperand> outputs, std::vector<Gradient> upstream,
                                  std::vector<bool> needed)
     : attrs_(attrs),
       inputs_(inputs),
       outputs_(outputs),
       upstream_(std::move(upstream)),
+      dense_upstream_(outputs.size()),
       needed_(std::move(needed)),
       gradients_(inputs.size()) {}
 
 const AnyOperand& GradientContext::upstream(int output) {
-  if (!has_upstream(output)) upstream_[output] = zero_gradient(outputs_[output]);
-  return upstream_[output];
+  AnyOperand& dense = dense_upstream_[output];
+  if (!dense.valid()) dense = has_upstream(output) ? upstream_[output].dense() : zero_gradient(outputs_[output]);
+  return dense;
+}
+
+std::vector<AnyOperand> GradientContext::gradients() const {
+  std::vector<AnyOperand> dense;
+  dense.reserve(gradients_.size());
+  for (const Gradient& gradient : gradients_) dense.push_back(gradient.dense());
+  return dense;
 }
 
 }  // namespace runnel

@@ -1,0 +1,1 @@
+target_sources(test_gradients PRIVATE gradients/table.cc)
