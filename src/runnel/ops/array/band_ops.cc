@@ -49,7 +49,9 @@ void band_gradient(GradientContext& g) {
 
 OpTable band_ops() {
   return {
-      {.name = "MatrixBandPart", .shape = band_rule, .kernel = plain_kernel(band_kernel), .gradient = band_gradient}};
+      {.name = "MatrixBandPart", .shape = band_rule, .kernel = plain_kernel(band_kernel), .gradient = band_gradient},
+      {.name = "BatchMatrixBandPart", .shape = band_rule, .kernel = plain_kernel(band_kernel)},
+  };
 }
 
 }  // namespace runnel

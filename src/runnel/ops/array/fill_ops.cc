@@ -39,6 +39,9 @@ void ones_like_kernel(KernelContext& c) {
                                        [&]<class T>() { fill_with(c.output(0), scalar(T(1)), c.pool()); });
 }
 
+// It gives zeros whatever `init` says, so that no run can see what another left in memory.
+void empty_kernel(KernelContext& c) { fill_with(c.output(0), Tensor::zeros(c.output_dtype(0), {}), c.pool()); }
+
 void one_hot_rule(ShapeContext& c) {
   c.with_rank(1, 0, "depth");
   c.with_rank(2, 0, "on_value");
@@ -98,6 +101,10 @@ OpTable fill_ops() {
        .shape = like_rule,
        .work = [](const ShapeContext& c) { return constant_work(c, 1); },
        .kernel = plain_kernel(ones_like_kernel),
+       .gradient = no_gradient},
+      {.name = "Empty",
+       .shape = [](ShapeContext& c) { c.set_output(0, c.new_shape(0)); },
+       .kernel = plain_kernel(empty_kernel),
        .gradient = no_gradient},
       {.name = "OneHot", .shape = one_hot_rule, .kernel = one_hot_kernel, .gradient = no_gradient},
   };

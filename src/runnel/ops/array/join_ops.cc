@@ -144,6 +144,19 @@ OpSpec concat_op(std::string_view name, int first) {
           .traits = {.rearranges = first == 0}};
 }
 
+void parallel_concat_rule(ShapeContext& c) {
+  const auto& whole = c.attr<Shape>("shape");
+  if (!whole.is_known() || whole.is_scalar() || whole[0] != c.input_count()) {
+    throw InvalidArgument("shape {} must be fully known, and start with the number of values, {}", whole,
+                          c.input_count());
+  }
+  const Shape row = with_size(whole, 0, 1);
+  for (int i = 0; i < c.input_count(); ++i) {
+    if (!c.shape(i).compatible_with(row)) throw InvalidArgument("value {} has shape {}, not {}", i, c.shape(i), row);
+  }
+  c.set_output(0, whole);
+}
+
 void concat_offset_rule(ShapeContext& c) {
   c.with_rank(0, 0, "the axis");
   for (int i = 0; i < c.output_count(); ++i) c.set_output(i, c.with_rank(i + 1, 1, "a shape"));
@@ -233,6 +246,9 @@ OpTable join_ops() {
       {.name = "Unpack", .shape = unpack_rule, .kernel = unpack_kernel, .gradient = unpack_gradient},
       concat_op("Concat", /*first=*/1),
       concat_op("ConcatV2", /*first=*/0),
+      {.name = "ParallelConcat",
+       .shape = parallel_concat_rule,
+       .kernel = plain_kernel([](KernelContext& c) { join_inputs(c, 0, c.input_count(), 0); })},
       {.name = "ConcatOffset",
        .shape = concat_offset_rule,
        .kernel = plain_kernel(concat_offset_kernel),

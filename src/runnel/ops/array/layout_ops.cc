@@ -5,6 +5,7 @@
 #include "runnel/api/core.h"
 #include "runnel/api/linalg.h"
 #include "runnel/api/math.h"
+#include "runnel/compute/expr_math.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
@@ -55,10 +56,24 @@ std::optional<Work> transpose_work(const ShapeContext& c) {
   return Work{.primitive = Copy{c.dtype(0), c.output(0), from}, .inputs = {0}};
 }
 
-void transpose_gradient(GradientContext& g) {
+std::optional<Work> conjugate_transpose_work(const ShapeContext& c) {
+  std::optional<Work> work = transpose_work(c);
+  if (work && complexes.contains(c.dtype(0))) {
+    const Copy copy = std::get<Copy>(work->primitive);
+    work->primitive = Map{copy.shape, {{copy.dtype, copy.from}}, {conj(Expr::input(0, copy.dtype))}};
+  }
+  return work;
+}
+
+AnyOperand inverse_axes(const GradientContext& g) {
   const AnyOperand axes = cast<int32_t>(g.input(1));
-  const AnyOperand from_front = select(axes < 0, axes + size(axes), axes);
-  g.set(0, linalg::transpose(g.upstream(), math::invert_permutation(from_front)));
+  return math::invert_permutation(select(axes < 0, axes + size(axes), axes));
+}
+
+void transpose_gradient(GradientContext& g) { g.set(0, linalg::transpose(g.upstream(), inverse_axes(g))); }
+
+void conjugate_transpose_gradient(GradientContext& g) {
+  g.set(0, linalg::conjugate_transpose(g.upstream(), inverse_axes(g)));
 }
 
 void tile_rule(ShapeContext& c) {
@@ -99,6 +114,36 @@ void tile_gradient(GradientContext& g) {
   const AnyOperand paired = reshape(pack({multiples, sizes}, {.axis = 1}), {-1});
   const AnyOperand sum = math::reduce_sum(reshape(g.upstream(), paired), math::range(0, size(paired), 2));
   g.set(0, reshape(sum, sizes));
+}
+
+void tile_grad_rule(ShapeContext& c) {
+  c.with_rank(1, 1, "multiples");
+  const Shape input = shape_with_rank_of(c, 1, "multiples");
+  const std::optional<Dims> multiples = c.indices(1);
+  Dims dims = input.dims();
+  for (int axis = 0; multiples && axis < input.rank(); ++axis) {
+    const int64_t repeats = (*multiples)[axis];
+    if (repeats < 1 || (dims[axis] != unknown && dims[axis] % repeats != 0)) {
+      throw InvalidArgument("the multiples {} must be positive and divide the sizes of shape {}", *multiples, input);
+    }
+    if (dims[axis] != unknown) dims[axis] /= repeats;
+  }
+  c.set_output(0, multiples ? dims : Shape::of_rank(input.rank()));
+}
+
+std::optional<Work> tile_grad_work(const ShapeContext& c) {
+  const std::optional<Dims> multiples = c.indices(1);
+  if (!multiples) return std::nullopt;
+  Dims sizes;
+  Map::Reduction sum{.op = ReduceOp::sum};
+  for (int axis = 0; axis < c.output(0).rank(); ++axis) {
+    for (const bool is_repeat : {true, false}) {
+      sizes.push_back(is_repeat ? (*multiples)[axis] : c.output(0)[axis]);
+      sum.axes.push_back(is_repeat);
+    }
+  }
+  return Work{.primitive = Map{sizes, {{c.dtype(0), dense_layout(sizes)}}, {Expr::input(0, c.dtype(0))}, sum},
+              .inputs = {0}};
 }
 
 void broadcast_to_rule(ShapeContext& c) {
@@ -180,6 +225,11 @@ OpTable layout_ops() {
        .kernel = plain_kernel(invert_permutation_kernel),
        .gradient = no_gradient},
       {.name = "Transpose", .shape = transpose_rule, .work = transpose_work, .gradient = transpose_gradient},
+      {.name = "ConjugateTranspose",
+       .shape = transpose_rule,
+       .work = conjugate_transpose_work,
+       .gradient = conjugate_transpose_gradient},
+      {.name = "TileGrad", .shape = tile_grad_rule, .work = tile_grad_work},
       {.name = "Tile", .shape = tile_rule, .work = tile_work, .gradient = tile_gradient},
       {.name = "BroadcastTo",
        .shape = broadcast_to_rule,

@@ -27,6 +27,12 @@ Shape without_axis(const Shape& shape, int axis);
 int64_t add_sizes(int64_t a, int64_t b);
 int64_t multiply_sizes(int64_t a, int64_t b);
 
+/// `index` brought into the range from 0 up to `size`, which is positive, as if the axis were a ring.
+inline int64_t wrap_index(int64_t index, int64_t size) {
+  const int64_t rest = index % size;
+  return rest < 0 ? rest + size : rest;
+}
+
 // Old graphs do not tell a scalar from a vector of one element. A few ops still take either, though only in a run.
 
 /// Throws unless the input is a scalar, or such a vector.

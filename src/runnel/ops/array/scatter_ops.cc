@@ -86,6 +86,23 @@ OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient
   return {.name = name, .shape = rule, .kernel = kernel, .gradient = gradient};
 }
 
+void row_update_rule(ShapeContext& c) {
+  const Shape& array = c.shape(0);
+  check_row_updates(array, c.with_rank(1, 1, "i"), c.with_min_rank(2, 1, "v"));
+  c.set_output(0, array);
+}
+
+// TensorFlow's kernel writes into its input's buffer, whoever else holds it. Here only the output changes.
+template <Combine How>
+void row_update_kernel(KernelContext& c) {
+  Tensor& array = output_from_input(c);
+  if (array.size() == 0) return;
+  Dims rows = c.input(1).as_indices();
+  for (int64_t& row : rows) row = wrap_index(row, array.shape()[0]);
+  const Tensor indices = Tensor::from_indices(DType::int64, rows, c.input(1).shape());
+  Scatter::at_rows(How, array.shape(), indices, c.input(2)).apply(array, c.pool());
+}
+
 }  // namespace
 
 AnyOperand gather_nd_gradient(GradientContext& g, const AnyOperand& sizes) {
@@ -104,6 +121,9 @@ OpTable scatter_ops() {
        .shape = scatter_nd_rule,
        .kernel = scatter_nd_kernel,
        .gradient = [](GradientContext& g) { g.set(1, written_slices(g, g.upstream(), g.input(0))); }},
+      {.name = "InplaceUpdate", .shape = row_update_rule, .kernel = plain_kernel(row_update_kernel<Combine::replace>)},
+      {.name = "InplaceAdd", .shape = row_update_rule, .kernel = plain_kernel(row_update_kernel<Combine::add>)},
+      {.name = "InplaceSub", .shape = row_update_rule, .kernel = plain_kernel(row_update_kernel<Combine::subtract>)},
       tensor_scatter_op("TensorScatterUpdate", Combine::replace, update_gradient),
       tensor_scatter_op("TensorScatterAdd", Combine::add, add_gradient),
       tensor_scatter_op("ScatterNdNonAliasingAdd", Combine::add, add_gradient),

@@ -1,7 +1,8 @@
-// Ops that report a shape, or give the same elements another one.
+// Ops that report a shape or reckon with one, or give the same bytes another.
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <vector>
 
 #include "runnel/api/core.h"
@@ -98,6 +99,67 @@ OpSpec reshaping_op(std::string_view name, void (*rule)(ShapeContext&)) {
   return {.name = name, .shape = rule, .gradient = reshape_gradient, .traits = {.views_input = true}};
 }
 
+void bitcast_rule(ShapeContext& c) {
+  const Shape& input = c.shape(0);
+  const auto from = static_cast<int64_t>(size_of(c.dtype(0)));
+  const auto to = static_cast<int64_t>(size_of(c.output_dtype(0)));
+  if (!input.has_rank()) return;
+  if (from >= to) return c.set_output(0, from == to ? input : with_axis(input, input.rank(), from / to));
+  if (input.is_scalar() || (input[-1] != unknown && input[-1] != to / from)) {
+    throw InvalidArgument("it takes {} elements of {} to make one {}, so shape {} must end in that size", to / from,
+                          c.dtype(0), c.output_dtype(0), input);
+  }
+  c.set_output(0, without_axis(input, input.rank() - 1));
+}
+
+void bitcast_kernel(KernelContext& c) {
+  const Tensor& input = c.input(0);
+  const DType dtype = c.output_dtype(0);
+  const bool is_aligned = reinterpret_cast<uintptr_t>(input.data()) % size_of(dtype) == 0;
+  c.set_output(0, (is_aligned ? input : input.copy()).reinterpreted(dtype, c.output_shape(0)));
+}
+
+void broadcast_args_rule(ShapeContext& c) {
+  const int64_t first = c.with_rank(0, 1, "a shape")[0];
+  const int64_t second = c.with_rank(1, 1, "a shape")[0];
+  c.set_output(0, {first == unknown || second == unknown ? unknown : std::max(first, second)});
+}
+
+void broadcast_args_kernel(KernelContext& c) {
+  const Shape result = broadcast(c.input(0).as_indices(), c.input(1).as_indices());
+  c.set_output(0, Tensor::from_indices(c.output_dtype(0), result.dims(), c.output_shape(0)));
+}
+
+void unravel_index_rule(ShapeContext& c) {
+  if (c.shape(0).rank() > 1) throw InvalidArgument("indices must be a scalar or a vector, not {}", c.shape(0));
+  c.set_output(0, concatenate(c.with_rank(1, 1, "dims"), c.shape(0)));
+}
+
+// As in TensorFlow, a negative index counts from the end.
+void unravel_index_kernel(KernelContext& c) {
+  const Dims sizes = c.input(1).as_indices();
+  if (std::ranges::any_of(sizes, [](int64_t size) { return size < 1; })) {
+    throw InvalidArgument("each of the dims {} must be at least 1", sizes);
+  }
+  const int64_t total = Shape(sizes).size();
+  if (c.output_dtype(0) == DType::int32 && total > std::numeric_limits<int32_t>::max()) {
+    throw InvalidArgument("dims {} has more places than an int32 can number. Use int64", sizes);
+  }
+  const Dims indices = c.input(0).as_indices();
+  const int64_t count = std::ssize(indices);
+  std::vector<int64_t> coordinates(c.output_shape(0).size());
+  c.pool().for_ranges(count, 10 * std::ssize(sizes), [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      if (indices[i] >= total) throw InvalidArgument("index {} is out of range for dims {}", indices[i], sizes);
+      int64_t rest = indices[i] < 0 ? wrap_index(indices[i], total) : indices[i];
+      for (int64_t axis = std::ssize(sizes) - 1; axis >= 0; --axis) {
+        coordinates[axis * count + i] = std::exchange(rest, rest / sizes[axis]) % sizes[axis];
+      }
+    }
+  });
+  c.set_output(0, Tensor::from_indices(c.output_dtype(0), coordinates, c.output_shape(0)));
+}
+
 /// For each of two shapes, the axes of their broadcast along which it has size 1. Equal shapes have none.
 std::array<Dims, 2> stretched_axes(const Tensor& first, const Tensor& second) {
   const std::array<Shape, 2> shapes{first.as_indices(), second.as_indices()};
@@ -142,6 +204,15 @@ OpTable shape_ops() {
       reshaping_op("Reshape", reshape_rule),
       reshaping_op("Squeeze", squeeze_rule),
       reshaping_op("ExpandDims", expand_dims_rule),
+      {.name = "Bitcast", .shape = bitcast_rule, .kernel = plain_kernel(bitcast_kernel), .gradient = no_gradient},
+      {.name = "BroadcastArgs",
+       .shape = broadcast_args_rule,
+       .kernel = plain_kernel(broadcast_args_kernel),
+       .gradient = no_gradient},
+      {.name = "UnravelIndex",
+       .shape = unravel_index_rule,
+       .kernel = plain_kernel(unravel_index_kernel),
+       .gradient = no_gradient},
       {.name = "BroadcastGradientArgs",
        .shape = broadcast_gradient_args_rule,
        .kernel = plain_kernel(broadcast_gradient_args_kernel),

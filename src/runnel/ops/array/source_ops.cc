@@ -60,6 +60,14 @@ void ensure_shape_rule(ShapeContext& c) {
   c.set_output(0, merge(expected, c.shape(0)));
 }
 
+// TensorFlow lets a graph be built with this mistake, so that its other nodes can run.
+void guarantee_const_rule(ShapeContext& c) {
+  if (c.running() && c.dtype(0) == DType::resource) {
+    throw InvalidArgument("a resource cannot be guaranteed constant. Pass the value read from it");
+  }
+  c.forward(0, 0);
+}
+
 // An input that is shared may be a ref variable's buffer, which later writes would change.
 void snapshot_kernel(KernelContext& c) {
   Tensor value = c.take_input(0);
@@ -83,6 +91,7 @@ OpTable source_ops() {
   constexpr OpTraits identity{.views_input = true, .is_identity = true};
   return {
       {.name = "Const", .shape = const_rule, .gradient = no_gradient, .traits = {.reads_only_shapes = true}},
+      {.name = "HostConst", .shape = const_rule, .gradient = no_gradient, .traits = {.reads_only_shapes = true}},
       placeholder_op("Placeholder"),
       placeholder_op("PlaceholderV2"),
       {.name = "PlaceholderWithDefault",
@@ -92,6 +101,10 @@ OpTable source_ops() {
       {.name = "Identity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
       {.name = "RefIdentity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
       {.name = "IdentityN", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
+      {.name = "DebugGradientIdentity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
+      {.name = "DebugGradientRefIdentity", .shape = forward_all, .gradient = pass_gradients_through, .traits = identity},
+      {.name = "GuaranteeConst", .shape = guarantee_const_rule, .traits = {.views_input = true}},
+      {.name = "DeepCopy", .shape = forward_all, .kernel = plain_kernel(snapshot_kernel)},
       {.name = "StopGradient", .shape = forward_all, .gradient = no_gradient, .traits = identity},
       {.name = "PreventGradient", .shape = forward_all, .gradient = refuse_gradient, .traits = identity},
       {.name = "Snapshot",

@@ -1,4 +1,4 @@
-// The distinct slices of a tensor along an axis, in order of first appearance.
+// The distinct slices of a tensor along an axis, in order of first appearance, and the difference of two lists.
 
 #include <algorithm>
 #include <bit>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runnel/compute/strided_copy.h"
+#include "runnel/ops/array/equal_values.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -147,10 +148,39 @@ void unique_kernel(KernelContext& c) {
   }
 }
 
+void list_diff_rule(ShapeContext& c) {
+  c.with_rank(0, 1, "x");
+  c.with_rank(1, 1, "y");
+  for (const int output : {0, 1}) c.set_output(output, {unknown});
+}
+
+void list_diff_kernel(KernelContext& c) {
+  const Tensor& x = c.input(0);
+  const int64_t y_size = c.input(1).size();
+  const std::vector<int64_t> numbers = number_values(c.input(1), x, c.pool());
+  const int64_t last_in_y = y_size == 0 ? -1 : std::ranges::max(std::span(numbers).first(y_size));
+  std::vector<int64_t> kept;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (numbers[y_size + i] > last_in_y) kept.push_back(i);
+  }
+  gather_rows(x, AroundAxis(x.shape(), 0), kept, c.allocate_output(0, {std::ssize(kept)}), c.pool());
+  c.set_output(1, Tensor::from_indices(c.output_dtype(1), kept, {std::ssize(kept)}));
+}
+
 }  // namespace
 
+std::vector<int64_t> number_values(const Tensor& a, const Tensor& b, ThreadPool& pool) {
+  const int64_t count = a.size() + b.size();
+  Tensor both(a.dtype(), {count, 1});
+  copy_elements(a.dtype(), a.data(), both.data(), a.size());
+  copy_elements(a.dtype(), b.data(), both.bytes().data() + a.byte_size(), b.size());
+  if (a.dtype() == DType::complex64) both = both.reinterpreted(DType::float32, {count, 2});
+  if (a.dtype() == DType::complex128) both = both.reinterpreted(DType::float64, {count, 2});
+  return group_equal_slices(both, AroundAxis(both.shape(), 0), pool).of_row;
+}
+
 OpTable unique_ops() {
-  OpTable table;
+  OpTable table{{.name = "ListDiff", .shape = list_diff_rule, .kernel = plain_kernel(list_diff_kernel)}};
   for (const std::string_view name : {"Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2"}) {
     table.push_back({.name = name, .shape = unique_rule, .kernel = plain_kernel(unique_kernel)});
   }
