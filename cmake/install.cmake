@@ -2,7 +2,9 @@
 
 include(CMakePackageConfigHelpers)
 
-install(TARGETS runnel tensorflow tensorflow_framework runnel_cli LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+install(TARGETS runnel tensorflow tensorflow_framework tensorflow1 tensorflow1_framework runnel_cli
+        LIBRARY DESTINATION lib RUNTIME DESTINATION bin)
+install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tensorflow1 DESTINATION lib)
 if(TARGET runnel_cuda)
   install(TARGETS runnel_cuda LIBRARY DESTINATION lib OPTIONAL)
 endif()

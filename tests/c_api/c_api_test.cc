@@ -44,9 +44,7 @@ class CApi : public Client {
   }
   TF_Output output(const char* name, int index = 0) const { return {TF_GraphOperationByName(graph, name), index}; }
   Owned<TF_Tensor> run(TF_Output fetch, TF_Output feed = {}, TF_Tensor* value = nullptr) const {
-    TF_Tensor* result = value;  // The call must overwrite it, even if it fails.
-    TF_SessionRun(session, nullptr, &feed, &value, feed.oper ? 1 : 0, &fetch, &result, 1, nullptr, 0, nullptr, status);
-    return owned(result);
+    return run_in(session, fetch, feed, value);
   }
 
   const TempFolder folder;

@@ -70,14 +70,22 @@ class Client : public testing::Test {
     return owned(TF_GraphToFunction(body.get(), name, append_hash, -1, nullptr, 1, &x, 1, &y, nullptr, nullptr,
                                     "Cubes.", status));
   }
+  Owned<TF_Tensor> run_in(TF_Session* session, TF_Output fetch, TF_Output feed, TF_Tensor* value) const {
+    TF_Tensor* result = value;  // The call must overwrite it, even if it fails.
+    TF_SessionRun(session, nullptr, &feed, &value, feed.oper ? 1 : 0, &fetch, &result, 1, nullptr, 0, nullptr, status);
+    return owned(result);
+  }
   /// Runs `graph` in a new session.
-  std::vector<float> evaluate(TF_Output fetch) const {
+  Owned<TF_Tensor> run_once(TF_Output fetch, TF_Output feed = {}, TF_Tensor* value = nullptr) const {
     TF_Session* session = TF_NewSession(graph, nullptr, status);
-    TF_Tensor* result = nullptr;
-    TF_SessionRun(session, nullptr, nullptr, nullptr, 0, &fetch, &result, 1, nullptr, 0, nullptr, status);
+    Owned<TF_Tensor> result = run_in(session, fetch, feed, value);
+    TF_DeleteSession(session, nullptr);
+    return result;
+  }
+  std::vector<float> evaluate(TF_Output fetch) const {
+    const Owned<TF_Tensor> result = run_once(fetch);
     EXPECT_STREQ(TF_Message(status), "");
-    TF_DeleteSession(session, status);
-    return floats_in(owned(result));
+    return floats_in(result);
   }
   /// What `fill` puts in a buffer.
   static std::string filled(const std::function<void(TF_Buffer*)>& fill) {

@@ -65,7 +65,7 @@ TF_Buffer* TF_NewBufferFromString(const void* bytes, size_t length);
 void TF_DeleteBuffer(TF_Buffer* buffer);
 TF_Buffer TF_GetBuffer(TF_Buffer* buffer);
 
-/* Tensors. Elements are in row-major order, and those of TF_STRING are TF_TStrings. */
+/* Tensors. Elements are in row-major order. Those of TF_STRING are TF_TStrings, except in libtensorflow.so.1. */
 
 typedef enum TF_DataType {
   TF_FLOAT = 1,
@@ -125,6 +125,14 @@ TF_Tensor* TF_TensorMaybeMove(TF_Tensor* tensor);
 /* Makes `to` share the bytes of `from`, under another type and shape of the same size. */
 void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to, const int64_t* dims, int rank,
                           TF_Status* status);
+
+/* Only in libtensorflow.so.1, which lacks the functions of tf_tstring.h. There a TF_STRING tensor is an 8-byte offset
+ * for each string, counted from the end of those offsets, and then the strings, each with its length first as a varint. */
+
+size_t TF_StringEncodedSize(size_t length);
+/* Each of these gives how many bytes the encoded string takes, or 0 if it fails. `*text` points into `encoded`. */
+size_t TF_StringEncode(const char* text, size_t length, char* encoded, size_t room, TF_Status* status);
+size_t TF_StringDecode(const char* encoded, size_t room, const char** text, size_t* length, TF_Status* status);
 
 /* Graphs. An operation lives as long as its graph. */
 
@@ -278,6 +286,13 @@ void TF_SetAttrTensorList(TF_OperationDescription* description, const char* name
 void TF_SetAttrValueProto(TF_OperationDescription* description, const char* name, const void* message, size_t length,
                           TF_Status* status);
 
+/* Changing finished operations. No other thread may use the graph meanwhile. */
+
+/* Takes a serialized AttrValue. The outputs must keep their types. Runs that a session has made before are not affected. */
+void TF_SetAttr(TF_Graph* graph, TF_Operation* operation, const char* name, TF_Buffer* value, TF_Status* status);
+/* Takes what TF_GetHandleShapeAndType gives. */
+void TF_SetHandleShapeAndType(TF_Graph* graph, TF_Output output, const void* message, size_t length, TF_Status* status);
+
 /* Import options. Names are those in the GraphDef, and strings are copied. */
 
 typedef struct TF_ImportGraphDefResults TF_ImportGraphDefResults;
@@ -329,7 +344,7 @@ void TF_FunctionToFunctionDef(TF_Function* function, TF_Buffer* function_def, TF
 void TF_FunctionSetAttrValueProto(TF_Function* function, const char* name, const void* message, size_t length,
                                   TF_Status* status);
 void TF_FunctionGetAttrValueProto(TF_Function* function, const char* name, TF_Buffer* value, TF_Status* status);
-/* `gradient` must be null. */
+/* `gradient` may be null. It takes the function's inputs and then its outputs' gradients, and gives the inputs'. */
 void TF_GraphCopyFunction(TF_Graph* graph, const TF_Function* function, const TF_Function* gradient, TF_Status* status);
 /* The caller owns the functions that it is given. */
 int TF_GraphNumFunctions(TF_Graph* graph);
@@ -453,8 +468,6 @@ void TF_ServerStart(TF_Server*, TF_Status* status);
 void TF_ServerStop(TF_Server*, TF_Status* status);
 void TF_ServerJoin(TF_Server*, TF_Status* status);
 void TF_DeleteServer(TF_Server*);
-void TF_SetAttr(TF_Graph*, TF_Operation*, const char*, TF_Buffer*, TF_Status* status);
-void TF_SetHandleShapeAndType(TF_Graph*, TF_Output, const void*, size_t, TF_Status* status);
 
 #ifdef __cplusplus
 }

@@ -102,11 +102,3 @@ void TF_ServerStart(TF_Server*, TF_Status* status) { refuse(status, no_servers);
 void TF_ServerStop(TF_Server*, TF_Status* status) { refuse(status, no_servers); }
 void TF_ServerJoin(TF_Server*, TF_Status* status) { refuse(status, no_servers); }
 void TF_DeleteServer(TF_Server*) {}
-
-void TF_SetAttr(TF_Graph*, TF_Operation*, const char*, TF_Buffer*, TF_Status* status) {
-  refuse(status, "a finished operation cannot be changed. Set the attribute before TF_FinishOperation.");
-}
-
-void TF_SetHandleShapeAndType(TF_Graph*, TF_Output, const void*, size_t, TF_Status* status) {
-  refuse(status, "what a handle holds is inferred, and cannot be set");
-}

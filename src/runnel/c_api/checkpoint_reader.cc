@@ -32,9 +32,7 @@ TF_DataType TF_CheckpointReaderGetVariableDataType(TF_CheckpointReader* reader, 
 }
 
 int TF_CheckpointReaderGetVariableNumDims(TF_CheckpointReader* reader, const char* name) {
-  int rank = unknown;
-  with_status(nullptr, [&] { rank = reader->spec(name).shape.rank(); });
-  return rank;
+  return size_with_status(nullptr, [&] { return reader->spec(name).shape.rank(); });
 }
 
 void TF_CheckpointReaderGetVariableShape(TF_CheckpointReader* reader, const char* name, int64_t* dims, int rank,

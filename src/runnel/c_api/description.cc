@@ -95,9 +95,7 @@ TF_Operation* TF_FinishOperation(TF_OperationDescription* description, TF_Status
   const std::unique_ptr<TF_OperationDescription> owned(description);
   return with_status(status, [&] {
     NodeSpec& spec = not_null(description, "the description").spec;
-    std::vector<ArgType> types;
-    for (const Endpoint& input : spec.inputs) types.push_back({input.info().dtype, input.info().is_ref});
-    std::tie(spec.op, spec.attrs) = description->resolve(*description->graph, types);
+    std::tie(spec.op, spec.attrs) = description->resolve(*description->graph, types_of(spec.inputs));
     return to_operation(&description->graph->add(std::move(spec)));
   });
 }

@@ -47,7 +47,7 @@ TFE_Op new_op(TFE_Context* context, const char* name) {
 }
 
 void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::optional<int> list_length) {
-  for (const TFE_TensorHandle* handle : handles) tensor_of(handle);
+  if (std::ranges::count(handles, nullptr) > 0) throw InvalidArgument("an input's tensor handle is null");
   for (const TFE_TensorHandle* handle : handles) {
     op.inputs.emplace_back(op.context->eager(), handle->value);
     op.input_types.push_back({handle->value->dtype()});
@@ -69,23 +69,13 @@ Signature signature_of(const TFE_Op* op) {
 }
 
 int list_length(const TFE_Op* op, std::vector<ArgDef> Signature::* args, const char* name, TF_Status* status) {
-  int length = unknown;
-  with_status(status, [&] {
+  return size_with_status(status, [&] {
     const Signature signature = signature_of(op);
     const auto [resolved_op, attrs] = resolve(*op);
     const bool is_call = resolved_op->name() != signature.name;
     const Attrs own = is_call ? *attrs.get<FunctionName>("f").attrs : resolve_attrs(signature, op->input_types, attrs);
-    length = arg_length(signature.*args, own, name);
+    return arg_length(signature.*args, own, name);
   });
-  return length;
-}
-
-/// What `measure` says of a handle's tensor, or -1 if it fails.
-template <class Measure>
-int64_t measured(const TFE_TensorHandle* handle, TF_Status* status, const Measure& measure) {
-  int64_t size = unknown;
-  with_status(status, [&] { size = std::invoke(measure, tensor_of(handle)); });
-  return size;
 }
 
 }  // namespace
@@ -148,15 +138,16 @@ void TFE_DeleteTensorHandle(TFE_TensorHandle* handle) { delete handle; }
 TF_DataType TFE_TensorHandleDataType(TFE_TensorHandle* handle) { return to_data_type(handle->value->dtype()); }
 
 int TFE_TensorHandleNumDims(TFE_TensorHandle* handle, TF_Status* status) {
-  return static_cast<int>(measured(handle, status, &Tensor::rank));
+  return size_with_status(status, [&] { return tensor_of(handle).rank(); });
 }
 
 int64_t TFE_TensorHandleNumElements(TFE_TensorHandle* handle, TF_Status* status) {
-  return measured(handle, status, &Tensor::size);
+  return size_with_status(status, [&] { return tensor_of(handle).size(); });
 }
 
 int64_t TFE_TensorHandleDim(TFE_TensorHandle* handle, int axis, TF_Status* status) {
-  return measured(handle, status, [&](const Tensor& tensor) {
+  return size_with_status(status, [&] {
+    const Tensor& tensor = tensor_of(handle);
     if (axis < 0 || axis >= tensor.rank()) throw InvalidArgument("shape {} has no axis {}", tensor.shape(), axis);
     return tensor.shape()[axis];
   });

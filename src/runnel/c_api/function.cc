@@ -185,8 +185,7 @@ void TF_FunctionGetAttrValueProto(TF_Function* function, const char* name, TF_Bu
 void TF_GraphCopyFunction(TF_Graph* graph, const TF_Function* function, const TF_Function* gradient,
                           TF_Status* status) {
   with_status(status, [&] {
-    if (gradient) throw Unimplemented("a function cannot be given a gradient. Pass null, and its body's is used.");
-    add_function(graph_of(graph), not_null(function, "the function"));
+    add_function(graph_of(graph), not_null(function, "the function"), gradient);
   });
 }
 

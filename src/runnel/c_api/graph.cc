@@ -40,6 +40,12 @@ std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* out
   return endpoints;
 }
 
+std::vector<ArgType> types_of(std::span<const Endpoint> endpoints) {
+  std::vector<ArgType> types;
+  for (const Endpoint endpoint : endpoints) types.push_back({endpoint.info().dtype, endpoint.info().is_ref});
+  return types;
+}
+
 std::vector<const Node*> nodes_of(const Graph& graph) {
   std::vector<const Node*> nodes(graph.node_count());
   for (int id = 0; id < std::ssize(nodes); ++id) nodes[id] = &graph.node(id);
@@ -115,9 +121,7 @@ TF_Operation* TF_GraphNextOperation(TF_Graph* graph, size_t* position) {
 }
 
 int TF_GraphGetTensorNumDims(TF_Graph* graph, TF_Output output, TF_Status* status) {
-  int rank = unknown;
-  with_status(status, [&] { rank = checked_endpoint(graph_of(graph), output).info().shape.rank(); });
-  return rank;
+  return size_with_status(status, [&] { return checked_endpoint(graph_of(graph), output).info().shape.rank(); });
 }
 
 void TF_GraphGetTensorShape(TF_Graph* graph, TF_Output output, int64_t* dims, int num_dims, TF_Status* status) {

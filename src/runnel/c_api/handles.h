@@ -47,6 +47,14 @@ auto with_status(TF_Status* status, const Body& body) noexcept -> decltype(body(
   }
 }
 
+/// The same for a size, which is -1 if `body` throws.
+template <class Body>
+auto size_with_status(TF_Status* status, const Body& body) noexcept {
+  decltype(body()) size = unknown;
+  with_status(status, [&] { size = body(); });
+  return size;
+}
+
 /// A new `T`, or null if there is no memory for it.
 template <class T>
 T* new_handle() noexcept {
@@ -100,6 +108,7 @@ Endpoint checked_endpoint(const Graph& graph, TF_Output output);
 std::vector<const Node*> checked_nodes(const Graph& graph, const TF_Operation* const* operations, int count);
 std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* outputs, int count);
 
+std::vector<ArgType> types_of(std::span<const Endpoint> endpoints);
 std::vector<const Node*> nodes_of(const Graph& graph);
 const Node& add_placeholder(Graph& graph, std::string name, DType dtype);
 /// Unless it is there already.

@@ -130,13 +130,11 @@ class Importer {
       }
     }
     if (options_.input_map.empty()) return;
-    std::vector<ArgType> types;
-    for (const Endpoint input : node.inputs) {
-      const bool is_mapped = options_.input_map.contains({input.node->name, input.index});
-      const ValueInfo& info = (is_mapped ? copier_.copy_of(input) : input).info();
-      types.push_back({info.dtype, info.is_ref});
+    std::vector<Endpoint> inputs = node.inputs;
+    for (Endpoint& input : inputs) {
+      if (options_.input_map.contains({input.node->name, input.index})) input = copier_.copy_of(input);
     }
-    resolve_attrs(node.op->signature, types, node.attrs);  // A ref may have been mapped to a plain value.
+    resolve_attrs(node.op->signature, types_of(inputs), node.attrs);  // A ref may have been mapped to a plain value.
   } catch (...) {
     rethrow_with_context(describe_node(node.name, *node.op));
   }

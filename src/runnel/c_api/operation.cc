@@ -95,12 +95,10 @@ TF_Tensor* handle_to_copy(const Tensor& tensor) { return new_tensor_handle(tenso
 
 int list_length(const TF_Operation* operation, std::vector<ArgDef> Signature::* args, const char* name,
                 TF_Status* status) {
-  int length = unknown;
-  with_status(status, [&] {
+  return size_with_status(status, [&] {
     const Attrs& attrs = attrs_of(operation);
-    length = arg_length(to_node(operation)->op->signature.*args, attrs, name);
+    return arg_length(to_node(operation)->op->signature.*args, attrs, name);
   });
-  return length;
 }
 
 }  // namespace

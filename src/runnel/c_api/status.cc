@@ -1,4 +1,4 @@
-// Statuses, buffers and the version.
+// Statuses and buffers.
 
 #include <cstdlib>
 
@@ -46,8 +46,6 @@ TF_Buffer* new_buffer(std::string_view bytes) {
 }  // namespace runnel
 
 using namespace runnel;
-
-const char* TF_Version() { return "2.19.1-runnel"; }
 
 TF_Status* TF_NewStatus() { return new_handle<TF_Status>(); }
 void TF_DeleteStatus(TF_Status* status) { delete status; }

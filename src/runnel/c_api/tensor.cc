@@ -1,67 +1,56 @@
-#include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "runnel/c_api/handles.h"
+#include "runnel/c_api/string_layout.h"
 
 struct TF_Tensor {
-  /// For strings it is the bytes of the `TF_TString`s, which make one more axis.
+  const runnel::Shape& shape() const { return string_shape ? *string_shape : value.shape(); }
+
+  /// For strings it is a vector of the bytes that encode them.
   runnel::Tensor value;
   size_t byte_size = 0;
-  bool holds_strings = false;
-
-  std::span<TF_TString> strings() const {
-    return {static_cast<TF_TString*>(const_cast<void*>(value.data())), value.size() / sizeof(TF_TString)};
-  }
+  std::optional<runnel::Shape> string_shape;
 };
 
 namespace runnel {
 namespace {
 
-/// The type and shape of a `TF_Tensor`'s value. Throws unless `length` bytes can hold it.
-TensorSpec stored_spec(TF_DataType type, std::span<const int64_t> dims, size_t length) {
-  TensorSpec spec{dtype_from_number(type), Shape(dims)};
-  if (type == TF_STRING) spec = {DType::uint8, concatenate(spec.shape, {sizeof(TF_TString)})};
-  if (!is_plain(spec.dtype) || length < checked_byte_size(spec.dtype, spec.shape)) {
-    throw InvalidArgument("{} bytes cannot make the tensor", length);
+/// How a tensor that a client asks for is stored.
+struct Storage {
+  /// Throws unless `length` bytes can hold such a tensor.
+  Storage(TF_DataType type, const int64_t* dims, int rank, size_t length)
+      : dtype(dtype_from_number(type)), shape(checked_span(dims, rank, "dims")), length(length) {
+    const size_t needed = checked_byte_size(dtype, shape);
+    if (dtype == DType::string) {
+      check_string_room(length, shape.size());
+      dtype = DType::uint8;
+      string_shape = std::exchange(shape, {static_cast<int64_t>(length)});
+    } else if (!is_plain(dtype) || length < needed) {
+      throw InvalidArgument("{} bytes cannot make a tensor of {} with shape {}", length, dtype, shape);
+    }
   }
-  return spec;
-}
 
-TF_Tensor* allocate(TF_DataType type, std::span<const int64_t> dims, size_t length) {
-  const auto [dtype, shape] = stored_spec(type, dims, length);
-  // The caller may write all the bytes that it asked for, even those that the shape does not need.
-  const Tensor block(dtype, {static_cast<int64_t>(length / size_of(dtype) + (length % size_of(dtype) != 0))});
-  auto* tensor = new TF_Tensor{block.view(0, shape), length, type == TF_STRING};
-  if (tensor->holds_strings) std::ranges::for_each(tensor->strings(), [](TF_TString& s) { TF_StringInit(&s); });
-  return tensor;
-}
+  TF_Tensor* new_handle(Tensor value) const { return new TF_Tensor{std::move(value), length, string_shape}; }
 
-TF_Tensor* new_string_handle(const Tensor& strings) {
-  std::unique_ptr<TF_Tensor, decltype(&TF_DeleteTensor)> tensor(
-      allocate(TF_STRING, strings.shape().dims(), strings.size() * sizeof(TF_TString)), TF_DeleteTensor);
-  TF_TString* next = tensor->strings().data();
-  for (const std::string& text : strings.values<std::string>()) {
-    TF_StringCopy(next, text.data(), text.size());
-    if (TF_StringGetSize(next++) != text.size()) throw std::bad_alloc();
-  }
-  return tensor.release();
-}
+  DType dtype;
+  Shape shape;
+  size_t length;
+  std::optional<Shape> string_shape;
+};
 
 }  // namespace
 
 Tensor to_tensor(const TF_Tensor& tensor) {
-  if (!tensor.holds_strings) return tensor.value;
-  Tensor strings(DType::string, tensor.value.shape().slice(0, TF_NumDims(&tensor)));
-  std::ranges::transform(tensor.strings(), strings.values<std::string>().begin(), [](const TF_TString& text) {
-    return std::string_view(TF_StringGetDataPointer(&text), TF_StringGetSize(&text));
-  });
-  return strings;
+  return tensor.string_shape ? decode_strings(tensor.value.bytes(), *tensor.string_shape) : tensor.value;
 }
 
 TF_Tensor* new_tensor_handle(Tensor&& tensor) {
-  if (tensor.dtype() == DType::string) return new_string_handle(tensor);
-  const size_t byte_size = is_plain(tensor.dtype()) ? tensor.byte_size() : 0;
-  return new TF_Tensor{std::move(tensor), byte_size};
+  auto handle = std::make_unique<TF_Tensor>();
+  if (tensor.dtype() == DType::string) handle->string_shape = tensor.shape();
+  handle->value = handle->string_shape ? encode_strings(tensor.values<std::string>()) : std::move(tensor);
+  if (is_plain(handle->value.dtype())) handle->byte_size = handle->value.byte_size();
+  return handle.release();
 }
 
 }  // namespace runnel
@@ -76,7 +65,14 @@ size_t TF_DataTypeSize(TF_DataType type) {
 }
 
 TF_Tensor* TF_AllocateTensor(TF_DataType type, const int64_t* dims, int num_dims, size_t length) {
-  return with_status(nullptr, [&] { return allocate(type, checked_span(dims, num_dims, "dims"), length); });
+  return with_status(nullptr, [&] {
+    const Storage storage(type, dims, num_dims, length);
+    // The caller may write all the bytes that it asked for, even those that the shape does not need.
+    const size_t width = size_of(storage.dtype);
+    Tensor block(storage.dtype, {static_cast<int64_t>(length / width + (length % width != 0))});
+    if (storage.string_shape) initialize_strings(block.bytes(), storage.string_shape->size());
+    return storage.new_handle(block.view(0, storage.shape));
+  });
 }
 
 TF_Tensor* TF_NewTensor(TF_DataType type, const int64_t* dims, int num_dims, void* data, size_t length,
@@ -86,35 +82,32 @@ TF_Tensor* TF_NewTensor(TF_DataType type, const int64_t* dims, int num_dims, voi
     const std::shared_ptr<void> memory(data, [=](void*) {
       if (deallocator) deallocator(data, length, argument);
     });
-    const auto [dtype, shape] = stored_spec(type, checked_span(dims, num_dims, "dims"), length);
-    const Tensor value = Tensor::wrap(dtype, shape, data, [memory] {});
-    if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) return new_tensor_handle(value.copy());
-    return new TF_Tensor{value, length, type == TF_STRING};
+    const Storage storage(type, dims, num_dims, length);
+    const Tensor value = Tensor::wrap(storage.dtype, storage.shape, data, [memory] {});
+    if (reinterpret_cast<uintptr_t>(data) % size_of(storage.dtype) != 0) return new_tensor_handle(value.copy());
+    return storage.new_handle(value);
   });
 }
 
 void TF_DeleteTensor(TF_Tensor* tensor) {
   // Strings in the caller's own memory are the caller's to free.
-  if (tensor && tensor->holds_strings && !tensor->value.is_borrowed()) {
-    for (TF_TString& string : tensor->strings()) TF_StringDealloc(&string);
+  if (tensor && tensor->string_shape && !tensor->value.is_borrowed()) {
+    release_strings(tensor->value.bytes(), tensor->string_shape->size());
   }
   delete tensor;
 }
 
 TF_DataType TF_TensorType(const TF_Tensor* tensor) {
-  return tensor->holds_strings ? TF_STRING : static_cast<TF_DataType>(tensor->value.dtype());
+  return tensor->string_shape ? TF_STRING : to_data_type(tensor->value.dtype());
 }
 
-int TF_NumDims(const TF_Tensor* tensor) { return tensor->value.rank() - (tensor->holds_strings ? 1 : 0); }
+int TF_NumDims(const TF_Tensor* tensor) { return tensor->shape().rank(); }
 
 int64_t TF_Dim(const TF_Tensor* tensor, int axis) {
-  return axis >= 0 && axis < TF_NumDims(tensor) ? tensor->value.shape()[axis] : unknown;
+  return axis >= 0 && axis < TF_NumDims(tensor) ? tensor->shape()[axis] : unknown;
 }
 
-int64_t TF_TensorElementCount(const TF_Tensor* tensor) {
-  return tensor->holds_strings ? std::ssize(tensor->strings()) : tensor->value.size();
-}
-
+int64_t TF_TensorElementCount(const TF_Tensor* tensor) { return tensor->shape().size(); }
 size_t TF_TensorByteSize(const TF_Tensor* tensor) { return tensor->byte_size; }
 
 void* TF_TensorData(const TF_Tensor* tensor) {
@@ -126,11 +119,10 @@ TF_Tensor* TF_TensorMaybeMove(TF_Tensor* tensor) { return tensor->value.is_uniqu
 void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to, const int64_t* dims, int rank,
                           TF_Status* status) {
   with_status(status, [&] {
-    const Tensor& value = not_null(from, "the source").value;
-    const DType dtype = dtype_from_number(type);
-    const Shape shape(checked_span(dims, rank, "dims"));
-    if (from->holds_strings || not_null(to, "the target").holds_strings)
+    if (not_null(from, "the source").string_shape || not_null(to, "the target").string_shape) {
       throw InvalidArgument("strings cannot be bitcast");
-    *to = {value.reinterpreted(dtype, shape), value.byte_size()};
+    }
+    const Shape shape(checked_span(dims, rank, "dims"));
+    *to = {from->value.reinterpreted(dtype_from_number(type), shape), from->value.byte_size()};
   });
 }

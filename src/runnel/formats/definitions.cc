@@ -151,6 +151,15 @@ std::string with_long_strings_quoted(std::string_view text) {
   return result;
 }
 
+void name_gradient(const Graph& library, const std::string& function, const std::string& gradient,
+                   proto::GradientDef& message) {
+  if (library.find_function(function) && custom_gradient(library, {function}).value_or(FunctionName()).name != gradient) {
+    throw InvalidArgument("the graph already has function '{}', without '{}' as its gradient", function, gradient);
+  }
+  message.set_function_name(function);
+  message.set_gradient_func(gradient);
+}
+
 }  // namespace
 
 AttrValue parse_attr_value(std::string_view bytes) {
@@ -175,6 +184,15 @@ std::string serialize_versions(const Graph& graph) {
   proto::VersionDef message;
   export_versions(graph, message);
   return serialize_message(message);
+}
+
+std::vector<TensorSpec> parse_handle_data(std::string_view bytes) {
+  const auto message = parsed<proto::HandleData>(bytes, "HandleData");
+  std::vector<TensorSpec> contents;
+  for (const proto::HandleData::Content& content : message.shape_and_type()) {
+    contents.push_back({dtype_from_proto(content.dtype()), shape_from_proto(content.shape())});
+  }
+  return contents;
 }
 
 std::string serialize_handle_data(std::span<const TensorSpec> contents) {
@@ -248,13 +266,18 @@ SerializedFunction serialize_function(const Graph& library, const std::string& n
   return {name, serialize_message(def)};
 }
 
-void add_function(Graph& library, const SerializedFunction& function) {
-  if (find_op(function.name)) throw InvalidArgument("function '{}' has the name of an op", function.name);
+void add_function(Graph& library, const SerializedFunction& function, const SerializedFunction* gradient) {
   proto::GraphDef message;
   Repeated<proto::FunctionDef>& defs = *message.mutable_library()->mutable_function();
-  *defs.Add() = parsed<proto::FunctionDef>(function.bytes, "FunctionDef");
+  std::set<std::string> included;
+  for (const SerializedFunction* given : {&function, gradient}) {
+    if (!given) continue;
+    if (find_op(given->name)) throw InvalidArgument("function '{}' has the name of an op", given->name);
+    *defs.Add() = parsed<proto::FunctionDef>(given->bytes, "FunctionDef");
+    included.insert(given->name);
+  }
+  if (gradient) name_gradient(library, function.name, gradient->name, *message.mutable_library()->add_gradient());
   // A body can use as an op only the functions that are imported with it.
-  std::set<std::string> included{function.name};
   for (int i = 0; i < defs.size(); ++i) {
     for (const proto::NodeDef& node : defs[i].node_def()) {
       const bool is_imported = dynamic_cast<const ImportedFunction*>(library.find_function(node.op()).get());

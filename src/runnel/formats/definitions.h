@@ -19,6 +19,7 @@ Shape parse_shape(std::string_view bytes);
 std::string serialize_shape(const Shape& shape);
 std::string serialize_node(const Node& node);
 std::string serialize_versions(const Graph& graph);
+std::vector<TensorSpec> parse_handle_data(std::string_view bytes);
 std::string serialize_handle_data(std::span<const TensorSpec> contents);
 
 /// The `OpDef` of an op, or of a function of `library`. Throws `NotFound`.
@@ -39,7 +40,8 @@ SerializedFunction serialize_function(const Function& function, std::span<const 
 /// Throws `NotFound`.
 SerializedFunction serialize_function(const Graph& library, const std::string& name);
 /// Does nothing if the library has the same function, and throws `InvalidArgument` if it has another of that name.
-void add_function(Graph& library, const SerializedFunction& function);
+/// A `gradient` is added too, and can be given only when the function is first added.
+void add_function(Graph& library, const SerializedFunction& function, const SerializedFunction* gradient = nullptr);
 /// These take and give an `AttrValue` message.
 std::string function_attr(const SerializedFunction& function, const std::string& name);
 void set_function_attr(SerializedFunction& function, const std::string& name, std::string_view value);

@@ -22,6 +22,13 @@ void check_endpoint(const Graph& graph, Endpoint endpoint) {
   }
 }
 
+/// Clients of the C API build nodes with names that no file may have, such as "a [1 2]".
+void check_can_be_referred_to(std::string_view name) {
+  if (name.empty() || name.starts_with('^') || name.find(':') != std::string_view::npos) {
+    throw InvalidArgument("a node's name must not be empty, start with ^ or have a colon in it");
+  }
+}
+
 /// Checks `node` against its signature, and fills in its attributes and outputs.
 void complete(Node& node, Graph::Checks checks) {
   const ValueInfo not_connected;
@@ -81,7 +88,7 @@ const Node& Graph::add(NodeSpec spec, Checks checks) {
   if (!spec.op) throw InvalidArgument("node '{}' has no op", spec.name);
   Node node{std::move(spec), this};
   try {
-    check_node_name(node.name);
+    check_can_be_referred_to(node.name);
     complete(node, checks);
   } catch (...) {
     rethrow_with_context(describe_node(node.name, *node.op));

@@ -8,7 +8,7 @@
 
 namespace runnel {
 
-/// Throws `InvalidArgument` unless a node may have this name.
+/// Throws `InvalidArgument` unless a node of a GraphDef may have this name. `Graph::add` allows more.
 void check_node_name(std::string_view name);
 
 /// Only such a node may be added with an input that is not connected yet.

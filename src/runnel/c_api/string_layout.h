@@ -1,0 +1,26 @@
+#pragma once
+
+// How the bytes of a `TF_STRING` tensor hold its strings. Nothing in the bytes tells one layout from the other, so each
+// libtensorflow is linked with one: v1/strings.cc or v2/strings.cc.
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "runnel/tensor/tensor.h"
+
+namespace runnel {
+
+/// Throws unless a client may make a tensor of `count` strings out of `length` bytes.
+void check_string_room(size_t length, int64_t count);
+/// Makes new memory ready for a client to write `count` strings to.
+void initialize_strings(std::span<std::byte> bytes, int64_t count);
+/// Frees what the strings own besides `bytes`.
+void release_strings(std::span<std::byte> bytes, int64_t count) noexcept;
+
+/// A vector of bytes, for `release_strings` to be called on.
+Tensor encode_strings(std::span<const std::string> strings);
+/// Throws `InvalidArgument` if `bytes` do not hold that many strings.
+Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape);
+
+}  // namespace runnel
