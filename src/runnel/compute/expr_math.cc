@@ -1,5 +1,6 @@
 #include "runnel/compute/expr_math.h"
 
+#include "runnel/compute/expr_functions.h"
 #include "runnel/compute/scalar_op.h"
 
 namespace runnel {
@@ -74,7 +75,7 @@ Expr truncating_cast(const Expr& x, DType dtype) {
 
 Expr abs(const Expr& x) {
   if (!complexes.contains(x.dtype())) return unary(ScalarOp::abs, x);
-  return Expr::apply(ScalarOp::abs, x.dtype() == DType::complex64 ? DType::float32 : DType::float64, {x});
+  return Expr::apply(ScalarOp::abs, part_type(x.dtype()), {x});
 }
 
 Expr operator-(const Expr& x) { return unary(ScalarOp::neg, x); }
@@ -87,5 +88,29 @@ Expr exp(const Expr& x) { return unary(ScalarOp::exp, x); }
 Expr log(const Expr& x) { return unary(ScalarOp::log, x); }
 Expr tanh(const Expr& x) { return unary(ScalarOp::tanh, x); }
 Expr sigmoid(const Expr& x) { return unary(ScalarOp::sigmoid, x); }
+Expr round(const Expr& x) { return unary(ScalarOp::round, x); }
+Expr expm1(const Expr& x) { return unary(ScalarOp::expm1, x); }
+Expr sin(const Expr& x) { return unary(ScalarOp::sin, x); }
+Expr cos(const Expr& x) { return unary(ScalarOp::cos, x); }
+Expr tan(const Expr& x) { return unary(ScalarOp::tan, x); }
+Expr atan2(const Expr& y, const Expr& x) { return binary(ScalarOp::atan2, y, x); }
+Expr copy_sign(const Expr& magnitude, const Expr& sign) { return binary(ScalarOp::copy_sign, magnitude, sign); }
+Expr next_after(const Expr& from, const Expr& towards) { return binary(ScalarOp::next_after, from, towards); }
+
+Expr real_part(const Expr& z) { return Expr::apply(ScalarOp::real_part, part_type(z.dtype()), {z}); }
+Expr imaginary_part(const Expr& z) { return Expr::apply(ScalarOp::imaginary_part, part_type(z.dtype()), {z}); }
+
+Expr make_complex(const Expr& real, const Expr& imaginary) {
+  check_same_type(real, imaginary);
+  const DType dtype = real.dtype() == DType::float64 ? DType::complex128 : DType::complex64;
+  return Expr::apply(ScalarOp::make_complex, dtype, {real, imaginary});
+}
+
+Expr operator&(const Expr& a, const Expr& b) { return binary(ScalarOp::bit_and, a, b); }
+Expr operator|(const Expr& a, const Expr& b) { return binary(ScalarOp::bit_or, a, b); }
+Expr operator^(const Expr& a, const Expr& b) { return binary(ScalarOp::bit_xor, a, b); }
+Expr operator<<(const Expr& x, const Expr& shift) { return binary(ScalarOp::shift_left, x, shift); }
+Expr operator>>(const Expr& x, const Expr& shift) { return binary(ScalarOp::shift_right, x, shift); }
+Expr count_ones(const Expr& x) { return Expr::apply(ScalarOp::count_ones, DType::uint8, {x}); }
 
 }  // namespace runnel

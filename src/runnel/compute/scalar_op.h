@@ -35,6 +35,23 @@ enum class ScalarOp : uint8_t {
   logical_or,
   logical_not,
   select,
+  round,  // Halves go to the even number.
+  expm1,
+  sin,
+  cos,
+  tan,
+  atan2,
+  copy_sign,
+  next_after,
+  real_part,
+  imaginary_part,
+  make_complex,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
+  count_ones,
 };
 
 }  // namespace runnel

@@ -87,6 +87,13 @@ template <class T> bool op_less(T a, T b) { return a < b; }
 template <class T> bool op_less_equal(T a, T b) { return a <= b; }
 inline bool op_and(bool a, bool b) { return a && b; }
 inline bool op_or(bool a, bool b) { return a || b; }
+template <class T> T op_bit_and(T a, T b) { return a & b; }
+template <class T> T op_bit_or(T a, T b) { return a | b; }
+template <class T> T op_bit_xor(T a, T b) { return a ^ b; }
+template <class T> T clamped_shift(T by) { return op_min(op_max(by, T(0)), T(8 * sizeof(T) - 1)); }
+template <class T> T op_shift_left(T x, T by) { return T(wrapping(x) << clamped_shift(by)); }
+template <class T> T op_shift_right(T x, T by) { return T(x >> clamped_shift(by)); }
+template <class T> u8 op_count_ones(T x) { return u8(__popcll(u64(x) << (64 - 8 * sizeof(T)))); }
 template <class T> T op_select(bool condition, T a, T b) { return condition ? a : b; }
 
 // Gives each of Count threads, which are Step apart in a block of 256, the combination of all their values.

@@ -27,6 +27,12 @@ std::string_view function_of(const map::Value& value) {
     case logical_or: return "op_or";
     case logical_not: return "!";
     case select: return "op_select";
+    case bit_and: return "op_bit_and";
+    case bit_or: return "op_bit_or";
+    case bit_xor: return "op_bit_xor";
+    case shift_left: return "op_shift_left";
+    case shift_right: return "op_shift_right";
+    case count_ones: return "op_count_ones";
     default: break;
   }
   if (floats.contains(value.dtype)) {
@@ -40,6 +46,14 @@ std::string_view function_of(const map::Value& value) {
       case tanh: return "tanh";
       case sigmoid: return "op_sigmoid";
       case pow: return "pow";
+      case round: return "rint";
+      case expm1: return "expm1";
+      case sin: return "sin";
+      case cos: return "cos";
+      case tan: return "tan";
+      case atan2: return "atan2";
+      case copy_sign: return "copysign";
+      case next_after: return "nextafter";
       default: break;
     }
   }

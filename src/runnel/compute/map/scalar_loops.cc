@@ -126,6 +126,10 @@ Loop scalar_loop(ScalarOp op, DType dtype) {
     case log: return unary<log>(dtype, Complexes());
     case tanh: return unary<tanh>(dtype, Complexes());
     case sigmoid: return unary<sigmoid>(dtype, Complexes());
+    case next_after: return binary<next_after>(dtype, WideFloats());
+    case real_part: return unary<real_part>(dtype, Complexes());
+    case imaginary_part: return unary<imaginary_part>(dtype, Complexes());
+    case make_complex: return binary<make_complex>(dtype, WideFloats());
     default: return nullptr;
   }
   // clang-format on

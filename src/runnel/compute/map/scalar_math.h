@@ -100,6 +100,8 @@ auto evaluate(T a, T b) {
   else if constexpr (Op == less_equal) return a <= b;
   else if constexpr (Op == logical_and) return a && b;
   else if constexpr (Op == logical_or) return a || b;
+  else if constexpr (Op == next_after) return std::nextafter(a, b);
+  else if constexpr (Op == make_complex) return std::complex<T>(a, b);
   // clang-format on
   else {
     static_assert(Op == floor_mod);
@@ -116,6 +118,8 @@ auto evaluate(T x) {
   else if constexpr (Op == abs && Integer<T>) return x < 0 ? negate(x) : x;
   else if constexpr (Op == abs) return std::abs(x);
   else if constexpr (Op == conj) return std::conj(x);
+  else if constexpr (Op == real_part) return x.real();
+  else if constexpr (Op == imaginary_part) return x.imag();
   else if constexpr (Op == sqrt) return std::sqrt(x);
   else if constexpr (Op == exp) return std::exp(x);
   else if constexpr (Op == log) return std::log(x);

@@ -8,7 +8,7 @@ namespace {
 /// Whether a result can change by more than a rounding error if an argument is not rounded to its own type first.
 bool observes_rounding(ScalarOp op) {
   using enum ScalarOp;
-  return op == equal || op == less || op == less_equal || op == floor || op == floor_mod;
+  return op == equal || op == less || op == less_equal || op == floor || op == floor_mod || op == round;
 }
 
 bool same(const Value& a, const Value& b) {

@@ -2,18 +2,21 @@
 #include <span>
 
 #include "runnel/compute/map/loops.h"
+#include "runnel/tensor/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runnel/compute/map/vector_loops.cc"
 #include <hwy/foreach_target.h>
 
 #include "runnel/compute/map/lanes-inl.h"
+#include "runnel/compute/vector_functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::map::HWY_NAMESPACE {
 namespace {
 
 using enum ScalarOp;
+using vector_math::Circular;
 
 /// An argument of a `Loop`, which is an array or one element.
 template <class D>
@@ -46,11 +49,17 @@ HWY_INLINE V apply(D d, V x) {
   else if constexpr (Op == abs) return hn::Abs(x);
   else if constexpr (Op == floor && lanes_of<D> == 1) return hn::Set(d, std::floor(hn::GetLane(x)));
   else if constexpr (Op == floor) return hn::Floor(x);
+  else if constexpr (Op == round && lanes_of<D> == 1) return hn::Set(d, std::nearbyint(hn::GetLane(x)));
+  else if constexpr (Op == round) return hn::Round(x);
   else if constexpr (Op == sqrt) return hn::Sqrt(x);
   else if constexpr (Op == exp) return vector_math::exp(d, x);
   else if constexpr (Op == log) return vector_math::log(d, x);
   else if constexpr (Op == tanh) return vector_math::tanh(d, x);
   else if constexpr (Op == sigmoid) return vector_math::sigmoid(d, x);
+  else if constexpr (Op == expm1) return vector_math::expm1(d, x);
+  else if constexpr (Op == sin) return vector_math::circular<Circular::sine>(d, x);
+  else if constexpr (Op == cos) return vector_math::circular<Circular::cosine>(d, x);
+  else if constexpr (Op == tan) return vector_math::circular<Circular::tangent>(d, x);
   else if constexpr (Op == logical_not) return hn::Xor(x, hn::Set(d, 1));
   // clang-format on
 }
@@ -64,8 +73,11 @@ HWY_INLINE auto combine(V a, V b) {
   else if constexpr (Op == div) return hn::Div(a, b);
   else if constexpr (Op == max) return vector_math::max(a, b);
   else if constexpr (Op == min) return vector_math::min(a, b);
-  else if constexpr (Op == logical_and) return hn::And(a, b);
-  else if constexpr (Op == logical_or) return hn::Or(a, b);
+  else if constexpr (Op == bit_and) return hn::And(a, b);
+  else if constexpr (Op == bit_or) return hn::Or(a, b);
+  else if constexpr (Op == bit_xor) return hn::Xor(a, b);
+  else if constexpr (Op == copy_sign) return hn::CopySign(a, b);
+  else if constexpr (Op == atan2) return vector_math::atan2(hn::DFromV<V>(), a, b);
   else if constexpr (Op == equal) return hn::Eq(a, b);
   else if constexpr (Op == less) return hn::Lt(a, b);
   else if constexpr (Op == less_equal && hwy::IsFloat<hn::TFromV<V>>()) return hn::Le(a, b);
@@ -105,6 +117,97 @@ void binary_loop(void* out, const void* a, const void* b, const void*, int64_t c
   binary_vectors<Op>(hn::ScalableTag<T>(), out, a, b, count, uniform);
 }
 
+/// For the rarer operations, which have no special case for one element.
+template <ScalarOp Op, class T>
+void plain_binary_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  binary_vectors<Op>(hn::ScalableTag<T>(), out, a, b, count, uniform);
+}
+
+/// `x` in the lanes of `d`, which are as wide or wider.
+template <class D, class V>
+HWY_INLINE hn::Vec<D> widen(D d, V x) {
+  // clang-format off
+  if constexpr (std::is_same_v<hn::TFromD<D>, hn::TFromV<V>>) return x;
+  else return hn::PromoteTo(d, x);
+  // clang-format on
+}
+
+/// The low bits of each lane of an unsigned `x`.
+template <class D, class V>
+HWY_INLINE hn::Vec<D> low_bits(D d, V x) {
+  // clang-format off
+  if constexpr (std::is_same_v<hn::TFromD<D>, hn::TFromV<V>>) return x;
+  else return hn::TruncateTo(d, x);
+  // clang-format on
+}
+
+/// Gives `function(d, a, b)` of two arrays of `In`, widened to the lanes of `d`. It gives a vector of `Out`.
+template <class In, class Out, class D, class Function>
+HWY_INLINE void widened_vectors(D d, void* out, const void* a, const void* b, int64_t count, unsigned uniform,
+                                const Function& function) {
+  const Argument<hn::Rebind<In, D>> left(a, uniform, 0);
+  const Argument<hn::Rebind<In, D>> right(b, uniform, 1);
+  const hn::Rebind<Out, D> to;
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    lanes.store(function(to, widen(d, left.at(i, lanes)), widen(d, right.at(i, lanes))), to, static_cast<Out*>(out) + i);
+  });
+}
+
+/// Only lanes of 32 bits and more have shifts that differ from lane to lane.
+template <ScalarOp Op, class T>
+void shift_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  using D = hn::ScalableTag<std::conditional_t<(sizeof(T) < 4), int32_t, T>>;
+  const auto shift = [](auto to, auto x, auto by) RUNNEL_VECTOR_LAMBDA {
+    const hn::RebindToUnsigned<D> du;
+    by = hn::Min(hn::Max(by, hn::Zero(D())), hn::Set(D(), 8 * sizeof(T) - 1));
+    return low_bits(to, Op == shift_left ? hn::BitCast(du, x) << hn::BitCast(du, by) : hn::BitCast(du, x >> by));
+  };
+  widened_vectors<T, hwy::MakeUnsigned<T>>(D(), out, a, b, count, uniform, shift);
+}
+
+template <class Word>
+void count_ones_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+  const hn::ScalableTag<Word> d;
+  const hn::Rebind<uint8_t, decltype(d)> bytes;
+  for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    const auto ones = hn::PopulationCount(lanes.load(d, static_cast<const Word*>(a) + i));
+    lanes.store(low_bits(bytes, ones), bytes, static_cast<uint8_t*>(out) + i);
+  });
+}
+
+// One lane at a time, the scalar loops do as well.
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+void float_pow_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  using D = hn::ScalableTag<double>;
+  widened_vectors<float, float>(D(), out, a, b, count, uniform, [](auto to, auto x, auto y) RUNNEL_VECTOR_LAMBDA {
+    return hn::DemoteTo(to, vector_math::pow_of_floats(D(), x, y));
+  });
+}
+
+// A complex64 is moved as a word whose low half is its real part.
+
+void make_complex_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  widened_vectors<uint32_t, uint64_t>(
+      hn::ScalableTag<uint64_t>(), out, a, b, count, uniform,
+      [](auto, auto x, auto y) RUNNEL_VECTOR_LAMBDA { return hn::Or(x, hn::ShiftLeft<32>(y)); });
+}
+
+template <int Shift>
+void part_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
+  widened_vectors<uint64_t, uint32_t>(
+      hn::ScalableTag<uint64_t>(), out, a, a, count, 0,
+      [](auto to, auto z, auto) RUNNEL_VECTOR_LAMBDA { return hn::TruncateTo(to, hn::ShiftRight<Shift>(z)); });
+}
+
+Loop double_width_loop(ScalarOp op, DType dtype) {
+  if (dtype == DType::float32) return op == pow ? float_pow_loop : op == make_complex ? make_complex_loop : nullptr;
+  if (dtype != DType::complex64) return nullptr;
+  return op == real_part ? part_loop<0> : op == imaginary_part ? part_loop<32> : nullptr;
+}
+#else
+Loop double_width_loop(ScalarOp, DType) { return nullptr; }
+#endif
+
 template <class Word>
 void copy_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned uniform) {
   using D = hn::ScalableTag<Word>;
@@ -122,13 +225,7 @@ void select_loop(void* out, const void* a, const void* b, const void* c, int64_t
   const Argument<D> if_true(b, uniform, 1);
   const Argument<D> if_false(c, uniform, 2);
   for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-    const auto words = hn::PromoteTo(hn::Rebind<uint32_t, D>(), condition.at(i, lanes));
-    hn::Vec<D> flags;
-    if constexpr (sizeof(Word) == 4) {
-      flags = words;
-    } else {
-      flags = hn::PromoteTo(d, words);
-    }
+    const auto flags = widen(d, hn::PromoteTo(hn::Rebind<uint32_t, D>(), condition.at(i, lanes)));
     const auto chosen = hn::IfThenElse(hn::Eq(flags, hn::Zero(d)), if_false.at(i, lanes), if_true.at(i, lanes));
     lanes.store(chosen, d, static_cast<Word*>(out) + i);
   });
@@ -259,18 +356,50 @@ Loop float_loop(ScalarOp op) {
     case log: return unary_loop<log, T>;
     case tanh: return unary_loop<tanh, T>;
     case sigmoid: return unary_loop<sigmoid, T>;
+    case round: return unary_loop<round, T>;
+    case expm1: return unary_loop<expm1, T>;
+    case sin: return unary_loop<sin, T>;
+    case cos: return unary_loop<cos, T>;
+    case tan: return unary_loop<tan, T>;
+    case atan2: return plain_binary_loop<atan2, T>;
+    case copy_sign: return plain_binary_loop<copy_sign, T>;
     default: return ordered_loop<T>(op);
   }
   // clang-format on
 }
 
+template <class T>
+Loop bit_loop(ScalarOp op) {
+  using Word = hwy::MakeUnsigned<T>;
+  // clang-format off
+  switch (op) {
+    case bit_and: return plain_binary_loop<bit_and, Word>;
+    case bit_or: return plain_binary_loop<bit_or, Word>;
+    case bit_xor: return plain_binary_loop<bit_xor, Word>;
+    case shift_left: return shift_loop<shift_left, T>;
+    case shift_right: return shift_loop<shift_right, T>;
+    case count_ones: return count_ones_loop<Word>;
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+template <class... T>
+Loop bit_loop(ScalarOp op, DType dtype, Types<T...>) {
+  Loop found = nullptr;
+  ((found = dtype == dtype_of<T> ? bit_loop<T>(op) : found), ...);
+  return found;
+}
+
 Loop loop_for(ScalarOp op, DType dtype) {
+  if (const Loop loop = bit_loop(op, dtype, Integers())) return loop;
+  if (const Loop loop = double_width_loop(op, dtype)) return loop;
   if (dtype == DType::float32) return float_loop<float>(op);
   if (dtype == DType::float64) return float_loop<double>(op);
   if (dtype == DType::int32) return ordered_loop<int32_t, uint32_t>(op);
   if (dtype != DType::boolean) return nullptr;
-  if (op == logical_and) return binary_loop<logical_and, uint8_t>;
-  if (op == logical_or) return binary_loop<logical_or, uint8_t>;
+  if (op == logical_and) return binary_loop<bit_and, uint8_t>;
+  if (op == logical_or) return binary_loop<bit_or, uint8_t>;
   return op == logical_not ? unary_loop<logical_not, uint8_t> : nullptr;
 }
 

@@ -2,6 +2,7 @@
 
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/math/recipes.h"
 
 namespace runnel {
 namespace {
@@ -26,6 +27,9 @@ AnyOperand exponent_gradient(AnyOperand x, AnyOperand, AnyOperand z, AnyOperand 
   return dz * conjugate(z) * math::log(math::select(has_log, conjugate(x), 1));
 }
 
+/// One, but zero where `x` is: the ops that are zero there whatever their other input count as flat in `x` too.
+AnyOperand nonzero_mark(const AnyOperand& x) { return cast<Any>(x != 0, {.dst_t = x.dtype()}); }
+
 }  // namespace
 
 // clang-format off
@@ -44,6 +48,19 @@ OpTable arithmetic_ops() {
       binary_op("DivNoNan", [](auto x, auto y) { return select(y == 0, 0, x / y); },
                 [](auto, auto y, auto, auto dz) { return math::div_no_nan(dz, conjugate(y)); },
                 [](auto, auto y, auto z, auto dz) { return dz * conjugate(math::div_no_nan(-z, y)); }),
+      // As in TensorFlow, the gradients of these four do not conjugate.
+      binary_op("MulNoNan", [](auto x, auto y) { return select(y == 0, 0, x * y); },
+                [](auto, auto y, auto, auto dz) { return math::mul_no_nan(dz, y); },
+                [](auto x, auto, auto, auto dz) { return math::mul_no_nan(x, dz); }),
+      binary_op("Xdivy", [](auto x, auto y) { return select(x == 0, 0, x / y); },
+                [](auto x, auto y, auto, auto dz) { return dz * math::xdivy(nonzero_mark(x), y); },
+                [](auto, auto y, auto z, auto dz) { return dz * math::xdivy(-z, y); }),
+      binary_op("Xlogy", [](auto x, auto y) { return select(x == 0, 0, x * log(y)); },
+                [](auto x, auto y, auto, auto dz) { return dz * math::xlogy(nonzero_mark(x), y); },
+                [](auto x, auto y, auto, auto dz) { return dz * math::xdivy(x, y); }),
+      binary_op("Xlog1py", [](auto x, auto y) { return select(x == 0, 0, x * widened(y, log1p_of)); },
+                [](auto x, auto y, auto, auto dz) { return dz * math::xlog1py(nonzero_mark(x), y); },
+                [](auto x, auto y, auto, auto dz) { return dz * math::xdivy(x, y + 1); }),
       binary_op("FloorDiv", [](auto x, auto y) { return floor_div(x, y); }),
       binary_op("FloorMod", [](auto x, auto y) { return floor_mod(x, y); },
                 unchanged,

@@ -1,57 +1,222 @@
 // Reductions over the rows that share a segment id.
 
 #include <algorithm>
+#include <cstring>
+#include <limits>
 
-#include "runnel/api/core.h"
-#include "runnel/api/math.h"
-#include "runnel/graph/gradient_context.h"
+#include "runnel/compute/map/values.h"
+#include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
-/// Adds the rows whose ids are from `first` up to but not including `last`.
-template <class T>
-void add_segments(const T* data, const Dims& ids, int64_t width, int64_t first, int64_t last, T* sums) {
-  for (const int64_t id : ids) {
-    if (id >= first && id < last) add_row(data, sums + id * width, width);
-    data += width;
+ScalarOp combiner_of(ReduceOp op) {
+  if (op == ReduceOp::max) return ScalarOp::max;
+  if (op == ReduceOp::min) return ScalarOp::min;
+  return op == ReduceOp::product ? ScalarOp::mul : ScalarOp::add;
+}
+
+/// The greatest finite value of a real type, or the least.
+Tensor extreme_value(DType dtype, bool greatest) {
+  Tensor value;
+  dispatch<Reals>(dtype, [&]<class T>() {
+    if constexpr (std::is_class_v<T>) {
+      T extreme(greatest ? INFINITY : -INFINITY);
+      --extreme.bits;
+      value = scalar(extreme);
+    } else {
+      value = scalar(greatest ? std::numeric_limits<T>::max() : std::numeric_limits<T>::lowest());
+    }
+  });
+  return value;
+}
+
+/// What a segment with no rows holds. The ops that are not told the number of segments give zero for an extreme.
+Tensor empty_value(const KernelContext& c, ReduceOp op) {
+  const bool is_extreme = op == ReduceOp::max || op == ReduceOp::min;
+  if (is_extreme && c.input_count() > 2) return extreme_value(c.output_dtype(0), op == ReduceOp::min);
+  return scalar(op == ReduceOp::product ? 1 : 0);
+}
+
+/// Combines rows of the data into one total for each segment. The 16-bit floats are totalled as floats.
+class SegmentTotals {
+ public:
+  SegmentTotals(KernelContext& c, ReduceOp op, const Shape& shape)
+      : dtype_(map::computed_type(c.output_dtype(0))),
+        data_(converted(c.input(0), dtype_, c.input(0).shape(), c.pool())),
+        totals_(dtype_ == c.output_dtype(0) && c.input_count() > 2 ? c.output(0) : Tensor(dtype_, shape)),
+        empty_(converted(empty_value(c, op), dtype_, {}, c.pool())),
+        width_(totals_.size() == 0 ? 0 : totals_.size() / shape[0]),
+        row_bytes_(width_ * size_of(dtype_)),
+        combine_(map::find_loop(combiner_of(op), dtype_)),
+        folds_(map::find_folds(combiner_of(op), dtype_)),
+        copy_(map::find_copy(size_of(dtype_))) {}
+
+  int64_t width() const { return width_; }
+  Tensor& tensor() { return totals_; }
+
+  /// Empties the segments from `first` up to but not including `last`.
+  void clear(int64_t first, int64_t last) {
+    if (first < last) copy_(total_at(first), empty_.data(), nullptr, nullptr, (last - first) * width_, 1);
   }
+  void start_with(int64_t segment, int64_t row) { std::memcpy(total_at(segment), row_at(row), row_bytes_); }
+  void take_in(int64_t segment, int64_t first_row, int64_t rows) {
+    void* const total = total_at(segment);
+    if (rows == 1) return combine_(total, total, row_at(first_row), nullptr, width_, 0);
+    if (rows == 0) return;
+    if (width_ == 1) return folds_.each_row(total, row_at(first_row), 1, rows);
+    folds_.each_column(total, row_at(first_row), rows, width_);
+  }
+
+ private:
+  void* total_at(int64_t segment) { return static_cast<std::byte*>(totals_.data()) + segment * row_bytes_; }
+  const void* row_at(int64_t row) const { return static_cast<const std::byte*>(data_.data()) + row * row_bytes_; }
+
+  DType dtype_;
+  Tensor data_;
+  Tensor totals_;
+  Tensor empty_;
+  int64_t width_;
+  size_t row_bytes_;
+  map::Loop combine_;
+  map::Folds folds_;
+  map::Loop copy_;
+};
+
+void check_highest_id(int64_t id, int64_t count) {
+  if (id >= count) throw InvalidArgument("segment id {} is out of range, since num_segments is {}", id, count);
 }
 
 // Rows with a negative id are dropped.
-void unsorted_segment_sum_kernel(KernelContext& c) {
-  const Tensor& data = c.input(0);
-  Tensor& sums = c.output(0);
-  const int64_t count = sums.shape()[0];
-  fill_with(sums, Tensor::zeros(sums.dtype(), {}), c.pool());
-  if (data.size() == 0) return;
-  const Dims ids = c.input(1).as_indices();
-  if (const int64_t highest = std::ranges::max(ids); highest >= count) {
-    throw InvalidArgument("segment id {} is out of range, since num_segments is {}", highest, count);
-  }
-  const int64_t width = data.size() / std::ssize(ids);
+void unsorted_kernel(KernelContext& c, ReduceOp op) {
+  const Shape& shape = c.output_shape(0);
+  const int64_t count = shape[0];
+  const Dims ids = c.input(0).size() == 0 ? Dims() : c.input(1).as_indices();
+  if (!ids.empty()) check_highest_id(std::ranges::max(ids), count);
+  SegmentTotals totals(c, op, shape);
   // Each thread owns some segments and reads all the ids, which pays only for much work in long rows.
-  const int64_t shares = width >= 16 && data.size() >= 1 << 16 ? c.pool().threads() : 1;
-  c.pool().run(shares, [&](int64_t share) {
-    dispatch<Numbers>(unquantized(data.dtype()), [&]<class T>() {
-      add_segments(data.values<T>().data(), ids, width, count * share / shares, count * (share + 1) / shares,
-                   sums.values<T>().data());
-    });
+  const bool splits = totals.width() >= 16 && c.input(0).size() + shape.size() >= 1 << 16;
+  const int64_t shares = splits ? c.pool().threads() : 1;
+  c.pool().run(totals.width() == 0 ? 0 : shares, [&](int64_t share) {
+    const int64_t first = count * share / shares;
+    const int64_t last = count * (share + 1) / shares;
+    totals.clear(first, last);
+    for (int64_t row = 0; row < std::ssize(ids); ++row) {
+      if (ids[row] >= first && ids[row] < last) totals.take_in(ids[row], row, 1);
+    }
   });
+  c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
 }
 
-// Dropped rows read from a row of zeros, which is put before the others.
-void unsorted_segment_sum_gradient(GradientContext& g) {
+void divide_by_row_counts(Tensor& totals, const Dims& ids, ThreadPool& pool) {
+  const int64_t segments = totals.shape()[0];
+  std::vector<int64_t> counts(segments);
+  for (const int64_t id : ids) ++counts[id];
+  const DType dtype = totals.dtype();
+  // A narrow integer may not hold the count.
+  const DType wide = integers.contains(dtype) && dtype != DType::uint64 ? DType::int64 : dtype;
+  const Expr mean = cast(Expr::input(0, dtype), wide) / cast(max(Expr::input(1, DType::int64), 1), wide);
+  const Shape rows{segments, totals.size() / segments};
+  run_primitive(Map{.shape = rows,
+                    .inputs = {{dtype, broadcast_strides(rows, rows)}, {DType::int64, {.strides = {1, 0}}}},
+                    .outputs = {cast(mean, dtype)}},
+                {totals.data(), counts.data()}, {totals.data()}, pool);
+}
+
+void sorted_kernel(KernelContext& c, ReduceOp op) {
+  const Dims ids = c.input(1).as_indices();
+  const int64_t needed = count_sorted_segments(ids, c.input(1));
+  const int64_t count = c.input_count() > 2 ? c.output_shape(0)[0] : needed;
+  check_highest_id(needed - 1, count);
+  const Shape shape = with_size(c.input(0).shape(), 0, count);
+  SegmentTotals totals(c, op, shape);
+  if (totals.width() > 0) {
+    const int64_t cycles = 20 + (1 + totals.width() / 4) * (1 + std::ssize(ids) / count);
+    c.pool().for_ranges(count, cycles, [&](int64_t next, int64_t last) {
+      for (const int64_t* run = std::ranges::lower_bound(ids, next); run != ids.end() && *run < last;) {
+        const int64_t segment = *run;
+        const int64_t* const end = std::find_if(run, ids.end(), [&](int64_t id) { return id != segment; });
+        totals.clear(next, segment);
+        totals.start_with(segment, run - ids.begin());
+        totals.take_in(segment, run - ids.begin() + 1, end - run - 1);
+        next = segment + 1;
+        run = end;
+      }
+      totals.clear(next, last);
+    });
+    if (op == ReduceOp::mean) divide_by_row_counts(totals.tensor(), ids, c.pool());
+  }
+  c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
+}
+
+void sorted_rule(ShapeContext& c) {
+  const Shape& data = c.with_min_rank(0, 1, "data");
+  if (!c.with_rank(1, 1, "segment_ids").compatible_with({data[0]})) {
+    throw InvalidArgument("there are {} segment ids, but data {} needs one for each row", c.shape(1)[0], data);
+  }
+  if (data.has_rank()) c.set_output(0, with_size(data, 0, unknown));
+  if (c.input_count() > 2) unsorted_segment_rule(c);
+}
+
+/// Gives each row of the data its segment's row of `per_segment`. Dropped rows read zeros, which are put in front.
+AnyOperand spread_over_rows(const GradientContext& g, const AnyOperand& per_segment) {
+  if (g.input_count() == 2) return gather(per_segment, g.input(1), 0);
   const AnyOperand first_axis = one_hot(0, rank(g.output()), 1, 0);
-  const AnyOperand padded = pad(g.upstream(), pack({first_axis, zeros_like(first_axis)}, {.axis = 1}));
-  g.set(0, gather(padded, math::maximum(cast<int64_t>(g.input(1)) + 1, 0), 0));
+  const AnyOperand padded = pad(per_segment, pack({first_axis, zeros_like(first_axis)}, {.axis = 1}));
+  return gather(padded, math::maximum(cast<int64_t>(g.input(1)) + 1, 0), 0);
+}
+
+AnyOperand segment_count(const GradientContext& g) { return shape<int64_t>(g.output())[0]; }
+
+/// For each element of the data, how many in its segment and column are `marked`.
+AnyOperand count_marked(const GradientContext& g, const AnyOperand& marked) {
+  return spread_over_rows(g, math::unsorted_segment_sum(cast<int32_t>(marked), g.input(1), segment_count(g)));
+}
+
+/// The gradient of each segment, in equal shares for the elements that are `marked`.
+AnyOperand shared_among(GradientContext& g, const AnyOperand& marked) {
+  const AnyOperand shares = cast<Any>(math::maximum(count_marked(g, marked), 1), {.dst_t = g.input(0).dtype()});
+  return math::select(marked, spread_over_rows(g, g.upstream()) / shares, 0);
+}
+
+/// Dividing an element out of its product fails at zeros, so a lone zero's slope is the product with one in its place.
+/// As in TensorFlow, it does not conjugate.
+AnyOperand product_gradient(GradientContext& g) {
+  const AnyOperand is_zero = g.input(0) == 0;
+  const AnyOperand factors = math::select(is_zero, 1, g.input(0));
+  const AnyOperand products = math::unsorted_segment_prod(factors, g.input(1), segment_count(g));
+  return math::select(count_marked(g, is_zero) > cast<int32_t>(is_zero), 0,
+                      spread_over_rows(g, g.upstream() * products) / factors);
+}
+
+AnyOperand data_gradient(GradientContext& g, ReduceOp op) {
+  if (op == ReduceOp::sum) return spread_over_rows(g, g.upstream());
+  if (op == ReduceOp::product) return product_gradient(g);
+  if (op == ReduceOp::mean) return shared_among(g, fill(shape(g.input(0)), true));
+  return shared_among(g, g.input(0) == spread_over_rows(g, g.output()));
+}
+
+OpSpec segment_op(std::string_view name, ReduceOp op, void (*rule)(ShapeContext&),
+                  void (*kernel)(KernelContext&, ReduceOp)) {
+  return {.name = name,
+          .shape = rule,
+          .kernel = [=](const Attrs&) -> Kernel { return [=](KernelContext& c) { kernel(c, op); }; },
+          .gradient = [op](GradientContext& g) { g.set(0, data_gradient(g, op)); }};
 }
 
 }  // namespace
+
+int64_t count_sorted_segments(const Dims& ids, const Tensor& input) {
+  if (!std::ranges::is_sorted(ids) || (!ids.empty() && ids[0] < 0)) {
+    throw InvalidArgument("the segment ids must be sorted and not negative, but they are {}", input);
+  }
+  return ids.empty() ? 0 : add_sizes(ids.back(), 1);
+}
 
 void unsorted_segment_rule(ShapeContext& c) {
   const Shape& data = c.shape(0);
@@ -67,10 +232,18 @@ void unsorted_segment_rule(ShapeContext& c) {
 }
 
 OpTable segment_ops() {
-  return {{.name = "UnsortedSegmentSum",
-           .shape = unsorted_segment_rule,
-           .kernel = plain_kernel(unsorted_segment_sum_kernel),
-           .gradient = unsorted_segment_sum_gradient}};
+  OpTable ops{segment_op("SegmentMean", ReduceOp::mean, sorted_rule, sorted_kernel)};
+  const auto add = [&](ReduceOp op, std::string_view sorted, std::string_view with_count, std::string_view unsorted) {
+    for (const std::string_view name : {sorted, with_count}) {
+      ops.push_back(segment_op(name, op, sorted_rule, sorted_kernel));
+    }
+    ops.push_back(segment_op(unsorted, op, unsorted_segment_rule, unsorted_kernel));
+  };
+  add(ReduceOp::sum, "SegmentSum", "SegmentSumV2", "UnsortedSegmentSum");
+  add(ReduceOp::product, "SegmentProd", "SegmentProdV2", "UnsortedSegmentProd");
+  add(ReduceOp::max, "SegmentMax", "SegmentMaxV2", "UnsortedSegmentMax");
+  add(ReduceOp::min, "SegmentMin", "SegmentMinV2", "UnsortedSegmentMin");
+  return ops;
 }
 
 }  // namespace runnel

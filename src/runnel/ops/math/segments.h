@@ -12,6 +12,9 @@ namespace runnel {
 /// For the inputs data, segment_ids and num_segments.
 void unsorted_segment_rule(ShapeContext& c);
 
+/// One more than the last of `ids`, which are those of `input`. Throws unless they are sorted and not negative.
+int64_t count_sorted_segments(const Dims& ids, const Tensor& input);
+
 template <class T>
 T wrapping_sum(T a, T b) {
   if constexpr (std::is_integral_v<T>) {

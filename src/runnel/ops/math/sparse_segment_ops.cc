@@ -83,10 +83,7 @@ void sparse_segment_kernel(KernelContext& c, Divisor divisor) {
   const Tensor& data = c.input(0);
   const Dims rows = c.input(1).as_indices();
   const Dims ids = c.input(2).as_indices();
-  if (!std::ranges::is_sorted(ids) || (!ids.empty() && ids[0] < 0)) {
-    throw InvalidArgument("the segment ids must be sorted and not negative, but they are {}", c.input(2));
-  }
-  const int64_t needed = ids.empty() ? 0 : add_sizes(ids.back(), 1);
+  const int64_t needed = count_sorted_segments(ids, c.input(2));
   Tensor& output = c.input_count() > 3 ? c.output(0) : c.allocate_output(0, with_size(data.shape(), 0, needed));
   check_rows(ids, output.shape()[0], "segment id");
   check_rows(rows, data.shape()[0], "index");

@@ -1,17 +1,16 @@
 // Elementwise functions that are built out of several scalar operations.
 
 #include <array>
-#include <limits>
 #include <numbers>
 
 #include "runnel/api/nn.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/math/recipes.h"
 
 namespace runnel {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double erf_slope = 2 * std::numbers::inv_sqrtpi;
 
 // Least-squares fits of exp(z^2) erfc(z) / t in powers of 2t - 1, where t = 3 / (3 + z), up to where erfc underflows.
@@ -24,19 +23,6 @@ constexpr std::array double_tail{0.35800230236278013,     0.29446481772329469,  
                                  -5.8194639432064263e-06, 1.5755796333783985e-06,  9.1430265693181361e-07,
                                  -3.2010336101090775e-07, -1.278486456119577e-07,  6.3953456666920447e-08,
                                  1.07845193361066e-08,    -8.0443794900678531e-09, 3.7207495876143471e-10};
-
-/// Evaluates `recipe` in float for the 16-bit floats, whose constants would be too coarse.
-template <class Recipe>
-Expr widened(const Expr& x, const Recipe& recipe) {
-  if (size_of(x.dtype()) > 2) return recipe(x);
-  return cast(recipe(cast(x, DType::float32)), x.dtype());
-}
-
-Expr polynomial(const Expr& x, std::span<const double> coefficients) {
-  Expr sum = Expr::constant(coefficients.back(), x.dtype());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = sum * x + coefficients[i];
-  return sum;
-}
 
 /// erfc(|x|).
 Expr upper_tail(const Expr& x) {
@@ -60,13 +46,6 @@ Expr erf_of(const Expr& x) {
   }
   const Expr far = 1 - upper_tail(x);
   return select(abs(x) < 0.5, polynomial(square(x), series) * x, select(x < 0, -far, far));
-}
-
-/// The quotient undoes the rounding of 1 + x. Only infinity is its own logarithm.
-Expr log1p_of(const Expr& x) {
-  const Expr sum = x + 1;
-  const Expr logarithm = log(sum);
-  return select(sum == 1 || sum == logarithm, x, logarithm * (x / (sum - 1)));
 }
 
 /// The remainder that has the sign of `x`.

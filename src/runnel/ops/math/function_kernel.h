@@ -1,0 +1,36 @@
+#pragma once
+
+// Kernels for the elementwise functions that have no recipe.
+
+#include <span>
+#include <utility>
+
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+
+/// Broadcasts the inputs, converts them to `computed`, and has the threads call `function` on matching pieces of them
+/// and of the result. Each element takes about `cycles`.
+void compute_in_pieces(KernelContext& c, DType computed, int64_t cycles,
+                       FunctionRef<void(std::span<const Tensor> arguments, Tensor& result)> function);
+
+/// A kernel that calls `function`, whose parameters are all `T`s, for each element.
+template <class T, class... Parameters>
+auto function_kernel(T (*function)(Parameters...)) {
+  return [function](const Attrs&) -> Kernel {
+    return [function](KernelContext& c) {
+      constexpr int64_t cycles = 200;
+      compute_in_pieces(c, dtype_of<T>, cycles, [function](std::span<const Tensor> arguments, Tensor& result) {
+        const std::span<T> values = result.values<T>();
+        [&]<size_t... I>(std::index_sequence<I...>) {
+          for (size_t i = 0; i < values.size(); ++i) values[i] = function(arguments[I].template values<T>()[i]...);
+        }(std::index_sequence_for<Parameters...>());
+      });
+    };
+  };
+}
+
+/// `op`, but with `kernel` in place of its recipe for `dtypes`.
+OpSpec with_kernel_for(DTypeSet dtypes, std::function<Kernel(const Attrs&)> kernel, OpSpec op);
+
+}  // namespace runnel
