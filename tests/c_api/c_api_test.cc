@@ -155,16 +155,13 @@ TEST_F(CApi, MalformedMessagesAreInvalidArguments) {
   EXPECT_EQ(TF_GetCode(status), TF_INVALID_ARGUMENT);
 }
 
-TEST_F(CApi, GradientsAreWeightedAndAreZeroForWhatIsNotUsed) {
+TEST_F(CApi, GradientsAreWeighted) {
   start_squares();
   TF_Output y = output("Square");
-  TF_Output weight = output("x");
-  std::array xs{output("x"), output("unused")};
-  std::array<TF_Output, 2> found{};
-  TF_AddGradients(graph, &y, 1, xs.data(), 2, &weight, status, found.data());
-  const auto value = float_tensor({2}, {3, -4});
-  EXPECT_THAT(floats_in(run(found[0], xs[0], value.get())), ElementsAre(18, 32));
-  EXPECT_THAT(floats_in(run(found[1], xs[1], value.get())), ElementsAre(0, 0));
+  TF_Output x = output("x");
+  TF_Output slope{};
+  TF_AddGradients(graph, &y, 1, &x, 1, /*dx=*/&x, status, &slope);
+  EXPECT_THAT(floats_in(run(slope, x, float_tensor({2}, {3, -4}).get())), ElementsAre(18, 32));
 }
 
 TEST_F(CApi, LoadsASavedModelIntoAGraphThatAFailedLoadLeftEmpty) {
@@ -177,6 +174,20 @@ TEST_F(CApi, LoadsASavedModelIntoAGraphThatAFailedLoadLeftEmpty) {
               HasSubstr("serving_default"));
   EXPECT_THAT(floats_in(run(output("scaled"), output("image"), float_tensor({1, 2, 2, 1}, {1, 2, 3, 4}).get())),
               ElementsAre(3, 6, 9, 12));
+}
+
+TEST_F(CApi, AMissingModelIsReportedInTheWordsThatClientsLookFor) {
+  EXPECT_EQ(TF_LoadSessionFromSavedModel(options, nullptr, folder.path().c_str(), nullptr, 0, graph, nullptr, status),
+            nullptr);
+  expect_status(TF_NOT_FOUND, "Could not find SavedModel");
+}
+
+TEST_F(CApi, RunMetadataAlwaysPointsSomewhere) {
+  start_squares();
+  const auto metadata = owned(TF_NewBuffer());
+  TF_Operation* const target = add(graph, "NoOp", "nothing", {}).oper;
+  TF_SessionRun(session, nullptr, nullptr, nullptr, 0, nullptr, nullptr, 0, &target, 1, metadata.get(), status);
+  EXPECT_NE(metadata->data, nullptr);
 }
 
 TEST_F(CApi, StringsAndHandlesCanBeFetchedAndFedBack) {

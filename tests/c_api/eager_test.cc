@@ -67,6 +67,20 @@ TEST_F(EagerClient, ListsGiveTheirLengths) {
   expect_status(TF_INVALID_ARGUMENT, "room for 1");
 }
 
+TEST_F(EagerClient, LengthsAreKnownBeforeTheInputsAndAfterTheRun) {
+  const auto split = op("Split");
+  TFE_OpSetAttrInt(split.get(), "num_split", 3);
+  EXPECT_EQ(TFE_OpGetOutputLength(split.get(), "output", status), 3);
+
+  const Handle x = handle({}, {2});
+  const auto sum = op("AddN");
+  for (const int count : {3, 2}) {
+    TFE_OpAddInputList(sum.get(), std::vector(count, x.get()).data(), count, status);
+    EXPECT_THAT(values(execute(sum)), ElementsAre(2 * count));
+    EXPECT_EQ(TFE_OpGetInputLength(sum.get(), "inputs", status), count);
+  }
+}
+
 TEST_F(EagerClient, AVariableKeepsItsOwnCopy) {
   const auto make = op("VarHandleOp");
   TFE_OpSetAttrType(make.get(), "dtype", TF_FLOAT);

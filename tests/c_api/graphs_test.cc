@@ -136,6 +136,56 @@ TEST_F(Building, AGradientsPrefixIsUsedOnce) {
   expect_status(TF_INVALID_ARGUMENT, "slopes");
 }
 
+TEST_F(Building, AStoppedGradientIsNullAndAnImpossibleOneIsAnError) {
+  TF_Output x = number(graph, "x", 3);
+  const auto slope_of = [&](TF_Output y) {
+    TF_Output slope = x;
+    TF_AddGradients(graph, &y, 1, &x, 1, nullptr, status, &slope);
+    return slope;
+  };
+  EXPECT_EQ(slope_of(add(graph, "StopGradient", "stopped", {x})).oper, nullptr);
+  expect_status(TF_OK);
+  slope_of(number(graph, "other", 1));
+  expect_status(TF_INVALID_ARGUMENT, "no y depends on it");
+  slope_of(add(graph, "ArgMax", "place", {x, input(graph, "axis", TF_INT32)}));
+  expect_status(TF_NOT_FOUND, "'place' (ArgMax) gives int64");
+}
+
+TEST_F(Building, AFunctionCanBeGivenItsGradient) {
+  const auto body = owned(TF_NewGraph());
+  const std::array arguments{input(body.get(), "x"), input(body.get(), "upstream")};
+  const TF_Output sum = add(body.get(), "Add", "sum", {arguments[0], arguments[1]});
+  const auto gradient = owned(TF_GraphToFunction(body.get(), "slope", false, -1, nullptr, 2, arguments.data(), 1, &sum,
+                                                 nullptr, nullptr, nullptr, status));
+  TF_GraphCopyFunction(graph, cube().get(), gradient.get(), status);
+  TF_Output x = number(graph, "x", 3);
+  TF_Output y = add(graph, "cube", "y", {x});
+  TF_Output slope{};
+  TF_AddGradients(graph, &y, 1, &x, 1, nullptr, status, &slope);
+  EXPECT_THAT(evaluate(slope), ElementsAre(3 + 1));
+  TF_GraphCopyFunction(graph, cube().get(), cube("another").get(), status);
+  expect_status(TF_INVALID_ARGUMENT, "without 'another' as its gradient");
+}
+
+TEST_F(Building, ANameMayBeAnyThatCanBeReferredTo) {
+  EXPECT_THAT(evaluate(number(graph, "const/[1 2]", 3)), ElementsAre(3));
+  number(graph, "a:0", 3);
+  expect_status(TF_INVALID_ARGUMENT, "colon");
+}
+
+TEST_F(Building, WhatHasNoImplementationFailsOnlyWhenItRuns) {
+  const std::array<int64_t, 4> window{1, 2, 3, 4};
+  const TF_Output images = input(graph, "images");
+  const TF_Output pooled = add(graph, "MaxPool", "pooled", {images}, [&](auto* d) {
+    TF_SetAttrIntList(d, "ksize", window.data(), 4);
+    TF_SetAttrIntList(d, "strides", window.data(), 4);
+    TF_SetAttrString(d, "padding", "VALID", 5);
+  });
+  expect_status(TF_OK);
+  run_once(pooled, images, float_tensor({1, 2, 3, 4}, std::vector<float>(24)).get());
+  expect_status(TF_UNIMPLEMENTED, "pooled");
+}
+
 TEST_F(Building, AFunctionSurvivesItsMessageAndIsAnOp) {
   const auto made = cube();
   TF_FunctionSetAttrValueProto(made.get(), "_level", number_field(3, 1).data(), 2, status);

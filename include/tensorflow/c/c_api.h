@@ -369,7 +369,8 @@ void TF_FinishWhile(const TF_WhileParams* params, TF_Status* status, TF_Output* 
 void TF_AbortWhile(const TF_WhileParams* params);
 
 /* Adds the gradient of the sum of the `y`s with respect to each `x`, and puts them in `dy`.
- * `dx` is null, or has a weight for each y. */
+ * `dx` is null, or has a weight for each y. Where the gradient is stopped on every path, the operation in `dy` is null.
+ * It is an error if no y depends on an x. */
 void TF_AddGradients(TF_Graph* graph, TF_Output* y, int ny, TF_Output* x, int nx, TF_Output* dx, TF_Status* status,
                      TF_Output* dy);
 /* The names of the new operations start with `prefix`, which no others may. It may be null. */
@@ -398,7 +399,7 @@ void TF_CloseSession(TF_Session* session, TF_Status* status);
 void TF_DeleteSession(TF_Session* session, TF_Status* status);
 
 /* The caller still owns `input_values`, and then owns `output_values` too, which are all null if the run fails.
- * `run_options` is null, or serialized RunOptions of which the time-out applies. `run_metadata` is left as it is. */
+ * `run_options` is null, or serialized RunOptions of which the time-out applies. `run_metadata` is null or empty. */
 void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_Output* inputs,
                    TF_Tensor* const* input_values, int input_count, const TF_Output* outputs, TF_Tensor** output_values,
                    int output_count, const TF_Operation* const* targets, int target_count, TF_Buffer* run_metadata,

@@ -55,6 +55,13 @@ AttrValue list_of(const Pointer* items, const Size* sizes, int count, const Conv
   return list_of(items, count, [&](Pointer item) { return convert(item, *size++); });
 }
 
+/// As in TensorFlow, an operation that is well formed but has no implementation can be built, and fails if it runs.
+const Node& add_operation(Graph& graph, NodeSpec spec) try {
+  return graph.add(spec);
+} catch (const Unimplemented&) {
+  return graph.add(std::move(spec), Graph::Checks::at_run);
+}
+
 std::string string_from(const void* bytes, size_t length) { return std::string(bytes_of(bytes, length)); }
 Shape shape_from_message(const void* bytes, size_t length) { return parse_shape(bytes_of(bytes, length)); }
 /// The caller may go on to change its tensor.
@@ -96,7 +103,7 @@ TF_Operation* TF_FinishOperation(TF_OperationDescription* description, TF_Status
   return with_status(status, [&] {
     NodeSpec& spec = not_null(description, "the description").spec;
     std::tie(spec.op, spec.attrs) = description->resolve(*description->graph, types_of(spec.inputs));
-    return to_operation(&description->graph->add(std::move(spec)));
+    return to_operation(&add_operation(*description->graph, std::move(spec)));
   });
 }
 

@@ -22,6 +22,8 @@ struct TFE_Op {
   TF_OperationDescription description;
   std::vector<runnel::AnyOperand> inputs;
   std::vector<runnel::ArgType> input_types;
+  /// Its inputs are gone, but their types and the lists' lengths can still be asked about.
+  bool has_run = false;
 };
 
 namespace runnel {
@@ -46,8 +48,16 @@ TFE_Op new_op(TFE_Context* context, const char* name) {
   return {.context = &context_of(context), .description = {.op_name = std::move(op_name)}};
 }
 
+/// An op that has run may be given new inputs and run again.
+void start_next_run(TFE_Op& op) {
+  if (!std::exchange(op.has_run, false)) return;
+  op.input_types.clear();
+  op.description.list_lengths.clear();
+}
+
 void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::optional<int> list_length) {
   if (std::ranges::count(handles, nullptr) > 0) throw InvalidArgument("an input's tensor handle is null");
+  start_next_run(op);
   for (const TFE_TensorHandle* handle : handles) {
     op.inputs.emplace_back(op.context->eager(), handle->value);
     op.input_types.push_back({handle->value->dtype()});
@@ -73,8 +83,10 @@ int list_length(const TFE_Op* op, std::vector<ArgDef> Signature::* args, const c
     const Signature signature = signature_of(op);
     const auto [resolved_op, attrs] = resolve(*op);
     const bool is_call = resolved_op->name() != signature.name;
-    const Attrs own = is_call ? *attrs.get<FunctionName>("f").attrs : resolve_attrs(signature, op->input_types, attrs);
-    return arg_length(signature.*args, own, name);
+    if (is_call) return arg_length(signature.*args, *attrs.get<FunctionName>("f").attrs, name);
+    // Before the inputs are added, only the attributes that were set can say.
+    if (op->input_types.empty()) return arg_length(signature.*args, attrs, name);
+    return arg_length(signature.*args, resolve_attrs(signature, op->input_types, attrs), name);
   });
 }
 
@@ -240,6 +252,7 @@ void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* 
   with_status(status, [&] {
     const std::span<TFE_TensorHandle*> room = checked_span(results, not_null(count, "the count"), "results");
     TFE_Context& context = *not_null(op, "the op").context;
+    start_next_run(*op);
     auto [resolved_op, attrs] = resolve(*op);
     const std::vector<AnyOperand> outputs = context.run(*resolved_op, op->inputs, op->input_types, std::move(attrs));
     if (outputs.size() > room.size()) {
@@ -250,10 +263,8 @@ void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* 
       room[i] = new TFE_TensorHandle{std::make_shared<const Tensor>(outputs[i].tensor())};
     }
     *count = static_cast<int>(outputs.size());
-    // The op may be given new inputs and run again.
     op->inputs.clear();
-    op->input_types.clear();
-    op->description.list_lengths.clear();
+    op->has_run = true;
   });
 }
 

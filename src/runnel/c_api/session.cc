@@ -172,10 +172,14 @@ void TF_DeleteSession(TF_Session* session, TF_Status* status) {
 
 void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_Output* inputs,
                    TF_Tensor* const* input_values, int input_count, const TF_Output* outputs, TF_Tensor** output_values,
-                   int output_count, const TF_Operation* const* targets, int target_count, TF_Buffer*,
+                   int output_count, const TF_Operation* const* targets, int target_count, TF_Buffer* run_metadata,
                    TF_Status* status) {
   serve(session, inputs, input_values, input_count, outputs, output_values, output_count, targets, target_count, status,
-        [&](const Request& request) { return request.run(session->session, options_for(*session, run_options)); });
+        [&](const Request& request) {
+          std::vector<Tensor> results = request.run(session->session, options_for(*session, run_options));
+          if (run_metadata) fill_buffer(*run_metadata, "");  // Clients read through the pointer whatever the length.
+          return results;
+        });
 }
 
 void TF_SessionPRunSetup(TF_Session* session, const TF_Output* inputs, int input_count, const TF_Output* outputs,

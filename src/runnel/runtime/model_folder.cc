@@ -13,8 +13,9 @@ std::string find_graph_file(const std::string& folder) {
     throw NotFound("'{}' is not a SavedModel. In Keras, load it and call model.export(folder).", folder);
   }
   if (file_exists(folder)) throw NotFound("'{}' is a file. Give the folder that holds saved_model.pb.", folder);
-  if (!folder_exists(folder)) throw NotFound("there is no folder '{}'. Give one that holds saved_model.pb.", folder);
-  throw NotFound("'{}' has no saved_model.pb. Give the folder that holds it.", folder);
+  // Programs that were written for TensorFlow look for the first words.
+  const char* problem = folder_exists(folder) ? "there is no saved_model.pb in" : "there is no folder";
+  throw NotFound("Could not find SavedModel: {} '{}'. Give the folder that holds saved_model.pb.", problem, folder);
 }
 
 /// Files sometimes name a node by its first output.

@@ -10,6 +10,7 @@ namespace runnel {
 namespace {
 
 void arg_extreme_shape(ShapeContext& c) {
+  if (!c.running() && c.shape(0).rank() == 0) return c.set_output(0, {});  // TensorFlow builds it, and fails to run it.
   const Shape& shape = c.with_min_rank(0, 1, "the input");
   c.with_rank(1, 0, "the axis");
   if (!shape.has_rank()) return c.set_output(0, shape);
