@@ -17,6 +17,11 @@ void add_n_shape(ShapeContext& c) {
   }
 }
 
+void accumulate_shape(ShapeContext& c) {
+  common_shape_of_inputs(c);
+  c.set_output(0, merge(c.output(0), c.attr<Shape>("shape")));
+}
+
 /// Halving keeps the recipe shallow and the rounding error small, however many terms there are.
 Expr sum_of(std::span<const Expr> terms) {
   constexpr size_t in_a_row = 8;
@@ -77,11 +82,10 @@ void add_n_gradient(GradientContext& g) {
 }  // namespace
 
 OpTable add_n_ops() {
-  return {{.name = "AddN",
-           .shape = add_n_shape,
-           .work = add_n_work,
-           .kernel = plain_kernel(add_n_kernel),
-           .gradient = add_n_gradient}};
+  const auto sum_op = [](std::string_view name, void (*shape)(ShapeContext&)) -> OpSpec {
+    return {.name = name, .shape = shape, .work = add_n_work, .kernel = plain_kernel(add_n_kernel), .gradient = add_n_gradient};
+  };
+  return {sum_op("AddN", add_n_shape), sum_op("AccumulateNV2", accumulate_shape)};
 }
 
 }  // namespace runnel

@@ -18,6 +18,12 @@ void compute_in_pieces(KernelContext& c, DType computed, int64_t cycles,
   c.set_output(0, converted(result, c.output_dtype(0), shape, c.pool()));
 }
 
+OpSpec kernel_op(OpSpec op, std::function<Kernel(const Attrs&)> kernel) {
+  op.work = nullptr;
+  op.kernel = std::move(kernel);
+  return op;
+}
+
 OpSpec with_kernel_for(DTypeSet dtypes, std::function<Kernel(const Attrs&)> kernel, OpSpec op) {
   op.kernel = std::move(kernel);
   op.work = [dtypes, recipe = std::move(op.work)](const ShapeContext& c) {

@@ -3,11 +3,17 @@
 // Kernels for the elementwise functions that have no recipe.
 
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
+
+/// Integers wrap round, which in C++ only wide unsigned ones do.
+template <class T>
+using Arithmetic = std::conditional_t<std::is_integral_v<T>, uint64_t, Widened<T>>;
 
 /// Broadcasts the inputs, converts them to `computed`, and has the threads call `function` on matching pieces of them
 /// and of the result. Each element takes about `cycles`.
@@ -30,6 +36,8 @@ auto function_kernel(T (*function)(Parameters...)) {
   };
 }
 
+/// `op`, which was made with a null recipe, with `kernel` instead.
+OpSpec kernel_op(OpSpec op, std::function<Kernel(const Attrs&)> kernel);
 /// `op`, but with `kernel` in place of its recipe for `dtypes`.
 OpSpec with_kernel_for(DTypeSet dtypes, std::function<Kernel(const Attrs&)> kernel, OpSpec op);
 

@@ -151,7 +151,9 @@ OpSpec product_op(const Version& version) {
 
 OpTable matmul_ops() {
   return {product_op(single), product_op({"BatchMatMul", Batch::equal}), product_op(broadcasting),
-          product_op({"BatchMatMulV3", Batch::broadcast})};
+          product_op({"BatchMatMulV3", Batch::broadcast}),
+          // Its hints that a side is mostly zeros are ignored.
+          product_op({"SparseMatMul", Batch::none})};
 }
 
 }  // namespace runnel

@@ -63,10 +63,30 @@ void range_kernel(KernelContext& c) {
                   [&]<class T>() { fill_range(c.input(0).item<T>(), c.input(2).item<T>(), c.output(0).values<T>()); });
 }
 
+void lin_space_rule(ShapeContext& c) {
+  for (int i = 0; i < 3; ++i) c.with_rank(i, 0, "each of start, stop and num");
+  const std::optional<int64_t> count = c.index(2);
+  if (count.value_or(1) < 1) throw InvalidArgument("num must be at least 1, not {}", count.value_or(1));
+  c.set_output(0, {count.value_or(unknown)});
+}
+
+void lin_space_kernel(KernelContext& c) {
+  dispatch<Floats>(c.output_dtype(0), [&]<class T>() {
+    const std::span<T> values = c.output(0).values<T>();
+    const T start = c.input(0).item<T>();
+    const T stop = c.input(1).item<T>();
+    const auto steps = static_cast<Widened<T>>(std::max<size_t>(values.size() - 1, 1));
+    fill_range(start, static_cast<T>(rounded<T>(stop - start) / rounded<T>(steps)), values);
+    values.back() = stop;
+    values.front() = start;
+  });
+}
+
 }  // namespace
 
 OpTable range_ops() {
-  return {{.name = "Range", .shape = range_rule, .kernel = plain_kernel(range_kernel), .gradient = no_gradient}};
+  return {{.name = "Range", .shape = range_rule, .kernel = plain_kernel(range_kernel), .gradient = no_gradient},
+{.name = "LinSpace", .shape = lin_space_rule, .kernel = plain_kernel(lin_space_kernel), .gradient = no_gradient}};
 }
 
 }  // namespace runnel

@@ -1,5 +1,6 @@
-// Sums, products, means and extremes over a set of axes.
+// Sums, products, means, norms and extremes over a set of axes.
 
+#include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -40,6 +41,24 @@ OpSpec reduction_op(std::string_view name, ReduceOp op, void (*gradient)(Gradien
     return reduction_work(c, {op, mark_axes(*axes, c.shape(0))});
   };
   return {.name = name, .shape = reduction_shape, .work = work, .gradient = gradient};
+}
+
+/// The squares of 16-bit floats are summed as floats, and the roots of integers are rounded down.
+void norm_kernel(KernelContext& c) {
+  const Tensor& x = c.input(0);
+  Tensor& norms = c.output(0);
+  const DType dtype = x.dtype();
+  const DType summed = floats.contains(dtype) && size_of(dtype) == 2 ? DType::float32 : dtype;
+  Tensor sums(summed, {norms.size()});
+  const Expr element = cast(Expr::input(0, dtype), summed);
+  run_primitive(Map{.shape = x.shape(),
+                    .inputs = {{dtype, broadcast_strides(x.shape(), x.shape())}},
+                    .outputs = {element * conj(element)},
+                    .reduction = Map::Reduction{ReduceOp::sum, mark_axes(c.input(1).as_indices(), x.shape())}},
+                {x.data()}, {sums.data()}, c.pool());
+  const Expr root = sqrt(cast(Expr::input(0, summed), integers.contains(dtype) ? DType::float64 : summed));
+  run_primitive(Map{.shape = sums.shape(), .inputs = {{summed, {.strides = {1}}}}, .outputs = {cast(root, dtype)}},
+                {sums.data()}, {norms.data()}, c.pool());
 }
 
 /// Gives something of the output's shape one that broadcasts to the input's.
@@ -90,6 +109,8 @@ void extreme_gradient(GradientContext& g) {
   g.set(0, chosen * (with_kept_dims(g, g.upstream()) / ties));
 }
 
+void norm_gradient(GradientContext& g) { g.set(0, g.input(0) * with_kept_dims(g, g.upstream() / g.output())); }
+
 }  // namespace
 
 OpTable reduction_ops() {
@@ -101,6 +122,7 @@ OpTable reduction_ops() {
       reduction_op("Min", ReduceOp::min, extreme_gradient),       //
       reduction_op("All", ReduceOp::all, no_gradient),            //
       reduction_op("Any", ReduceOp::any, no_gradient),
+      {.name = "EuclideanNorm", .shape = reduction_shape, .kernel = plain_kernel(norm_kernel), .gradient = norm_gradient},
   };
 }
 

@@ -1,18 +1,21 @@
-// Running sums and products along an axis.
+// Running sums, products and sums of exponentials along an axis.
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
-#include <type_traits>
+#include <numbers>
 
 #include "runnel/graph/operators.h"
-#include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/math/function_kernel.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
+enum class Total : uint8_t { sum, product, log_sum_exp };
+
 struct Scan {
-  bool is_product;
+  Total total;
   bool exclusive;
   bool reverse;
 };
@@ -26,16 +29,22 @@ void scan_shape(ShapeContext& c) {
   c.set_output(0, c.shape(0));
 }
 
-/// Integers wrap round, which in C++ only wide unsigned ones do.
-template <class T>
-using Arithmetic = std::conditional_t<std::is_integral_v<T>, uint64_t, Widened<T>>;
+struct LogSumExp {
+  template <class T>
+  T operator()(T a, T b) const {
+    // Two equal infinities have no difference.
+    if (a == b) return a + std::numbers::ln2_v<T>;
+    return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+  }
+};
 
 /// Scans `width` adjacent lanes of `length` elements, each `step` after the one before.
 template <class T, class Combine>
 void scan_lanes(const T* from, T* to, int64_t length, int64_t step, int64_t width, const Scan& scan) {
   const auto combined = [](T a, T b) { return static_cast<T>(Combine()(Arithmetic<T>(a), Arithmetic<T>(b))); };
   if (scan.exclusive) {
-    std::fill_n(to, width, static_cast<T>(Arithmetic<T>(scan.is_product)));
+    const float empty = scan.total == Total::log_sum_exp ? -INFINITY : scan.total == Total::product ? 1 : 0;
+    std::fill_n(to, width, static_cast<T>(empty));
   } else {
     std::copy_n(from, width, to);
   }
@@ -45,6 +54,14 @@ void scan_lanes(const T* from, T* to, int64_t length, int64_t step, int64_t widt
   }
 }
 
+template <class T>
+auto scan_loop(Total total) {
+  if constexpr (floats.contains(dtype_of<T>)) {
+    if (total == Total::log_sum_exp) return &scan_lanes<T, LogSumExp>;
+  }
+  return total == Total::product ? &scan_lanes<T, std::multiplies<>> : &scan_lanes<T, std::plus<>>;
+}
+
 void run_scan(KernelContext& c, const Scan& scan) {
   const Tensor& x = c.input(0);
   const int axis = normalize_axis(c.input(1).as_index(), x.rank());
@@ -52,9 +69,10 @@ void run_scan(KernelContext& c, const Scan& scan) {
   if (x.size() == 0) return;
   const int64_t length = x.shape()[axis];
   const int64_t inner = x.shape().slice(axis + 1, x.rank()).size();
-  c.pool().for_ranges(x.size() / length, length, [&](int64_t first, int64_t last) {
+  const int64_t cycles = scan.total == Total::log_sum_exp ? 60 : 1;
+  c.pool().for_ranges(x.size() / length, length * cycles, [&](int64_t first, int64_t last) {
     dispatch<Numbers>(x.dtype(), [&]<class T>() {
-      const auto run = scan.is_product ? scan_lanes<T, std::multiplies<>> : scan_lanes<T, std::plus<>>;
+      const auto run = scan_loop<T>(scan.total);
       for (int64_t lane = first; lane < last;) {
         const int64_t width = std::min(inner - lane % inner, last - lane);
         const int64_t start = (lane / inner * length + (scan.reverse ? length - 1 : 0)) * inner + lane % inner;
@@ -65,9 +83,9 @@ void run_scan(KernelContext& c, const Scan& scan) {
   });
 }
 
-OpSpec scan_op(std::string_view name, bool is_product, void (*gradient)(GradientContext&)) {
-  const auto kernel = [is_product](const Attrs& attrs) -> Kernel {
-    const Scan scan{is_product, attrs.get<bool>("exclusive"), attrs.get<bool>("reverse")};
+OpSpec scan_op(std::string_view name, Total total, void (*gradient)(GradientContext&)) {
+  const auto kernel = [total](const Attrs& attrs) -> Kernel {
+    const Scan scan{total, attrs.get<bool>("exclusive"), attrs.get<bool>("reverse")};
     return [scan](KernelContext& c) { run_scan(c, scan); };
   };
   return {.name = name, .shape = scan_shape, .kernel = kernel, .gradient = gradient};
@@ -94,8 +112,23 @@ void cumprod_gradient(GradientContext& g) {
                         sum_over_uses(g, conjugate(g.output()) * g.upstream()) / math::select(is_zero, 1, x)));
 }
 
+/// Each slope is exp(x - y) for an output y, which could overflow if it were split. So the sum over the outputs is taken
+/// in logarithms, once for each sign of the gradient.
+void log_sum_exp_gradient(GradientContext& g) {
+  const auto part_above_zero = [&](const AnyOperand& dy) {
+    // An empty total is -infinity and depends on nothing.
+    const auto counts = dy > 0 && g.output() > -INFINITY;
+    const AnyOperand terms = math::select(counts, math::log(math::select(counts, dy, 1)) - g.output(), -INFINITY);
+    return math::exp(g.input(0) + math::cumulative_logsumexp(terms, g.input(1), {.exclusive = g.attr<bool>("exclusive"), .reverse = !g.attr<bool>("reverse")}));
+  };
+  g.set(0, part_above_zero(g.upstream()) - part_above_zero(-g.upstream()));
+}
+
 }  // namespace
 
-OpTable scan_ops() { return {scan_op("Cumsum", false, cumsum_gradient), scan_op("Cumprod", true, cumprod_gradient)}; }
+OpTable scan_ops() {
+  return {scan_op("Cumsum", Total::sum, cumsum_gradient), scan_op("Cumprod", Total::product, cumprod_gradient),
+          scan_op("CumulativeLogsumexp", Total::log_sum_exp, log_sum_exp_gradient)};
+}
 
 }  // namespace runnel

@@ -92,14 +92,11 @@ void sparse_segment_kernel(KernelContext& c, Divisor divisor) {
                   [&]<class T>() { sum_segments(data.values<T>().data(), rows, ids, divisor, output, c.pool()); });
 }
 
-void sparse_segment_grad_kernel(KernelContext& c, Divisor divisor) {
+/// Adds each segment's gradient, over its divisor, to the `rows` of `output` that it was made of.
+void spread_gradient(const KernelContext& c, Divisor divisor, const Dims& rows, Tensor& output) {
   const Tensor& upstream = c.input(0);
-  const Dims rows = c.input(1).as_indices();
   const Dims ids = c.input(2).as_indices();
-  Tensor& output = c.output(0);
-  if (output.shape()[0] == 0) return;
   check_rows(ids, upstream.shape()[0], "segment id");
-  check_rows(rows, output.shape()[0], "index");
   if (output.size() == 0) return;
   const int64_t width = output.size() / output.shape()[0];
   std::vector<int64_t> counts(upstream.shape()[0]);
@@ -113,11 +110,41 @@ void sparse_segment_grad_kernel(KernelContext& c, Divisor divisor) {
   });
 }
 
+void sparse_segment_grad_kernel(KernelContext& c, Divisor divisor) {
+  Tensor& output = c.output(0);
+  if (output.shape()[0] == 0) return;
+  const Dims rows = c.input(1).as_indices();
+  check_rows(rows, output.shape()[0], "index");
+  spread_gradient(c, divisor, rows, output);
+}
+
+void used_rows_grad_rule(ShapeContext& c) {
+  sparse_segment_rule(c);
+  if (c.output(0).has_rank()) c.set_output(0, with_size(c.output(0), 0, unknown));
+  c.set_output(1, {unknown});
+}
+
+/// Gives only the rows that were used, in order, and their numbers.
+void used_rows_grad_kernel(KernelContext& c, Divisor divisor) {
+  Dims rows = c.input(1).as_indices();
+  check_rows(rows, c.input(3).as_index(), "index");
+  std::vector<std::pair<int64_t, int64_t>> uses(rows.size());
+  for (int64_t i = 0; i < std::ssize(rows); ++i) uses[i] = {rows[i], i};
+  std::ranges::sort(uses);
+  std::vector<int64_t> used;
+  for (const auto& [row, place] : uses) {
+    if (used.empty() || used.back() != row) used.push_back(row);
+    rows[place] = std::ssize(used) - 1;
+  }
+  spread_gradient(c, divisor, rows, c.allocate_output(0, with_size(c.input(0).shape(), 0, std::ssize(used))));
+  c.set_output(1, Tensor::from_indices(c.output_dtype(1), used, {std::ssize(used)}));
+}
+
 }  // namespace
 
 OpTable sparse_segment_ops() {
   OpTable ops;
-  const auto add = [&](Divisor divisor, std::string_view name, std::string_view with_count, std::string_view grad) {
+  const auto add = [&](Divisor divisor, std::string_view name, std::string_view with_count, std::string_view grad, std::string_view used_rows_grad) {
     const auto kernel_of = [divisor](void (*kernel)(KernelContext&, Divisor)) {
       return [=](const Attrs&) -> Kernel { return [=](KernelContext& c) { kernel(c, divisor); }; };
     };
@@ -131,10 +158,11 @@ OpTable sparse_segment_ops() {
                      .gradient = gradient});
     }
     ops.push_back({.name = grad, .shape = sparse_segment_rule, .kernel = kernel_of(sparse_segment_grad_kernel)});
+    ops.push_back({.name = used_rows_grad, .shape = used_rows_grad_rule, .kernel = kernel_of(used_rows_grad_kernel)});
   };
-  add(Divisor::one, "SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad");
-  add(Divisor::count, "SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad");
-  add(Divisor::root_of_count, "SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad");
+  add(Divisor::one, "SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad", "SparseSegmentSumGradV2");
+  add(Divisor::count, "SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad", "SparseSegmentMeanGradV2");
+  add(Divisor::root_of_count, "SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad", "SparseSegmentSqrtNGradV2");
   return ops;
 }
 

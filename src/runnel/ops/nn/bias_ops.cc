@@ -7,10 +7,11 @@
 namespace runnel {
 namespace {
 
-bool is_channels_first(const Attrs& attrs) { return attrs.get<std::string>("data_format") == "NCHW"; }
+/// BiasAddV1 has no such attribute.
+std::string data_format(const Attrs& attrs) { return attrs.get_or<std::string>("data_format", "NHWC"); }
 
 /// The input's rank must be known.
-int channel_axis(const ShapeContext& c) { return is_channels_first(c.attrs()) ? 1 : c.shape(0).rank() - 1; }
+int channel_axis(const ShapeContext& c) { return data_format(c.attrs()) == "NCHW" ? 1 : c.shape(0).rank() - 1; }
 
 void bias_add_shape(ShapeContext& c) {
   const Shape& input = c.with_min_rank(0, 2, "the input");
@@ -20,7 +21,7 @@ void bias_add_shape(ShapeContext& c) {
   const int64_t given = std::exchange(dims[channel_axis(c)], channels);
   if (given != unknown && given != channels) {
     throw InvalidArgument("the bias has {} elements, but input {} has {} channels in the layout {}", channels, input,
-                          given, c.attr<std::string>("data_format"));
+                          given, data_format(c.attrs()));
   }
   c.set_output(0, dims);
 }
@@ -38,7 +39,7 @@ Work bias_add_work(const ShapeContext& c) {
 
 void bias_add_gradient(GradientContext& g) {
   g.set(0, g.upstream());
-  if (g.needs(1)) g.set(1, nn::bias_add_grad(g.upstream(), {.data_format = g.attr<std::string>("data_format")}));
+  if (g.needs(1)) g.set(1, nn::bias_add_grad(g.upstream(), {.data_format = data_format(g.attrs())}));
 }
 
 void bias_add_grad_shape(ShapeContext& c) {
@@ -61,6 +62,7 @@ void bias_add_grad_gradient(GradientContext& g) {
 OpTable bias_ops() {
   return {
       {.name = "BiasAdd", .shape = bias_add_shape, .work = bias_add_work, .gradient = bias_add_gradient},
+      {.name = "BiasAddV1", .shape = bias_add_shape, .work = bias_add_work, .gradient = bias_add_gradient},
       {.name = "BiasAddGrad",
        .shape = bias_add_grad_shape,
        .work = bias_add_grad_work,
