@@ -1,15 +1,11 @@
 // Uniform and normal samples. Given seeds, they are the ones that TensorFlow draws, on any number of threads.
 
 #include <algorithm>
-#include <atomic>
-#include <bit>
 #include <cmath>
-#include <numbers>
-#include <random>
+#include <cstring>
 
 #include "runnel/base/memory.h"
-#include "runnel/compute/philox.h"
-#include "runnel/graph/op_spec.h"
+#include "runnel/ops/random/seeding.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -17,176 +13,187 @@ namespace {
 
 using Block = Philox::Block;
 
-// A run moves the stream on by this many blocks for each sample, used or not.
-constexpr uint64_t blocks_reserved_per_sample = 256;
-
-/// The stream of one node. Seeds that are both zero ask for an unpredictable one.
-class RandomStream {
- public:
-  explicit RandomStream(Philox start) : start_(start) {
-    if (start.key != 0 || start.stream != 0) return;
-    std::random_device device;
-    std::uniform_int_distribution<uint64_t> any;
-    start_ = {.key = any(device), .stream = any(device)};
-  }
-
-  Philox reserve(uint64_t samples) { return start_.skipped(used_.fetch_add(samples * blocks_reserved_per_sample)); }
-
- private:
-  Philox start_;
-  std::atomic<uint64_t> used_ = 0;
-};
-
 /// The samples that one block makes: each takes one word, or two if it has 64 bits.
 template <class T>
-using Group = std::array<T, sizeof(T) == 8 ? 2 : 4>;
+constexpr int64_t group_size = sizeof(Block) / sizeof(Widened<T>);
 
+constexpr int64_t batch_groups = 128;
 template <class T>
-constexpr int64_t group_size = std::tuple_size_v<Group<T>>;
+constexpr int64_t batch_size = batch_groups* group_size<T>;
 
-/// Sample `i` of a block, in [0, 1): random bits as the fraction of a number in [1, 2), less 1.
-template <class T>
-Widened<T> unit_sample(const Block& block, size_t i) {
-  if constexpr (std::is_same_v<T, double>) {
-    return std::bit_cast<double>(uint64_t{0x3ff00000 | (block[2 * i] & 0xfffff)} << 32 | block[2 * i + 1]) - 1;
-  } else {
-    constexpr int float_bits = 23;
-    constexpr int bits = std::is_same_v<T, float> ? float_bits : std::is_same_v<T, Half> ? 10 : 7;
-    return std::bit_cast<float>(0x3f800000 | (block[i] & ((1U << bits) - 1)) << (float_bits - bits)) - 1;
-  }
-}
+constexpr int64_t uniform_group_cycles = 6;
+constexpr int64_t integer_group_cycles = 16;
+constexpr int64_t normal_group_cycles = 24;
+constexpr int64_t truncated_group_cycles = 64;
 
-/// The Box-Muller transform of each pair of uniform samples.
-template <class Real>
-Group<Real> normal_samples(const Block& block) {
-  constexpr auto smallest = static_cast<Real>(1e-7);  // Keeps the logarithm finite.
-  Group<Real> samples;
-  for (size_t i = 0; i < samples.size(); i += 2) {
-    const Real radius = std::sqrt(-2 * std::log(std::max(unit_sample<Real>(block, i), smallest)));
-    const auto angle = static_cast<Real>(2 * std::numbers::pi * unit_sample<Real>(block, i + 1));
-    samples[i] = radius * std::sin(angle);
-    samples[i + 1] = radius * std::cos(angle);
-  }
-  return samples;
-}
-
-/// Fills the output with groups. Group `g` is `make(block, position)`, for the block `g * step` after `start`.
+/// Fills the output by calling `make(start, samples)` for each batch. Groups start `step` blocks apart.
 template <class T, class Make>
-void fill_groups(KernelContext& c, Philox start, uint64_t step, int64_t group_cycles, const Make& make) {
-  constexpr int64_t batch = 128;
-  const std::span<T> output = c.output(0).values<T>();
-  const int64_t whole = std::ssize(output) / group_size<T>;
-  c.pool().for_ranges(ceil_div(whole, batch), batch * group_cycles, [&](int64_t first_batch, int64_t last_batch) {
-    std::array<Block, batch> blocks;
-    for (int64_t first = first_batch * batch; first < last_batch * batch; first += batch) {
-      const int64_t count = std::min(batch, whole - first);
-      start.skipped(first * step).generate(std::span(blocks).first(count), step);
-      for (int64_t i = 0; i < count; ++i) {
-        const Group<T> group = make(blocks[i], start.skipped((first + i) * step));
-        std::copy_n(group.begin(), group_size<T>, &output[(first + i) * group_size<T>]);
+void fill_batches(const Draw& draw, uint64_t step, int64_t group_cycles, const Make& make) {
+  const Philox start = draw.reserve_for_output();
+  Tensor& output = draw.output();
+  const int64_t batches = ceil_div(output.size(), batch_size<T>);
+  draw.context().pool().for_ranges(batches, batch_groups * group_cycles, [&](int64_t first, int64_t last) {
+    for (int64_t batch = first; batch < last; ++batch) {
+      const int64_t offset = batch * batch_size<T>;
+      const std::span samples(static_cast<T*>(output.data()) + offset, std::min(batch_size<T>, output.size() - offset));
+      const Philox position = start.skipped(batch * batch_groups * step);
+      if constexpr (std::is_same_v<T, Widened<T>>) {
+        make(position, samples);
+      } else {
+        std::array<float, batch_size<T>> wide;
+        make(position, std::span(wide).first(samples.size()));
+        std::transform(wide.begin(), wide.begin() + samples.size(), samples.begin(), [](float x) { return T(x); });
       }
     }
   });
-  if (const std::span<T> tail = output.subspan(whole * group_size<T>); !tail.empty()) {
-    const Philox position = start.skipped(whole * step);
-    Block block;
-    position.generate({&block, 1});
-    std::copy_n(make(block, position).begin(), tail.size(), tail.begin());
-  }
 }
 
-constexpr int64_t uniform_group_cycles = 16;
-constexpr int64_t normal_group_cycles = 160;
-
-template <class T, class Sample>
-Group<T> make_group(const Sample& sample) {
-  Group<T> group;
-  for (size_t i = 0; i < group.size(); ++i) group[i] = static_cast<T>(sample(i));
-  return group;
-}
-
-void draw_uniform(KernelContext& c, Philox start) {
-  dispatch<Floats>(c.output_dtype(0), [&]<class T>() {
-    fill_groups<T>(c, start, 1, uniform_group_cycles, [](const Block& block, Philox) {
-      return make_group<T>([&](size_t i) { return unit_sample<T>(block, i); });
+void draw_uniform(const Draw& draw) {
+  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
+    fill_batches<T>(draw, 1, uniform_group_cycles, [](Philox start, std::span<Widened<T>> samples) {
+      if constexpr (std::is_same_v<T, Widened<T>>) {
+        start.uniform(samples);
+      } else {
+        start.uniform(samples, /*bits=*/std::is_same_v<T, Half> ? 10 : 7);
+      }
     });
   });
 }
 
-void draw_integers(KernelContext& c, Philox start) {
-  if (c.output(0).size() == 0) return;
-  const int64_t low = c.input(1).as_index();
-  const int64_t high = c.input(2).as_index();
-  if (low >= high) throw InvalidArgument("minval {} must be less than maxval {}", low, high);
-  dispatch<Indices>(c.output_dtype(0), [&]<class T>() {
-    using Bits = std::make_unsigned_t<T>;
-    const Bits count = static_cast<Bits>(high) - static_cast<Bits>(low);
-    fill_groups<T>(c, start, 1, 2 * uniform_group_cycles, [&](const Block& block, Philox) {
-      const auto bits = std::bit_cast<Group<Bits>>(block);
-      return make_group<T>([&](size_t i) { return static_cast<Bits>(low) + bits[i] % count; });
-    });
+void draw_normal(const Draw& draw) {
+  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
+    fill_batches<T>(draw, 1, normal_group_cycles, [](Philox start, auto samples) { start.normal(samples); });
   });
 }
 
-void draw_normal(KernelContext& c, Philox start) {
-  dispatch<Floats>(c.output_dtype(0), [&]<class T>() {
-    fill_groups<T>(c, start, 1, normal_group_cycles, [](const Block& block, Philox) {
-      const auto samples = normal_samples<Widened<T>>(block);
-      return make_group<T>([&](size_t i) { return samples[i]; });
-    });
-  });
-}
-
-/// Keeps the normal samples within two deviations, reading on from `position` until it has a group of them.
+/// A group of truncated samples has a stretch of the stream to itself, of 256 words for each.
 template <class T>
-Group<T> truncated_group(Block block, Philox position) {
-  Group<T> group;
-  size_t found = 0;
-  while (true) {
-    for (const auto sample : normal_samples<Widened<T>>(block)) {
-      if (std::abs(sample) < 2) group[found++] = static_cast<T>(sample);
-      if (found == group.size()) return group;
-    }
-    position = position.skipped(1);
-    position.generate({&block, 1});
+constexpr uint64_t truncated_step = group_size<T> * 256 / std::tuple_size_v<Block>;
+
+/// Each group keeps the first normal samples of its stretch that lie within two deviations.
+template <class Real>
+void make_truncated(Philox start, std::span<Real> samples) {
+  constexpr int64_t size = group_size<Real>;
+  // Two blocks are enough for all but one group in 200,000 of floats, and one in 2,700 of doubles.
+  constexpr int64_t blocks_ahead = 2;
+  const int64_t groups = ceil_div(std::ssize(samples), size);
+  std::array<std::array<Real, batch_size<Real>>, blocks_ahead> ahead;
+  for (int64_t i = 0; i < blocks_ahead; ++i) {
+    start.skipped(i).normal(std::span(ahead[i]).first(groups * size), truncated_step<Real>);
   }
+  // What a group keeps beyond its share is overwritten by the next group.
+  std::array<Real, batch_size<Real> + blocks_ahead * size> kept;
+  for (int64_t group = 0; group < groups; ++group) {
+    int64_t end = group * size;
+    const auto keep = [&](const Real* candidates) {
+      for (int64_t i = 0; i < size; ++i) {
+        kept[end] = candidates[i];
+        end += std::abs(candidates[i]) < 2 ? 1 : 0;
+      }
+    };
+    for (const auto& candidates : ahead) keep(&candidates[group * size]);
+    for (uint64_t block = blocks_ahead; end < (group + 1) * size; ++block) {
+      std::array<Real, size> candidates;
+      start.skipped(group * truncated_step<Real> + block).normal(candidates);
+      keep(candidates.data());
+    }
+  }
+  std::copy_n(kept.begin(), samples.size(), samples.begin());
 }
 
-void draw_truncated_normal(KernelContext& c, Philox start) {
-  dispatch<Floats>(c.output_dtype(0), [&]<class T>() {
-    constexpr uint64_t words_per_sample = 256;  // How far apart TensorFlow starts its groups.
-    constexpr uint64_t step = group_size<T> * words_per_sample / std::tuple_size_v<Block>;
-    fill_groups<T>(c, start, step, normal_group_cycles, truncated_group<T>);
+void draw_truncated_normal(const Draw& draw) {
+  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
+    fill_batches<T>(draw, truncated_step<T>, truncated_group_cycles, make_truncated<Widened<T>>);
   });
 }
 
-void sampling_rule(ShapeContext& c) {
-  for (int i = 1; i < c.input_count(); ++i) c.with_rank(i, 0, "each of minval and maxval");
-  c.set_output(0, c.new_shape(0));
+template <class Bits>
+void make_bits(Philox start, std::span<Bits> samples) {
+  std::array<Block, batch_groups> blocks;
+  start.generate(std::span(blocks).first(ceil_div(samples.size_bytes(), sizeof(Block))));
+  std::memcpy(samples.data(), blocks.data(), samples.size_bytes());
 }
 
-OpSpec sampling_op(std::string_view name, void (*draw)(KernelContext&, Philox)) {
-  return {.name = name,
-          .shape = sampling_rule,
-          .kernel = [draw](const Attrs& attrs) -> Kernel {
-            const Philox start{.key = static_cast<uint64_t>(attrs.get<int64_t>("seed")),
-                               .stream = static_cast<uint64_t>(attrs.get<int64_t>("seed2"))};
-            return [draw, start](KernelContext& c) {
-              const auto stream = c.state<RandomStream>([&] { return std::make_shared<RandomStream>(start); });
-              draw(c, stream->reserve(c.output(0).size()));
-            };
-          },
-          .gradient = no_gradient};
+void draw_bits(const Draw& draw) {
+  dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
+    using Bits = std::make_unsigned_t<T>;
+    fill_batches<Bits>(draw, 1, uniform_group_cycles, make_bits<Bits>);
+  });
 }
+
+/// Replaces random bits with `low` plus their remainder by `count`.
+void bring_into_range(std::span<uint64_t> samples, uint64_t low, uint64_t count) {
+  for (uint64_t& sample : samples) sample = low + sample % count;
+}
+
+void bring_into_range(std::span<uint32_t> samples, uint32_t low, uint32_t count) {
+  // Lemire's remainder: the quotient's fraction to 64 bits, times the divisor, is exact for any 32-bit numbers.
+  const uint64_t reciprocal = ~uint64_t{0} / count + 1;
+  for (uint32_t& sample : samples) {
+    const uint64_t fraction = reciprocal * sample;
+    sample = low + static_cast<uint32_t>(static_cast<__uint128_t>(fraction) * count >> 64);
+  }
+}
+
+template <class Bits>
+void fill_range(const Draw& draw, Bits low, Bits high) {
+  fill_batches<Bits>(draw, 1, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
+    make_bits(start, samples);
+    bring_into_range(samples, low, high - low);
+  });
+}
+
+void draw_integers(const Draw& draw) {
+  if (draw.output().size() == 0) return;
+  dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
+    const T low = draw.parameter(0).item<T>();
+    const T high = draw.parameter(1).item<T>();
+    if (low >= high) throw InvalidArgument("minval {} must be less than maxval {}", low, high);
+    fill_range<std::make_unsigned_t<T>>(draw, low, high);
+  });
+}
+
+void fill_rule(ShapeContext& c, const Seeding& seeding) {
+  for (int i = seeding.parameter_input; i < c.input_count(); ++i) c.with_rank(i, 0, "each of minval and maxval");
+  c.set_output(0, c.new_shape(seeding.subject_input));
+}
+
+constexpr Distribution uniform{fill_rule, draw_uniform};
+constexpr Distribution normal{fill_rule, draw_normal};
+constexpr Distribution truncated_normal{fill_rule, draw_truncated_normal};
+constexpr Distribution integers_in_range{fill_rule, draw_integers};
+constexpr Distribution any_integers{fill_rule, draw_bits};
 
 }  // namespace
 
 OpTable distribution_ops() {
   return {
-      sampling_op("RandomUniform", draw_uniform),
-      sampling_op("RandomUniformInt", draw_integers),
-      sampling_op("RandomStandardNormal", draw_normal),
-      sampling_op("TruncatedNormal", draw_truncated_normal),
+      random_op("RandomUniform", uniform, by_attributes),
+      random_op("StatelessRandomUniform", uniform, by_seed),
+      random_op("StatelessRandomUniformV2", uniform, by_key),
+      random_op("StatefulUniform", uniform, by_variable),
+
+      random_op("RandomStandardNormal", normal, by_attributes),
+      random_op("StatelessRandomNormal", normal, by_seed),
+      random_op("StatelessRandomNormalV2", normal, by_key),
+      random_op("StatefulStandardNormalV2", normal, by_variable),
+      random_op("StatefulStandardNormal", normal,
+                {.source = Seeding::Source::tagged_variable, .subject_input = 1, .parameter_input = 2}),
+
+      random_op("TruncatedNormal", truncated_normal, by_attributes),
+      random_op("StatelessTruncatedNormal", truncated_normal, by_seed),
+      random_op("StatelessTruncatedNormalV2", truncated_normal, by_key),
+      random_op("StatefulTruncatedNormal", truncated_normal, by_variable),
+
+      random_op("RandomUniformInt", integers_in_range, by_attributes),
+      random_op("StatelessRandomUniformInt", integers_in_range, by_seed),
+      random_op("StatelessRandomUniformIntV2", integers_in_range, by_key),
+      random_op("StatefulUniformInt", integers_in_range, by_variable),
+
+      random_op("NonDeterministicInts", any_integers, {.source = Seeding::Source::entropy}),
+      random_op("StatelessRandomUniformFullInt", any_integers, by_seed),
+      random_op("StatelessRandomUniformFullIntV2", any_integers, by_key),
+      random_op("StatefulUniformFullInt", any_integers, by_variable),
   };
 }
 
