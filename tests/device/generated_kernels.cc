@@ -20,8 +20,10 @@ bool compiles(const Work& work) {
   if constexpr (requires { as_tiled(work); }) {
     const std::optional<TiledProduct> product = as_tiled(work);
     return product && generate(*product, choose_tiling(*product, card), card).run;
-  } else {
+  } else if constexpr (requires { generate(work, card); }) {
     return generate(work, card).run != nullptr;
+  } else {
+    return false;
   }
 }
 

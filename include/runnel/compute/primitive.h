@@ -62,6 +62,13 @@ struct ZeroPad {
   Dims after;
 };
 
+/// Puts matrices of any type side by side, each with `rows` rows.
+struct Concat {
+  DType dtype;
+  int64_t rows = 0;
+  Dims widths;  // One for each input.
+};
+
 /// What a float32 product does to each sum as it stores it, in the order of these fields. Each flag that is set adds
 /// one input after the product's two, in the same order.
 struct Epilogue {
@@ -76,6 +83,16 @@ struct Epilogue {
 
 /// Inputs `a` ([m, k], or [k, m] if transposed) and `b` ([k, n], or [n, k]); the output is `batch` + [m, n].
 struct MatMul {
+  /// Where matrices lie that are not dense, in elements. Only the CPU's float and double products take this.
+  struct Spacing {
+    int64_t a_offset = 0;
+    int64_t a_row_stride = 0;  // Between rows as they are stored, whether transposed or not.
+    int64_t b_offset = 0;
+    int64_t b_row_stride = 0;
+    int64_t output_row_stride = 0;
+    Dims output_batch_strides;
+  };
+
   DType dtype;
   int64_t m = 0;
   int64_t n = 0;
@@ -86,6 +103,7 @@ struct MatMul {
   Dims a_batch_strides;  // In elements, and zero along an axis that is broadcast.
   Dims b_batch_strides;
   Epilogue epilogue;
+  std::optional<Spacing> spacing;
 };
 
 /// One spatial axis of a sliding window. What lies outside the input, before or after it, is padding.
@@ -153,6 +171,6 @@ struct CrossEntropy {
   int64_t classes = 0;
 };
 
-using Primitive = std::variant<Map, Copy, ZeroPad, MatMul, Conv, Pool, Softmax, CrossEntropy>;
+using Primitive = std::variant<Map, Copy, ZeroPad, Concat, MatMul, Conv, Pool, Softmax, CrossEntropy>;
 
 }  // namespace runnel

@@ -48,6 +48,8 @@ struct OpSpec {
   /// Describes the op as one primitive, which can be fused and run on any device. It is called after the rule, with
   /// every shape known. It gives nothing where the kernel has to run instead, or if it needs a value that is not known.
   std::function<std::optional<Work>(const ShapeContext&)> work;
+  /// Like `work`, for an op that is several primitives. If it has a kernel too, that serves where nothing is fused.
+  std::function<std::optional<Stages>(const ShapeContext&)> stages;
   /// Reads the attributes once, and gives the kernel.
   std::function<Kernel(const Attrs&)> kernel;
   /// Builds the inputs' gradients out of other ops.

@@ -19,6 +19,26 @@ struct Work {
   std::vector<int> updates;
 };
 
+/// An op as several primitives in a row, each with one output. Arrays are numbered: first the op's inputs, none of
+/// which is a variable, and then the result of each stage.
+struct Stages {
+  struct Stage {
+    Primitive primitive;
+    std::vector<int> inputs;
+    TensorSpec result;
+  };
+
+  explicit Stages(const ShapeContext& context) : input_count(context.input_count()) {}
+
+  /// Gives the number of the result.
+  int add(Primitive primitive, std::vector<int> inputs, TensorSpec result);
+
+  int input_count;
+  std::vector<Stage> list;
+  /// The array that each of the op's outputs is, under the shape that the rule gave it.
+  std::vector<int> outputs;
+};
+
 /// A `Map` over `shape` whose inputs are the op's `inputs`, broadcast. `recipes` gets one `Expr` for each of those.
 Work elementwise(const ShapeContext& context, const Shape& shape, std::vector<int> inputs,
                  FunctionRef<std::vector<Expr>(std::span<const Expr>)> recipes);

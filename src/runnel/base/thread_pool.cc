@@ -56,6 +56,16 @@ int fork_count() {
   return count.load(std::memory_order_relaxed);
 }
 
+/// Linux often wakes a thread on the CPU of the one that woke it, and then leaves the two to share that CPU for as long
+/// as a second while another is idle. Being barred from the CPU for a moment moves the thread.
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /// The tasks that one thread starts with. Both ends are one word, so that owner and thief cannot take the same task.
 class alignas(cache_line_bytes) Share {
  public:
@@ -95,6 +105,7 @@ class ThreadPool::Workers {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     if (started_at_fork_ != fork_count()) start();
     task_ = &task;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     const size_t threads = shares_.size();
     for (size_t i = 0; i < threads; ++i) {
@@ -135,6 +146,7 @@ class ThreadPool::Workers {
     const size_t self = next_worker_++;
     const FlushDenormals flush;
     for (uint32_t seen = epoch_; !stopping_; seen = epoch_) {
+      leave_cpu(caller_cpu_.load(std::memory_order_relaxed));
       work(self);
       if (spin_until([&] { return epoch_ != seen; })) continue;
       ++sleepers_;
@@ -170,6 +182,7 @@ class ThreadPool::Workers {
   int started_at_fork_ = -1;
   alignas(cache_line_bytes) std::atomic<uint32_t> epoch_ = 0;
   const FunctionRef<void(int64_t)>* task_ = nullptr;
+  std::atomic<int> caller_cpu_ = -1;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> sleepers_ = 0;
   alignas(cache_line_bytes) std::atomic<int64_t> unfinished_ = 0;

@@ -31,6 +31,9 @@ std::string text_of(const Map& map) {
 
 std::string text_of(const Copy& copy) { return fmt::format("copy {}", copy.shape); }
 std::string text_of(const ZeroPad& pad) { return fmt::format("pad {}", pad.input); }
+std::string text_of(const Concat& concat) {
+  return fmt::format("concat {} of {} rows", concat.widths.size(), concat.rows);
+}
 std::string text_of(const Softmax& softmax) { return fmt::format("softmax {}x{}", softmax.rows, softmax.columns); }
 std::string text_of(const CrossEntropy& loss) { return fmt::format("cross-entropy {}x{}", loss.rows, loss.classes); }
 

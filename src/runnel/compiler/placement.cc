@@ -66,7 +66,7 @@ void keep_writers_together(const Trace& trace, std::vector<std::optional<Step>>&
 
 std::string_view kind_of(const Trace& trace, const PlannedStep& planned) {
   constexpr std::array<std::string_view, std::variant_size_v<Primitive>> primitives{
-      "map", "copy", "pad", "matmul", "conv", "pool", "softmax", "cross-entropy"};
+      "map", "copy", "pad", "concat", "matmul", "conv", "pool", "softmax", "cross-entropy"};
   const Task& task = planned.task;
   if (planned.is_transfer) {
     if (!planned.on_device) return "staging";

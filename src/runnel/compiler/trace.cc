@@ -189,6 +189,10 @@ class Tracer {
       for (size_t i = 0; i < outputs.size(); ++i) views_[outputs[i]] = constant_view(std::move((*values)[i]));
       return true;
     }
+    if (analysis.stages && !task.rechecks) {
+      add_stages(task, *std::move(analysis.stages), analysis.outputs);
+      return true;
+    }
     const bool has_work = analysis.work && !task.rechecks;
     const auto is_handle = [&](const View& view) { return trace_.arrays[view.array].dtype == DType::resource; };
     if (!has_work && std::ranges::any_of(task.operands, is_handle)) return false;
@@ -209,6 +213,27 @@ class Tracer {
     if (task.is_steady) task.recipe = recipe_of(task);
     trace_.tasks.push_back(std::move(task));
     return true;
+  }
+
+  void add_stages(const Task& whole, Stages stages, std::span<const ValueInfo> outputs) {
+    std::vector<ArrayId> arrays;
+    for (const View& operand : whole.operands) arrays.push_back(operand.array);
+    for (Stages::Stage& stage : stages.list) {
+      Task task{.origin = whole.origin, .primitive = std::move(stage.primitive)};
+      for (const int input : stage.inputs) task.inputs.push_back(arrays[input]);
+      task.outputs = {trace_.add_array({Array::Source::computed, stage.result.dtype, stage.result.shape})};
+      trace_.mark_if_steady(task);
+      if (task.is_steady) {
+        task.operands = whole.operands;
+        task.recipe = fmt::format("{} stage {}", recipe_of(whole), arrays.size());
+        std::erase_if(task.operands, [&](const View& operand) { return !is_constant(operand); });
+      }
+      arrays.push_back(task.outputs[0]);
+      trace_.tasks.push_back(std::move(task));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      views_[whole.origin->outputs[i]] = {arrays[stages.outputs[i]], outputs[i].shape};
+    }
   }
 
   void take_work(Task& task, Work work) {

@@ -49,6 +49,7 @@ struct StepOptions {
 Step prepare(const Map& map, const StepOptions& options);
 Step prepare(const Copy& copy, const StepOptions& options);
 Step prepare(const ZeroPad& pad, const StepOptions& options);
+Step prepare(const Concat& concat, const StepOptions& options);
 Step prepare(const MatMul& product, const StepOptions& options);
 Step prepare(const Conv& conv, const StepOptions& options);
 Step prepare(const Pool& pool, const StepOptions& options);

@@ -147,6 +147,10 @@ class Gpu final : public Device {
     return generate(work, queue_);
   }
 
+  static Step step_for(const Concat& /*concat*/, const StepOptions& /*options*/) {
+    throw Unimplemented("joining arrays is left to the CPU");
+  }
+
   Step step_for(const MatMul& product, const StepOptions& /*options*/) {
     const std::optional<TiledProduct> own = as_tiled(product);
     if (!own || options_.allow_tf32 || suits_library(*own)) return blas_.prepare(product);

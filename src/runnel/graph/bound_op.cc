@@ -21,6 +21,11 @@ TensorSpec spec_of(const Tensor& value) {
   return value.valid() ? TensorSpec{value.dtype(), value.shape()} : TensorSpec{};
 }
 
+void run_step(const Step& step, std::span<const void* const> from, std::span<void* const> to, ThreadPool& pool) {
+  thread_local ScratchBuffer scratch;
+  step.run({from, to, step.scratch_bytes > 0 ? scratch.reserve(step.scratch_bytes) : nullptr, pool});
+}
+
 [[noreturn]] void throw_no_kernel(const Op& op) {
   if (op.signature.build_only) throw Unimplemented("the op needs a TPU, XLA or Python to run");
   if (op.spec.traits.is_structure) throw Unimplemented("the op runs only in a graph");
@@ -69,7 +74,7 @@ bool BoundOp::Analysis::knows_values() const {
 }
 
 struct BoundOp::Prepared {
-  enum class Method { known_values, views, step, kernel };
+  enum class Method { known_values, views, step, stages, kernel };
 
   std::vector<TensorGuard> guards;
   std::vector<std::pair<int, TensorSpec>> variables;  // By input.
@@ -78,6 +83,7 @@ struct BoundOp::Prepared {
   Analysis analysis;
   Method method = Method::kernel;
   Step step;
+  std::vector<Step> stage_steps;
 
   bool matches(Inputs inputs, int pool_threads) const {
     for (size_t i = 0; i < guards.size(); ++i) {
@@ -117,6 +123,7 @@ BoundOp::Analysis BoundOp::analyse(std::span<const ValueInfo* const> inputs) con
       if (!output.is_ref) checked_byte_size(output.dtype, output.shape);
     }
     if (op_.spec.work && !analysis.knows_values()) analysis.work = op_.spec.work(context);
+    if (op_.spec.stages) analysis.stages = op_.spec.stages(context);
   }
   for (int i = 0; i < context.input_count(); ++i) {
     if (context.consulted(i)) analysis.consulted.push_back(i);
@@ -153,6 +160,11 @@ std::shared_ptr<const BoundOp::Prepared> BoundOp::prepare(Inputs inputs, int thr
   } else if (analysis.work) {
     prepared->method = Prepared::Method::step;
     prepared->step = prepare_primitive(analysis.work->primitive, {.threads = threads});
+  } else if (analysis.stages && !kernel_) {
+    prepared->method = Prepared::Method::stages;
+    for (const Stages::Stage& stage : analysis.stages->list) {
+      prepared->stage_steps.push_back(prepare_primitive(stage.primitive, {.threads = threads}));
+    }
   }
   return prepared;
 }
@@ -187,6 +199,9 @@ bool BoundOp::run(const KernelContext::Site& site, Inputs inputs, std::span<Tens
         for (size_t i = 0; i < outputs.size(); ++i) {
           outputs[i] = infos[i].is_ref ? *inputs[i].tensor : inputs[i].tensor->reshaped(infos[i].shape);
         }
+        return true;
+      case Prepared::Method::stages:
+        run_stages(*prepared, site.pool, inputs, outputs);
         return true;
       case Prepared::Method::kernel:
         return run_kernel(site, inputs, outputs, infos);
@@ -224,10 +239,25 @@ bool BoundOp::run_work(const Prepared& prepared, ThreadPool& pool, Inputs inputs
     from.push_back(is_variable ? lock->value(variable_at(input)).data() : tensor.data());
   }
 
-  thread_local ScratchBuffer scratch;
-  const size_t scratch_bytes = prepared.step.scratch_bytes;
-  prepared.step.run({from, to, scratch_bytes > 0 ? scratch.reserve(scratch_bytes) : nullptr, pool});
+  run_step(prepared.step, from, to, pool);
   return true;
+}
+
+void BoundOp::run_stages(const Prepared& prepared, ThreadPool& pool, Inputs inputs, std::span<Tensor> outputs) {
+  const Stages& stages = *prepared.analysis.stages;
+  std::vector<Tensor> arrays;
+  arrays.reserve(inputs.size() + stages.list.size());
+  for (const KernelContext::Input& input : inputs) arrays.push_back(*input.tensor);
+  for (size_t i = 0; i < stages.list.size(); ++i) {
+    const Stages::Stage& stage = stages.list[i];
+    SmallVector<const void*, 8> from;
+    for (const int input : stage.inputs) from.push_back(arrays[input].data());
+    void* const to[] = {arrays.emplace_back(stage.result.dtype, stage.result.shape).data()};
+    run_step(prepared.stage_steps[i], from, to, pool);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i] = arrays[stages.outputs[i]].reshaped(prepared.analysis.outputs[i].shape);
+  }
 }
 
 bool BoundOp::run_kernel(const KernelContext::Site& site, Inputs inputs, std::span<Tensor> outputs,

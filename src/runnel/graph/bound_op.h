@@ -31,6 +31,7 @@ class BoundOp {
   struct Analysis {
     std::vector<ValueInfo> outputs;
     std::optional<Work> work;
+    std::optional<Stages> stages;
     std::vector<int> consulted;  // The inputs whose values were asked for.
 
     bool knows_shapes() const;
@@ -50,7 +51,7 @@ class BoundOp {
   /// Empty if the op has only `work`.
   const Kernel& kernel() const { return kernel_; }
 
-  /// Runs the shape rule, and `work`, on inputs whose shapes are all known.
+  /// Runs the shape rule, and `work` or `stages`, on inputs whose shapes are all known.
   Analysis analyse(std::span<const ValueInfo* const> inputs) const;
 
   /// Fills `outputs`, which come in invalid. Returns false if the kernel suspended.
@@ -72,6 +73,8 @@ class BoundOp {
   std::shared_ptr<const Prepared> prepare(std::span<const KernelContext::Input> inputs, int threads) const;
   bool run_work(const Prepared& prepared, ThreadPool& pool, std::span<const KernelContext::Input> inputs,
                 std::span<Tensor> outputs) const;
+  static void run_stages(const Prepared& prepared, ThreadPool& pool, std::span<const KernelContext::Input> inputs,
+                         std::span<Tensor> outputs);
 
   const Op& op_;
   Attrs attrs_;

@@ -10,7 +10,7 @@ void no_gradient(GradientContext& /*context*/) {}
 
 bool has_kernel(const Op& op) {
   const OpSpec& spec = op.spec;
-  return spec.kernel || spec.work || spec.traits.views_input || spec.traits.reads_only_shapes ||
+  return spec.kernel || spec.work || spec.stages || spec.traits.views_input || spec.traits.reads_only_shapes ||
          spec.traits.is_structure;
 }
 

@@ -2,6 +2,11 @@
 
 namespace runnel {
 
+int Stages::add(Primitive primitive, std::vector<int> inputs, TensorSpec result) {
+  list.push_back({std::move(primitive), std::move(inputs), std::move(result)});
+  return input_count + static_cast<int>(list.size()) - 1;
+}
+
 Work elementwise(const ShapeContext& context, const Shape& shape, std::vector<int> inputs,
                  FunctionRef<std::vector<Expr>(std::span<const Expr>)> recipes) {
   Map map{.shape = shape};

@@ -90,6 +90,30 @@ Step prepare_complex_matmul(const MatMul& p, const StepOptions& options) {
 
 }  // namespace
 
+MatMul::Spacing spacing_of(const MatMul& product) {
+  if (product.spacing) return *product.spacing;
+  MatMul::Spacing dense{.a_row_stride = product.transpose_a ? product.m : product.k,
+                        .b_row_stride = product.transpose_b ? product.k : product.n,
+                        .output_row_stride = product.n,
+                        .output_batch_strides = dense_strides(product.batch)};
+  for (int64_t& stride : dense.output_batch_strides) stride *= product.m * product.n;
+  return dense;
+}
+
+MatMul with_batch_as_rows(MatMul product) {
+  const Dims dense = dense_strides(product.batch);
+  for (int axis = 0; axis < product.batch.rank(); ++axis) {
+    if (product.batch[axis] == 1) continue;
+    if (product.transpose_a || product.b_batch_strides[axis] != 0) return product;
+    if (product.a_batch_strides[axis] != dense[axis] * product.m * product.k) return product;
+  }
+  product.m *= product.batch.size();
+  product.batch = Shape();
+  product.a_batch_strides.clear();
+  product.b_batch_strides.clear();
+  return product;
+}
+
 Step prepare(const MatMul& product, const StepOptions& options) {
   const DType dtype = product.dtype;
   if (!Numbers::dtypes.contains(dtype)) throw_unsupported(dtype, Numbers::dtypes);

@@ -16,6 +16,12 @@ inline int64_t batch_offset(const Shape& batch, const Dims& strides, int64_t ind
   return offset;
 }
 
+/// The product's spacing, which is that of dense matrices if it has none.
+MatMul::Spacing spacing_of(const MatMul& product);
+
+/// A batch that shares its right side is one taller matrix.
+MatMul with_batch_as_rows(MatMul product);
+
 /// For float or double, and an output that is not empty.
 template <class T>
 Step prepare_real_matmul(const MatMul& product, const StepOptions& options);

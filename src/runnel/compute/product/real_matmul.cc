@@ -10,8 +10,8 @@ namespace runnel {
 namespace {
 
 template <class T>
-MatrixView<T> right_view(const void* b, int64_t k, int64_t n, bool transposed) {
-  return {static_cast<const T*>(b), transposed ? 1 : n, transposed ? k : 1};
+MatrixView<T> right_view(const void* b, int64_t stride, bool transposed) {
+  return {static_cast<const T*>(b), transposed ? 1 : stride, transposed ? stride : 1};
 }
 
 template <class T>
@@ -21,7 +21,8 @@ Packing panel_packing(const ProductKernels<T>& kernels, const MatMul& product) {
     const int64_t panel = kernels.panel_columns;
     pool.for_ranges(ceil_div(n, panel), k * panel / 4, [&](int64_t begin, int64_t end) {
       for_each_panel(kernels, {begin * panel, std::min(n, end * panel)}, [&](int64_t at, int64_t count, int64_t width) {
-        kernels.pack(right_view<T>(b, k, n, transposed).at(0, at), k, count, static_cast<T*>(packed) + at * k, width);
+        kernels.pack(right_view<T>(b, transposed ? k : n, transposed).at(0, at), k, count,
+                     static_cast<T*>(packed) + at * k, width);
       });
     });
   };
@@ -36,11 +37,16 @@ template <class T>
 class TiledProduct {
  public:
   TiledProduct(const MatMul& product, const ProductKernels<T>& kernels, bool packed, int threads)
-      : product_(product), kernels_(kernels), packed_(packed), matrices_(product.batch.size()) {
+      : product_(product),
+        spacing_(spacing_of(product)),
+        kernels_(kernels),
+        packed_(packed),
+        matrices_(product.batch.size()) {
     const double cycles = product_cycles(product.m, product.n, product.k, kernels.lanes);
     const int64_t panels = ceil_div(product.n, kernels.panel_columns);
     // With few tiles in the output, only the depth is left to share out.
-    const bool is_narrow = matrices_ == 1 && !packed && panels * ceil_div(product.m, 8 * tile_rows) < 4;
+    const bool is_narrow =
+        matrices_ == 1 && !packed && !product.spacing && panels * ceil_div(product.m, 8 * tile_rows) < 4;
     const int64_t output_vectors = product.m * ceil_div(product.n, kernels.lanes);
     depths_ = Partition(product.k, 16, is_narrow ? partial_sum_count(cycles, output_vectors) : 1);
 
@@ -53,7 +59,7 @@ class TiledProduct {
   size_t scratch_bytes() const { return depths_.parts() > 1 ? depths_.parts() * output_size() * sizeof(T) : 0; }
 
   void operator()(const StepArgs& args) const {
-    const Target<T> output = output_target<T>(args, product_.epilogue, product_.n);
+    const Target<T> output = output_target<T>(args, product_.epilogue, spacing_.output_row_stride);
     if (blocks_ == 1) return multiply(args, 0, {0, product_.k}, {0, product_.m}, {0, product_.n}, output);
     args.pool.run(tasks_.parts(), [&](int64_t task) {
       for (int64_t block = tasks_[task].begin; block < tasks_[task].end; ++block) run_block(args, block, output);
@@ -94,27 +100,34 @@ class TiledProduct {
     const Range rows = rows_[block % rows_.parts()];
     block /= rows_.parts();
     // What is left numbers either the matrix or the part of the depth, since only one of them is ever cut.
+    if (depths_.parts() == 1) {
+      const int64_t matrix = batch_offset(product_.batch, spacing_.output_batch_strides, block);
+      return multiply(args, block, depths_[0], rows, columns, output.at(matrix + output.rows[rows.begin], 0));
+    }
     const int64_t offset = block * output_size() + rows.begin * product_.n;
-    if (depths_.parts() == 1) return multiply(args, block, depths_[0], rows, columns, output.at(offset, 0));
     multiply(args, 0, depths_[block], rows, columns, {.data = partial_sums(args) + offset, .rows = output.rows});
   }
 
   void multiply(const StepArgs& args, int64_t matrix, Range depth, Range rows, Range columns,
                 const Target<T>& target) const {
     const MatMul& p = product_;
-    const int64_t row_stride = p.transpose_a ? 1 : p.k;
-    const int64_t step = p.transpose_a ? p.m : 1;
-    const T* a = static_cast<const T*>(args.inputs[0]) + batch_offset(p.batch, p.a_batch_strides, matrix);
-    const T* b = static_cast<const T*>(args.inputs[1]) + batch_offset(p.batch, p.b_batch_strides, matrix);
+    const int64_t row_stride = p.transpose_a ? 1 : spacing_.a_row_stride;
+    const int64_t step = p.transpose_a ? spacing_.a_row_stride : 1;
+    const T* a =
+        static_cast<const T*>(args.inputs[0]) + spacing_.a_offset + batch_offset(p.batch, p.a_batch_strides, matrix);
+    const T* b =
+        static_cast<const T*>(args.inputs[1]) + spacing_.b_offset + batch_offset(p.batch, p.b_batch_strides, matrix);
     const LeftRows<T> left{.data = a + rows.begin * row_stride + depth.begin * step,
                            .rows = {.stride = row_stride},
                            .run_length = depth.size(),
                            .step = step};
-    const RightColumns<T> right{right_view<T>(b, p.k, p.n, p.transpose_b).at(depth.begin, 0), packed_, p.m};
+    const RightColumns<T> right{right_view<T>(b, spacing_.b_row_stride, p.transpose_b).at(depth.begin, 0), packed_,
+                                p.m};
     multiply_block(kernels_, left, right, target, rows.size(), columns);
   }
 
   MatMul product_;
+  MatMul::Spacing spacing_;
   const ProductKernels<T>& kernels_;
   bool packed_;
   int64_t matrices_;
@@ -153,24 +166,12 @@ Step prepare_dot_products(const MatMul& product, const ProductKernels<T>& kernel
   }};
 }
 
-/// A batch that shares its right side is one taller matrix.
-MatMul with_batch_as_rows(MatMul product) {
-  const Dims dense = dense_strides(product.batch);
-  for (int axis = 0; axis < product.batch.rank(); ++axis) {
-    if (product.batch[axis] == 1) continue;
-    if (product.transpose_a || product.b_batch_strides[axis] != 0) return product;
-    if (product.a_batch_strides[axis] != dense[axis] * product.m * product.k) return product;
-  }
-  product.m *= product.batch.size();
-  product.batch = Shape();
-  return product;
-}
-
 }  // namespace
 
 template <class T>
 Step prepare_real_matmul(const MatMul& batched, const StepOptions& options) {
   const ProductKernels<T>& kernels = product_kernels<T>();
+  if (batched.spacing) return {.run = TiledProduct<T>(batched, kernels, /*packed=*/false, options.threads)};
   MatMul product = with_batch_as_rows(batched);
   // A vector is laid out like its transpose.
   product.transpose_a &= product.m > 1;

@@ -1,10 +1,11 @@
 // Joining tensors along an axis, and cutting one into several.
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "runnel/api/core.h"
-#include "runnel/compute/strided_copy.h"
+#include "runnel/compute/step.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
@@ -13,36 +14,57 @@ namespace runnel {
 namespace {
 
 /// Read as matrices with as many rows as the output has before `axis`, the inputs go side by side.
+template <class ShapeOf>
+Concat describe_join(DType dtype, const Shape& output, int64_t axis, int count, const ShapeOf& shape_of) {
+  Concat join{dtype, output.size() == 0 ? 0 : AroundAxis(output, normalize_axis(axis, output.rank())).outer};
+  for (int i = 0; i < count; ++i) join.widths.push_back(join.rows == 0 ? 0 : shape_of(i).size() / join.rows);
+  return join;
+}
+
+/// Gives nothing for resources, since work would read their variables.
+std::optional<Work> join_work(const ShapeContext& c, int first, int count, int64_t axis) {
+  if (c.dtype(first) == DType::resource) return std::nullopt;
+  std::vector<int> inputs(count);
+  std::iota(inputs.begin(), inputs.end(), first);
+  return Work{describe_join(c.dtype(first), c.output(0), axis, count, [&](int i) { return c.shape(first + i); }),
+              std::move(inputs)};
+}
+
 void join_inputs(KernelContext& c, int first, int count, int64_t axis) {
-  constexpr int64_t few_elements = 4096;  // Too few to be worth planning a copy for.
   Tensor& output = c.output(0);
-  if (output.size() == 0) return;
-  const DType dtype = output.dtype();
-  const int64_t rows = AroundAxis(output.shape(), normalize_axis(axis, output.rank())).outer;
-  const int64_t row_size = output.size() / rows;
-  std::byte* target = output.bytes().data();
-  for (int i = first; i < first + count; ++i) {
-    const Tensor& part = c.input(i);
-    const int64_t columns = part.size() / rows;
-    if (rows == 1 && columns <= few_elements) {
-      copy_elements(dtype, part.data(), target, columns);
-    } else {
-      const StridedCopy copy(dtype, {rows, columns}, {.strides = {columns, 1}}, {.strides = {row_size, 1}});
-      copy(part.data(), target, c.pool());
-    }
-    target += columns * size_of(dtype);
+  const auto shape_of = [&](int i) { return c.input(first + i).shape(); };
+  std::vector<const void*> inputs(count);
+  for (int i = 0; i < count; ++i) inputs[i] = c.input(first + i).data();
+  prepare(describe_join(output.dtype(), output.shape(), axis, count, shape_of), {})
+      .run({inputs, std::array{output.data()}, nullptr, c.pool()});
+}
+
+/// The inverse of joining: calls `visit(output, copy)` for each output, whose shapes `shape_of` gives.
+void for_each_cut(const TensorSpec& input, int64_t axis, int count, FunctionRef<Shape(int)> shape_of,
+                  FunctionRef<void(int, const Copy&)> visit) {
+  const AroundAxis around(input.shape, normalize_axis(axis, input.shape.rank()));
+  const int64_t rows = std::max<int64_t>(around.outer, 1);
+  Strided part{.strides = {input.shape.size() / rows, 1}};
+  for (int i = 0; i < count; ++i) {
+    const int64_t columns = shape_of(i).size() / rows;
+    visit(i, {input.dtype, {rows, columns}, part});
+    part.offset += columns;
   }
 }
 
-/// The inverse of `join_inputs`.
 void cut_into_outputs(KernelContext& c, const Tensor& input, int64_t axis) {
-  const int64_t rows = std::max<int64_t>(AroundAxis(input.shape(), normalize_axis(axis, input.rank())).outer, 1);
-  Strided part{.strides = {input.size() / rows, 1}};
-  for (int i = 0; i < c.output_count(); ++i) {
-    const int64_t columns = c.output_shape(i).size() / rows;
-    set_output_to_part(c, i, input, {rows, columns}, part);
-    part.offset += columns;
-  }
+  for_each_cut(
+      {input.dtype(), input.shape()}, axis, c.output_count(), [&](int i) { return c.output_shape(i); },
+      [&](int i, const Copy& copy) { set_output_to_part(c, i, input, copy.shape, copy.from); });
+}
+
+std::optional<Stages> cut_stages(const ShapeContext& c, int input, std::optional<int64_t> axis) {
+  if (!axis || !is_plain(c.dtype(input))) return std::nullopt;
+  Stages stages(c);
+  for_each_cut(
+      {c.dtype(input), c.shape(input)}, *axis, c.output_count(), [&](int i) { return c.output(i); },
+      [&](int, const Copy& copy) { stages.outputs.push_back(stages.add(copy, {input}, {copy.dtype, copy.shape})); });
+  return stages;
 }
 
 void set_all_outputs(ShapeContext& c, const Shape& shape) {
@@ -135,6 +157,10 @@ void concat_gradient(GradientContext& g, int first) {
 OpSpec concat_op(std::string_view name, int first) {
   return {.name = name,
           .shape = [first](ShapeContext& c) { concat_rule(c, first); },
+          .work =
+              [first](const ShapeContext& c) {
+                return join_work(c, first, c.input_count() - 1, *c.index(concat_axis_input(first, c.input_count())));
+              },
           .kernel = [first](const Attrs&) -> Kernel {
             return [first](KernelContext& c) {
               join_inputs(c, first, c.input_count() - 1, c.input(concat_axis_input(first, c.input_count())).as_index());
@@ -225,6 +251,7 @@ void split_v_rule(ShapeContext& c) {
 OpSpec split_op(std::string_view name, void (*rule)(ShapeContext&), int value, int axis) {
   return {.name = name,
           .shape = rule,
+          .stages = [=](const ShapeContext& c) { return cut_stages(c, value, c.index(axis)); },
           .kernel = [=](const Attrs&) -> Kernel {
             return [=](KernelContext& c) { cut_into_outputs(c, c.input(value), c.input(axis).as_index()); };
           },
@@ -240,15 +267,20 @@ OpTable join_ops() {
   return {
       {.name = "Pack",
        .shape = pack_rule,
+       .work = [](const ShapeContext& c) { return join_work(c, 0, c.input_count(), c.attr<int64_t>("axis")); },
        .kernel = pack_kernel,
        .gradient = pack_gradient,
        .traits = {.rearranges = true}},
-      {.name = "Unpack", .shape = unpack_rule, .kernel = unpack_kernel, .gradient = unpack_gradient},
+      {.name = "Unpack",
+       .shape = unpack_rule,
+       .stages = [](const ShapeContext& c) { return cut_stages(c, 0, c.attr<int64_t>("axis")); },
+       .kernel = unpack_kernel,
+       .gradient = unpack_gradient},
       concat_op("Concat", /*first=*/1),
       concat_op("ConcatV2", /*first=*/0),
-      {.name = "ParallelConcat",
-       .shape = parallel_concat_rule,
-       .kernel = plain_kernel([](KernelContext& c) { join_inputs(c, 0, c.input_count(), 0); })},
+      {.name = "ParallelConcat", .shape = parallel_concat_rule, .kernel = plain_kernel([](KernelContext& c) {
+                                                                  join_inputs(c, 0, c.input_count(), 0);
+                                                                })},
       {.name = "ConcatOffset",
        .shape = concat_offset_rule,
        .kernel = plain_kernel(concat_offset_kernel),

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 
-#include "runnel/compute/step.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/reductions.h"
@@ -57,6 +56,10 @@ Labels labels_of(std::string_view term, int ellipsis_rank) {
 }
 
 bool contains(const Labels& labels, int64_t label) { return std::ranges::find(labels, label) != labels.end(); }
+
+int position_of(const Labels& labels, int64_t label) {
+  return static_cast<int>(std::ranges::find(labels, label) - labels.begin());
+}
 
 Labels joined(Labels first, const Labels& second) {
   for (const int64_t label : second) first.push_back(label);
@@ -210,63 +213,98 @@ class Contraction {
   int left_ = 0;
 };
 
-/// Puts `array` in the order of `kept`, and sums over its other labels.
-Tensor arranged(const Tensor& array, const Layout& layout, const Labels& kept, const Binding& binding,
-                ThreadPool& pool) {
-  const DType dtype = array.dtype();
-  Tensor result(dtype, binding.shape_of(kept));
-  Labels all = kept;
-  Map::Reduction sum{ReduceOp::sum, SmallVector<bool, 8>(kept.size(), false)};
-  for (const int64_t label : layout.labels) {
-    if (contains(kept, label)) continue;
-    all.push_back(label);
-    sum.axes.push_back(true);
-  }
-  const Shape shape = binding.shape_of(all);
-  const Primitive work = all.size() == kept.size()
-                             ? Primitive(Copy{dtype, shape, layout.along(all)})
-                             : Map{shape, {{dtype, layout.along(all)}}, {Expr::input(0, dtype)}, sum};
-  run_primitive(work, {array.data()}, {result.data()}, pool);
-  return result;
-}
+/// Writes an einsum as stages. Arrays are known by their numbers there.
+class EinsumStages {
+ public:
+  EinsumStages(const ShapeContext& c, const Binding& binding) : binding_(binding), dtype_(c.dtype(0)), stages_(c) {}
 
-/// Whether a dense array with these labels is already the output.
-bool is_output_order(const Binding& binding, const Labels& labels) {
-  const Shape shape = binding.output_shape();
-  return Layout(binding.output(), shape).labels == labels && binding.shape_of(labels).size() == shape.size();
-}
-
-void store_output(const Tensor& dense, const Labels& labels, const Binding& binding, KernelContext& c) {
-  if (is_output_order(binding, labels)) return c.set_output(0, dense.reshaped(c.output_shape(0)));
-  Tensor& output = c.output(0);
-  if (output.size() > dense.size()) fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
-  const Strided to = Layout(binding.output(), output.shape()).along(labels);
-  StridedCopy(dense.dtype(), dense.shape(), dense_layout(dense.shape()), to)(dense.data(), output.data(), c.pool());
-}
-
-void run_einsum(const Equation& equation, KernelContext& c) {
-  std::array arrays{c.input(0), c.input(c.input_count() - 1)};
-  if (arrays[0].size() == 0 || arrays[1].size() == 0)
-    return c.set_output(0, Tensor::zeros(c.output_dtype(0), c.output_shape(0)));
-  const std::array shapes{arrays[0].shape(), arrays[1].shape()};
-  const Binding binding(equation, std::span(shapes).first(c.input_count()));
-  if (c.input_count() == 1) {
-    const Labels kept = Layout(binding.output(), c.output_shape(0)).labels;
-    return store_output(arranged(arrays[0], {binding.input(0), shapes[0]}, kept, binding, c.pool()), kept, binding, c);
+  Stages of_nothing() {
+    const int64_t size = binding_.output_shape().size();
+    return finish(add(ZeroPad{dtype_, {0}, {0}, {size}}, {0}, {size}));
   }
-  Contraction contraction(binding, shapes);
-  for (const int side : {0, 1}) {
-    if (contraction.is_usable(side)) continue;
-    const Layout given = contraction.layout(side);
-    arrays[side] = arranged(arrays[side], given, contraction.rearrange(side), binding, c.pool());
+
+  Stages of_one(const Shape& shape) {
+    const Labels kept = Layout(binding_.output(), binding_.output_shape()).labels;
+    return finish(in_output_order(arranged(0, {binding_.input(0), shape}, kept), kept));
   }
-  const Labels labels = contraction.product_labels();
-  const int left = contraction.left();
-  Tensor product(c.output_dtype(0), binding.shape_of(labels));
-  run_primitive(contraction.product(product.dtype()), {arrays[left].data(), arrays[1 - left].data()}, {product.data()},
-                c.pool());
-  store_output(product, labels, binding, c);
-}
+
+  Stages of_two(std::span<const Shape> shapes) {
+    Contraction contraction(binding_, shapes);
+    std::array arrays{0, 1};
+    for (const int side : {0, 1}) {
+      if (contraction.is_usable(side)) continue;
+      const Layout given = contraction.layout(side);
+      arrays[side] = arranged(side, given, contraction.rearrange(side));
+    }
+    const Labels labels = contraction.product_labels();
+    const int left = contraction.left();
+    const int product = add(contraction.product(dtype_), {arrays[left], arrays[1 - left]}, binding_.shape_of(labels));
+    return finish(in_output_order(product, labels));
+  }
+
+ private:
+  int add(Primitive primitive, std::vector<int> inputs, const Shape& shape) {
+    return stages_.add(std::move(primitive), std::move(inputs), {dtype_, shape});
+  }
+
+  Stages finish(int output) {
+    stages_.outputs = {output};
+    return std::move(stages_);
+  }
+
+  /// Puts `array` in the order of `kept`, and sums over its other labels.
+  int arranged(int array, const Layout& layout, const Labels& kept) {
+    Labels all = kept;
+    Map::Reduction sum{ReduceOp::sum, SmallVector<bool, 8>(kept.size(), false)};
+    for (const int64_t label : layout.labels) {
+      if (contains(kept, label)) continue;
+      all.push_back(label);
+      sum.axes.push_back(true);
+    }
+    const Shape shape = binding_.shape_of(all);
+    if (all.size() == kept.size()) return add(Copy{dtype_, shape, layout.along(all)}, {array}, shape);
+    return add(Map{shape, {{dtype_, layout.along(all)}}, {Expr::input(0, dtype_)}, sum}, {array},
+               binding_.shape_of(kept));
+  }
+
+  /// Makes the output out of a dense array that has each of its labels once.
+  int in_output_order(int array, const Labels& labels) {
+    const Shape output = binding_.output_shape();
+    const Shape given = binding_.shape_of(labels);
+    if (given.size() == output.size() && Layout(binding_.output(), output).labels == labels) return array;
+
+    // Each repeat of a label gets an axis of zeros with the element in the middle, which is read at the difference
+    // between the repeat's index and the label's first.
+    ZeroPad pad{dtype_, given, Dims(given.rank()), Dims(given.rank())};
+    Dims padded = given.dims();
+    std::vector<std::pair<int, int>> repeats;
+    for (int axis = 0; axis < output.rank(); ++axis) {
+      const int first = position_of(binding_.output(), binding_.output()[axis]);
+      if (first == axis || output[axis] == 1) continue;
+      repeats.emplace_back(first, axis);
+      pad.input = concatenate(pad.input, {1});
+      pad.before.push_back(output[axis] - 1);
+      pad.after.push_back(output[axis] - 1);
+      padded.push_back(2 * output[axis] - 1);
+    }
+    const Dims strides = dense_strides(padded);
+    Strided from{.strides = Dims(output.rank())};
+    for (size_t i = 0; i < labels.size(); ++i) from.strides[position_of(binding_.output(), labels[i])] = strides[i];
+    for (size_t i = 0; i < repeats.size(); ++i) {
+      const auto [first, axis] = repeats[i];
+      const int64_t stride = strides[labels.size() + i];
+      from.offset += (output[axis] - 1) * stride;
+      from.strides[axis] += stride;
+      from.strides[first] -= stride;
+    }
+    if (!repeats.empty()) array = add(pad, {array}, padded);
+    return add(Copy{dtype_, output, from}, {array}, output);
+  }
+
+  const Binding& binding_;
+  DType dtype_;
+  Stages stages_;
+};
 
 void einsum_rule(ShapeContext& c) {
   const std::array shapes{c.shape(0), c.shape(c.input_count() - 1)};
@@ -274,14 +312,12 @@ void einsum_rule(ShapeContext& c) {
   c.set_output(0, Binding(equation, std::span(shapes).first(c.input_count())).output_shape());
 }
 
-std::optional<Work> einsum_work(const ShapeContext& c) {
-  if (c.input_count() == 1 || c.shape(0).size() == 0 || c.shape(1).size() == 0) return std::nullopt;
-  const std::array shapes{c.shape(0), c.shape(1)};
-  const Binding binding(parse_equation(c.attrs()), shapes);
-  const Contraction contraction(binding, shapes);
-  if (!contraction.is_usable(0) || !contraction.is_usable(1) || !is_output_order(binding, contraction.product_labels()))
-    return std::nullopt;
-  return Work{.primitive = contraction.product(c.dtype(0)), .inputs = {contraction.left(), 1 - contraction.left()}};
+Stages einsum_stages(const ShapeContext& c) {
+  const std::array shapes{c.shape(0), c.shape(c.input_count() - 1)};
+  const Binding binding(parse_equation(c.attrs()), std::span(shapes).first(c.input_count()));
+  EinsumStages stages(c, binding);
+  if (shapes[0].size() == 0 || shapes[1].size() == 0) return stages.of_nothing();
+  return c.input_count() == 1 ? stages.of_one(shapes[0]) : stages.of_two(shapes);
 }
 
 AnyOperand summed(const std::string& equation, std::span<const AnyOperand> inputs) {
@@ -319,18 +355,10 @@ void einsum_gradient(GradientContext& g) {
   }
 }
 
-Kernel einsum_kernel(const Attrs& attrs) {
-  return [equation = parse_equation(attrs)](KernelContext& c) { run_einsum(equation, c); };
-}
-
 }  // namespace
 
 OpTable einsum_ops() {
-  return {{.name = "Einsum",
-           .shape = einsum_rule,
-           .work = einsum_work,
-           .kernel = einsum_kernel,
-           .gradient = einsum_gradient}};
+  return {{.name = "Einsum", .shape = einsum_rule, .stages = einsum_stages, .gradient = einsum_gradient}};
 }
 
 }  // namespace runnel

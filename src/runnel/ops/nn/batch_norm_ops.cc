@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/math/elementwise.h"
@@ -59,75 +58,86 @@ void batch_norm_grad_rule(ShapeContext& c) {
   for (int output = 1; output < c.output_count(); ++output) c.set_output(output, output < 3 ? channels : Shape{0});
 }
 
-/// Runs recipes over images and vectors that lie along their channels.
+/// Writes stages over images and vectors that lie along their channels. Arrays are known by their numbers there.
 class ChannelMaps {
  public:
-  using Arrays = std::initializer_list<Tensor>;
   using Recipe = FunctionRef<Expr(std::span<const Expr>)>;
 
-  ChannelMaps(const Shape& images, int channel_axis, ThreadPool& pool)
-      : images_(images), channel_axis_(channel_axis), pool_(pool) {}
+  ChannelMaps(const ShapeContext& c, int channel_axis) : c_(c), images_(c.shape(0)), channel_axis_(channel_axis) {}
 
   /// The number of elements in each channel.
   double count() const { return static_cast<double>(without_axis(images_, channel_axis_).size()); }
 
   /// An array of the first one's shape.
-  Tensor map(Arrays arrays, Recipe recipe, DType dtype = DType::float32) const {
+  int map(const std::vector<int>& arrays, Recipe recipe, DType dtype = DType::float32) {
     const Map work = describe(arrays, recipe, dtype);
-    return run(work, arrays, Tensor(dtype, work.shape));
+    return stages_.add(work, arrays, {dtype, work.shape});
   }
-  Tensor sum(Arrays arrays, Recipe recipe) const {
+
+  int sum(const std::vector<int>& arrays, Recipe recipe) {
     Map work = describe(arrays, recipe, DType::float32);
     work.reduction = {ReduceOp::sum, SmallVector<bool, 8>(images_.rank(), true)};
     work.reduction->axes[channel_axis_] = false;
-    return run(work, arrays, Tensor(DType::float32, {images_[channel_axis_]}));
+    return stages_.add(work, arrays, {DType::float32, {images_[channel_axis_]}});
+  }
+
+  /// The op's outputs are `arrays`, in the types that it gives, and then zeros.
+  Stages finish(std::span<const int> arrays) {
+    for (int output = 0; output < c_.output_count(); ++output) {
+      const TensorSpec wanted{c_.output_dtype(output), c_.output(output)};
+      if (output >= std::ssize(arrays)) {
+        const Map zeros{.shape = wanted.shape, .outputs = {Expr::constant(0, wanted.dtype)}};
+        stages_.outputs.push_back(stages_.add(zeros, {}, wanted));
+      } else if (spec_of(arrays[output]).dtype == wanted.dtype) {
+        stages_.outputs.push_back(arrays[output]);
+      } else {
+        stages_.outputs.push_back(map({arrays[output]}, [](auto in) { return in[0]; }, wanted.dtype));
+      }
+    }
+    return std::move(stages_);
   }
 
  private:
-  Map describe(Arrays arrays, Recipe recipe, DType dtype) const {
-    Map work{.shape = arrays.begin()->shape()};
+  TensorSpec spec_of(int array) const {
+    return array < c_.input_count() ? TensorSpec{c_.dtype(array), c_.shape(array)}
+                                    : stages_.list[array - c_.input_count()].result;
+  }
+
+  Map describe(const std::vector<int>& arrays, Recipe recipe, DType dtype) const {
+    Map work{.shape = spec_of(arrays[0]).shape};
     std::vector<Expr> elements;
-    for (const Tensor& array : arrays) {
-      elements.push_back(cast(Expr::input(static_cast<int>(elements.size()), array.dtype()), DType::float32));
-      const bool stretches = array.rank() < work.shape.rank();
-      const Shape shape = stretches ? with_size(Dims(images_.rank(), 1), channel_axis_, array.size()) : array.shape();
-      work.inputs.push_back({array.dtype(), broadcast_strides(shape, work.shape)});
+    for (const int array : arrays) {
+      auto [type, shape] = spec_of(array);
+      elements.push_back(cast(Expr::input(static_cast<int>(elements.size()), type), DType::float32));
+      if (shape.rank() < work.shape.rank()) shape = with_size(Dims(images_.rank(), 1), channel_axis_, shape.size());
+      work.inputs.push_back({type, broadcast_strides(shape, work.shape)});
     }
     work.outputs = {cast(recipe(elements), dtype)};
     return work;
   }
 
-  Tensor run(const Map& work, Arrays arrays, Tensor result) const {
-    std::vector<const void*> inputs;
-    for (const Tensor& array : arrays) inputs.push_back(array.data());
-    const Step step = prepare(work, {.threads = pool_.threads()});
-    Tensor scratch(DType::uint8, {static_cast<int64_t>(step.scratch_bytes)});
-    step.run({inputs, std::array{result.data()}, scratch.bytes().data(), pool_});
-    return result;
-  }
-
+  const ShapeContext& c_;
   Shape images_;
   int channel_axis_;
-  ThreadPool& pool_;
+  Stages stages_{c_};
 };
 
-void normalize(const Settings& settings, KernelContext& c) {
-  const Tensor& x = c.input(0);
-  const ChannelMaps maps(x.shape(), settings.channel_axis, c.pool());
+Stages batch_norm_stages(const ShapeContext& c) {
+  enum Input : uint8_t { x, scale, offset, given_mean, given_variance };
+  const Settings settings(c.attrs());
+  ChannelMaps maps(c, settings.channel_axis);
   const double count = maps.count();
-  Tensor mean = c.input(3);
-  Tensor variance = c.input(4);
+  int mean = given_mean;
+  int variance = given_variance;
   if (settings.is_training) {
     mean = maps.map({maps.sum({x}, [](auto in) { return in[0]; })}, [&](auto in) { return in[0] / count; });
-    const Tensor squares = maps.sum({x, mean}, [](auto in) { return square(in[0] - in[1]); });
+    const int squares = maps.sum({x, mean}, [](auto in) { return square(in[0] - in[1]); });
     variance = maps.map({squares}, [&](auto in) { return in[0] / count; });
   }
-  const Tensor gain =
-      maps.map({c.input(1), variance}, [&](auto in) { return in[0] * rsqrt(in[1] + settings.epsilon); });
-  c.set_output(
-      0, maps.map({x, mean, gain, c.input(2)}, [](auto in) { return (in[0] - in[1]) * in[2] + in[3]; }, x.dtype()));
+  const int gain = maps.map({scale, variance}, [&](auto in) { return in[0] * rsqrt(in[1] + settings.epsilon); });
+  const int y = maps.map({x, mean, gain, offset}, [](auto in) { return (in[0] - in[1]) * in[2] + in[3]; }, c.dtype(x));
 
-  const auto running = [&](const Tensor& batch, double correction, const Tensor& old) {
+  const auto running = [&](int batch, double correction, int old) {
     if (!settings.is_training) return old;
     if (settings.new_share == 1) return maps.map({batch}, [&](auto in) { return in[0] * correction; });
     return maps.map({batch, old}, [&](auto in) {
@@ -135,36 +145,28 @@ void normalize(const Settings& settings, KernelContext& c) {
     });
   };
   // Only the running variance is unbiased.
-  const std::array statistics{running(mean, 1, c.input(3)),
-                              running(variance, count / std::max(count - 1, 1.0), c.input(4)), mean, variance,
-                              scalar(0.0F)};
-  for (int output = 1; output < c.output_count(); ++output) {
-    c.set_output(output, converted(statistics[output - 1], c.output_dtype(output), c.output_shape(output), c.pool()));
-  }
+  return maps.finish(std::array{y, running(mean, 1, given_mean),
+                                running(variance, count / std::max(count - 1, 1.0), given_variance), mean, variance});
 }
 
-void backpropagate(const Settings& settings, KernelContext& c) {
-  const Tensor& dy = c.input(0);
-  const Tensor& x = c.input(1);
-  const Tensor& mean = c.input(3);
-  const ChannelMaps maps(x.shape(), settings.channel_axis, c.pool());
-  const Tensor inverse = maps.map({c.input(4)}, [&](auto in) { return rsqrt(in[0] + settings.epsilon); });
-  const Tensor gain = maps.map({c.input(2), inverse}, [](auto in) { return in[0] * in[1]; });
-  const Tensor offset_gradient = maps.sum({dy}, [](auto in) { return in[0]; });
-  const Tensor scale_gradient =
-      maps.sum({dy, x, mean, inverse}, [](auto in) { return in[0] * (in[1] - in[2]) * in[3]; });
-  if (settings.is_training) {
-    const Tensor shift = maps.map({offset_gradient}, [&](auto in) { return in[0] / maps.count(); });
-    const Tensor slope = maps.map({scale_gradient, inverse}, [&](auto in) { return in[0] * in[1] / maps.count(); });
-    c.set_output(0, maps.map(
-                        {dy, shift, x, mean, slope, gain},
-                        [](auto in) { return (in[0] - in[1] - (in[2] - in[3]) * in[4]) * in[5]; }, x.dtype()));
-  } else {
-    c.set_output(0, maps.map({dy, gain}, [](auto in) { return in[0] * in[1]; }, x.dtype()));
+Stages batch_norm_grad_stages(const ShapeContext& c) {
+  enum Input : uint8_t { dy, x, scale, mean, variance };
+  const Settings settings(c.attrs());
+  ChannelMaps maps(c, settings.channel_axis);
+  const int inverse = maps.map({variance}, [&](auto in) { return rsqrt(in[0] + settings.epsilon); });
+  const int gain = maps.map({scale, inverse}, [](auto in) { return in[0] * in[1]; });
+  const int offset_gradient = maps.sum({dy}, [](auto in) { return in[0]; });
+  const int scale_gradient = maps.sum({dy, x, mean, inverse}, [](auto in) { return in[0] * (in[1] - in[2]) * in[3]; });
+  if (!settings.is_training) {
+    const int dx = maps.map({dy, gain}, [](auto in) { return in[0] * in[1]; }, c.dtype(x));
+    return maps.finish(std::array{dx, scale_gradient, offset_gradient});
   }
-  c.set_output(1, scale_gradient);
-  c.set_output(2, offset_gradient);
-  for (const int unused : {3, 4}) c.output(unused);
+  const int shift = maps.map({offset_gradient}, [&](auto in) { return in[0] / maps.count(); });
+  const int slope = maps.map({scale_gradient, inverse}, [&](auto in) { return in[0] * in[1] / maps.count(); });
+  const int dx = maps.map(
+      {dy, shift, x, mean, slope, gain}, [](auto in) { return (in[0] - in[1] - (in[2] - in[3]) * in[4]) * in[5]; },
+      c.dtype(x));
+  return maps.finish(std::array{dx, scale_gradient, offset_gradient});
 }
 
 // As in TensorFlow, none flows from the statistics that come out, or to those that go in.
@@ -217,25 +219,18 @@ void batch_norm_grad_gradient(GradientContext& g) {
   g.set(2, math::sum(paired * inverse, axes));
 }
 
-template <auto Run>
-Kernel kernel_with_settings(const Attrs& attrs) {
-  return [settings = Settings(attrs)](KernelContext& c) { Run(settings, c); };
-}
-
 }  // namespace
 
 OpTable batch_norm_ops() {
   OpTable table;
   for (const char* name : {"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}) {
-    table.push_back({.name = name,
-                     .shape = batch_norm_rule,
-                     .kernel = kernel_with_settings<normalize>,
-                     .gradient = batch_norm_gradient});
+    table.push_back(
+        {.name = name, .shape = batch_norm_rule, .stages = batch_norm_stages, .gradient = batch_norm_gradient});
   }
   for (const char* name : {"FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3"}) {
     table.push_back({.name = name,
                      .shape = batch_norm_grad_rule,
-                     .kernel = kernel_with_settings<backpropagate>,
+                     .stages = batch_norm_grad_stages,
                      .gradient = batch_norm_grad_gradient});
   }
   return table;
