@@ -1,8 +1,10 @@
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <random>
 
 #include "compute/map_testing.h"
+#include "runnel/compute/expr_functions.h"
 
 namespace runnel::map_testing {
 namespace {
@@ -19,6 +21,8 @@ Tensor sample_points() {
     points.push_back(std::exp2(std::lerp(lowest_exponent, Limits::max_exponent, fraction())));
     for (const double range : {0.5, 2.0, 20.0, -lowest_exponent * 0.7}) points.push_back(range * fraction());
   }
+  // The sine and cosine pass through zero near these.
+  for (int i = 1; i < 400; ++i) points.push_back(i * std::numbers::pi / 2);
   for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
   return from_doubles(dtype_of<T>, points);
 }
@@ -58,6 +62,40 @@ TEST(VectorMath, ExpIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::exp, ex
 TEST(VectorMath, LogIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::log, logl); }
 TEST(VectorMath, TanhIsWithinThreeUlp) { expect_within(3, runnel::tanh, tanhl); }
 TEST(VectorMath, FloorIsExact) { expect_within(0, runnel::floor, floorl); }
+
+TEST(VectorMath, RoundIsExact) { expect_within(0, runnel::round, nearbyintl); }
+TEST(VectorMath, Expm1IsWithinTwoAndAHalfUlp) { expect_within(2.5, runnel::expm1, expm1l); }
+TEST(VectorMath, SineIsWithinTwoUlp) { expect_within(2, runnel::sin, sinl); }
+TEST(VectorMath, CosineIsWithinTwoUlp) { expect_within(2, runnel::cos, cosl); }
+TEST(VectorMath, TangentIsWithinFourUlp) { expect_within(4, runnel::tan, tanl); }
+
+/// Tries each of some sample points with each, and with the numbers at which a power changes its sign.
+template <class T>
+void expect_pairs_within(double limit, Expr (*function)(const Expr&, const Expr&),
+                         long double (*exact)(long double, long double)) {
+  const Tensor all = sample_points<T>();
+  std::vector<T> points{2, -2, 3, -3, 0.5, -0.5};
+  for (const T point : all.values<T>().first(60)) points.insert(points.end(), {point, -point});
+  const int64_t count = std::ssize(points);
+  const std::vector inputs{Tensor::from<T>(points, {count, 1}), Tensor::from<T>(points, {count})};
+  std::vector<long double> expected;
+  for (int64_t i = 0; i < count * count; ++i) expected.push_back(exact(points[i / count], points[i % count]));
+  const Map map = broadcasting_map(inputs, {function(Expr::input(0, dtype_of<T>), Expr::input(1, dtype_of<T>))});
+  for_each_instruction_set([&] {
+    const Tensor results = run_map(map, inputs)[0];
+    for (int64_t i = 0; i < results.size(); ++i) {
+      ASSERT_LE(error_in_ulp(results.values<T>()[i], expected[i]), limit)
+          << "at " << points[i / count] << ", " << points[i % count];
+    }
+  });
+}
+
+TEST(VectorMath, Atan2IsWithinThreeUlp) {
+  expect_pairs_within<float>(3, runnel::atan2, atan2l);
+  expect_pairs_within<double>(3, runnel::atan2, atan2l);
+}
+
+TEST(VectorMath, FloatPowIsWithinJustOverHalfAnUlp) { expect_pairs_within<float>(0.51, runnel::pow, powl); }
 
 TEST(VectorMath, SigmoidIsWithinThreeUlp) {
   expect_within(3, sigmoid, [](long double x) { return 1 / (1 + expl(-x)); });

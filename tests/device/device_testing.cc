@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "runnel/base/memory.h"
-#include "runnel/compute/expr_math.h"
+#include "runnel/compute/expr_functions.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/compute/window/geometry.h"
 #include "runnel/runtime/device_context.h"
@@ -44,7 +44,12 @@ std::vector<Expr> arithmetic(const Expr& a, const Expr& b) {
 }
 
 std::vector<Expr> functions(const Expr& a, const Expr& b) {
-  return {a / b, floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a), sigmoid(a), pow(a, b)};
+  return {a / b,     floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a),     sigmoid(a),
+          pow(a, b), round(a),        expm1(a), sin(a),  cos(a), tan(a), atan2(a, b), copy_sign(a, b)};
+}
+
+std::vector<Expr> bit_operations(const Expr& a, const Expr& b) {
+  return {a & b, a | b, a ^ b, a << b, a >> b, count_ones(a)};
 }
 
 std::vector<Expr> casts(const Expr& a, const Expr& /*b*/) {
@@ -135,8 +140,8 @@ std::vector<PrimitiveCase> map_cases() {
       std::ranges::copy(std::array{not_a_number, HUGE_VALF, -3e9F, 1e19F}, inputs[0].values<float>().begin());
     cases.push_back(map_case(fmt::format("arithmetic on {}", dtype), {3, 5, 7}, inputs, arithmetic));
     cases.push_back(map_case(fmt::format("casts of {}", dtype), {3, 5, 7}, inputs, casts));
-    if (floats.contains(dtype))
-      cases.push_back(map_case(fmt::format("functions of {}", dtype), {3, 5, 7}, inputs, functions));
+    cases.push_back(map_case(fmt::format("functions of {}", dtype), {3, 5, 7}, inputs,
+                             floats.contains(dtype) ? functions : bit_operations));
   }
   for (const Shape& other : {Shape{}, Shape{64}, Shape{2200, 1}}) {
     cases.push_back(map_case(fmt::format("a large array and {}", other), {2200, 64},

@@ -149,7 +149,8 @@ HWY_INLINE void widened_vectors(D d, void* out, const void* a, const void* b, in
   const Argument<hn::Rebind<In, D>> right(b, uniform, 1);
   const hn::Rebind<Out, D> to;
   for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-    lanes.store(function(to, widen(d, left.at(i, lanes)), widen(d, right.at(i, lanes))), to, static_cast<Out*>(out) + i);
+    lanes.store(function(to, widen(d, left.at(i, lanes)), widen(d, right.at(i, lanes))), to,
+                static_cast<Out*>(out) + i);
   });
 }
 
@@ -187,9 +188,9 @@ void float_pow_loop(void* out, const void* a, const void* b, const void*, int64_
 // A complex64 is moved as a word whose low half is its real part.
 
 void make_complex_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
-  widened_vectors<uint32_t, uint64_t>(
-      hn::ScalableTag<uint64_t>(), out, a, b, count, uniform,
-      [](auto, auto x, auto y) RUNNEL_VECTOR_LAMBDA { return hn::Or(x, hn::ShiftLeft<32>(y)); });
+  widened_vectors<uint32_t, uint64_t>(hn::ScalableTag<uint64_t>(), out, a, b, count, uniform,
+                                      [](auto, auto x, auto y)
+                                          RUNNEL_VECTOR_LAMBDA { return hn::Or(x, hn::ShiftLeft<32>(y)); });
 }
 
 template <int Shift>

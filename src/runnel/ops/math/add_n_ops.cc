@@ -83,7 +83,11 @@ void add_n_gradient(GradientContext& g) {
 
 OpTable add_n_ops() {
   const auto sum_op = [](std::string_view name, void (*shape)(ShapeContext&)) -> OpSpec {
-    return {.name = name, .shape = shape, .work = add_n_work, .kernel = plain_kernel(add_n_kernel), .gradient = add_n_gradient};
+    return {.name = name,
+            .shape = shape,
+            .work = add_n_work,
+            .kernel = plain_kernel(add_n_kernel),
+            .gradient = add_n_gradient};
   };
   return {sum_op("AddN", add_n_shape), sum_op("AccumulateNV2", accumulate_shape)};
 }

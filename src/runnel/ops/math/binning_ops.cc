@@ -45,8 +45,10 @@ void sparse_bincount_rule(ShapeContext& c) {
   const int64_t bins = bin_count(c, 1);
   const int64_t rank = c.with_rank(2, 1, "dense_shape")[0];
   if (rank == 0 || !c.shape(0).compatible_with({c.with_rank(1, 1, "values")[0], rank})) {
-    throw InvalidArgument("indices {} need a row for each of values {}, and a column for each of dense_shape {}, "
-                          "which must not be empty", c.shape(0), c.shape(1), c.shape(2));
+    throw InvalidArgument(
+        "indices {} need a row for each of values {}, and a column for each of dense_shape {}, "
+        "which must not be empty",
+        c.shape(0), c.shape(1), c.shape(2));
   }
   if (rank != unknown) c.set_output(0, rank == 1 ? Shape{bins} : Shape{c.new_shape(2)[0], bins});
 }
@@ -68,7 +70,8 @@ std::vector<Run> dense_runs(const KernelContext& c) {
 std::vector<Run> ragged_runs(const KernelContext& c) {
   const std::span<const int64_t> splits = c.input(0).values<int64_t>();
   if (splits.front() != 0 || splits.back() != c.input(1).size() || !std::ranges::is_sorted(splits)) {
-    throw InvalidArgument("the splits must rise from 0 to the number of values, {}, but they are {}", c.input(1).size(), c.input(0));
+    throw InvalidArgument("the splits must rise from 0 to the number of values, {}, but they are {}", c.input(1).size(),
+                          c.input(0));
   }
   std::vector<Run> runs(splits.size() - 1);
   for (int64_t row = 0; row < std::ssize(runs); ++row) runs[row] = {row, splits[row + 1]};
@@ -91,7 +94,8 @@ std::vector<Run> sparse_runs(const KernelContext& c) {
 }
 
 /// Values past the last bin are dropped.
-void count_runs(const Dims& values, std::span<const Run> runs, const Tensor& weight_tensor, bool only_marks, Tensor& output) {
+void count_runs(const Dims& values, std::span<const Run> runs, const Tensor& weight_tensor, bool only_marks,
+                Tensor& output) {
   if (const int64_t lowest = values.empty() ? 0 : std::ranges::min(values); lowest < 0) {
     throw InvalidArgument("the input must not be negative, but it holds {}", lowest);
   }
@@ -113,7 +117,8 @@ OpSpec bincount_op(std::string_view name, void (*rule)(ShapeContext&), int value
                    std::vector<Run> (*find_runs)(const KernelContext&)) {
   const auto kernel = [=](const Attrs& attrs) -> Kernel {
     return [=, only_marks = attrs.get_or("binary_output", false)](KernelContext& c) {
-      count_runs(c.input(values_input).as_indices(), find_runs(c), c.input(c.input_count() - 1), only_marks, c.output(0));
+      count_runs(c.input(values_input).as_indices(), find_runs(c), c.input(c.input_count() - 1), only_marks,
+                 c.output(0));
     };
   };
   return {.name = name, .shape = rule, .kernel = kernel};
@@ -207,7 +212,10 @@ OpTable binning_ops() {
       bincount_op("DenseBincount", dense_bincount_rule, 0, dense_runs),
       bincount_op("RaggedBincount", ragged_bincount_rule, 1, ragged_runs),
       bincount_op("SparseBincount", sparse_bincount_rule, 1, sparse_runs),
-      {.name = "HistogramFixedWidth", .shape = histogram_rule, .kernel = plain_kernel(histogram_kernel), .gradient = no_gradient},
+      {.name = "HistogramFixedWidth",
+       .shape = histogram_rule,
+       .kernel = plain_kernel(histogram_kernel),
+       .gradient = no_gradient},
       {.name = "Bucketize", .shape = [](ShapeContext& c) { c.set_output(0, c.shape(0)); }, .kernel = bucketize_kernel},
       {.name = "LowerBound", .shape = bound_rule, .kernel = plain_kernel([](KernelContext& c) {
                                                     bound_kernel(c, false);

@@ -1,5 +1,7 @@
 #include "runnel/ops/math/function_kernel.h"
 
+#include "runnel/ops/math/recipes.h"
+
 namespace runnel {
 
 void compute_in_pieces(KernelContext& c, DType computed, int64_t cycles,
@@ -30,6 +32,10 @@ OpSpec with_kernel_for(DTypeSet dtypes, std::function<Kernel(const Attrs&)> kern
     return dtypes.contains(c.dtype(0)) ? std::nullopt : recipe(c);
   };
   return op;
+}
+
+OpSpec fitted_op(std::string_view name, double (*function)(double), UnaryRecipe recipe, UnaryGradient gradient) {
+  return with_kernel_for(DType::float64, function_kernel(function), widened_op(name, recipe, gradient));
 }
 
 }  // namespace runnel

@@ -30,7 +30,8 @@ auto function_kernel(T (*function)(Parameters...)) {
         const std::span<T> values = result.values<T>();
         [&]<size_t... I>(std::index_sequence<I...>) {
           for (size_t i = 0; i < values.size(); ++i) values[i] = function(arguments[I].template values<T>()[i]...);
-        }(std::index_sequence_for<Parameters...>());
+        }
+        (std::index_sequence_for<Parameters...>());
       });
     };
   };
@@ -40,5 +41,7 @@ auto function_kernel(T (*function)(Parameters...)) {
 OpSpec kernel_op(OpSpec op, std::function<Kernel(const Attrs&)> kernel);
 /// `op`, but with `kernel` in place of its recipe for `dtypes`.
 OpSpec with_kernel_for(DTypeSet dtypes, std::function<Kernel(const Attrs&)> kernel, OpSpec op);
+/// An op whose recipe is only as precise as a float, so that doubles go through `function`.
+OpSpec fitted_op(std::string_view name, double (*function)(double), UnaryRecipe recipe, UnaryGradient gradient);
 
 }  // namespace runnel

@@ -1,4 +1,4 @@
-// The logarithm of the gamma function, its slope, and Spence's function: recipes on series of Bernoulli numbers.
+// The logarithm of the gamma function, its derivatives, zeta and Spence's function: all series in Bernoulli numbers.
 
 #include <array>
 #include <cmath>
@@ -7,17 +7,14 @@
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/function_kernel.h"
 #include "runnel/ops/math/recipes.h"
+#include "runnel/ops/math/special_functions.h"
 
 namespace runnel {
 namespace {
 
 using std::numbers::pi;
 
-/// B(2), B(4) and so on.
-constexpr std::array bernoulli{1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
-                               5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
-
-/// The sum of B(n) / divisor(n) * x^(n - 2) for those n.
+/// The sum of B(n) / divisor(n) * x^(n - 2) for n = 2, 4 and so on.
 Expr bernoulli_series(const Expr& x, double (*divisor)(double n)) {
   std::array coefficients = bernoulli;
   for (size_t i = 0; i < coefficients.size(); ++i) coefficients[i] /= divisor(2 * static_cast<double>(i + 1));
@@ -88,11 +85,16 @@ Expr spence_of(Expr x) {
 // clang-format off
 OpTable gamma_ops() {
   return {
-      with_kernel_for(DType::float64, function_kernel(scalar_lgamma),
-                      unary_op("Lgamma", in_doubles<lgamma_of>,
-                               [](auto x, auto, auto dy) { return dy * math::digamma(x); })),
+      fitted_op("Lgamma", scalar_lgamma, in_doubles<lgamma_of>,
+                [](auto x, auto, auto dy) { return dy * math::digamma(x); }),
       unary_op("Digamma", in_doubles<digamma_of>,
                [](auto x, auto, auto dy) { return dy * math::polygamma(1, x); }),
+      kernel_op(binary_op("Polygamma", nullptr, nullptr,
+                          [](auto order, auto x, auto, auto dz) { return dz * math::polygamma(order + 1, x); }),
+                function_kernel(special::polygamma)),
+      kernel_op(binary_op("Zeta", nullptr, nullptr,
+                          [](auto x, auto q, auto, auto dz) { return -dz * x * math::zeta(x + 1, q); }),
+                function_kernel(special::zeta)),
       widened_op("Spence", spence_of,
                  [](auto x, auto, auto dy) { return dy * math::select(x == 1, -1, math::log(x) / (1 - x)); }),
   };

@@ -1,4 +1,5 @@
 // Functions that are defined by an integral. Each is a power series near zero, and an expansion at infinity beyond.
+// Those serve doubles. The recipes for floats are fitted to them, and are within 2e-6.
 
 #include <cmath>
 #include <complex>
@@ -14,16 +15,20 @@ namespace {
 using Complex = std::complex<double>;
 using std::numbers::pi;
 
-constexpr double negligible = 0x1p-54;
 /// From here on, the terms of an asymptotic series in 1 / t become negligible before they grow again.
 constexpr double asymptotic_start = 42;
+
+/// TensorFlow takes the Fresnel integrals for exactly a half beyond this.
+constexpr double ripple_end = 36974;
 
 /// The sum of t^n / (n! (step n + offset)), leaving out the first term if `offset` is zero.
 template <class T>
 T integrated_exponential(T t, double step, double offset) {
   T sum = offset == 0 ? 0 : 1 / offset;
   T term = t;
-  for (double n = 1; std::norm(term) > negligible * negligible * std::norm(sum); ++n) {
+  // The imaginary part of a sum is only as large as `t`.
+  const double least = negligible * negligible * std::min(std::norm(t), 1.0);
+  for (double n = 1; n == 1 || std::norm(term) > least * std::norm(sum); ++n) {
     sum += term / (step * n + offset);
     term *= t / (n + 1);
   }
@@ -61,8 +66,7 @@ Complex fresnel(double x) {
   // Further out, the terms of the series cancel too much.
   if (!(t > 4)) return std::isnan(x) ? Complex(x, x) : x * gaussian_integral(Complex(0, pi / 2 * t));
   const double half = std::copysign(0.5, x);
-  // TensorFlow leaves out the ripple from here on.
-  if (std::abs(x) > 36974) return {half, half};
+  if (std::abs(x) > ripple_end) return {half, half};
   // The continued fraction of erfc, whose error after n levels is about exp(-3.5 |x| sqrt(n)).
   Complex tail = 0;
   for (int n = 4 + static_cast<int>(130 / t); n > 0; --n) {
@@ -75,8 +79,51 @@ Complex fresnel(double x) {
 double fresnel_cosine(double x) { return fresnel(x).real(); }
 double fresnel_sine(double x) { return fresnel(x).imag(); }
 
-OpSpec integral_op(std::string_view name, double (*function)(double), UnaryGradient gradient) {
-  return kernel_op(unary_op(name, nullptr, gradient), function_kernel(function));
+Expr dawson_of(Expr x) {
+  constexpr double near = 1.25;
+  constexpr double far = 4;
+  const Expr size = abs(x);
+  const Expr inverse = 1 / x;
+  const Expr inner =
+      x * fitted(square(x), {0, near * near, 8}, [](double s) { return dawson(std::sqrt(s)) / std::sqrt(s); });
+  const Expr middle = copy_sign(fitted(size, {near, far, 14}, &dawson), x);
+  const Expr outer = inverse * fitted(square(inverse), {0, 1 / (far * far), 7},
+                                      [](double s) { return dawson(1 / std::sqrt(s)) / std::sqrt(s); });
+  return select(size < near, inner, select(size < far, middle, outer));
+}
+
+Expr exponential_integral_of(Expr x) {
+  constexpr double near = 4;
+  constexpr double far = 16;
+  const auto scaled = [](double u) {
+    return u * asymptotic_start < 1 ? asymptotic_series(1 / u, 1) : exponential_integral(1 / u) * std::exp(-1 / u) / u;
+  };
+  const Expr inverse = 1 / x;
+  const Expr inner =
+      log(x) + fitted(x, {0, near, 12}, [](double at) { return exponential_integral(at) - std::log(at); });
+  const Expr outer =
+      select(x < far, fitted(inverse, {1 / far, 1 / near, 12}, scaled), fitted(inverse, {0, 1 / far, 7}, scaled));
+  return select(x < near, inner, outer * inverse * exp(x));
+}
+
+/// Far out, the integral circles its limit: the rest is e^(i pi x^2 / 2) times a function that does not oscillate.
+Expr fresnel_of(const Expr& x, bool is_sine) {
+  constexpr double border = 1.25;
+  const Expr size = abs(x);
+  const Expr series = fitted(square(square(x)), {0, std::pow(border, 4), 6}, [&](double fourth) {
+    const double at = std::pow(fourth, 0.25);
+    return is_sine ? fresnel_sine(at) / (at * at * at) : fresnel_cosine(at) / at;
+  });
+  const auto envelope = [](double u) {
+    return (fresnel(1 / u) - Complex(0.5, 0.5)) * std::polar(1 / u, -pi / 2 / (u * u));
+  };
+  const Expr inverse = 1 / size;
+  const Expr real = fitted(inverse, {0, 1 / border, 10}, [&](double u) { return envelope(u).real(); });
+  const Expr imaginary = fitted(inverse, {0, 1 / border, 10}, [&](double u) { return envelope(u).imag(); });
+  const Expr phase = pi / 2 * square(x);
+  const Expr ripple = is_sine ? real * sin(phase) + imaginary * cos(phase) : real * cos(phase) - imaginary * sin(phase);
+  const Expr outer = select(size > ripple_end, 0.5, 0.5 + ripple * inverse);
+  return copy_sign(select(size < border, series * (is_sine ? size * square(x) : size), outer), x);
 }
 
 }  // namespace
@@ -84,14 +131,14 @@ OpSpec integral_op(std::string_view name, double (*function)(double), UnaryGradi
 // clang-format off
 OpTable integral_ops() {
   return {
-      integral_op("Dawsn", dawson,
-                  [](auto x, auto y, auto dy) { return dy * (1 - 2 * x * y); }),
-      integral_op("Expint", exponential_integral,
-                  [](auto x, auto, auto dy) { return dy * math::exp(x) / x; }),
-      integral_op("FresnelCos", fresnel_cosine,
-                  [](auto x, auto, auto dy) { return dy * math::cos(pi / 2 * math::square(x)); }),
-      integral_op("FresnelSin", fresnel_sine,
-                  [](auto x, auto, auto dy) { return dy * math::sin(pi / 2 * math::square(x)); }),
+      fitted_op("Dawsn", dawson, dawson_of,
+                [](auto x, auto y, auto dy) { return dy * (1 - 2 * x * y); }),
+      fitted_op("Expint", exponential_integral, exponential_integral_of,
+                [](auto x, auto, auto dy) { return dy * math::exp(x) / x; }),
+      fitted_op("FresnelCos", fresnel_cosine, [](auto x) { return fresnel_of(x, false); },
+                [](auto x, auto, auto dy) { return dy * math::cos(pi / 2 * math::square(x)); }),
+      fitted_op("FresnelSin", fresnel_sine, [](auto x) { return fresnel_of(x, true); },
+                [](auto x, auto, auto dy) { return dy * math::sin(pi / 2 * math::square(x)); }),
   };
 }
 // clang-format on

@@ -85,8 +85,9 @@ void lin_space_kernel(KernelContext& c) {
 }  // namespace
 
 OpTable range_ops() {
-  return {{.name = "Range", .shape = range_rule, .kernel = plain_kernel(range_kernel), .gradient = no_gradient},
-{.name = "LinSpace", .shape = lin_space_rule, .kernel = plain_kernel(lin_space_kernel), .gradient = no_gradient}};
+  return {
+      {.name = "Range", .shape = range_rule, .kernel = plain_kernel(range_kernel), .gradient = no_gradient},
+      {.name = "LinSpace", .shape = lin_space_rule, .kernel = plain_kernel(lin_space_kernel), .gradient = no_gradient}};
 }
 
 }  // namespace runnel

@@ -122,7 +122,10 @@ OpTable reduction_ops() {
       reduction_op("Min", ReduceOp::min, extreme_gradient),       //
       reduction_op("All", ReduceOp::all, no_gradient),            //
       reduction_op("Any", ReduceOp::any, no_gradient),
-      {.name = "EuclideanNorm", .shape = reduction_shape, .kernel = plain_kernel(norm_kernel), .gradient = norm_gradient},
+      {.name = "EuclideanNorm",
+       .shape = reduction_shape,
+       .kernel = plain_kernel(norm_kernel),
+       .gradient = norm_gradient},
   };
 }
 

@@ -112,14 +112,16 @@ void cumprod_gradient(GradientContext& g) {
                         sum_over_uses(g, conjugate(g.output()) * g.upstream()) / math::select(is_zero, 1, x)));
 }
 
-/// Each slope is exp(x - y) for an output y, which could overflow if it were split. So the sum over the outputs is taken
-/// in logarithms, once for each sign of the gradient.
+/// Each slope is exp(x - y) for an output y, which could overflow if it were split. So the sum over the outputs is
+/// taken in logarithms, once for each sign of the gradient.
 void log_sum_exp_gradient(GradientContext& g) {
   const auto part_above_zero = [&](const AnyOperand& dy) {
     // An empty total is -infinity and depends on nothing.
     const auto counts = dy > 0 && g.output() > -INFINITY;
     const AnyOperand terms = math::select(counts, math::log(math::select(counts, dy, 1)) - g.output(), -INFINITY);
-    return math::exp(g.input(0) + math::cumulative_logsumexp(terms, g.input(1), {.exclusive = g.attr<bool>("exclusive"), .reverse = !g.attr<bool>("reverse")}));
+    return math::exp(g.input(0) + math::cumulative_logsumexp(
+                                      terms, g.input(1),
+                                      {.exclusive = g.attr<bool>("exclusive"), .reverse = !g.attr<bool>("reverse")}));
   };
   g.set(0, part_above_zero(g.upstream()) - part_above_zero(-g.upstream()));
 }

@@ -47,14 +47,15 @@ Tensor empty_value(const KernelContext& c, ReduceOp op) {
 class SegmentTotals {
  public:
   SegmentTotals(KernelContext& c, ReduceOp op, const Shape& shape)
-      : dtype_(map::computed_type(c.output_dtype(0))),
+      : combiner_(combiner_of(op)),
+        dtype_(map::computed_type(c.output_dtype(0))),
         data_(converted(c.input(0), dtype_, c.input(0).shape(), c.pool())),
         totals_(dtype_ == c.output_dtype(0) && c.input_count() > 2 ? c.output(0) : Tensor(dtype_, shape)),
         empty_(converted(empty_value(c, op), dtype_, {}, c.pool())),
         width_(totals_.size() == 0 ? 0 : totals_.size() / shape[0]),
         row_bytes_(width_ * size_of(dtype_)),
-        combine_(map::find_loop(combiner_of(op), dtype_)),
-        folds_(map::find_folds(combiner_of(op), dtype_)),
+        combine_(map::find_loop(combiner_, dtype_)),
+        folds_(map::find_folds(combiner_, dtype_)),
         copy_(map::find_copy(size_of(dtype_))) {}
 
   int64_t width() const { return width_; }
@@ -72,11 +73,29 @@ class SegmentTotals {
     if (width_ == 1) return folds_.each_row(total, row_at(first_row), 1, rows);
     folds_.each_column(total, row_at(first_row), rows, width_);
   }
+  /// Takes in each row whose id is from `first` up to but not including `last`.
+  void take_in_scattered(const Dims& ids, int64_t first, int64_t last) {
+    const auto for_each_row = [&](const auto& visit) {
+      for (int64_t row = 0; row < std::ssize(ids); ++row) {
+        if (ids[row] >= first && ids[row] < last) visit(ids[row], row);
+      }
+    };
+    if (!adds_inline()) return for_each_row([&](int64_t segment, int64_t row) { take_in(segment, row, 1); });
+    dispatch<InlineTypes>(dtype_, [&]<class T>() {
+      for_each_row([rows = data_.values<T>().data(), sums = totals_.values<T>().data(), width = width_](
+                       int64_t segment, int64_t row) { add_row(rows + row * width, sums + segment * width, width); });
+    });
+  }
+  /// A call for each row would cost more than a short row's sum.
+  bool adds_inline() const { return combiner_ == ScalarOp::add && width_ < 8 && InlineTypes::dtypes.contains(dtype_); }
 
  private:
+  using InlineTypes = Types<float, double, int32_t, int64_t>;
+
   void* total_at(int64_t segment) { return static_cast<std::byte*>(totals_.data()) + segment * row_bytes_; }
   const void* row_at(int64_t row) const { return static_cast<const std::byte*>(data_.data()) + row * row_bytes_; }
 
+  ScalarOp combiner_;
   DType dtype_;
   Tensor data_;
   Tensor totals_;
@@ -106,9 +125,7 @@ void unsorted_kernel(KernelContext& c, ReduceOp op) {
     const int64_t first = count * share / shares;
     const int64_t last = count * (share + 1) / shares;
     totals.clear(first, last);
-    for (int64_t row = 0; row < std::ssize(ids); ++row) {
-      if (ids[row] >= first && ids[row] < last) totals.take_in(ids[row], row, 1);
-    }
+    totals.take_in_scattered(ids, first, last);
   });
   c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
 }
@@ -128,6 +145,27 @@ void divide_by_row_counts(Tensor& totals, const Dims& ids, ThreadPool& pool) {
                 {totals.data(), counts.data()}, {totals.data()}, pool);
 }
 
+void total_runs(SegmentTotals& totals, const Dims& ids, int64_t count, ThreadPool& pool) {
+  // Finding where each run ends pays only for long ones.
+  if (totals.adds_inline() && std::ssize(ids) / count < 16) {
+    totals.clear(0, count);
+    return totals.take_in_scattered(ids, 0, count);
+  }
+  const int64_t cycles = 20 + (1 + totals.width() / 4) * (1 + std::ssize(ids) / count);
+  pool.for_ranges(count, cycles, [&](int64_t next, int64_t last) {
+    for (const int64_t* run = std::ranges::lower_bound(ids, next); run != ids.end() && *run < last;) {
+      const int64_t segment = *run;
+      const int64_t* const end = std::find_if(run, ids.end(), [&](int64_t id) { return id != segment; });
+      totals.clear(next, segment);
+      totals.start_with(segment, run - ids.begin());
+      totals.take_in(segment, run - ids.begin() + 1, end - run - 1);
+      next = segment + 1;
+      run = end;
+    }
+    totals.clear(next, last);
+  });
+}
+
 void sorted_kernel(KernelContext& c, ReduceOp op) {
   const Dims ids = c.input(1).as_indices();
   const int64_t needed = count_sorted_segments(ids, c.input(1));
@@ -136,19 +174,7 @@ void sorted_kernel(KernelContext& c, ReduceOp op) {
   const Shape shape = with_size(c.input(0).shape(), 0, count);
   SegmentTotals totals(c, op, shape);
   if (totals.width() > 0) {
-    const int64_t cycles = 20 + (1 + totals.width() / 4) * (1 + std::ssize(ids) / count);
-    c.pool().for_ranges(count, cycles, [&](int64_t next, int64_t last) {
-      for (const int64_t* run = std::ranges::lower_bound(ids, next); run != ids.end() && *run < last;) {
-        const int64_t segment = *run;
-        const int64_t* const end = std::find_if(run, ids.end(), [&](int64_t id) { return id != segment; });
-        totals.clear(next, segment);
-        totals.start_with(segment, run - ids.begin());
-        totals.take_in(segment, run - ids.begin() + 1, end - run - 1);
-        next = segment + 1;
-        run = end;
-      }
-      totals.clear(next, last);
-    });
+    total_runs(totals, ids, count, c.pool());
     if (op == ReduceOp::mean) divide_by_row_counts(totals.tensor(), ids, c.pool());
   }
   c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));

@@ -23,7 +23,8 @@ std::array<int32_t, bits> direction_numbers(int64_t axis) {
   const unsigned polynomial = axis == 0 ? 0 : Table::polynomial(axis - 1);
   const int degree = axis == 0 ? bits : static_cast<int>(std::bit_width(polynomial)) - 1;
   std::array<int32_t, bits> numbers{};
-  for (int bit = 0; bit < degree; ++bit) numbers[bit] = (axis == 0 ? 1 : Table::minit(axis - 1, bit)) << (bits - 1 - bit);
+  for (int bit = 0; bit < degree; ++bit)
+    numbers[bit] = (axis == 0 ? 1 : Table::minit(axis - 1, bit)) << (bits - 1 - bit);
   for (int bit = degree; bit < bits; ++bit) {
     numbers[bit] = numbers[bit - degree] >> degree;
     for (int back = 1; back <= degree; ++back) {

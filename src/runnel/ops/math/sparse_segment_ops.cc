@@ -144,7 +144,8 @@ void used_rows_grad_kernel(KernelContext& c, Divisor divisor) {
 
 OpTable sparse_segment_ops() {
   OpTable ops;
-  const auto add = [&](Divisor divisor, std::string_view name, std::string_view with_count, std::string_view grad, std::string_view used_rows_grad) {
+  const auto add = [&](Divisor divisor, std::string_view name, std::string_view with_count, std::string_view grad,
+                       std::string_view used_rows_grad) {
     const auto kernel_of = [divisor](void (*kernel)(KernelContext&, Divisor)) {
       return [=](const Attrs&) -> Kernel { return [=](KernelContext& c) { kernel(c, divisor); }; };
     };
@@ -160,9 +161,12 @@ OpTable sparse_segment_ops() {
     ops.push_back({.name = grad, .shape = sparse_segment_rule, .kernel = kernel_of(sparse_segment_grad_kernel)});
     ops.push_back({.name = used_rows_grad, .shape = used_rows_grad_rule, .kernel = kernel_of(used_rows_grad_kernel)});
   };
-  add(Divisor::one, "SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad", "SparseSegmentSumGradV2");
-  add(Divisor::count, "SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad", "SparseSegmentMeanGradV2");
-  add(Divisor::root_of_count, "SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad", "SparseSegmentSqrtNGradV2");
+  add(Divisor::one, "SparseSegmentSum", "SparseSegmentSumWithNumSegments", "SparseSegmentSumGrad",
+      "SparseSegmentSumGradV2");
+  add(Divisor::count, "SparseSegmentMean", "SparseSegmentMeanWithNumSegments", "SparseSegmentMeanGrad",
+      "SparseSegmentMeanGradV2");
+  add(Divisor::root_of_count, "SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSqrtNGrad",
+      "SparseSegmentSqrtNGradV2");
   return ops;
 }
 

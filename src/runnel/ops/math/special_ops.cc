@@ -1,7 +1,6 @@
 // Elementwise functions that are built out of several scalar operations.
 
 #include <array>
-#include <numbers>
 
 #include "runnel/api/nn.h"
 #include "runnel/graph/operators.h"
@@ -10,8 +9,6 @@
 
 namespace runnel {
 namespace {
-
-constexpr double erf_slope = 2 * std::numbers::inv_sqrtpi;
 
 // Least-squares fits of exp(z^2) erfc(z) / t in powers of 2t - 1, where t = 3 / (3 + z), up to where erfc underflows.
 constexpr std::array float_tail{0.358002334,   0.294465018,     0.196740415,    0.103483698,   0.0398722551,

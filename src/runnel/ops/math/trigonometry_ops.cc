@@ -40,9 +40,7 @@ Expr log_of_doubling(const Expr& x, const Expr& excess) {
   return select(x > huge, logarithm + std::numbers::ln2, logarithm);
 }
 
-Expr asinh_of(Expr x) {
-  return copy_sign(log_of_doubling(abs(x), abs(x) + square(x) / (1 + sqrt(1 + square(x)))), x);
-}
+Expr asinh_of(Expr x) { return copy_sign(log_of_doubling(abs(x), abs(x) + square(x) / (1 + sqrt(1 + square(x)))), x); }
 
 Expr acosh_of(Expr x) { return log_of_doubling(x, x - 1 + sqrt(x - 1) * sqrt(x + 1)); }
 
