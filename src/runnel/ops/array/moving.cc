@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "runnel/compute/strided_copy.h"
+#include "runnel/ops/array/row_copier.h"
 
 namespace runnel {
 namespace {
@@ -23,6 +24,21 @@ void gather_short_rows(const std::byte* from, std::span<const int64_t> rows, std
   }
 }
 
+/// The rows of a large table are far apart, so the hardware cannot guess the next one.
+void gather_far_rows(DType dtype, const std::byte* from, int64_t row_size, std::span<const int64_t> rows,
+                     std::byte* to) {
+  constexpr size_t lookahead = 4;
+  const auto row_bytes = static_cast<int64_t>(row_size * size_of(dtype));
+  for (size_t i = 0; i < rows.size(); ++i, to += row_bytes) {
+    if (i + lookahead < rows.size()) __builtin_prefetch(from + rows[i + lookahead] * row_bytes);
+    if (is_plain(dtype)) {
+      copy_row_bytes(from + rows[i] * row_bytes, to, row_bytes);
+    } else {
+      copy_elements(dtype, from + rows[i] * row_bytes, to, row_size);
+    }
+  }
+}
+
 void gather_from_table(DType dtype, const std::byte* from, int64_t row_size, std::span<const int64_t> rows,
                        std::byte* to) {
   const auto row_bytes = static_cast<int64_t>(row_size * size_of(dtype));
@@ -38,12 +54,7 @@ void gather_from_table(DType dtype, const std::byte* from, int64_t row_size, std
     case 16:
       return gather_short_rows<16>(from, rows, to);
     default:
-      // The rows of a large table are far apart, so the hardware cannot guess the next one.
-      constexpr size_t lookahead = 4;
-      for (size_t i = 0; i < rows.size(); ++i, to += row_bytes) {
-        if (i + lookahead < rows.size()) __builtin_prefetch(from + rows[i + lookahead] * row_bytes);
-        copy_elements(dtype, from + rows[i] * row_bytes, to, row_size);
-      }
+      return gather_far_rows(dtype, from, row_size, rows, to);
   }
 }
 

@@ -9,6 +9,27 @@
 
 namespace runnel {
 
+/// `memcpy` without the call, which for a row of a few words costs more than the copy. Pieces may overlap each other.
+inline void copy_row_bytes(const std::byte* from, std::byte* to, size_t bytes) {
+  const auto copy_ends = [&](size_t piece) {
+    std::memcpy(to, from, piece);
+    std::memcpy(to + bytes - piece, from + bytes - piece, piece);
+  };
+  if (bytes > 32) {
+    std::memcpy(to, from, bytes);
+  } else if (bytes >= 16) {
+    copy_ends(16);
+  } else if (bytes >= 8) {
+    copy_ends(8);
+  } else if (bytes >= 4) {
+    copy_ends(4);
+  } else if (bytes >= 2) {
+    copy_ends(2);
+  } else if (bytes == 1) {
+    *to = *from;
+  }
+}
+
 /// Copies rows of `width` elements, one at a time, between two tensors of one type, which must outlive it.
 class RowCopier {
  public:
@@ -22,12 +43,9 @@ class RowCopier {
   void operator()(int64_t from_row, int64_t to_row) const {
     const std::byte* from = from_ + from_row * row_bytes_;
     std::byte* to = to_ + to_row * row_bytes_;
-    // No element that owns memory is as small as these.
-    if (row_bytes_ == 8) {
-      std::memcpy(to, from, 8);
-    } else if (row_bytes_ == 4) {
-      std::memcpy(to, from, 4);
-    } else if (row_bytes_ > 0) {
+    if (is_plain(dtype_)) {
+      copy_row_bytes(from, to, row_bytes_);
+    } else {
       copy_elements(dtype_, from, to, width_);
     }
   }

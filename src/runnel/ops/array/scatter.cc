@@ -15,7 +15,9 @@ Shape leading_axes(const Shape& indices) { return indices.slice(0, indices.rank(
 /// The number of the slice that each of `count` tuples points to, or -1 for one that is out of range and ignored.
 Dims flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad) {
   const int64_t depth = count == 0 ? 0 : indices.size() / count;
-  const Dims all = indices.as_indices();
+  Dims all = indices.as_indices();
+  const auto is_a_row = [length = array[0]](int64_t index) { return index >= 0 && index < length; };
+  if (depth == 1 && std::ranges::all_of(all, is_a_row)) return all;
   Dims places(count, 0);
   for (int64_t i = 0; i < count; ++i) {
     for (int64_t axis = 0; axis < depth && places[i] >= 0; ++axis) {
