@@ -144,9 +144,10 @@ Shape matrix_holding(Band band, int64_t longest, int64_t rows, int64_t columns) 
   if (rows == unknown) rows = least_rows;
   if (columns == unknown) columns = least_columns;
   if (rows < least_rows || columns < least_columns || (rows > least_rows && columns > least_columns)) {
-    throw InvalidArgument("diagonals {} to {}, the longest of {} elements, fit matrices of {} by {}, not {} by {}. "
-                          "At most one side may be longer",
-                          band.lower, band.upper, longest, least_rows, least_columns, rows, columns);
+    throw InvalidArgument(
+        "diagonals {} to {}, the longest of {} elements, fit matrices of {} by {}, not {} by {}. "
+        "At most one side may be longer",
+        band.lower, band.upper, longest, least_rows, least_columns, rows, columns);
   }
   return {rows, columns};
 }

@@ -135,7 +135,8 @@ std::vector<Sequence> sequences_by_place(const Tensor& indices, Sequence symbols
     int64_t place = 0;
     for (int axis = 0; axis < batch.rank(); ++axis) {
       if (index[axis] < 0 || index[axis] >= batch[axis]) {
-        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of {}", index[axis], entry, axis, batch);
+        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of {}", index[axis], entry, axis,
+                              batch);
       }
       place = place * batch[axis] + index[axis];
     }

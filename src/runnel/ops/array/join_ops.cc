@@ -63,7 +63,9 @@ std::optional<Stages> cut_stages(const ShapeContext& c, int input, std::optional
   Stages stages(c);
   for_each_cut(
       {c.dtype(input), c.shape(input)}, *axis, c.output_count(), [&](int i) { return c.output(i); },
-      [&](int, const Copy& copy) { stages.outputs.push_back(stages.add(copy, {input}, {copy.dtype, copy.shape})); });
+      [&](int, const Copy& copy) {
+        stages.outputs.push_back(stages.add(copy, {input}, {copy.dtype, copy.shape}));
+      });
   return stages;
 }
 
@@ -275,7 +277,8 @@ OpTable join_ops() {
        .shape = unpack_rule,
        .stages = [](const ShapeContext& c) { return cut_stages(c, 0, c.attr<int64_t>("axis")); },
        .kernel = unpack_kernel,
-       .gradient = unpack_gradient},
+       .gradient = unpack_gradient,
+       .traits = {.rearranges = true}},
       concat_op("Concat", /*first=*/1),
       concat_op("ConcatV2", /*first=*/0),
       {.name = "ParallelConcat", .shape = parallel_concat_rule, .kernel = plain_kernel([](KernelContext& c) {

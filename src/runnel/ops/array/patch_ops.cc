@@ -26,8 +26,10 @@ std::vector<int64_t> per_axis(const Attrs& attrs, std::string_view name, size_t 
   return values;
 }
 
+constexpr int image_rank = 4;
+
 /// The rank of the input: only images have rates.
-int input_rank(const Attrs& attrs) { return attrs.find("rates") ? 4 : 5; }
+int input_rank(const Attrs& attrs) { return attrs.find("rates") ? image_rank : image_rank + 1; }
 
 int64_t reach(const WindowAxis& axis) { return (axis.size - 1) * axis.dilation + 1; }
 
@@ -44,7 +46,9 @@ std::vector<WindowAxis> patch_axes(const Attrs& attrs, const Shape& input) {
     const int64_t rounded_up = add_sizes(axis.input, axis.stride);
     if (attrs.get<std::string>("padding") == "SAME") {
       axis.output = (rounded_up - 1) / axis.stride;
-      axis.pad_before = std::max<int64_t>((axis.output - 1) * axis.stride - axis.input + reach(axis), 0) / 2;
+      axis.pad_before = ((axis.output - 1) * axis.stride - axis.input + reach(axis)) / 2;
+      // Where patches leave part of the input over, TensorFlow centres those of a volume, but not those of an image.
+      if (rank == image_rank) axis.pad_before = std::max<int64_t>(axis.pad_before, 0);
     } else {
       axis.output = (rounded_up - reach(axis)) / axis.stride;
     }
@@ -73,9 +77,9 @@ Tensor padded(const Tensor& input, std::span<const WindowAxis> axes, ThreadPool&
   ZeroPad padding{input.dtype(), input.shape(), Dims(input.rank(), 0), Dims(input.rank(), 0)};
   Dims dims = input.shape().dims();
   for (size_t i = 1; const WindowAxis& axis : axes) {
-    dims[i] = std::max(axis.pad_before + axis.input, (axis.output - 1) * axis.stride + reach(axis));
-    padding.before[i] = axis.pad_before;
-    padding.after[i] = dims[i] - axis.pad_before - axis.input;
+    padding.before[i] = std::max<int64_t>(axis.pad_before, 0);
+    dims[i] = std::max(padding.before[i] + axis.input, (axis.output - 1) * axis.stride + reach(axis));
+    padding.after[i] = dims[i] - padding.before[i] - axis.input;
     ++i;
   }
   if (dims == input.shape().dims()) return input;
@@ -100,6 +104,7 @@ Kernel patches_kernel(const Attrs& attrs) {
         from.strides.push_back(dense[i + 1] * (within_patch ? axes[i].dilation : axes[i].stride));
       }
     }
+    for (size_t i = 0; i < axes.size(); ++i) from.offset -= std::min<int64_t>(axes[i].pad_before, 0) * dense[i + 1];
     sizes.push_back(source.shape()[-1]);
     from.strides.push_back(1);
     run_primitive(Copy{source.dtype(), sizes, from}, {source.data()}, {output.data()}, c.pool());
@@ -127,10 +132,10 @@ void patches_gradient(GradientContext& g, std::string_view name) {
 OpTable patch_ops() {
   OpTable table;
   for (const std::string_view name : {"ExtractImagePatches", "ExtractVolumePatches"}) {
-    table.push_back({.name = name,
-                     .shape = patches_rule,
-                     .kernel = patches_kernel,
-                     .gradient = [name](GradientContext& g) { patches_gradient(g, name); }});
+    table.push_back(
+        {.name = name, .shape = patches_rule, .kernel = patches_kernel, .gradient = [name](GradientContext& g) {
+           patches_gradient(g, name);
+         }});
   }
   return table;
 }

@@ -113,10 +113,7 @@ void bitcast_rule(ShapeContext& c) {
 }
 
 void bitcast_kernel(KernelContext& c) {
-  const Tensor& input = c.input(0);
-  const DType dtype = c.output_dtype(0);
-  const bool is_aligned = reinterpret_cast<uintptr_t>(input.data()) % size_of(dtype) == 0;
-  c.set_output(0, (is_aligned ? input : input.copy()).reinterpreted(dtype, c.output_shape(0)));
+  c.set_output(0, c.input(0).reinterpreted(c.output_dtype(0), c.output_shape(0)));
 }
 
 void broadcast_args_rule(ShapeContext& c) {

@@ -148,21 +148,28 @@ void unique_kernel(KernelContext& c) {
   }
 }
 
+std::vector<int64_t> places_not_in(const Tensor& x, const Tensor& y, ThreadPool& pool) {
+  const std::vector<int64_t> numbers = number_values(y, x, pool);
+  const int64_t last_in_y = y.size() == 0 ? -1 : std::ranges::max(std::span(numbers).first(y.size()));
+  std::vector<int64_t> places;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (numbers[y.size() + i] > last_in_y) places.push_back(i);
+  }
+  return places;
+}
+
+// Graphs take the difference of lists of axes, and the ranks of later tensors depend on its length.
 void list_diff_rule(ShapeContext& c) {
   c.with_rank(0, 1, "x");
   c.with_rank(1, 1, "y");
-  for (const int output : {0, 1}) c.set_output(output, {unknown});
+  const bool is_known = !c.running() && c.value(0) != nullptr && c.value(1) != nullptr;
+  const int64_t count = is_known ? std::ssize(places_not_in(*c.value(0), *c.value(1), ThreadPool::serial())) : unknown;
+  for (const int output : {0, 1}) c.set_output(output, {count});
 }
 
 void list_diff_kernel(KernelContext& c) {
   const Tensor& x = c.input(0);
-  const int64_t y_size = c.input(1).size();
-  const std::vector<int64_t> numbers = number_values(c.input(1), x, c.pool());
-  const int64_t last_in_y = y_size == 0 ? -1 : std::ranges::max(std::span(numbers).first(y_size));
-  std::vector<int64_t> kept;
-  for (int64_t i = 0; i < x.size(); ++i) {
-    if (numbers[y_size + i] > last_in_y) kept.push_back(i);
-  }
+  const std::vector<int64_t> kept = places_not_in(x, c.input(1), c.pool());
   gather_rows(x, AroundAxis(x.shape(), 0), kept, c.allocate_output(0, {std::ssize(kept)}), c.pool());
   c.set_output(1, Tensor::from_indices(c.output_dtype(1), kept, {std::ssize(kept)}));
 }
