@@ -7,6 +7,7 @@
 #include <array>
 #include <csetjmp>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 #include <memory>
@@ -52,13 +53,57 @@ Tensor with_channels(const Tensor& rgba, int64_t channels) {
   return image;
 }
 
-class JpegReader {
+/// Turns libjpeg's errors into a result.
+class JpegGuard {
+ public:
+  JpegGuard() = default;
+  JpegGuard(const JpegGuard&) = delete;
+  JpegGuard& operator=(const JpegGuard&) = delete;
+
+ protected:
+  template <class State>
+  void watch(State& state) {
+    state.err = jpeg_std_error(&errors_);
+    state.err->error_exit = fail;
+    state.client_data = this;
+  }
+
+  static JpegGuard& guard_of(j_common_ptr state) { return *static_cast<JpegGuard*>(state->client_data); }
+  // NOLINTBEGIN(cert-err52-cpp): libjpeg's error handler must not return, and nothing may be thrown through C.
+  [[noreturn]] static void fail(j_common_ptr state) { std::longjmp(guard_of(state).escape_, 1); }
+  /// `calls` must hold nothing that has a destructor.
+  template <class Calls>
+  [[gnu::noinline]] bool attempt(const Calls& calls) {
+    if (setjmp(escape_) != 0) return false;
+    calls();
+    return true;
+  }
+  // NOLINTEND(cert-err52-cpp)
+
+  static std::string failure(j_common_ptr state) {
+    std::array<char, JMSG_LENGTH_MAX> message{};
+    state->err->format_message(state, message.data());
+    return message.data();
+  }
+
+ private:
+  jpeg_error_mgr errors_{};
+  std::jmp_buf escape_{};
+};
+
+/// libjpeg takes a pointer to each row, and the same type for rows that it only reads.
+std::vector<JSAMPROW> row_pointers(const Tensor& image) {
+  auto* const pixels = const_cast<uint8_t*>(image.values<uint8_t>().data());
+  std::vector<JSAMPROW> rows(image.shape()[0]);
+  for (size_t row = 0; row < rows.size(); ++row) rows[row] = pixels + row * (image.size() / rows.size());
+  return rows;
+}
+
+class JpegReader : JpegGuard {
  public:
   explicit JpegReader(bool recovers_truncated) : recovers_truncated_(recovers_truncated) {
-    state_.err = jpeg_std_error(&errors_);
-    state_.client_data = this;
-    errors_.error_exit = fail;
-    errors_.emit_message = [](j_common_ptr state, int) {
+    watch(state_);
+    state_.err->emit_message = [](j_common_ptr state, int) {
       if (state->err->msg_code == JWRN_JPEG_EOF && !reader_of(state).recovers_truncated_) fail(state);
     };
     // Each scan of a progressive file costs a pass over the image, and takes only a few bytes to ask for.
@@ -68,14 +113,16 @@ class JpegReader {
     };
   }
   ~JpegReader() { jpeg_destroy_decompress(&state_); }
-  JpegReader(const JpegReader&) = delete;
-  JpegReader& operator=(const JpegReader&) = delete;
+
+  Shape read_shape(std::string_view file) {
+    if (!attempt([&] { read_header(file); })) throw_failure();
+    return {state_.image_height, state_.image_width, state_.num_components};
+  }
 
   Tensor read(std::string_view file, int64_t channels, const JpegOptions& options) {
-    if (!attempt([&] { read_header(file); })) throw_failure();
+    checked_size(read_shape(file));
     if (channels == 0) channels = std::min(state_.num_components, 3);
     if (channels != 1 && channels != 3) throw InvalidArgument("a JPEG gives 1 or 3 channels, not {}", channels);
-    checked_size({state_.image_height, state_.image_width, state_.num_components});
     const bool is_ink = state_.jpeg_color_space == JCS_CMYK || state_.jpeg_color_space == JCS_YCCK;
     state_.out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     if (is_ink) state_.out_color_space = JCS_CMYK;
@@ -91,22 +138,10 @@ class JpegReader {
   }
 
  private:
-  static JpegReader& reader_of(j_common_ptr state) { return *static_cast<JpegReader*>(state->client_data); }
-  // NOLINTBEGIN(cert-err52-cpp): libjpeg's error handler must not return, and nothing may be thrown through C.
-  [[noreturn]] static void fail(j_common_ptr state) { std::longjmp(reader_of(state).escape_, 1); }
-  /// `calls` must hold nothing that has a destructor.
-  template <class Calls>
-  [[gnu::noinline]] bool attempt(const Calls& calls) {
-    if (setjmp(escape_) != 0) return false;
-    calls();
-    return true;
-  }
-  // NOLINTEND(cert-err52-cpp)
+  static JpegReader& reader_of(j_common_ptr state) { return static_cast<JpegReader&>(guard_of(state)); }
 
   [[noreturn]] void throw_failure() {
-    std::array<char, JMSG_LENGTH_MAX> message{};
-    errors_.format_message(reinterpret_cast<j_common_ptr>(&state_), message.data());
-    throw InvalidArgument("the JPEG cannot be decoded: {}", message.data());
+    throw InvalidArgument("the JPEG cannot be decoded: {}", failure(reinterpret_cast<j_common_ptr>(&state_)));
   }
 
   void read_header(std::string_view file) {
@@ -118,8 +153,7 @@ class JpegReader {
 
   void read_rows(Tensor& image, float acceptable_fraction) {
     const std::span<uint8_t> pixels = image.values<uint8_t>();
-    std::vector<JSAMPROW> rows(state_.output_height);
-    for (size_t row = 0; row < rows.size(); ++row) rows[row] = &pixels[row * (pixels.size() / rows.size())];
+    std::vector<JSAMPROW> rows = row_pointers(image);
     const JDIMENSION& done = state_.output_scanline;
     const bool is_whole = attempt([&] {
       while (done < rows.size()) jpeg_read_scanlines(&state_, &rows[done], state_.output_height - done);
@@ -138,14 +172,66 @@ class JpegReader {
   }
 
   jpeg_decompress_struct state_{};
-  jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{};
-  std::jmp_buf escape_{};
   bool recovers_truncated_;
 };
 
-void check_png(int status) {
-  if (status != SPNG_OK) throw InvalidArgument("the PNG cannot be decoded: {}", spng_strerror(status));
+class JpegWriter : JpegGuard {
+ public:
+  JpegWriter() { watch(state_); }
+  ~JpegWriter() {
+    jpeg_destroy_compress(&state_);
+    std::free(file_);
+  }
+
+  std::string write(const Tensor& image, const JpegSettings& settings) {
+    using namespace std::string_literals;
+    const std::string xmp = "http://ns.adobe.com/xap/1.0/\0"s + settings.xmp_metadata;
+    std::vector<JSAMPROW> rows = row_pointers(image);
+    const bool is_written = attempt([&] {
+      start(image.shape(), settings);
+      if (!settings.xmp_metadata.empty()) {
+        jpeg_write_marker(&state_, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(xmp.data()), xmp.size());
+      }
+      jpeg_write_scanlines(&state_, rows.data(), rows.size());
+      jpeg_finish_compress(&state_);
+    });
+    if (!is_written) {
+      throw Internal("an image of shape {} cannot be encoded as a JPEG: {}", image.shape(),
+                     failure(reinterpret_cast<j_common_ptr>(&state_)));
+    }
+    return {reinterpret_cast<const char*>(file_), file_size_};
+  }
+
+ private:
+  void start(const Shape& shape, const JpegSettings& settings) {
+    jpeg_create_compress(&state_);
+    jpeg_mem_dest(&state_, &file_, &file_size_);
+    state_.image_height = shape[0];
+    state_.image_width = shape[1];
+    state_.input_components = static_cast<int>(shape[2]);
+    state_.in_color_space = shape[2] == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&state_);
+    state_.optimize_coding = static_cast<boolean>(settings.optimizes_size);
+    state_.density_unit = static_cast<uint8_t>(settings.density_unit);
+    state_.X_density = settings.x_density;
+    state_.Y_density = settings.y_density;
+    jpeg_set_quality(&state_, settings.quality, TRUE);
+    if (settings.progressive) jpeg_simple_progression(&state_);
+    // By default there are two samples of luma along each axis for one of chroma.
+    if (!settings.halves_chroma) state_.comp_info[0].h_samp_factor = state_.comp_info[0].v_samp_factor = 1;
+    jpeg_start_compress(&state_, TRUE);
+  }
+
+  jpeg_compress_struct state_{};
+  unsigned char* file_ = nullptr;
+  unsigned long file_size_ = 0;
+};
+
+using PngContext = std::unique_ptr<spng_ctx, decltype(&spng_ctx_free)>;
+
+void check_png(int status, std::string_view step = "decoded") {
+  if (status != SPNG_OK) throw InvalidArgument("the PNG cannot be {}: {}", step, spng_strerror(status));
 }
 
 int64_t stored_channels(spng_ctx* png, const spng_ihdr& header) {
@@ -285,8 +371,36 @@ Tensor decode_jpeg(std::string_view file, int64_t channels, const JpegOptions& o
   return JpegReader(options.recovers_truncated).read(file, channels, options);
 }
 
+Shape jpeg_shape(std::string_view file) { return JpegReader(false).read_shape(file); }
+
+std::string encode_jpeg(const Tensor& image, const JpegSettings& settings) {
+  if (image.size() > 0) checked_size(image.shape());
+  return JpegWriter().write(image, settings);
+}
+
+std::string encode_png(const Tensor& image, int compression) {
+  constexpr std::array color_types{SPNG_COLOR_TYPE_GRAYSCALE, SPNG_COLOR_TYPE_GRAYSCALE_ALPHA,
+                                   SPNG_COLOR_TYPE_TRUECOLOR, SPNG_COLOR_TYPE_TRUECOLOR_ALPHA};
+  const Shape& shape = checked_size(image.shape(), image.dtype());
+  spng_ihdr header{.width = static_cast<uint32_t>(shape[1]),
+                   .height = static_cast<uint32_t>(shape[0]),
+                   .bit_depth = static_cast<uint8_t>(8 * size_of(image.dtype())),
+                   .color_type = static_cast<uint8_t>(color_types.at(shape[2] - 1))};
+  const PngContext png(spng_ctx_new(SPNG_CTX_ENCODER), spng_ctx_free);
+  const auto check = [](int status) { check_png(status, "encoded"); };
+  check(spng_set_option(png.get(), SPNG_ENCODE_TO_BUFFER, 1));
+  check(spng_set_option(png.get(), SPNG_IMG_COMPRESSION_LEVEL, compression));
+  check(spng_set_ihdr(png.get(), &header));
+  check(spng_encode_image(png.get(), image.data(), image.byte_size(), SPNG_FMT_PNG, SPNG_ENCODE_FINALIZE));
+  size_t size = 0;
+  int status = SPNG_OK;
+  const std::unique_ptr<void, decltype(&std::free)> file(spng_get_png_buffer(png.get(), &size, &status), std::free);
+  check(status);
+  return {static_cast<const char*>(file.get()), size};
+}
+
 Tensor decode_png(std::string_view file, int64_t channels, DType dtype) {
-  const std::unique_ptr<spng_ctx, decltype(&spng_ctx_free)> png(spng_ctx_new(0), spng_ctx_free);
+  const PngContext png(spng_ctx_new(0), spng_ctx_free);
   constexpr size_t max_chunk_bytes = size_t{1} << 26;
   check_png(spng_set_chunk_limits(png.get(), max_chunk_bytes, max_chunk_bytes));
   check_png(spng_set_png_buffer(png.get(), file.data(), file.size()));

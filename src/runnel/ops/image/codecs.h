@@ -1,8 +1,9 @@
 #pragma once
 
-// Decoders for image files. Each throws `InvalidArgument` for a file that is broken, or whose pixels would take more
-// than 2 GiB. Where `channels` is 0, the file decides.
+// Reading and writing image files. Each decoder throws `InvalidArgument` for a file that is broken, or whose pixels
+// would take more than 2 GiB. Where `channels` is 0, the file decides.
 
+#include <string>
 #include <string_view>
 
 #include "runnel/tensor/tensor.h"
@@ -25,5 +26,24 @@ Tensor decode_png(std::string_view file, int64_t channels, DType dtype);
 Tensor decode_bmp(std::string_view file, int64_t channels);
 /// uint8 [frames, height, width, 3], each frame drawn over the one before.
 Tensor decode_gif(std::string_view file, bool first_frame_only);
+
+/// Height, width and channels, from the header alone.
+Shape jpeg_shape(std::string_view file);
+
+struct JpegSettings {
+  int quality = 95;
+  bool progressive = false;
+  bool optimizes_size = false;
+  bool halves_chroma = true;
+  enum class Unit : uint8_t { inch = 1, centimetre = 2 } density_unit = Unit::inch;  // JFIF's numbers.
+  uint16_t x_density = 300;
+  uint16_t y_density = 300;
+  std::string xmp_metadata;
+};
+
+/// `image` is uint8 [height, width, 1 or 3].
+std::string encode_jpeg(const Tensor& image, const JpegSettings& settings);
+/// `image` is uint8 or uint16 [height, width, 1 to 4]. `compression` is zlib's level, or -1 for its default.
+std::string encode_png(const Tensor& image, int compression);
 
 }  // namespace runnel

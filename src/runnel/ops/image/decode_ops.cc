@@ -118,12 +118,30 @@ OpSpec decode_op(std::string_view name, Result result) {
           .gradient = no_gradient};
 }
 
+void jpeg_shape_rule(ShapeContext& c) {
+  c.with_rank(0, 0, "contents");
+  c.set_output(0, {3});
+}
+
+void jpeg_shape_kernel(KernelContext& c) {
+  c.set_output(0, Tensor::from_indices(c.output_dtype(0), jpeg_shape(c.input(0).item<std::string>()).dims(), {3}));
+}
+
 }  // namespace
 
 OpTable decode_ops() {
-  return {decode_op("DecodeJpeg", Result::still), decode_op("DecodeAndCropJpeg", Result::still),
-          decode_op("DecodePng", Result::still),  decode_op("DecodeGif", Result::frames),
-          decode_op("DecodeBmp", Result::bitmap), decode_op("DecodeImage", Result::any)};
+  return {
+      decode_op("DecodeJpeg", Result::still),
+      decode_op("DecodeAndCropJpeg", Result::still),
+      decode_op("DecodePng", Result::still),
+      decode_op("DecodeGif", Result::frames),
+      decode_op("DecodeBmp", Result::bitmap),
+      decode_op("DecodeImage", Result::any),
+      {.name = "ExtractJpegShape",
+       .shape = jpeg_shape_rule,
+       .kernel = plain_kernel(jpeg_shape_kernel),
+       .gradient = no_gradient},
+  };
 }
 
 }  // namespace runnel

@@ -1,4 +1,5 @@
-// Resampling images: bilinear resizing and cropping, and resizing through a filter kernel. The arithmetic is in float.
+// Resizing images one axis at a time. Each method says which rows, or columns, make one of the result, and with what
+// weights.
 
 #include <algorithm>
 #include <array>
@@ -6,343 +7,17 @@
 #include <cstring>
 #include <limits>
 #include <numbers>
+#include <numeric>
 
 #include "runnel/compute/weighted_rows.h"
-#include "runnel/graph/call.h"
+#include "runnel/graph/operators.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/scatter.h"
+#include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
-
-Tensor as_floats(const Tensor& tensor, ThreadPool& pool) {
-  return converted(tensor, DType::float32, tensor.shape(), pool);
-}
-float real(int64_t value) { return static_cast<float>(value); }
-
-/// The input's shape, which is that of a batch of images that each have some pixels.
-Shape images_shape(const ShapeContext& c, int input) {
-  Shape shape = c.with_rank(input, 4, "the images");
-  if (c.running() && (shape[1] == 0 || shape[2] == 0)) throw InvalidArgument("the images {} have no pixels", shape);
-  return shape;
-}
-
-/// `count` images with the channels of input 0, and the height and width that `size_input` holds.
-Shape resized_shape(const ShapeContext& c, int64_t count, int size_input) {
-  if (!c.shape(size_input).compatible_with({2})) {
-    throw InvalidArgument("the size must hold a height and a width, but has shape {}", c.shape(size_input));
-  }
-  const Shape size = merge(c.running() ? c.new_shape(size_input) : c.shape_value(size_input), Shape::of_rank(2));
-  if (size[0] == 0 || size[1] == 0) throw InvalidArgument("the size {} must be positive", size);
-  return {count, size[0], size[1], images_shape(c, 0)[3]};
-}
-
-void resize_rule(ShapeContext& c) {
-  c.set_output(0, resized_shape(c, c.shape(0)[0], 1));
-  if (c.running() && c.shape(0)[3] == 0) throw InvalidArgument("the images {} have no channels", c.shape(0));
-}
-
-void resize_grad_rule(ShapeContext& c) {
-  const Shape gradient = c.with_rank(0, 4, "grads");
-  const Shape original = images_shape(c, 1);
-  if (!Shape{gradient[0], gradient[3]}.compatible_with({original[0], original[3]})) {
-    throw InvalidArgument("grads {} must have the batch and channels of the original images {}", gradient, original);
-  }
-  c.set_output(0, original);
-}
-
-/// A position between two rows or columns of an image, as offsets in elements.
-struct Sample {
-  int64_t lower = 0;
-  int64_t upper = 0;
-  float share = 0;  // Of `upper`.
-  bool is_inside = true;
-};
-
-Sample sample_at(float position, int64_t size, int64_t stride) {
-  const auto offset = [&](float index) {
-    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, size - 1) * stride;
-  };
-  return {offset(std::floor(position)), offset(std::ceil(position)), position - std::floor(position)};
-}
-
-/// Where each pixel of a result lies in its source image.
-struct Grid {
-  std::vector<Sample> rows;
-  std::vector<Sample> columns;
-  int64_t channels = 0;
-
-  int64_t row_size() const { return std::ssize(columns) * channels; }
-};
-
-using Four = float __attribute__((vector_size(16)));
-
-template <class Lanes>
-Lanes load(const float* from) {
-  Lanes values;
-  std::memcpy(&values, from, sizeof(values));
-  return values;
-}
-
-template <class Lanes>
-Lanes blend(Lanes lower, Lanes upper, float share) {
-  return lower + (upper - lower) * share;
-}
-
-/// Does as many channels from `channel` on as make whole `Lanes`, and gives the first that is left.
-template <class Lanes>
-int64_t interpolate(const float* image, const Sample y, const Sample x, int64_t channel, int64_t channels,
-                    float* result) {
-  constexpr int64_t step = std::is_same_v<Lanes, Four> ? 4 : 1;
-  for (; channel + step <= channels; channel += step) {
-    const auto across = [&](const float* row) {
-      return blend(load<Lanes>(row + x.lower), load<Lanes>(row + x.upper), x.share);
-    };
-    const Lanes values = blend(across(image + y.lower + channel), across(image + y.upper + channel), y.share);
-    std::memcpy(result + channel, &values, sizeof(values));
-  }
-  return channel;
-}
-
-void interpolate_row(const Grid& grid, const Sample& row, const float* image, float outside, float* result) {
-  for (const Sample x : grid.columns) {
-    if (!row.is_inside || !x.is_inside) {
-      std::fill_n(result, grid.channels, outside);
-    } else if (x.lower == x.upper && row.lower == row.upper) {
-      std::copy_n(image + row.lower + x.lower, grid.channels, result);
-    } else {
-      const int64_t done = interpolate<Four>(image, row, x, 0, grid.channels, result);
-      interpolate<float>(image, row, x, done, grid.channels, result);
-    }
-    result += grid.channels;
-  }
-}
-
-/// Calls `body(row, column, offset)` for each pixel of the result that lies inside the image.
-void for_each_inside(const Grid& grid, FunctionRef<void(const Sample&, const Sample&, int64_t)> body) {
-  int64_t offset = 0;
-  for (const Sample& y : grid.rows) {
-    for (const Sample& x : grid.columns) {
-      if (y.is_inside && x.is_inside) body(y, x, offset);
-      offset += grid.channels;
-    }
-  }
-}
-
-void add_image_gradient(const Grid& grid, const float* upstream, float* image) {
-  for_each_inside(grid, [&](const Sample& y, const Sample& x, int64_t offset) {
-    const auto add = [&](int64_t corner, float weight) {
-      for (int64_t i = 0; i < grid.channels; ++i) image[corner + i] += weight * upstream[offset + i];
-    };
-    add(y.lower + x.lower, (1 - y.share) * (1 - x.share));
-    add(y.lower + x.upper, (1 - y.share) * x.share);
-    add(y.upper + x.lower, y.share * (1 - x.share));
-    add(y.upper + x.upper, y.share * x.share);
-  });
-}
-
-class Alignment {
- public:
-  explicit Alignment(const Attrs& attrs)
-      : corners_(attrs.get<bool>("align_corners")), centers_(attrs.get<bool>("half_pixel_centers")) {
-    if (corners_ && centers_) throw InvalidArgument("align_corners and half_pixel_centers cannot both be set");
-  }
-
-  Grid grid(const Shape& from, const Shape& to) const {
-    return {samples(from[1], to[1], from[2] * from[3]), samples(from[2], to[2], from[3]), from[3]};
-  }
-
- private:
-  std::vector<Sample> samples(int64_t from, int64_t to, int64_t stride) const {
-    const float scale = corners_ && to > 1 ? real(from - 1) / real(to - 1) : real(from) / real(to);
-    const float center = centers_ ? 0.5F : 0.0F;
-    std::vector<Sample> all(to);
-    for (int64_t i = 0; i < to; ++i) all[i] = sample_at((real(i) + center) * scale - center, from, stride);
-    return all;
-  }
-
-  bool corners_;
-  bool centers_;
-};
-
-const float* image_at(const Tensor& images, int64_t index) {
-  return images.values<float>().data() + index * (images.size() / images.shape()[0]);
-}
-float* image_at(Tensor& images, int64_t index) { return const_cast<float*>(image_at(std::as_const(images), index)); }
-
-Kernel bilinear_kernel(const Attrs& attrs) {
-  return [alignment = Alignment(attrs)](KernelContext& c) {
-    const Tensor images = as_floats(c.input(0), c.pool());
-    if (images.shape() == c.output_shape(0)) return c.set_output(0, images);
-    const std::span<float> result = c.output(0).values<float>();
-    if (result.empty()) return;
-    const Grid grid = alignment.grid(images.shape(), c.output_shape(0));
-    const int64_t height = std::ssize(grid.rows);
-    c.pool().for_ranges(images.shape()[0] * height, 4 * grid.row_size(), [&](int64_t first, int64_t last) {
-      for (int64_t row = first; row < last; ++row) {
-        interpolate_row(grid, grid.rows[row % height], image_at(images, row / height), 0,
-                        &result[row * grid.row_size()]);
-      }
-    });
-  };
-}
-
-Kernel bilinear_grad_kernel(const Attrs& attrs) {
-  return [alignment = Alignment(attrs)](KernelContext& c) {
-    const Tensor& upstream = c.input(0);
-    Tensor sums = zeros<float>(c.output_shape(0));
-    if (upstream.size() > 0) {
-      const Grid grid = alignment.grid(sums.shape(), upstream.shape());
-      c.pool().for_ranges(sums.shape()[0], 4 * upstream.size() / sums.shape()[0], [&](int64_t first, int64_t last) {
-        for (int64_t i = first; i < last; ++i) add_image_gradient(grid, image_at(upstream, i), image_at(sums, i));
-      });
-    }
-    c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
-  };
-}
-
-/// The number of boxes, which is `count` if that is known. The next input holds the number of each one's image.
-int64_t count_boxes(const ShapeContext& c, int input, int64_t count = unknown) {
-  const Shape boxes = c.with_rank(input, 2, "boxes");
-  const Shape indices = merge(c.with_rank(input + 1, 1, "box_ind"), {count});
-  if (!boxes.compatible_with({indices[0], 4}))
-    throw InvalidArgument("boxes {} need four coordinates for each of the indices {}", boxes, indices);
-  return std::max(boxes[0], indices[0]);
-}
-
-/// The boxes of a cropping op: top, left, bottom and right, as shares of an image.
-class Crops {
- public:
-  Crops(const KernelContext& c, int boxes_input, const Shape& images, const Shape& crops, bool is_nearest)
-      : boxes_(c.input(boxes_input).values<float>()),
-        indices_(c.input(boxes_input + 1).values<int32_t>()),
-        images_(images),
-        crops_(crops),
-        is_nearest_(is_nearest) {
-    for (const int32_t index : indices_) {
-      if (index < 0 || index >= images[0])
-        throw OutOfRange("box_ind holds {}, but there are {} images", index, images[0]);
-    }
-    if (!std::ranges::all_of(boxes_, [](float edge) { return std::isfinite(edge); })) {
-      throw InvalidArgument("the boxes must be finite, but are {}", c.input(boxes_input));
-    }
-  }
-
-  int64_t count() const { return crops_.size() == 0 ? 0 : crops_[0]; }
-  int64_t image(int64_t box) const { return indices_[box]; }
-  Grid grid(int64_t box) const {
-    return {samples(box, 1, images_[2] * images_[3]), samples(box, 2, images_[3]), images_[3]};
-  }
-
- private:
-  std::vector<Sample> samples(int64_t box, int axis, int64_t stride) const {
-    const float begin = boxes_[4 * box + axis - 1];
-    const float end = boxes_[4 * box + axis + 1];
-    const float limit = real(images_[axis] - 1);
-    const int64_t count = crops_[axis];
-    std::vector<Sample> all(count, {.is_inside = false});
-    for (int64_t i = 0; i < count; ++i) {
-      const float position =
-          count > 1 ? begin * limit + real(i) * ((end - begin) * limit / real(count - 1)) : (begin + end) / 2 * limit;
-      if (position >= 0 && position <= limit)
-        all[i] = sample_at(is_nearest_ ? std::round(position) : position, images_[axis], stride);
-    }
-    return all;
-  }
-
-  std::span<const float> boxes_;
-  std::span<const int32_t> indices_;
-  Shape images_;
-  Shape crops_;
-  bool is_nearest_;
-};
-
-bool takes_nearest(const Attrs& attrs) { return attrs.get<std::string>("method") == "nearest"; }
-
-Kernel crop_kernel(const Attrs& attrs) {
-  return [is_nearest = takes_nearest(attrs), outside = attrs.get<float>("extrapolation_value")](KernelContext& c) {
-    const Tensor images = as_floats(c.input(0), c.pool());
-    Tensor& output = c.output(0);
-    const Crops crops(c, 1, images.shape(), output.shape(), is_nearest);
-    if (crops.count() == 0) return;
-    c.pool().for_ranges(crops.count(), 4 * output.size() / crops.count(), [&](int64_t first, int64_t last) {
-      for (int64_t box = first; box < last; ++box) {
-        const Grid grid = crops.grid(box);
-        float* result = image_at(output, box);
-        for (const Sample& row : grid.rows) {
-          interpolate_row(grid, row, image_at(images, crops.image(box)), outside, result);
-          result += grid.row_size();
-        }
-      }
-    });
-  };
-}
-
-/// Checks the gradient of some crops against their images, and gives the number of boxes.
-int64_t check_crop_gradient(const ShapeContext& c, int boxes_input, const Shape& images) {
-  const Shape upstream = images_shape(c, 0);
-  if (!images.compatible_with({unknown, unknown, unknown, upstream[3]}) || images[1] == 0 || images[2] == 0) {
-    throw InvalidArgument("the images {} must have some pixels, and the channels of grads {}", images, upstream);
-  }
-  return count_boxes(c, boxes_input, upstream[0]);
-}
-
-void crop_grad_image_rule(ShapeContext& c) {
-  const Shape images = merge(c.new_shape(3), Shape::of_rank(4));
-  check_crop_gradient(c, 1, images);
-  c.set_output(0, images);
-}
-
-Kernel crop_grad_image_kernel(const Attrs& attrs) {
-  return [is_nearest = takes_nearest(attrs)](KernelContext& c) {
-    Tensor sums = zeros<float>(c.output_shape(0));
-    const Crops crops(c, 1, sums.shape(), c.input(0).shape(), is_nearest);
-    for (int64_t box = 0; box < crops.count(); ++box) {
-      add_image_gradient(crops.grid(box), image_at(c.input(0), box), image_at(sums, crops.image(box)));
-    }
-    c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
-  };
-}
-
-void crop_grad_boxes_kernel(KernelContext& c) {
-  const Tensor images = as_floats(c.input(1), c.pool());
-  const Shape& shape = c.input(0).shape();
-  const Crops crops(c, 2, images.shape(), shape, false);
-  const std::span<float> edges = c.output(0).values<float>();
-  std::ranges::fill(edges, 0.0F);
-  for (int64_t box = 0; box < crops.count(); ++box) {
-    const float* const image = image_at(images, crops.image(box));
-    const float* const upstream = image_at(c.input(0), box);
-    // A sample moves with each edge of its box as far as it lies near that edge.
-    const auto add = [&](int axis, int64_t index, float slope) {
-      const float along = shape[axis] > 1 ? real(index) / real(shape[axis] - 1) : 0.5F;
-      edges[4 * box + axis - 1] += slope * real(images.shape()[axis] - 1) * (1 - along);
-      edges[4 * box + axis + 1] += slope * real(images.shape()[axis] - 1) * along;
-    };
-    for_each_inside(crops.grid(box), [&](const Sample& y, const Sample& x, int64_t offset) {
-      for (int64_t i = 0; i < shape[3]; ++i) {
-        const auto at = [&](int64_t row, int64_t column) { return image[row + column + i]; };
-        const float down =
-            blend(at(y.upper, x.lower) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.lower, x.upper), x.share);
-        const float across =
-            blend(at(y.lower, x.upper) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.upper, x.lower), y.share);
-        add(1, offset / shape[3] / shape[2], down * upstream[offset + i]);
-        add(2, offset / shape[3] % shape[2], across * upstream[offset + i]);
-      }
-    });
-  }
-}
-
-void crop_gradient(GradientContext& g) {
-  const AnyOperand& images = g.input(0);
-  if (g.needs(0) && floats.contains(images.dtype())) {
-    g.set(0, apply_op("CropAndResizeGradImage",
-                      {g.upstream(), g.input(1), g.input(2), apply_op("Shape", {images}).outputs[0]},
-                      {{"T", images.dtype()}, {"method", g.attr<std::string>("method")}})
-                 .outputs[0]);
-  }
-  if (g.needs(1))
-    g.set(1, apply_op("CropAndResizeGradBoxes", {g.upstream(), images, g.input(1), g.input(2)}).outputs[0]);
-}
 
 /// A filter's weight at a distance from its centre, which is zero beyond `radius`.
 struct Filter {
@@ -358,11 +33,11 @@ float lanczos(float x) {
   return x <= 1e-3F ? 1 : Radius * std::sin(pi * x) * std::sin(pi * x / Radius) / (pi * pi * x * x);
 }
 
-/// Mitchell and Netravali's cubics, with their two parameters in sixths.
+/// Mitchell and Netravali's cubics, with their two parameters in twelfths.
 template <int B, int C>
 float cubic(float x) {
-  constexpr float b = B / 6.0F;
-  constexpr float c = C / 6.0F;
+  constexpr float b = B / 12.0F;
+  constexpr float c = C / 12.0F;
   if (x < 1) return (((12 - 9 * b - 6 * c) * x + (12 * b + 6 * c - 18)) * x * x + (6 - 2 * b)) / 6;
   return x < 2 ? ((((-b - 6 * c) * x + (6 * b + 30 * c)) * x - (12 * b + 48 * c)) * x + (8 * b + 24 * c)) / 6 : 0;
 }
@@ -374,8 +49,8 @@ constexpr std::array<Filter, 8> filters{{
     {"gaussian", 1.5F, [](float x) { return x < 1.5F ? std::exp(-2 * x * x) : 0.0F; }},
     {"box", 1, [](float x) { return x == 0.5F ? 0.5F : static_cast<float>(x < 0.5F); }},
     {"triangle", 1, [](float x) { return std::max(1 - x, 0.0F); }},
-    {"keyscubic", 2, cubic<0, 3>},
-    {"mitchellcubic", 2, cubic<2, 2>},
+    {"keyscubic", 2, cubic<0, 6>},
+    {"mitchellcubic", 2, cubic<4, 4>},
 }};
 
 /// For each row or column of a result, the neighbouring ones of the source that it is a weighted sum of.
@@ -384,6 +59,13 @@ struct Span {
   std::vector<float> weights;
 };
 using Spans = std::vector<Span>;
+
+/// Makes the weights add up to one, unless they add up to next to nothing.
+void normalize(Span& span) {
+  const float total = std::accumulate(span.weights.begin(), span.weights.end(), 0.0F);
+  if (std::abs(total) < 1000 * std::numeric_limits<float>::min()) span.weights.clear();
+  for (float& weight : span.weights) weight *= 1 / total;
+}
 
 class Resampling {
  public:
@@ -413,12 +95,10 @@ class Resampling {
       span.first = clamped(std::ceil(center - filter_->radius * stretch - 0.5F));
       const int64_t last = clamped(std::floor(center + filter_->radius * stretch - 0.5F));
       span.weights.reserve(std::max<int64_t>(last + 1 - span.first, 0));
-      float total = 0;
       for (int64_t source = span.first; source <= last; ++source) {
-        total += span.weights.emplace_back(filter_->weight(std::abs((real(source) + 0.5F - center) * (1 / stretch))));
+        span.weights.push_back(filter_->weight(std::abs((real(source) + 0.5F - center) * (1 / stretch))));
       }
-      if (std::abs(total) < 1000 * std::numeric_limits<float>::min()) span.weights.clear();
-      for (float& weight : span.weights) weight *= 1 / total;
+      normalize(span);
     }
     return all;
   }
@@ -441,17 +121,24 @@ Spans transposed(const Spans& spans, int64_t sources) {
   return all;
 }
 
+Four weighted_sum(const float* source, int64_t stride, std::span<const float> weights) {
+  const auto term = [&](size_t i) { return load<Four>(source + i * stride) * weights[i]; };
+  Four sum{};
+  size_t i = 0;
+  for (; i + 4 <= weights.size(); i += 4) sum += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
+  for (; i < weights.size(); ++i) sum += term(i);
+  return sum;
+}
+
 /// Channels are summed four at a time, so `line` has three elements to spare.
 void resample_line(const float* line, const Spans& columns, int64_t channels, float* result) {
+  const float* const end = result + std::ssize(columns) * channels;
   for (const Span& span : columns) {
-    for (int64_t channel = 0; channel < channels; channel += 4) {
-      Four sum{};
-      const float* source = line + span.first * channels + channel;
-      for (size_t i = 0; i < span.weights.size(); ++i) sum += load<Four>(source + i * channels) * span.weights[i];
-      for (int i = 0; i < 4; ++i) {
-        if (channel + i < channels) *result++ = sum[i];
-      }
-    }
+    const std::span<const float> weights = span.weights;
+    const float* const source = line + span.first * channels;
+    for (int64_t i = 0; i < channels; i += 4)
+      store_channels(weighted_sum(source + i, channels, weights), result + i, end);
+    result += channels;
   }
 }
 
@@ -472,7 +159,28 @@ void resample(const Tensor& images, const Spans& rows, const Spans& columns, Ten
   });
 }
 
-template <bool IsGradient>
+enum class Pass : uint8_t { forward, gradient };
+
+/// Gives the output, which is input 0 resized or else the gradient of that resizing. `spans(axis, from, to)` describes
+/// the resizing either way.
+void apply_spans(KernelContext& c, Pass pass, FunctionRef<Spans(int, int64_t, int64_t)> spans) {
+  const Tensor& input = c.input(0);
+  const Shape& shape = c.output_shape(0);
+  const bool gives_floats = c.output_dtype(0) == DType::float32;
+  Tensor result = gives_floats ? c.output(0) : Tensor(DType::float32, shape);
+  const auto along = [&](int axis) {
+    if (pass == Pass::forward) return spans(axis, input.shape()[axis], shape[axis]);
+    return transposed(spans(axis, shape[axis], input.shape()[axis]), shape[axis]);
+  };
+  if (result.size() > 0 && input.dtype() == DType::uint8) {
+    resample<uint8_t>(input, along(1), along(2), result, c.pool());
+  } else if (result.size() > 0) {
+    resample<float>(as_floats(input, c.pool()), along(1), along(2), result, c.pool());
+  }
+  if (!gives_floats) c.set_output(0, converted(result, c.output_dtype(0), shape, c.pool()));
+}
+
+template <Pass ThePass>
 Kernel scale_kernel(const Attrs& attrs) {
   return [resampling = Resampling(attrs)](KernelContext& c) {
     const auto scale = c.input(2).values<float>();
@@ -480,52 +188,161 @@ Kernel scale_kernel(const Attrs& attrs) {
     if (scale.size() != 2 || translation.size() != 2) {
       throw InvalidArgument("scale {} and translation {} must each hold two numbers", c.input(2), c.input(3));
     }
-    const Tensor& input = c.input(0);
-    Tensor& output = c.output(0);
-    if (output.size() == 0) return;
-    const auto spans = [&](int axis) {
-      const int64_t from = (IsGradient ? output : input).shape()[axis];
-      const Spans forward =
-          resampling.spans(from, (IsGradient ? input : output).shape()[axis], scale[axis - 1], translation[axis - 1]);
-      return IsGradient ? transposed(forward, from) : forward;
-    };
-    if (input.dtype() == DType::uint8) return resample<uint8_t>(input, spans(1), spans(2), output, c.pool());
-    resample<float>(as_floats(input, c.pool()), spans(1), spans(2), output, c.pool());
+    apply_spans(c, ThePass, [&](int axis, int64_t from, int64_t to) {
+      return resampling.spans(from, to, scale[axis - 1], translation[axis - 1]);
+    });
   };
 }
 
-/// The gradient op takes the upstream gradient, the images, any inputs after the size, and the same attributes.
-auto gradient_by(std::string_view name) {
-  return [name](GradientContext& g) {
-    if (!floats.contains(g.input(0).dtype())) return;
-    std::vector<AnyOperand> inputs{g.upstream(), g.input(0)};
-    for (int i = 2; i < g.input_count(); ++i) inputs.push_back(g.input(i));
-    g.set(0, apply_op(name, inputs, g.attrs()).outputs[0]);
+/// Adds to the weight of a pixel, or of the nearest one that an axis of `size` has. Pixels must come in order.
+void add_weight(Span& span, int64_t pixel, int64_t size, float weight) {
+  pixel = std::clamp<int64_t>(pixel, 0, size - 1);
+  if (span.weights.empty()) span.first = pixel;
+  span.weights.resize(pixel + 1 - span.first);
+  span.weights.back() += weight;
+}
+
+/// With half-pixel centres, Keys's cubic over the pixels that exist. Without, a sharper one that repeats the edge.
+Span bicubic_span(const PixelAlignment& alignment, int64_t index, int64_t from, int64_t to) {
+  // TensorFlow looks the weights up in a table with this many steps to a pixel, which moves them by up to 0.1%.
+  constexpr float steps = 1024;
+  const float position = alignment.position(index, from, to);
+  const auto before = static_cast<int64_t>(std::floor(position));
+  const float fraction = std::rint((position - real(before)) * steps) / steps;
+  Span span;
+  for (int64_t pixel = before - 1; pixel <= before + 2; ++pixel) {
+    const float distance = std::abs(real(pixel - before) - fraction);
+    if (!alignment.centers) {
+      add_weight(span, pixel, from, cubic<0, 9>(distance));
+    } else if (pixel >= 0 && pixel < from) {
+      add_weight(span, pixel, from, cubic<0, 6>(distance));
+    }
+  }
+  normalize(span);
+  return span;
+}
+
+/// Each pixel counts by how much of it the new one covers.
+Span area_span(const PixelAlignment& alignment, int64_t index, int64_t from, int64_t to) {
+  const float step = alignment.step(from, to);
+  const float begin = real(index) * step;
+  const float end = real(index + 1) * step;
+  Span span;
+  auto pixel = static_cast<int64_t>(begin);
+  if (end <= real(pixel + 1)) {
+    add_weight(span, pixel, from, 1);
+    return span;
+  }
+  for (; real(pixel) < end; ++pixel) {
+    add_weight(span, pixel, from, (std::min(end, real(pixel + 1)) - std::max(begin, real(pixel))) / step);
+  }
+  return span;
+}
+
+template <Span (*SpanAt)(const PixelAlignment&, int64_t, int64_t, int64_t), Pass ThePass>
+Kernel aligned_kernel(const Attrs& attrs) {
+  return [alignment = PixelAlignment(attrs)](KernelContext& c) {
+    apply_spans(c, ThePass, [&](int /*axis*/, int64_t from, int64_t to) {
+      Spans all(to);
+      for (int64_t i = 0; i < to; ++i) all[i] = SpanAt(alignment, i, from, to);
+      return all;
+    });
   };
+}
+
+/// The row, or column, of the source that each one of the result copies.
+std::vector<int64_t> nearest_pixels(const PixelAlignment& alignment, int64_t from, int64_t to) {
+  std::vector<int64_t> pixels(to);
+  for (int64_t i = 0; i < to; ++i) {
+    const float position = (real(i) + alignment.shift()) * alignment.step(from, to);
+    pixels[i] = std::min(static_cast<int64_t>(alignment.corners ? std::round(position) : position), from - 1);
+  }
+  return pixels;
+}
+
+Kernel nearest_kernel(const Attrs& attrs) {
+  return [alignment = PixelAlignment(attrs)](KernelContext& c) {
+    const Tensor& images = c.input(0);
+    const Tensor& output = c.output(0);
+    if (output.size() == 0) return;
+    const Shape& from = images.shape();
+    const Shape& to = output.shape();
+    const std::vector<int64_t> rows = nearest_pixels(alignment, from[1], to[1]);
+    const std::vector<int64_t> columns = nearest_pixels(alignment, from[2], to[2]);
+    const Shape source_row = from.slice(2, 4);
+    const int64_t row_size = to[2] * to[3];
+    c.pool().for_ranges(to[0] * to[1], row_size, [&](int64_t first, int64_t last) {
+      const void* previous = nullptr;
+      for (int64_t row = first; row < last; ++row) {
+        const int64_t y = row % to[1];
+        Tensor target = output.view(row * row_size, {row_size});
+        if (row > first && y > 0 && rows[y] == rows[y - 1]) {
+          copy_elements(output.dtype(), previous, target.data(), row_size);
+        } else {
+          const Tensor source = images.view((row / to[1] * from[1] + rows[y]) * source_row.size(), source_row);
+          gather_rows(source, AroundAxis(source_row, 0), columns, target, ThreadPool::serial());
+        }
+        previous = target.data();
+      }
+    });
+  };
+}
+
+Kernel nearest_grad_kernel(const Attrs& attrs) {
+  return [alignment = PixelAlignment(attrs)](KernelContext& c) {
+    const Shape& resized = c.input(0).shape();
+    const Shape& original = c.output_shape(0);
+    const Tensor& output = c.output(0);
+    if (output.size() == 0) return;
+    Tensor sources(DType::int64, {resized[1] * resized[2]});
+    int64_t* next = sources.values<int64_t>().data();
+    const std::vector<int64_t> columns = nearest_pixels(alignment, original[2], resized[2]);
+    for (const int64_t row : nearest_pixels(alignment, original[1], resized[1])) {
+      for (const int64_t column : columns) *next++ = row * original[2] + column;
+    }
+    c.pool().for_ranges(original[0], sources.size() * original[3], [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        Tensor sums = output.rows(i, i + 1).reshaped({original[1] * original[2], original[3]});
+        const Tensor upstream = c.input(0).rows(i, i + 1).reshaped({sources.size(), original[3]});
+        fill_with(sums, Tensor::zeros(sums.dtype(), {}), c.pool());
+        Scatter::at_rows(Combine::add, sums.shape(), sources, upstream).apply(sums, c.pool());
+      }
+    });
+  };
+}
+
+void nearest_gradient(GradientContext& g) {
+  if (!floats.contains(g.input(0).dtype())) return;
+  g.set(0, apply_op("ResizeNearestNeighborGrad", {g.upstream(), shape(g.input(0))[Slice{1, 3}]}, g.attrs()).outputs[0]);
+}
+
+// The gradient op gives only float and double, so the 16-bit floats go through float.
+void bicubic_gradient(GradientContext& g) {
+  const DType dtype = g.input(0).dtype();
+  if (!floats.contains(dtype) || size_of(dtype) > 2) return resize_gradient_by("ResizeBicubicGrad")(g);
+  Attrs attrs = g.attrs();
+  attrs.erase("T");
+  const AnyOperand wide = apply_op("ResizeBicubicGrad", {g.upstream(), cast<float>(g.input(0))}, attrs).outputs[0];
+  g.set(0, cast<Any>(wide, {.dst_t = dtype}));
 }
 
 }  // namespace
 
 OpTable resize_ops() {
   return {
-      {.name = "ResizeBilinear",
-       .shape = resize_rule,
-       .kernel = bilinear_kernel,
-       .gradient = gradient_by("ResizeBilinearGrad")},
-      {.name = "ResizeBilinearGrad", .shape = resize_grad_rule, .kernel = bilinear_grad_kernel},
       {.name = "ScaleAndTranslate",
        .shape = resize_rule,
-       .kernel = scale_kernel<false>,
-       .gradient = gradient_by("ScaleAndTranslateGrad")},
-      {.name = "ScaleAndTranslateGrad", .shape = resize_grad_rule, .kernel = scale_kernel<true>},
-      {.name = "CropAndResize",
-       .shape = [](ShapeContext& c) { c.set_output(0, resized_shape(c, count_boxes(c, 1), 3)); },
-       .kernel = crop_kernel,
-       .gradient = crop_gradient},
-      {.name = "CropAndResizeGradImage", .shape = crop_grad_image_rule, .kernel = crop_grad_image_kernel},
-      {.name = "CropAndResizeGradBoxes",
-       .shape = [](ShapeContext& c) { c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4}); },
-       .kernel = plain_kernel(crop_grad_boxes_kernel)},
+       .kernel = scale_kernel<Pass::forward>,
+       .gradient = resize_gradient_by("ScaleAndTranslateGrad")},
+      {.name = "ScaleAndTranslateGrad", .shape = resize_grad_rule, .kernel = scale_kernel<Pass::gradient>},
+      {.name = "ResizeBicubic",
+       .shape = resize_rule,
+       .kernel = aligned_kernel<bicubic_span, Pass::forward>,
+       .gradient = bicubic_gradient},
+      {.name = "ResizeBicubicGrad", .shape = resize_grad_rule, .kernel = aligned_kernel<bicubic_span, Pass::gradient>},
+      {.name = "ResizeArea", .shape = resize_rule, .kernel = aligned_kernel<area_span, Pass::forward>},
+      {.name = "ResizeNearestNeighbor", .shape = resize_rule, .kernel = nearest_kernel, .gradient = nearest_gradient},
+      {.name = "ResizeNearestNeighborGrad", .shape = resize_rule, .kernel = nearest_grad_kernel},
   };
 }
 

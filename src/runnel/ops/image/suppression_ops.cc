@@ -1,6 +1,7 @@
 // Non-max suppression: picking the best boxes greedily, and dropping or marking down those that overlap them.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -196,6 +197,89 @@ Kernel combined_kernel(const Attrs& attrs) {
   };
 }
 
+void proposals_rule(ShapeContext& c) {
+  const Shape scores = c.with_rank(0, 4, "scores");
+  const int64_t coordinates = Shape{scores[3], 4}.size();
+  const auto check = [&](int input, const Shape& expected, std::string_view what) {
+    if (c.shape(input).compatible_with(expected)) return;
+    throw InvalidArgument("{} has shape {}, but scores {} need {}", what, c.shape(input), scores, expected);
+  };
+  check(1, {scores[0], scores[1], scores[2], coordinates}, "bbox_deltas");
+  check(2, {scores[0], 5}, "image_info");
+  check(3, {scores[1], scores[2], coordinates}, "anchors");
+  check_scalars_from(c, 4);
+  const int64_t count = c.attr<int64_t>("post_nms_topn");
+  if (count <= 0) throw InvalidArgument("post_nms_topn is {}, but must be positive", count);
+  c.set_output(0, {scores[0], count, 4});
+  c.set_output(1, {scores[0], count});
+}
+
+using Box = std::array<float, 4>;
+
+/// `deltas` moves the anchor's centre by shares of its sides, and then holds the logarithms of their growth.
+Box adjusted_box(const float* anchor, const float* deltas, const float* image_size) {
+  const float most_growth = std::log(1000.0F / 16);  // Faster R-CNN's limit: from one cell to a whole image.
+  Box box;
+  for (const int axis : {0, 1}) {
+    const float side = anchor[axis + 2] - anchor[axis];
+    const float center = anchor[axis] + side / 2 + side * deltas[axis];
+    const float reach = side * std::exp(std::fmin(deltas[axis + 2], most_growth)) / 2;
+    box[axis] = std::fmax(std::fmin(center - reach, image_size[axis]), 0.0F);
+    box[axis + 2] = std::fmax(std::fmin(center + reach, image_size[axis]), 0.0F);
+  }
+  return box;
+}
+
+/// The places of the `count` highest scores, in no order.
+std::vector<int64_t> best_places(std::span<const float> scores, int64_t count) {
+  std::vector<int64_t> places;
+  for (int64_t i = 0; i < std::ssize(scores); ++i) {
+    if (!std::isnan(scores[i])) places.push_back(i);
+  }
+  if (count < std::ssize(places)) {
+    std::nth_element(places.begin(), places.begin() + count, places.end(),
+                     [&](int64_t a, int64_t b) { return std::pair(scores[b], a) < std::pair(scores[a], b); });
+    places.resize(count);
+  }
+  return places;
+}
+
+void propose_in_image(const KernelContext& c, int64_t image, const Limits& limits, std::span<float> regions,
+                      std::span<float> region_scores) {
+  const int64_t count = c.input(3).size() / 4;
+  const auto scores = c.input(0).values<float>().subspan(image * count, count);
+  const float* const deltas = c.input(1).values<float>().data() + image * count * 4;
+  const float* const info = c.input(2).values<float>().data() + image * 5;  // Height, width and scale come first.
+  const float least_side = c.input(6).item<float>() * info[2];
+  std::vector<Box> boxes(count);
+  std::vector<float> eligible(count, limits.score);
+  for (const int64_t i : best_places(scores, c.input(5).as_index())) {
+    const Box& box = boxes[i] = adjusted_box(&c.input(3).values<float>()[4 * i], deltas + 4 * i, info);
+    if (std::min(box[2] - box[0], box[3] - box[1]) >= least_side) eligible[i] = scores[i];
+  }
+  const auto overlap = [&](int64_t a, int64_t b) { return overlap_of(boxes[a].data(), boxes[b].data()); };
+  for (size_t i = 0; const Candidate& found : pick(eligible.data(), count, 1, limits, overlap)) {
+    std::ranges::copy(boxes[found.box], &regions[4 * i]);
+    region_scores[i++] = found.score;
+  }
+}
+
+void proposals_kernel(KernelContext& c) {
+  if (const int64_t count = c.input(5).as_index(); count <= 0) {
+    throw InvalidArgument("pre_nms_topn is {}, but must be positive", count);
+  }
+  const Limits limits{c.output_shape(1)[1], checked_overlap(c.input(4).item<float>())};
+  const std::span<float> regions = c.output(0).values<float>();
+  const std::span<float> scores = c.output(1).values<float>();
+  std::ranges::fill(regions, 0.0F);
+  std::ranges::fill(scores, 0.0F);
+  c.pool().for_ranges(c.output_shape(1)[0], 16 * c.input(3).size(), [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      propose_in_image(c, i, limits, regions.subspan(4 * i * limits.count), scores.subspan(i * limits.count));
+    }
+  });
+}
+
 template <bool TakesOverlaps>
 OpSpec suppression_op(std::string_view name) {
   return {.name = name,
@@ -215,6 +299,10 @@ OpTable suppression_ops() {
       suppression_op<false>("NonMaxSuppressionV5"),
       suppression_op<true>("NonMaxSuppressionWithOverlaps"),
       {.name = "CombinedNonMaxSuppression", .shape = combined_rule, .kernel = combined_kernel},
+      {.name = "GenerateBoundingBoxProposals",
+       .shape = proposals_rule,
+       .kernel = plain_kernel(proposals_kernel),
+       .gradient = no_gradient},
   };
 }
 
