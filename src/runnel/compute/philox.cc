@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "runnel/compute/vector_functions-inl.h"
 #include "runnel/compute/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -110,9 +111,6 @@ HWY_INLINE auto load_uniform(const std::byte* words, int bits) {
   return hn::Sub(hn::Or(hn::BitCast(d, fraction), hn::Set(d, 1)), hn::Set(d, 1));
 }
 
-constexpr double sine_coefficient(int i) { return (i % 2 == 0 ? 1 : -1) * vector_math::inverse_factorial(2 * i + 1); }
-constexpr double cosine_coefficient(int i) { return (i % 2 == 0 ? 1 : -1) * vector_math::inverse_factorial(2 * i); }
-
 /// For an angle in [0, 2 pi]. Taylor's series to term `Last` is taken within pi / 4 of a quarter turn.
 template <int Last>
 HWY_INLINE void sine_and_cosine(Doubles angle, Doubles& sine, Doubles& cosine) {
@@ -124,8 +122,9 @@ HWY_INLINE void sine_and_cosine(Doubles angle, Doubles& sine, Doubles& cosine) {
   const Doubles r =
       hn::NegMulAdd(quarters, hn::Set(d, quarter_low), hn::NegMulAdd(quarters, hn::Set(d, quarter_high), angle));
   const Doubles r2 = hn::Mul(r, r);
-  const Doubles s = hn::MulAdd(hn::Mul(r, r2), vector_math::polynomial<sine_coefficient, 1, Last>(d, r2), r);
-  const Doubles c = vector_math::polynomial<cosine_coefficient, 0, Last>(d, r2);
+  const Doubles s =
+      hn::MulAdd(hn::Mul(r, r2), vector_math::polynomial<vector_math::sine_coefficient, 1, Last>(d, r2), r);
+  const Doubles c = vector_math::polynomial<vector_math::cosine_coefficient, 0, Last>(d, r2);
   // The cosine and sine of the quarter turns, each 0, 1 or -1, rotate the pair exactly.
   const Doubles one = hn::Set(d, 1);
   const Doubles turn_cosine = hn::Sub(hn::Abs(hn::Sub(quarters, hn::Set(d, 2))), one);

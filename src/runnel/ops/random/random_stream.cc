@@ -9,7 +9,7 @@ namespace runnel {
 namespace {
 
 struct NodeStream {
-  explicit NodeStream(Philox seeds) : start(seeds.key == 0 && seeds.stream == 0 ? unpredictable_stream() : seeds) {}
+  explicit NodeStream(Philox start) : start(start) {}
 
   Philox start;
   std::atomic<uint64_t> used = 0;
@@ -40,7 +40,7 @@ NodeSeeds::NodeSeeds(const Attrs& attrs)
              .stream = static_cast<uint64_t>(attrs.get<int64_t>("seed2"))} {}
 
 Philox NodeSeeds::reserve(const KernelContext& c, uint64_t blocks) const {
-  const auto stream = c.state<NodeStream>([&] { return std::make_shared<NodeStream>(start_); });
+  const auto stream = c.state<NodeStream>([&] { return std::make_shared<NodeStream>(start()); });
   return stream->start.skipped(stream->used.fetch_add(blocks));
 }
 

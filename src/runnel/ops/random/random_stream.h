@@ -28,6 +28,8 @@ class NodeSeeds {
   NodeSeeds() = default;
   explicit NodeSeeds(const Attrs& attrs);
 
+  /// Where the stream begins, for an op that keeps its own position. Unseeded, it differs on each call.
+  Philox start() const { return start_.key == 0 && start_.stream == 0 ? unpredictable_stream() : start_; }
   /// The next `blocks` of the node's stream, each of four words. This takes up the op's `KernelContext::state`.
   Philox reserve(const KernelContext& c, uint64_t blocks) const;
 

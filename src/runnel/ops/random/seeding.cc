@@ -91,6 +91,17 @@ OpSpec random_op(std::string_view name, const Distribution& distribution, const 
   return spec;
 }
 
+void broadcast_parameters_rule(ShapeContext& c, const Seeding& seeding) {
+  const Shape shape = c.new_shape(seeding.subject_input);
+  c.set_output(0, shape);
+  if (!c.running()) return;
+  Shape parameters;
+  for (int i = seeding.parameter_input; i < c.input_count(); ++i) parameters = broadcast(parameters, c.shape(i));
+  const int extra = shape.rank() - parameters.rank();
+  if (!shape.has_rank() || (extra >= 0 && shape.slice(extra, shape.rank()).compatible_with(parameters))) return;
+  throw InvalidArgument("shape {} must end with the shape of the parameters, {}", shape, parameters);
+}
+
 void check_length(const ShapeContext& c, int input, int64_t length, std::string_view what) {
   if (!c.shape(input).compatible_with({length})) {
     throw InvalidArgument("{} must have shape [{}], but its shape is {}", what, length, c.shape(input));

@@ -68,6 +68,9 @@ struct Distribution {
 
 OpSpec random_op(std::string_view name, const Distribution& distribution, const Seeding& seeding);
 
+/// The rule of an op that is given its result's shape, which must end with the shape that its parameters broadcast to.
+void broadcast_parameters_rule(ShapeContext& c, const Seeding& seeding);
+
 /// Throws `InvalidArgument` unless the input may be a vector of `length` elements.
 void check_length(const ShapeContext& c, int input, int64_t length, std::string_view what);
 

@@ -56,7 +56,8 @@ class SimonPermutation {
  public:
   using Key = std::array<uint32_t, key_words>;
 
-  /// The halves of a block are at least a byte wide, and together hold any number below `limit`.
+  /// The halves of a block are at least a byte wide, and together hold any number below `limit`. As in TensorFlow,
+  /// they do not hold `limit` itself where it is a power of four from 2^16 on, so that index lands where zero does.
   static int half_bits_for(uint64_t limit) {
     return std::max(8, ceil_div(static_cast<int>(std::bit_width(std::max<uint64_t>(limit, 1) - 1)), 2));
   }

@@ -1,0 +1,102 @@
+// Classes drawn from the softmax of rows of logits. The stream is the one that TensorFlow gives on one thread.
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "runnel/base/memory.h"
+#include "runnel/compute/expr_math.h"
+#include "runnel/compute/step.h"
+#include "runnel/compute/strided_copy.h"
+#include "runnel/ops/random/seeding.h"
+
+namespace runnel {
+namespace {
+
+/// The running sums of each row's unnormalized chances. A logit that is not finite has none.
+Tensor cumulative_weights(const Tensor& logits) {
+  const Shape& shape = logits.shape();
+  const Map::Input all{logits.dtype(), dense_layout(shape)};
+  const Map::Input per_row{DType::float64, broadcast_strides({shape[0], 1}, shape)};
+  const Expr logit = cast(Expr::input(0, logits.dtype()), DType::float64);
+  const Expr counts = abs(logit) < std::numeric_limits<double>::infinity();
+  Tensor peaks(DType::float64, {shape[0]});
+  run_primitive(Map{.shape = shape,
+                    .inputs = {all},
+                    .outputs = {select(counts, logit, std::numeric_limits<double>::lowest())},
+                    .reduction = Map::Reduction{ReduceOp::max, {false, true}}},
+                {logits.data()}, {peaks.data()}, ThreadPool::serial());
+  Tensor weights(DType::float64, shape);
+  run_primitive(Map{.shape = shape,
+                    .inputs = {all, per_row},
+                    .outputs = {select(counts, exp(logit - Expr::input(1, DType::float64)), 0)}},
+                {logits.data(), peaks.data()}, {weights.data()}, ThreadPool::serial());
+  for (int64_t row = 0; row < shape[0]; ++row) {
+    const std::span<double> sums = weights.values<double>().subspan(row * shape[1], shape[1]);
+    std::partial_sum(sums.begin(), sums.end(), sums.begin());
+  }
+  return weights;
+}
+
+/// `std::upper_bound` as an index, without the branches that random targets would mispredict.
+int64_t count_at_most(std::span<const double> sums, double target) {
+  size_t first = 0;
+  for (size_t length = sums.size(); length > 1; length -= length / 2) {
+    first += sums[first + length / 2 - 1] <= target ? length / 2 : 0;
+  }
+  return static_cast<int64_t>(first) + (sums[first] <= target ? 1 : 0);
+}
+
+/// Fills rows `first` to `last` of the output. Each sample takes half a block.
+template <class Index>
+void draw_rows(const Tensor& logits, Philox start, int64_t first, int64_t last, Tensor& output) {
+  const int64_t classes = logits.shape()[1];
+  const int64_t samples = output.shape()[1];
+  const Tensor weights = cumulative_weights(logits.rows(first, last));
+  RandomNumbers random(start.skipped(first * samples / 2));
+  if (first * samples % 2 != 0) random.uniform_double();
+  for (int64_t row = first; row < last; ++row) {
+    const std::span<const double> sums = weights.values<double>().subspan((row - first) * classes, classes);
+    for (Index& choice : output.values<Index>().subspan(row * samples, samples)) {
+      choice = static_cast<Index>(count_at_most(sums, random.uniform_double() * sums.back()));
+    }
+  }
+}
+
+void draw_classes(const Draw& draw) {
+  constexpr int64_t piece_elements = 16384;  // Their weights stay in the second-level cache.
+  const Tensor& logits = draw.subject();
+  const int64_t rows = logits.shape()[0];
+  const int64_t classes = logits.shape()[1];
+  if (classes == 0) throw InvalidArgument("logits must have at least one class, but their shape is {}", logits.shape());
+  Tensor& output = draw.output();
+  if (output.size() == 0) return;
+  const int64_t samples = output.shape()[1];
+  const Philox start = draw.reserve(blocks_per_sample * rows * 2 * round_up(samples, 4));
+  const int64_t piece_rows = ceil_div(piece_elements, classes + samples);
+  const auto fill = output.dtype() == DType::int32 ? draw_rows<int32_t> : draw_rows<int64_t>;
+  draw.context().pool().run(ceil_div(rows, piece_rows), [&](int64_t piece) {
+    fill(logits, start, piece * piece_rows, std::min((piece + 1) * piece_rows, rows), output);
+  });
+}
+
+void multinomial_rule(ShapeContext& c, const Seeding& /*seeding*/) {
+  const Shape logits = c.with_rank(0, 2, "logits");
+  c.with_rank(1, 0, "num_samples");
+  const std::optional<int64_t> samples = c.index(1);
+  if (samples && *samples < 0) throw InvalidArgument("num_samples must not be negative, but it is {}", *samples);
+  c.set_output(0, {logits[0], samples.value_or(unknown)});
+}
+
+constexpr Distribution multinomial{multinomial_rule, draw_classes};
+
+}  // namespace
+
+OpTable multinomial_ops() {
+  return {
+      random_op("Multinomial", multinomial, by_attributes),
+      random_op("StatelessMultinomial", multinomial, {.source = Seeding::Source::seed, .source_input = 2}),
+  };
+}
+
+}  // namespace runnel
