@@ -78,6 +78,9 @@ OpTable probability_ops() {
                           [](auto a, auto x, auto, auto dz) { return -dz * gamma_density(a, x); }),
                 function_kernel(special::igammac)),
       {.name = "IgammaGradA", .shape = broadcast_shape_of_inputs, .kernel = function_kernel(special::igamma_slope)},
+      {.name = "RandomGammaGrad",
+       .shape = broadcast_shape_of_inputs,
+       .kernel = function_kernel(special::gamma_sample_slope)},
       {.name = "Betainc", .shape = betainc_shape, .kernel = function_kernel(special::betainc),
        .gradient = betainc_gradient},
   };

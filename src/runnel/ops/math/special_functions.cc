@@ -66,6 +66,7 @@ double polygamma(double order, double x) {
 // TensorFlow gives zero at x = 0 whatever `a` is.
 double igamma(double a, double x) { return x == 0 ? 0 : eigen::igamma(a, x); }
 double igamma_slope(double a, double x) { return x == 0 ? 0 : eigen::igamma_der_a(a, x); }
+double gamma_sample_slope(double a, double x) { return x == 0 ? 0 : eigen::gamma_sample_der_alpha(a, x); }
 double igammac(double a, double x) { return eigen::igammac(a, x); }
 double betainc(double a, double b, double x) { return eigen::betainc(a, b, x); }
 

@@ -18,6 +18,8 @@ double igamma(double a, double x);
 double igammac(double a, double x);
 /// The derivative of `igamma` in `a`.
 double igamma_slope(double a, double x);
+/// The derivative in `a` of a gamma sample `x` whose quantile stays the same.
+double gamma_sample_slope(double a, double x);
 double betainc(double a, double b, double x);
 double ndtri(double p);
 double erfinv(double x);

@@ -139,7 +139,7 @@ class FixedLaw final : public ClassLaw {
     std::vector<uint32_t> light;
     std::vector<uint32_t> heavy;
     for (uint32_t id = 0; id < weights_.size(); ++id) {
-      unplaced[id] = weights_[id] / sum * static_cast<double>(weights_.size());
+      unplaced[id] = weights_[id] * static_cast<double>(weights_.size()) / sum;
       (unplaced[id] < 1 ? light : heavy).push_back(id);
     }
     slots_.resize(weights_.size());

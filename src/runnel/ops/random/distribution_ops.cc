@@ -144,7 +144,8 @@ void fill_range(const Draw& draw, Bits low, Bits high) {
 }
 
 void draw_integers(const Draw& draw) {
-  if (draw.output().size() == 0) return;
+  // TensorFlow lets an empty range pass if nothing is drawn from it, except by a generator.
+  if (draw.output().size() == 0 && draw.source() != Seeding::Source::variable) return;
   dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
     const T low = draw.parameter(0).item<T>();
     const T high = draw.parameter(1).item<T>();

@@ -327,8 +327,11 @@ double largest_value(DType dtype) {
 void draw_poisson(const Draw& draw) {
   const Tensor rates = parameter_as_doubles(draw, 0, draw.parameter(0).shape());
   const double largest = largest_value(draw.output().dtype());
-  fill_columns(draw, draw.reserve_for_output(), rates.size(),
-               [largest, values = rates.values<double>()](int64_t i) { return Poisson(values[i], largest); });
+  // TensorFlow gives zero for an infinite rate where the type has no infinity.
+  const bool has_infinity = !integers.contains(draw.output().dtype());
+  fill_columns(draw, draw.reserve_for_output(), rates.size(), [&, values = rates.values<double>()](int64_t i) {
+    return Poisson(has_infinity || values[i] != infinity ? values[i] : 0, largest);
+  });
 }
 
 void draw_binomial(const Draw& draw) {

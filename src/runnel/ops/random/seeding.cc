@@ -20,6 +20,9 @@ void check_algorithm(int64_t algorithm, Code if_threefry) {
 void check_source(const ShapeContext& c, const Seeding& seeding) {
   const int first = seeding.source_input;
   if (seeding.source == Source::seed) check_length(c, first, 2, "seed");
+  if (seeding.source == Source::variable || seeding.source == Source::tagged_variable) {
+    if (c.running()) variable_contents(c, first, Code::not_found);
+  }
   if (seeding.source == Source::variable) c.with_rank(first + 1, 0, "algorithm");
   if (seeding.source == Source::key_and_counter) {
     check_length(c, first, 1, "key");

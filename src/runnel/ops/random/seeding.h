@@ -44,6 +44,7 @@ class Draw {
   Draw(KernelContext& c, const Seeding& seeding, const NodeSeeds& seeds) : c_(c), seeding_(seeding), seeds_(seeds) {}
 
   KernelContext& context() const { return c_; }
+  Seeding::Source source() const { return seeding_.source; }
   const Tensor& subject() const { return c_.input(seeding_.subject_input); }
   const Tensor& parameter(int index) const { return c_.input(seeding_.parameter_input + index); }
   Tensor& output() const { return c_.output(0); }

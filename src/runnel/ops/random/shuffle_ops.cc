@@ -1,7 +1,7 @@
 // Random permutations: of a tensor's rows, and of single indices.
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
 #include <vector>
@@ -56,10 +56,11 @@ class SimonPermutation {
  public:
   using Key = std::array<uint32_t, key_words>;
 
-  /// The halves of a block are at least a byte wide, and together hold any number below `limit`. As in TensorFlow,
-  /// they do not hold `limit` itself where it is a power of four from 2^16 on, so that index lands where zero does.
+  /// The halves of a block are at least a byte wide, and together hold the numbers below `limit`. The rounding is
+  /// TensorFlow's, by which a `limit` that is a power of four from 2^16 on lands where zero does.
   static int half_bits_for(uint64_t limit) {
-    return std::max(8, ceil_div(static_cast<int>(std::bit_width(std::max<uint64_t>(limit, 1) - 1)), 2));
+    constexpr uint64_t fewest_blocks = 1 << 16;
+    return ceil_div(static_cast<int>(std::ceil(std::log2(static_cast<double>(std::max(limit, fewest_blocks))))), 2);
   }
 
   SimonPermutation(const Key& key, int half_bits, int64_t rounds)
