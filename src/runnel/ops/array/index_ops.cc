@@ -6,6 +6,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/top_k.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -131,51 +132,8 @@ void top_k_rule(ShapeContext& c) {
   for (const int output : {0, 1}) c.set_output(output, with_size(input, input.rank() - 1, k.value_or(unknown)));
 }
 
-/// The largest come first, NaN before all, and the earlier of two that are equal.
-template <class T>
-void find_largest(std::span<const T> row, std::span<int64_t> found, std::vector<int64_t>& order) {
-  const auto precedes = [&](int64_t a, int64_t b) {
-    if (row[a] > row[b]) return true;
-    if (row[a] < row[b]) return false;
-    if constexpr (std::is_floating_point_v<T>) {
-      if (std::isnan(row[a]) != std::isnan(row[b])) return std::isnan(row[a]);
-    }
-    return a < b;
-  };
-  order.resize(row.size());
-  std::iota(order.begin(), order.end(), 0);
-  const auto last = order.begin() + std::ssize(found);
-  // A heap turns most elements away with one comparison, but is slow to take many.
-  if (found.size() * 8 < row.size()) {
-    std::partial_sort(order.begin(), last, order.end(), precedes);
-  } else {
-    std::sort(order.begin(), order.end(), precedes);
-  }
-  std::copy(order.begin(), last, found.begin());
-}
-
 void top_k_kernel(KernelContext& c) {
-  const Tensor& input = c.input(0);
-  Tensor& values = c.output(0);
-  Tensor places(DType::int64, values.shape());
-  const int64_t length = input.shape()[-1];
-  const int64_t k = values.shape()[-1];
-  if (values.size() > 0) {
-    DType key_type = integers.contains(input.dtype()) ? DType::int64 : DType::float32;
-    if (size_of(input.dtype()) == 8) key_type = input.dtype();
-    const Tensor keys = converted(input, key_type, input.shape(), c.pool());
-    dispatch<Types<float, double, int64_t, uint64_t>>(key_type, [&]<class T>() {
-      c.pool().for_ranges(values.size() / k, 8 * length + 64 * k, [&](int64_t first, int64_t last) {
-        std::vector<int64_t> order;
-        for (int64_t row = first; row < last; ++row) {
-          const std::span<int64_t> found = places.values<int64_t>().subspan(row * k, k);
-          find_largest(keys.values<T>().subspan(row * length, length), found, order);
-          Tensor part = values.view(row * k, {k});
-          gather_rows(input.view(row * length, {length}), AroundAxis({length}, 0), found, part, ThreadPool::serial());
-        }
-      });
-    });
-  }
+  const Tensor places = take_top_k(c.input(0), c.output(0), c.pool());
   c.set_output(1, converted(places, c.output_dtype(1), places.shape(), c.pool()));
 }
 
@@ -194,7 +152,10 @@ void top_k_gradient(GradientContext& g) {
 OpTable index_ops() {
   OpTable table{
       {.name = "Where",
-       .shape = [](ShapeContext& c) { c.set_output(0, {unknown, c.shape(0).rank()}); },
+       .shape =
+           [](ShapeContext& c) {
+             c.set_output(0, {unknown, c.shape(0).rank()});
+           },
        .kernel = plain_kernel(where_kernel),
        .gradient = no_gradient},
       {.name = "DynamicPartition",

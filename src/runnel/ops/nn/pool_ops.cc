@@ -1,10 +1,10 @@
-// 2-D maximum and average pooling, and their gradients.
+// Maximum and average pooling over two or three axes, and their gradients.
 
-#include "runnel/compute/window/geometry.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
+#include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/nn/cells.h"
 #include "runnel/ops/nn/window.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -17,14 +17,18 @@ struct PoolAttrs {
   explicit PoolAttrs(const Attrs& attrs) : window(attrs), size(window.list(attrs, "ksize")) {}
 
   bool pools_channels() const { return size[channel_axis] > 1; }
-  Window slide_over(const ImageDims& images) const {
-    return window.window(images, size[height_axis], size[width_axis]);
+  Window slide_over(const ImageDims& images) const { return window.window(images, size); }
+  Cells cells(const Shape& images) const {
+    const ImageDims dims = window.dims_of(images);
+    return {dims[batch_axis], slide_over(dims), dims[channel_axis]};
   }
 };
 
 void check_channel_pooling(const PoolAttrs& attrs, Pool::Pass pass, int64_t channels) {
   const int64_t size = attrs.size[channel_axis];
-  if (pass != Pool::Pass::max) throw Unimplemented("only MaxPool pools channels. Set their ksize to 1, not {}.", size);
+  if (pass != Pool::Pass::max || attrs.window.rank() != 4) {
+    throw Unimplemented("only MaxPool pools channels. Set their ksize to 1, not {}.", size);
+  }
   if (attrs.size[height_axis] > 1 || attrs.size[width_axis] > 1) {
     throw Unimplemented("ksize {} pools both channels and pixels. Use one op for each.",
                         attrs.window.shape_of(attrs.size));
@@ -37,14 +41,14 @@ void check_channel_pooling(const PoolAttrs& attrs, Pool::Pass pass, int64_t chan
   }
 }
 
-/// The shape of the pooling of `input`, which has rank 4.
+/// The shape of the pooling of `input`, whose rank is known.
 Shape pooled(const Attrs& op_attrs, Pool::Pass pass, const Shape& input) {
   const PoolAttrs attrs(op_attrs);
   if (attrs.size[batch_axis] > 1 || attrs.window.strides()[batch_axis] > 1) {
     throw Unimplemented("the batch cannot be pooled. Set its ksize and stride to 1, not {} and {}.",
                         attrs.size[batch_axis], attrs.window.strides()[batch_axis]);
   }
-  for (const ImageAxis axis : {height_axis, width_axis}) {
+  for (const ImageAxis axis : spatial_axes) {
     if (attrs.window.explicit_padding(axis) < attrs.size[axis]) continue;
     throw InvalidArgument("a padding of {} leaves a window of size {} with nothing in it. Use less padding.",
                           attrs.window.explicit_padding(axis), attrs.size[axis]);
@@ -57,7 +61,7 @@ Shape pooled(const Attrs& op_attrs, Pool::Pass pass, const Shape& input) {
   }
   const Window window = attrs.slide_over(dims);
   if (pass == Pool::Pass::max || pass == Pool::Pass::average) check_window_fits(window);
-  return attrs.window.shape_of({dims[batch_axis], window[1].output, window[2].output, dims[channel_axis]});
+  return attrs.window.result_shape(dims[batch_axis], window, dims[channel_axis]);
 }
 
 template <Pool::Pass Pass>
@@ -71,11 +75,24 @@ Primitive describe(const Attrs& op_attrs, DType dtype, std::span<const Shape> in
   return Pool{dtype, Pass, Shape{x[batch_axis], x[height_axis], x[width_axis]}.size(), 1, {{{}, {}, channels}}};
 }
 
-/// The same for an op's first input, or only its rank if the window is an input that is not known.
-Shape pooled_input(const ShapeContext& c, Pool::Pass pass, std::optional<int> window_inputs) {
-  const Shape input = c.with_rank(0, 4, "input");
+int rank_of_images(const Attrs& attrs) {
+  const auto format = attrs.get_or<std::string>("data_format", "NHWC");
+  return format == "NDHWC" || format == "NCDHW" ? 5 : 4;
+}
+
+/// "MaxPool" or "MaxPool3D", and then `suffix`.
+std::string relative(std::string stem, const Attrs& attrs, std::string_view suffix) {
+  if (rank_of_images(attrs) == 5) stem += "3D";
+  return stem += suffix;
+}
+
+Shape images_of(const ShapeContext& c) { return c.with_rank(0, rank_of_images(c.attrs()), "input"); }
+
+/// The pooling of an op's first input, or only its rank if the window is an input that is not known.
+Shape pooled_input(const ShapeContext& c, Pool::Pass pass, std::optional<int> window_inputs = {}) {
+  const Shape input = images_of(c);
   const std::optional<Attrs> attrs = window_attrs(c, window_inputs);
-  return attrs ? pooled(*attrs, pass, input) : Shape::of_rank(4);
+  return attrs ? pooled(*attrs, pass, input) : Shape::of_rank(input.rank());
 }
 
 template <Pool::Pass Pass>
@@ -86,13 +103,14 @@ OpSpec forward_op(std::string_view name, void (*gradient)(GradientContext&), std
 }
 
 /// Applies a relative of MaxPool to three tensors, with the window of the op that is being differentiated.
-AnyOperand apply_to_maxima(std::string name, GradientContext& g, const AnyOperand& y, const AnyOperand& grad) {
+AnyOperand apply_to_maxima(const char* suffix, GradientContext& g, const AnyOperand& y, const AnyOperand& grad) {
+  std::string name = relative("MaxPool", g.attrs(), suffix);
   if (g.attrs().find("ksize")) return apply_with_window(name, {g.input(0), y, grad}, g.attrs());
   const int window = g.input_count() - 2;
   return apply_with_window(name += "V2", {g.input(0), y, grad, g.input(window), g.input(window + 1)}, g.attrs());
 }
 
-void max_pool_gradient(GradientContext& g) { g.set(0, apply_to_maxima("MaxPoolGrad", g, g.output(), g.upstream())); }
+void max_pool_gradient(GradientContext& g) { g.set(0, apply_to_maxima("Grad", g, g.output(), g.upstream())); }
 
 /// MaxPoolGrad and MaxPoolGradGrad are linear in `grad`, and each is the other's adjoint.
 auto differentiated_by(const char* adjoint) {
@@ -104,62 +122,72 @@ auto differentiated_by(const char* adjoint) {
   };
 }
 
-OpSpec max_pool_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
-  const auto shape = [window_inputs](ShapeContext& c) {
+auto max_pool_grad_shape(std::optional<int> window_inputs) {
+  return [window_inputs](ShapeContext& c) {
     const Shape result = pooled_input(c, Pool::Pass::max_gradient, window_inputs);
     check_matches_result(c.shape(1), result, "orig_output");
     check_matches_result(c.shape(2), result, "grad");
-    c.set_output(0, c.with_rank(0, 4, "input"));
+    c.set_output(0, images_of(c));
   };
+}
+
+OpSpec max_pool_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
   return with_window_work(
-      {.name = name, .shape = shape, .gradient = differentiated_by("MaxPoolGradGrad")},
+      {.name = name, .shape = max_pool_grad_shape(window_inputs), .gradient = differentiated_by("GradGrad")},
       {.inputs = {0, 2}, .describe = describe<Pool::Pass::max_gradient>, .window_inputs = window_inputs});
 }
 
-/// The offset of the first maximum in one window of an image's channel, which is where MaxPoolGrad sends its gradient.
-template <class T>
-int64_t find_maximum(const T* x, const ImageDims& strides, const Window& window, int64_t row, int64_t column) {
-  const Range rows = covered(window[1], row);
-  const Range columns = covered(window[2], column);
-  int64_t best = rows.begin * strides[height_axis] + columns.begin * strides[width_axis];
-  for (int64_t i = rows.begin; i < rows.end; ++i) {
-    for (int64_t j = columns.begin; j < columns.end; ++j) {
-      const int64_t at = i * strides[height_axis] + j * strides[width_axis];
-      if (x[at] > x[best]) best = at;
-    }
-  }
-  return best;
+/// In three dimensions, TensorFlow gives a window's whole gradient to each element that is this near its maximum.
+constexpr float tie_distance = 1e-5F;
+
+Kernel max_pool_3d_grad_kernel(const Attrs& op_attrs) {
+  return [attrs = PoolAttrs(op_attrs)](KernelContext& c) {
+    const auto read = [&](int input) {
+      const Tensor& images = c.input(input);
+      return attrs.window.to_channels_last(converted(images, DType::float32, images.shape(), c.pool()), c.pool());
+    };
+    const Tensor x = read(0);
+    const Tensor y = read(1);
+    const Tensor dy = read(2);
+    Tensor dx = Tensor::zeros(DType::float32, x.shape());
+    const int64_t channels = x.shape()[-1];
+    attrs.cells(c.input(0).shape()).for_each_in_order(c.pool(), [&](int64_t output, Cells::Taps taps) {
+      const float* maxima = y.values<float>().data() + output;
+      const float* gradients = dy.values<float>().data() + output;
+      for (const Cells::Tap& tap : taps) {
+        const float* values = x.values<float>().data() + tap.input;
+        float* sums = dx.values<float>().data() + tap.input;
+        for (int64_t i = 0; i < channels; ++i) {
+          const float gradient = gradients[i];
+          sums[i] += std::abs(values[i] - maxima[i]) < tie_distance ? gradient : 0;
+        }
+      }
+    });
+    c.set_output(0,
+                 converted(attrs.window.to_own_layout(dx, c.pool()), c.output_dtype(0), c.output_shape(0), c.pool()));
+  };
 }
 
 void pick_at_maxima(const PoolAttrs& attrs, KernelContext& c) {
-  const Tensor& x = c.input(0);
-  Tensor& result = c.output(0);
-  if (result.size() == 0) return;
-  const Window window = attrs.slide_over(attrs.window.dims_of(x.shape()));
-  const ImageDims from = attrs.window.dims_of(dense_strides(x.shape()));
-  const ImageDims to = attrs.window.dims_of(dense_strides(result.shape()));
-  const ImageDims sizes = attrs.window.dims_of(result.shape());
-  dispatch<Reals>(x.dtype(), [&]<class T>() {
-    const T* values = x.values<T>().data();
-    const T* grad = c.input(2).values<T>().data();
-    T* picked = result.values<T>().data();
-    c.pool().for_ranges(result.size(), 100, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const auto index = [&](ImageAxis axis) { return i / to[axis] % sizes[axis]; };
-        const int64_t plane = index(batch_axis) * from[batch_axis] + index(channel_axis) * from[channel_axis];
-        picked[i] = grad[plane + find_maximum(values + plane, from, window, index(height_axis), index(width_axis))];
-      }
-    });
-  });
+  const WindowAttrs& window = attrs.window;
+  Tensor places(DType::int64, window.channels_last_shape(c.output_shape(0)));
+  find_maxima(attrs.cells(c.input(0).shape()), window.to_channels_last(c.input(0), c.pool()), {.places = &places},
+              c.pool());
+  c.set_output(0,
+               window.to_own_layout(picked(window.to_channels_last(c.input(2), c.pool()), places, c.pool()), c.pool()));
+}
+
+void check_like_input(const ShapeContext& c, int grad) {
+  if (c.shape(grad).compatible_with(c.shape(0))) return;
+  throw InvalidArgument("grad has shape {}, but must have that of the forward op's input, {}.", c.shape(grad),
+                        c.shape(0));
 }
 
 OpSpec max_pool_grad_grad_op(std::string_view name, std::optional<int> window_inputs = {}) {
   const auto shape = [window_inputs](ShapeContext& c) {
     const Shape result = pooled_input(c, Pool::Pass::max_gradient, window_inputs);
     check_matches_result(c.shape(1), result, "orig_output");
-    if (!c.shape(2).compatible_with(c.shape(0))) {
-      throw InvalidArgument("grad has shape {}, but must have that of orig_input, {}.", c.shape(2), c.shape(0));
-    }
+    check_like_input(c, 2);
     c.set_output(0, merge(result, c.shape(1)));
   };
   const auto kernel = [window_inputs](const Attrs& attrs) -> Kernel {
@@ -167,20 +195,109 @@ OpSpec max_pool_grad_grad_op(std::string_view name, std::optional<int> window_in
       pick_at_maxima(PoolAttrs(window_attrs(attrs, c, window_inputs)), c);
     };
   };
-  return {.name = name, .shape = shape, .kernel = kernel, .gradient = differentiated_by("MaxPoolGrad")};
+  return {.name = name, .shape = shape, .kernel = kernel, .gradient = differentiated_by("Grad")};
+}
+
+/// TensorFlow's ops that record maxima check a window over the channels as MaxPool does, but then keep every channel.
+Shape pooled_with_argmax(const ShapeContext& c) {
+  const Shape result = pooled_input(c, Pool::Pass::max);
+  const PoolAttrs attrs(c.attrs());
+  if (!attrs.pools_channels()) return result;
+  const ImageDims x = attrs.window.dims_of(images_of(c));
+  return attrs.window.result_shape(x[batch_axis], attrs.slide_over(x), x[channel_axis]);
+}
+
+void with_argmax_shape(ShapeContext& c) {
+  for (const int output : {0, 1}) c.set_output(output, pooled_with_argmax(c));
+}
+
+Kernel with_argmax_kernel(const Attrs& attrs) {
+  return [attrs](KernelContext& c) {
+    const Tensor& x = c.input(0);
+    Tensor places(DType::int64, c.output_shape(1));
+    const bool counts_batch = attrs.get<bool>("include_batch_in_index");
+    find_maxima(PoolAttrs(attrs).cells(x.shape()), x,
+                {.values = &c.output(0), .places = &places, .within_image = !counts_batch}, c.pool());
+    c.set_output(1, converted(places, c.output_dtype(1), places.shape(), c.pool()));
+  };
+}
+
+void with_argmax_gradient(GradientContext& g) {
+  g.set(0, apply_with_window("MaxPoolGradWithArgmax", {g.input(0), g.upstream(), g.output(1)}, g.attrs()));
+}
+
+/// The `argmax` input as places in the whole of the first input, checked.
+Tensor recorded_places(const Attrs& attrs, const KernelContext& c) {
+  const Shape& images = c.input(0).shape();
+  const Tensor argmax = converted(c.input(2), DType::int64, c.input(2).shape(), c.pool());
+  Tensor places(DType::int64, argmax.shape());
+  if (places.size() == 0) return places;
+  const int64_t image_size = c.input(0).size() / images[0];
+  const int64_t count = places.size() / images[0];
+  const bool counts_batch = attrs.get<bool>("include_batch_in_index");
+  c.pool().for_ranges(images[0], count, [&](int64_t begin, int64_t end) {
+    for (int64_t image = begin; image < end; ++image) {
+      const int64_t first = counts_batch ? image * image_size : 0;
+      int64_t* place = places.values<int64_t>().data() + image * count;
+      for (const int64_t index : argmax.values<int64_t>().subspan(image * count, count)) {
+        if (index < first || index >= first + image_size) {
+          throw InvalidArgument(
+              "argmax has {} for image {}, whose indices are from {} to {}. Check include_batch_in_index.", index,
+              image, first, first + image_size - 1);
+        }
+        *place++ = index - first + image * image_size;
+      }
+    }
+  });
+  return places;
+}
+
+OpSpec grad_with_argmax_op() {
+  const auto shape = [](ShapeContext& c) {
+    const Shape result = pooled_with_argmax(c);
+    check_matches_result(c.shape(1), result, "grad");
+    check_matches_result(c.shape(2), result, "argmax");
+    c.set_output(0, images_of(c));
+  };
+  const auto kernel = [](const Attrs& attrs) -> Kernel {
+    return [attrs](KernelContext& c) {
+      sum_at_places(c.input(1), recorded_places(attrs, c), c.input(0).shape()[0], c.output(0), c.pool());
+    };
+  };
+  return {.name = "MaxPoolGradWithArgmax", .shape = shape, .kernel = kernel};
+}
+
+OpSpec grad_grad_with_argmax_op() {
+  const auto shape = [](ShapeContext& c) {
+    const Shape result = pooled_with_argmax(c);
+    check_like_input(c, 1);
+    check_matches_result(c.shape(2), result, "argmax");
+    c.set_output(0, merge(result, c.shape(2)));
+  };
+  const auto kernel = [](const Attrs& attrs) -> Kernel {
+    return [attrs](KernelContext& c) { c.set_output(0, picked(c.input(1), recorded_places(attrs, c), c.pool())); };
+  };
+  return {.name = "MaxPoolGradGradWithArgmax", .shape = shape, .kernel = kernel};
 }
 
 void avg_pool_grad_shape(ShapeContext& c) {
-  const Shape input = spelled_shape(c, 0, "orig_input_shape");
+  const Shape input = spelled_shape(c, 0, rank_of_images(c.attrs()), "orig_input_shape");
   check_matches_result(c.shape(1), pooled(c.attrs(), Pool::Pass::average_gradient, input), "grad");
   c.set_output(0, input);
 }
 
 void avg_pool_gradient(GradientContext& g) {
-  g.set(0, apply_with_window("AvgPoolGrad", {sizes_of(g.input(0)), g.upstream()}, g.attrs()));
+  g.set(0, apply_with_window(relative("AvgPool", g.attrs(), "Grad"), {sizes_of(g.input(0)), g.upstream()}, g.attrs()));
 }
 
-void avg_pool_grad_gradient(GradientContext& g) { g.set(1, apply_with_window("AvgPool", {g.upstream()}, g.attrs())); }
+void avg_pool_grad_gradient(GradientContext& g) {
+  g.set(1, apply_with_window(relative("AvgPool", g.attrs(), ""), {g.upstream()}, g.attrs()));
+}
+
+OpSpec avg_pool_grad_op(std::string_view name) {
+  return with_window_work({.name = name, .shape = avg_pool_grad_shape, .gradient = avg_pool_grad_gradient},
+                          {.inputs = {1}, .describe = describe<Pool::Pass::average_gradient>});
+}
 
 }  // namespace
 
@@ -193,9 +310,22 @@ OpTable pool_ops() {
       max_pool_grad_op("MaxPoolGradV2", 3),
       max_pool_grad_grad_op("MaxPoolGradGrad"),
       max_pool_grad_grad_op("MaxPoolGradGradV2", 3),
+      forward_op<max>("MaxPool3D", max_pool_gradient),
+      {.name = "MaxPool3DGrad",
+       .shape = max_pool_grad_shape(std::nullopt),
+       .kernel = max_pool_3d_grad_kernel,
+       .gradient = differentiated_by("GradGrad")},
+      max_pool_grad_grad_op("MaxPool3DGradGrad"),
+      {.name = "MaxPoolWithArgmax",
+       .shape = with_argmax_shape,
+       .kernel = with_argmax_kernel,
+       .gradient = with_argmax_gradient},
+      grad_with_argmax_op(),
+      grad_grad_with_argmax_op(),
       forward_op<average>("AvgPool", avg_pool_gradient),
-      with_window_work({.name = "AvgPoolGrad", .shape = avg_pool_grad_shape, .gradient = avg_pool_grad_gradient},
-                       {.inputs = {1}, .describe = describe<average_gradient>}),
+      forward_op<average>("AvgPool3D", avg_pool_gradient),
+      avg_pool_grad_op("AvgPoolGrad"),
+      avg_pool_grad_op("AvgPool3DGrad"),
   };
 }
 

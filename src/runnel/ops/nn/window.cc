@@ -6,34 +6,20 @@
 #include "runnel/base/memory.h"
 #include "runnel/compute/step.h"
 #include "runnel/graph/call.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/nn/arrays.h"
 
 namespace runnel {
 namespace {
 
 constexpr int64_t max_attribute = std::numeric_limits<int32_t>::max();
-constexpr std::array image_axes{batch_axis, height_axis, width_axis, channel_axis};
-
-using Permutation = std::array<int, 4>;
-constexpr Permutation to_channels_last{0, 2, 3, 1};
-constexpr Permutation to_channels_first{0, 3, 1, 2};
-
-Shape permuted(const Shape& shape, const Permutation& order) {
-  return {shape[order[0]], shape[order[1]], shape[order[2]], shape[order[3]]};
-}
-
-Tensor transposed(const Tensor& images, const Permutation& order, ThreadPool& pool) {
-  Tensor result(images.dtype(), permuted(images.shape(), order));
-  Copy copy{.dtype = images.dtype(), .shape = result.shape()};
-  const Dims strides = dense_strides(images.shape());
-  for (const int axis : order) copy.from.strides.push_back(strides[axis]);
-  run_primitive(copy, {images.data()}, {result.data()}, pool);
-  return result;
-}
+constexpr std::array image_axes{batch_axis, depth_axis, height_axis, width_axis, channel_axis};
 
 [[noreturn]] void throw_too_large(ImageAxis axis, const WindowAxis& w) {
+  constexpr std::array names{"depth", "height", "width"};
   throw InvalidArgument(
       "a window of size {} does not fit the {} of {}, with dilation {}. Use larger images or more padding.", w.size,
-      axis == height_axis ? "height" : "width", w.input, w.dilation);
+      names[axis - depth_axis], w.input, w.dilation);
 }
 
 Attrs with_window(Attrs attrs, const Dims& ksize, const Dims& strides) {
@@ -43,33 +29,36 @@ Attrs with_window(Attrs attrs, const Dims& ksize, const Dims& strides) {
 }
 
 void run_window_op(const WindowOp& op, const Attrs& attrs, KernelContext& c) {
-  const bool is_channels_first = WindowAttrs(attrs).is_channels_first();
+  const WindowAttrs window(attrs);
   std::vector<Shape> shapes;
   std::vector<Tensor> arrays;
   for (const int input : op.inputs) {
     const Tensor& array = c.input(input);
     shapes.push_back(array.shape());
-    arrays.push_back(is_channels_first && input != op.filter ? transposed(array, to_channels_last, c.pool()) : array);
+    arrays.push_back(input == op.filter ? array : window.to_channels_last(array, c.pool()));
   }
   const Shape& shape = c.output_shape(0);
-  const bool transposes_result = is_channels_first && op.filter != WindowOp::output;
-  Tensor result(c.output_dtype(0), transposes_result ? permuted(shape, to_channels_last) : shape);
+  const bool gives_filter = op.filter == WindowOp::output;
+  Tensor result(c.output_dtype(0), gives_filter ? shape : window.channels_last_shape(shape));
   run_primitive(op.describe(attrs, result.dtype(), shapes, shape), {arrays.front().data(), arrays.back().data()},
                 {result.data()}, c.pool());
-  c.set_output(0, transposes_result ? transposed(result, to_channels_first, c.pool()) : std::move(result));
+  c.set_output(0, gives_filter ? result : window.to_own_layout(result, c.pool()));
 }
 
 }  // namespace
 
-WindowAttrs::WindowAttrs(const Attrs& attrs)
-    : is_channels_first_(attrs.get<std::string>("data_format") == "NCHW"),
-      pads_to_same_size_(attrs.get<std::string>("padding") == "SAME"),
-      strides_(list(attrs, "strides")) {
-  const auto& format = attrs.get<std::string>("data_format");
-  if (!is_channels_first_ && format != "NHWC") {
+WindowAttrs::WindowAttrs(const Attrs& attrs) : pads_to_same_size_(attrs.get<std::string>("padding") == "SAME") {
+  const auto format = attrs.get_or<std::string>("data_format", "CHANNELS_LAST");
+  if (format == "NCHW_VECT_C") {
     throw InvalidArgument(R"(data_format "{}" is not supported. Use "NHWC" or "NCHW".)", format);
   }
-  if (attrs.find("dilations")) dilations_ = list(attrs, "dilations");
+  is_channels_first_ = format.starts_with("NC") || format == "CHANNELS_FIRST";
+  // A format such as "NHWC" has a letter for each axis. Where there is none, the strides tell the rank.
+  const size_t axes = format.starts_with('N') ? format.size() : attrs.get<std::vector<int64_t>>("strides").size();
+  rank_ = static_cast<int>(std::clamp<size_t>(axes, 3, image_axes.size()));
+  strides_ = list(attrs, "strides");
+  if (!attrs.get_or<std::vector<int64_t>>("dilations", {}).empty()) dilations_ = list(attrs, "dilations");
+  if (attrs.find("rates")) dilations_ = list(attrs, "rates");
   if (attrs.find("explicit_paddings")) read_explicit_paddings(attrs);
 }
 
@@ -80,39 +69,84 @@ void WindowAttrs::read_explicit_paddings(const Attrs& attrs) {
     throw InvalidArgument(R"(explicit_paddings is {}, but must be empty unless padding is "EXPLICIT".)",
                           Dims(paddings));
   }
-  if (paddings.size() != 8 || std::ranges::min(paddings) < 0 || std::ranges::max(paddings) > max_attribute) {
-    throw InvalidArgument("explicit_paddings is {}, but needs 8 numbers from 0 to {}: before and after each axis.",
-                          Dims(paddings), max_attribute);
+  if (std::ssize(paddings) != 2 * rank_ || std::ranges::min(paddings) < 0 ||
+      std::ranges::max(paddings) > max_attribute) {
+    throw InvalidArgument("explicit_paddings is {}, but needs {} numbers from 0 to {}: before and after each axis.",
+                          Dims(paddings), 2 * rank_, max_attribute);
   }
   for (const ImageAxis axis : image_axes) {
-    before_[axis] = paddings[2 * position(axis)];
-    after_[axis] = paddings[2 * position(axis) + 1];
+    const std::optional<int> at = position(axis);
+    if (!at) continue;
+    before_[axis] = paddings[2 * *at];
+    after_[axis] = paddings[2 * *at + 1];
   }
   if (explicit_padding(batch_axis) > 0 || explicit_padding(channel_axis) > 0) {
     throw InvalidArgument("explicit_paddings is {}, but must be zero for the batch and the channels.", Dims(paddings));
   }
 }
 
-size_t WindowAttrs::position(ImageAxis axis) const { return is_channels_first_ ? to_channels_last[axis] : int{axis}; }
+void WindowAttrs::check_steps_are_spatial(Code code) const {
+  for (const auto& [name, steps] : {std::pair{"strides", strides_}, {"dilations", dilations_}}) {
+    if (steps[batch_axis] == 1 && steps[channel_axis] == 1) continue;
+    throw_error(code, fmt::format("{} is {}, but must be 1 for the batch and the channels.", name, shape_of(steps)));
+  }
+}
+
+std::optional<int> WindowAttrs::position(ImageAxis axis) const {
+  if (axis == batch_axis) return 0;
+  if (axis == channel_axis) return is_channels_first_ ? 1 : rank_ - 1;
+  const int with_channels_last = rank_ - 1 - (channel_axis - axis);
+  if (with_channels_last < 1) return std::nullopt;
+  return with_channels_last + (is_channels_first_ ? 1 : 0);
+}
 
 ImageDims WindowAttrs::list(const Attrs& attrs, std::string_view name) const {
   const auto& values = attrs.get<std::vector<int64_t>>(name);
-  if (values.size() != 4 || std::ranges::min(values) < 1 || std::ranges::max(values) > max_attribute) {
-    throw InvalidArgument("{} is {}, but needs 4 numbers from 1 to {}, one for each axis.", name, Dims(values),
+  if (std::ssize(values) != rank_ || std::ranges::min(values) < 1 || std::ranges::max(values) > max_attribute) {
+    throw InvalidArgument("{} is {}, but needs {} numbers from 1 to {}, one for each axis.", name, Dims(values), rank_,
                           max_attribute);
   }
   return dims_of(values);
 }
 
 ImageDims WindowAttrs::dims_of(const Shape& images) const {
+  if (images.rank() != rank_) {
+    throw InvalidArgument("strides has {} numbers, but needs one for each axis of {}.", rank_, images);
+  }
   ImageDims dims;
-  for (const ImageAxis axis : image_axes) dims[axis] = images[position(axis)];
+  for (const ImageAxis axis : image_axes) {
+    const std::optional<int> at = position(axis);
+    dims[axis] = at ? images[*at] : 1;
+  }
   return dims;
 }
 
 Shape WindowAttrs::shape_of(const ImageDims& dims) const {
-  const Shape shape(dims);
-  return is_channels_first_ ? permuted(shape, to_channels_first) : shape;
+  Dims sizes(rank_, 1);
+  for (const ImageAxis axis : image_axes) {
+    if (const std::optional<int> at = position(axis)) sizes[*at] = dims[axis];
+  }
+  return sizes;
+}
+
+ImageDims WindowAttrs::window_sizes(const Shape& filter) const {
+  ImageDims sizes{1, 1, 1, 1, 1};
+  const int count = rank_ - 2;
+  for (int axis = 0; axis < count; ++axis) sizes[channel_axis - count + axis] = filter[axis];
+  return sizes;
+}
+
+Tensor WindowAttrs::to_channels_last(const Tensor& images, ThreadPool& pool) const {
+  return is_channels_first_ ? with_axis_moved(images, images.rank() - rank_ + 1, images.rank() - 1, pool) : images;
+}
+
+Tensor WindowAttrs::to_own_layout(const Tensor& images, ThreadPool& pool) const {
+  return is_channels_first_ ? with_axis_moved(images, images.rank() - 1, images.rank() - rank_ + 1, pool) : images;
+}
+
+Shape WindowAttrs::channels_last_shape(const Shape& images) const {
+  const int channels = images.rank() - rank_ + 1;
+  return is_channels_first_ ? concatenate(without_axis(images, channels), {images[channels]}) : images;
 }
 
 WindowAxis WindowAttrs::slide(ImageAxis axis, int64_t input, int64_t size) const {
@@ -136,20 +170,29 @@ WindowAxis WindowAttrs::slide(ImageAxis axis, int64_t input, int64_t size) const
   return w;
 }
 
-Window WindowAttrs::window(const ImageDims& images, int64_t height, int64_t width) const {
-  return {WindowAxis{}, slide(height_axis, images[height_axis], height), slide(width_axis, images[width_axis], width)};
+Window WindowAttrs::window(const ImageDims& images, const ImageDims& sizes) const {
+  Window window;
+  for (const ImageAxis axis : spatial_axes) window[axis - depth_axis] = slide(axis, images[axis], sizes[axis]);
+  return window;
+}
+
+Shape WindowAttrs::result_shape(int64_t batch, const Window& window, int64_t channels) const {
+  return shape_of({batch, window[0].output, window[1].output, window[2].output, channels});
 }
 
 void check_window_fits(const Window& window) {
-  for (const ImageAxis axis : {height_axis, width_axis}) {
-    if (window[axis].input > 0 && window[axis].output == 0) throw_too_large(axis, window[axis]);
+  for (const ImageAxis axis : spatial_axes) {
+    const WindowAxis& w = window[axis - depth_axis];
+    if (w.input > 0 && w.output == 0) throw_too_large(axis, w);
   }
 }
 
-Shape spelled_shape(const ShapeContext& context, int input, std::string_view what) {
+Shape spelled_shape(const ShapeContext& context, int input, int rank, std::string_view what) {
   const int64_t count = context.with_rank(input, 1, what)[0];
-  if (count != unknown && count != 4) throw InvalidArgument("{} must hold 4 sizes, but holds {}.", what, count);
-  return merge(context.new_shape(input), Shape::of_rank(4));
+  if (count != unknown && count != rank) {
+    throw InvalidArgument("{} must hold {} sizes, but holds {}.", what, rank, count);
+  }
+  return merge(context.new_shape(input), Shape::of_rank(rank));
 }
 
 void check_matches_result(const Shape& shape, const Shape& result, std::string_view what) {
@@ -189,7 +232,8 @@ OpSpec with_window_work(OpSpec spec, const WindowOp& op) {
 
 AnyOperand apply_with_window(std::string_view name, std::initializer_list<AnyOperand> inputs, const Attrs& attrs) {
   Attrs window;
-  for (const char* attribute : {"ksize", "strides", "dilations", "padding", "explicit_paddings", "data_format"}) {
+  for (const char* attribute : {"ksize", "strides", "dilations", "rates", "padding", "explicit_paddings", "data_format",
+                                "include_batch_in_index", "overlapping"}) {
     const AttrValue* value = attrs.find(attribute);
     // Not every relative has `explicit_paddings`, which is empty where it is not used.
     if (value && !(*value == AttrValue(std::vector<int64_t>()))) window.set(attribute, *value);

@@ -1,9 +1,10 @@
 #pragma once
 
-// What 2-D convolution and pooling share: the attributes of a sliding window, and the two layouts of images.
+// What convolution and pooling share: the attributes of a sliding window, and the two layouts of images.
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -12,41 +13,60 @@
 
 namespace runnel {
 
-/// The axes of images with their channels last.
-enum ImageAxis : uint8_t { batch_axis, height_axis, width_axis, channel_axis };
+/// The axes of volumes with their channels last. An image is a volume whose depth is 1.
+enum ImageAxis : uint8_t { batch_axis, depth_axis, height_axis, width_axis, channel_axis };
 
 /// One number for each `ImageAxis`.
-using ImageDims = std::array<int64_t, 4>;
+using ImageDims = std::array<int64_t, 5>;
 
-/// `data_format`, `padding`, `explicit_paddings`, `strides`, and `dilations` if the op has them, checked.
+/// The axes of a `Window`, in its order.
+inline constexpr std::array spatial_axes{depth_axis, height_axis, width_axis};
+
+/// `padding`, `strides`, and those of `data_format`, `explicit_paddings`, `dilations` and `rates` that the op has,
+/// checked.
 class WindowAttrs {
  public:
   explicit WindowAttrs(const Attrs& attrs);
 
+  /// That of the op's images: 3, 4 or 5.
+  int rank() const { return rank_; }
   bool is_channels_first() const { return is_channels_first_; }
   const ImageDims& strides() const { return strides_; }
   const ImageDims& dilations() const { return dilations_; }
   /// The larger of the two explicit paddings of an axis.
   int64_t explicit_padding(ImageAxis axis) const { return std::max(before_[axis], after_[axis]); }
+  /// Throws `code` if the batch or the channels have a stride or a dilation. TensorFlow's differs from op to op.
+  void check_steps_are_spatial(Code code) const;
 
   /// An attribute that has a positive number for each axis.
   ImageDims list(const Attrs& attrs, std::string_view name) const;
   /// These convert from and to the op's own layout.
   ImageDims dims_of(const Shape& images) const;
   Shape shape_of(const ImageDims& dims) const;
+  /// The sizes of the window of a filter, whose first axes are the spatial ones.
+  ImageDims window_sizes(const Shape& filter) const;
 
-  /// How a window of `size` slides along an axis. Its `output` is unknown if a size that it depends on is.
-  WindowAxis slide(ImageAxis axis, int64_t input, int64_t size) const;
-  Window window(const ImageDims& images, int64_t height, int64_t width) const;
+  /// These transpose images, which may have several batch axes, if the op has its channels first.
+  Tensor to_channels_last(const Tensor& images, ThreadPool& pool) const;
+  Tensor to_own_layout(const Tensor& images, ThreadPool& pool) const;
+  Shape channels_last_shape(const Shape& images) const;
+
+  /// How a window of these sizes slides. An axis's `output` is unknown if a size that it depends on is.
+  Window window(const ImageDims& images, const ImageDims& sizes) const;
+  /// The shape of the images that a window makes.
+  Shape result_shape(int64_t batch, const Window& window, int64_t channels) const;
 
  private:
-  size_t position(ImageAxis axis) const;
+  /// Where an axis is in the op's own layout, or nothing if its images lack it.
+  std::optional<int> position(ImageAxis axis) const;
   void read_explicit_paddings(const Attrs& attrs);
+  WindowAxis slide(ImageAxis axis, int64_t input, int64_t size) const;
 
-  bool is_channels_first_;
+  int rank_ = 0;
+  bool is_channels_first_ = false;
   bool pads_to_same_size_;
-  ImageDims strides_;
-  ImageDims dilations_{1, 1, 1, 1};
+  ImageDims strides_{};
+  ImageDims dilations_{1, 1, 1, 1, 1};
   ImageDims before_{};
   ImageDims after_{};
 };
@@ -54,8 +74,8 @@ class WindowAttrs {
 /// Throws if images that are not empty have no outputs. TensorFlow's graphs reject that, in forward ops only.
 void check_window_fits(const Window& window);
 
-/// The rank 4 shape that an input spells, as far as it is known. `what` names the input.
-Shape spelled_shape(const ShapeContext& context, int input, std::string_view what);
+/// The shape of this rank that an input spells, as far as it is known. `what` names the input.
+Shape spelled_shape(const ShapeContext& context, int input, int rank, std::string_view what);
 
 /// Throws unless `shape` can be that of the forward op's result. `what` names it.
 void check_matches_result(const Shape& shape, const Shape& result, std::string_view what);
@@ -68,7 +88,8 @@ struct WindowOp {
   std::optional<int> filter;
   static constexpr int output = -1;
   /// Given the shapes of `inputs` and of the result, in the op's own layout.
-  Primitive (*describe)(const Attrs& attrs, DType dtype, std::span<const Shape> inputs, const Shape& result);
+  std::function<Primitive(const Attrs& attrs, DType dtype, std::span<const Shape> inputs, const Shape& result)>
+      describe;
   /// The first of the two inputs that hold `ksize` and `strides`, if those are not attributes.
   std::optional<int> window_inputs;
 };

@@ -1,0 +1,225 @@
+// Pooling by a ratio that need not be whole, over cells whose borders are drawn at random (Graham, "Fractional
+// Max-Pooling", 2014). Given seeds, the borders are the ones that TensorFlow draws.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "runnel/base/memory.h"
+#include "runnel/compute/map/scalar_math.h"
+#include "runnel/graph/call.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/nn/cells.h"
+#include "runnel/ops/nn/window.h"
+#include "runnel/ops/random/random_stream.h"
+
+namespace runnel {
+namespace {
+
+using Averaged = Types<float, double, int32_t, int64_t>;
+
+void check_attributes(const ShapeContext& c) {
+  const auto& ratios = c.attr<std::vector<float>>("pooling_ratio");
+  if (ratios.size() != 4 || !std::ranges::all_of(ratios, [](float ratio) { return ratio >= 1; })) {
+    throw InvalidArgument("pooling_ratio is {}, but needs 4 numbers of at least 1.", c.attrs().at("pooling_ratio"));
+  }
+  if (ratios.front() != 1 || ratios.back() != 1) {
+    throw Unimplemented("pooling_ratio is {}, but must be 1 for the batch and the channels.",
+                        c.attrs().at("pooling_ratio"));
+  }
+  if (!c.attr<bool>("deterministic") && (c.attr<int64_t>("seed") != 0 || c.attr<int64_t>("seed2") != 0)) {
+    throw InvalidArgument("seed and seed2 must be zero unless deterministic is set.");
+  }
+}
+
+void forward_shape(ShapeContext& c) {
+  check_attributes(c);
+  Dims sizes = c.with_rank(0, 4, "value").dims();
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == unknown) continue;
+    const float ratio = c.attr<std::vector<float>>("pooling_ratio")[axis];
+    // TensorFlow divides in single precision.
+    const float size = static_cast<float>(sizes[axis]) / ratio;
+    if (size < 1) {
+      throw InvalidArgument("value {} is smaller than the pooling ratio of {} along axis {}.", c.shape(0), ratio, axis);
+    }
+    if (size < static_cast<float>(sizes[axis])) sizes[axis] = static_cast<int64_t>(size);
+  }
+  c.set_output(0, sizes);
+  for (const int axis : {1, 2}) c.set_output(axis, {sizes[axis] == unknown ? unknown : sizes[axis] + 1});
+}
+
+/// Cells of the two nearest whole sizes, in shuffled order.
+void shuffle_borders(int64_t length, Philox& stream, std::span<int64_t> borders) {
+  const std::span<int64_t> sizes = borders.subspan(1);
+  const int64_t count = std::ssize(sizes);
+  for (int64_t i = 0; i < count; ++i) sizes[i] = length / count + (i < length % count ? 1 : 0);
+  RandomNumbers numbers(stream);
+  for (int64_t i = 0; i + 1 < count; ++i) std::swap(sizes[i], sizes[i + numbers.word() % (count - i)]);
+  stream = stream.skipped(ceil_div<uint64_t>(count, std::tuple_size_v<Philox::Block>));
+  borders[0] = 0;
+  std::partial_sum(borders.begin(), borders.end(), borders.begin());
+}
+
+/// Evenly spaced borders with one random phase, rounded.
+void space_borders(int64_t length, Philox& stream, std::span<int64_t> borders) {
+  const int64_t count = std::ssize(borders) - 1;
+  const int64_t least = length / count;
+  const double spacing = static_cast<double>(length) / static_cast<double>(count);
+  // A later phase would make the first cell too large, or the last too small.
+  const double latest = std::min(static_cast<double>(least + 2) / spacing - 1,
+                                 static_cast<double>(length + 1 - least) / spacing - static_cast<double>(count - 1));
+  const double phase = RandomNumbers(stream).uniform_double() * latest;
+  stream = stream.skipped(1);
+  for (int64_t i = 1; i < count; ++i) {
+    borders[i] = static_cast<int64_t>(std::ceil(spacing * (static_cast<double>(i) + phase))) - 1;
+  }
+  borders.front() = 0;
+  borders.back() = length;
+}
+
+/// A deterministic op starts each run at the same place, even if it has no seeds.
+Philox starting_stream(const Attrs& attrs, const KernelContext& c) {
+  return NodeSeeds(attrs).reserve(c,
+                                  attrs.get<bool>("deterministic") ? 0 : c.output_shape(1)[0] + c.output_shape(2)[0]);
+}
+
+Cells::Axis axis_between(const Tensor& sequence, int64_t length, int64_t count, bool overlaps) {
+  const auto borders = sequence.values<int64_t>();
+  if (std::ssize(borders) <= count || std::ranges::min(borders) < 0) {
+    throw InvalidArgument("a pooling sequence for {} cells needs {} borders, none negative, but is {}.", count,
+                          count + 1, sequence);
+  }
+  Cells::Axis axis{.input = length, .extents = {}};
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t end = std::min(std::min(borders[i + 1], length) + (overlaps ? 1 : 0), length);
+    axis.extents.push_back({.first = borders[i], .count = std::max<int64_t>(end - borders[i], 0)});
+  }
+  return axis;
+}
+
+Cells cells_between(const Attrs& attrs, const Shape& input, const Shape& output, const Tensor& rows,
+                    const Tensor& columns) {
+  const bool overlaps = attrs.get<bool>("overlapping");
+  return {input[0],
+          {Cells::Axis{}, axis_between(rows, input[1], output[1], overlaps),
+           axis_between(columns, input[2], output[2], overlaps)},
+          input[3]};
+}
+
+void take_maxima(const Cells& cells, const Tensor& input, Tensor& output, ThreadPool& pool) {
+  find_maxima(cells, input, {.keeps_leading_nan = false, .values = &output}, pool);
+}
+
+void take_means(const Cells& cells, const Tensor& input, Tensor& output, ThreadPool& pool) {
+  const int64_t channels = cells.channels();
+  dispatch<Averaged>(input.dtype(), [&]<class T>() {
+    cells.for_each(pool,
+                   [&, x = input.values<T>().data(), y = output.values<T>().data()](int64_t at, Cells::Taps taps) {
+                     T* sums = y + at;
+                     std::fill_n(sums, channels, T{0});
+                     for (const Cells::Tap& tap : taps) {
+                       const T* values = x + tap.input;
+                       for (int64_t i = 0; i < channels; ++i)
+                         sums[i] = static_cast<T>(map::wrapping(sums[i]) + map::wrapping(values[i]));
+                     }
+                     const auto count = static_cast<T>(std::max<size_t>(taps.size(), 1));
+                     for (int64_t i = 0; i < channels; ++i) sums[i] /= count;
+                   });
+  });
+}
+
+OpSpec forward_op(std::string_view name, void (*pool)(const Cells&, const Tensor&, Tensor&, ThreadPool&),
+                  void (*gradient)(GradientContext&)) {
+  const auto kernel = [pool](const Attrs& attrs) -> Kernel {
+    return [pool, attrs](KernelContext& c) {
+      const Tensor& input = c.input(0);
+      const auto draw = attrs.get<bool>("pseudo_random") ? space_borders : shuffle_borders;
+      Philox stream = starting_stream(attrs, c);
+      for (const int axis : {1, 2}) draw(input.shape()[axis], stream, c.output(axis).values<int64_t>());
+      pool(cells_between(attrs, input.shape(), c.output_shape(0), c.output(1), c.output(2)), input, c.output(0),
+           c.pool());
+    };
+  };
+  return {.name = name, .shape = forward_shape, .kernel = kernel, .gradient = gradient, .traits = {.impure = true}};
+}
+
+void max_gradient(GradientContext& g) {
+  g.set(0, apply_with_window("FractionalMaxPoolGrad", {g.input(0), g.output(0), g.upstream(), g.output(1), g.output(2)},
+                             g.attrs()));
+}
+
+void average_gradient(GradientContext& g) {
+  const AnyOperand sizes = apply_op("Shape", {g.input(0)}, {{"out_type", DType::int64}}).outputs[0];
+  g.set(0, apply_with_window("FractionalAvgPoolGrad", {sizes, g.upstream(), g.output(1), g.output(2)}, g.attrs()));
+}
+
+/// Both gradient ops end with `out_backprop` and the two sequences.
+void set_gradient_shape(ShapeContext& c, const Shape& input) {
+  const Shape dy = c.with_rank(c.input_count() - 3, 4, "out_backprop");
+  check_matches_result(dy, {input[0], unknown, unknown, input[3]}, "out_backprop");
+  if (c.running() && dy.size() == 0 && input.size() != 0) {
+    throw InvalidArgument("out_backprop {} is empty, but the input {} was not.", dy, input);
+  }
+  c.set_output(0, input);
+}
+
+Cells gradient_cells(const Attrs& attrs, const KernelContext& c) {
+  const int dy = c.input_count() - 3;
+  return cells_between(attrs, c.output_shape(0), c.input(dy).shape(), c.input(dy + 1), c.input(dy + 2));
+}
+
+void max_grad_shape(ShapeContext& c) {
+  check_matches_result(c.shape(2), c.with_rank(1, 4, "orig_output"), "out_backprop");
+  set_gradient_shape(c, c.with_rank(0, 4, "orig_input"));
+}
+
+Kernel max_grad_kernel(const Attrs& attrs) {
+  return [attrs](KernelContext& c) {
+    const Tensor& dy = c.input(2);
+    Tensor places(DType::int64, dy.shape());
+    find_maxima(gradient_cells(attrs, c), c.input(0), {.places = &places}, c.pool());
+    sum_at_places(dy, places, dy.shape()[0], c.output(0), c.pool());
+  };
+}
+
+template <class T>
+void spread(const Cells& cells, const T* dy, T* dx, ThreadPool& pool) {
+  const int64_t channels = cells.channels();
+  cells.for_each_in_order(pool, [&](int64_t at, Cells::Taps taps) {
+    const auto count = static_cast<T>(taps.size());
+    for (const Cells::Tap& tap : taps) {
+      T* sums = dx + tap.input;
+      for (int64_t i = 0; i < channels; ++i) sums[i] += dy[at + i] / count;
+    }
+  });
+}
+
+Kernel average_grad_kernel(const Attrs& attrs) {
+  return [attrs](KernelContext& c) {
+    // The shares of integers are summed before they are rounded.
+    const DType dtype = c.output_dtype(0) == DType::float32 ? DType::float32 : DType::float64;
+    const Cells cells = gradient_cells(attrs, c);
+    const Tensor dy = converted(c.input(1), dtype, c.input(1).shape(), c.pool());
+    Tensor dx = Tensor::zeros(dtype, c.output_shape(0));
+    dispatch<Types<float, double>>(
+        dtype, [&]<class T>() { spread(cells, dy.values<T>().data(), dx.values<T>().data(), c.pool()); });
+    c.set_output(0, converted(dx, c.output_dtype(0), dx.shape(), c.pool()));
+  };
+}
+
+}  // namespace
+
+OpTable fractional_pool_ops() {
+  return {
+      forward_op("FractionalMaxPool", take_maxima, max_gradient),
+      forward_op("FractionalAvgPool", take_means, average_gradient),
+      {.name = "FractionalMaxPoolGrad", .shape = max_grad_shape, .kernel = max_grad_kernel},
+      {.name = "FractionalAvgPoolGrad",
+       .shape = [](ShapeContext& c) { set_gradient_shape(c, spelled_shape(c, 0, 4, "orig_input_tensor_shape")); },
+       .kernel = average_grad_kernel},
+  };
+}
+
+}  // namespace runnel
