@@ -16,7 +16,9 @@ set_target_properties(runnel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${P
 target_compile_features(runnel PUBLIC cxx_std_20)
 target_include_directories(runnel PUBLIC include ${RUNNEL_GENERATED_DIR})
 target_link_libraries(runnel PUBLIC fmt::fmt)
-target_link_options(runnel PRIVATE LINKER:-Bsymbolic-functions)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/runnel.map)
+target_link_options(runnel PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions)
+set_target_properties(runnel PROPERTIES LINK_DEPENDS ${exports})
 
 # In the order of docs/architecture.md: each uses only those before it.
 foreach(layer base tensor compute graph formats autodiff ops compiler runtime train cuda c_api cli)

@@ -5,6 +5,7 @@
 #include "runnel/api/all.h"
 #include "runnel/autodiff/gradients.h"
 #include "runnel/autodiff/tape.h"
+#include "runnel/base/log.h"
 #include "runnel/base/progress.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/formats/graph_def.h"

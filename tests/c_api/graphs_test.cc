@@ -335,10 +335,6 @@ TEST_F(Building, APartialRunComputesEachValueOnce) {
   call(b, second);
   expect_status(TF_INVALID_ARGUMENT, "has finished");
   TF_DeletePRunHandle(handle);
-
-  const TF_Output branch = add(graph, "Switch", "branch", {a, input(graph, "which", TF_BOOL)});
-  TF_SessionPRunSetup(session, nullptr, 0, &branch, 1, nullptr, 0, &handle, status);
-  expect_status(TF_UNIMPLEMENTED, "branch");
   TF_DeleteSession(session, status);
 }
 

@@ -55,4 +55,7 @@ struct MetaGraph {
 MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<const std::string> tags,
                             std::string* serialized = nullptr);
 
+/// The same for a file that is one binary or text `MetaGraphDef`, such as the `.meta` beside a checkpoint.
+MetaGraph import_meta_graph(Graph& graph, const std::string& path);
+
 }  // namespace runnel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,7 +19,12 @@ struct ModelOptions {
   SessionOptions session;
   /// Turn it off to look at a model without restoring its variables or running its initializer.
   bool initialize = true;
+  /// The model may read and write under these. Otherwise it has only its own files and the paths that it is fed.
+  std::vector<std::string> open_folders;
 };
+
+/// The contents of a model's files, by their paths in its folder: "saved_model.pb", "variables/variables.index".
+using ModelFiles = std::map<std::string, std::string_view>;
 
 /// The value of one of a signature's inputs. The run neither changes nor keeps its memory.
 struct ModelInput {
@@ -55,6 +61,18 @@ class SavedModel {
  public:
   /// Throws `NotFound` if a file is missing, and `DataLoss` if one is cut off or damaged.
   explicit SavedModel(const std::string& folder, const ModelOptions& options = {});
+  /// Loads with no use of the file system. The bytes are needed only during the call.
+  static SavedModel from_bytes(const ModelFiles& files, const ModelOptions& options = {});
+  /// Loads what TensorFlow 1's `Saver` wrote: a binary or text `MetaGraphDef`, and the V1 or V2 checkpoint with this
+  /// prefix. The tags are ignored.
+  static SavedModel from_checkpoint(const std::string& meta_graph_path, const std::string& prefix,
+                                    const ModelOptions& options = {});
+  /// The same, where the path and the prefix are among `files`.
+  static SavedModel from_checkpoint(const ModelFiles& files, const std::string& meta_graph_path,
+                                    const std::string& prefix, const ModelOptions& options = {});
+  /// Loads a binary or text `GraphDef`, such as a frozen graph. It has no signature, so call it with `fetch`.
+  static SavedModel from_graph_def(std::string_view bytes, const ModelOptions& options = {});
+
   SavedModel(SavedModel&& other) noexcept;
   SavedModel& operator=(SavedModel&& other) noexcept;
   ~SavedModel();
@@ -72,6 +90,11 @@ class SavedModel {
   }
   ModelOutputs run(std::initializer_list<ModelInput> inputs) { return run({}, inputs); }
 
+  /// Runs the graph by its own names and not through a signature: "node:index", or "node" for a first output or a
+  /// target. Throws `NotFound` for a name that the graph lacks.
+  std::vector<Tensor> fetch(const std::vector<ModelInput>& feeds, const std::vector<std::string>& fetches,
+                            const std::vector<std::string>& targets = {}, const RunOptions& options = {});
+
   /// The ops without a kernel that loading the model and calling this signature reach, sorted.
   std::vector<std::string> missing_ops(std::string_view signature_key = {}) const;
 
@@ -85,6 +108,8 @@ class SavedModel {
 
  private:
   struct State;
+  explicit SavedModel(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

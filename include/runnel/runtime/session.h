@@ -27,7 +27,7 @@ struct SessionOptions {
   std::string device = "cpu";
   /// Lets a GPU round the factors of float32 products to ten bits of mantissa, which is several times as fast.
   bool allow_tf32 = false;
-  /// With a GPU: writes where each step will run to the standard error, whenever it plans for new shapes.
+  /// With a GPU: tells the log callback, or else the standard error, where each step will run, whenever it plans.
   bool log_placement = false;
   /// Takes the place of `device`.
   std::shared_ptr<Device> custom_device;
@@ -47,6 +47,28 @@ struct Feed {
 
   Endpoint target;
   Tensor value;
+};
+
+/// One run of a graph that gets its feeds and gives its fetches over several calls. Each op runs once, in the first
+/// call by which it has its inputs. It must not outlive its session.
+class PartialRun {
+ public:
+  PartialRun(PartialRun&& other) noexcept;
+  PartialRun& operator=(PartialRun&& other) noexcept;
+  ~PartialRun();
+
+  /// Takes some of the feeds, and waits for some of the fetches and targets. Each can be used once. Throws
+  /// `InvalidArgument`, and changes nothing, if they need a feed that is yet to come. Any other error ends the run.
+  std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
+                          std::span<const Node* const> targets = {}, const RunOptions& options = {});
+  /// Whether every feed, fetch and target has been used, or the run has failed.
+  bool is_finished() const;
+
+  struct State;
+  explicit PartialRun(std::unique_ptr<State> state);
+
+ private:
+  std::unique_ptr<State> state_;
 };
 
 /// Runs parts of a graph, and holds its variables and other state. Many threads may run it at a time.
@@ -79,12 +101,18 @@ class Session {
     }
   }
 
+  /// Takes all that the calls of a partial run will feed, fetch and run.
+  PartialRun start_partial_run(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
+                               std::span<const Node* const> targets = {});
+
   /// The names of the ops that such a run reaches and that have no kernel, sorted.
   std::vector<std::string> missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                        std::span<const Node* const> targets = {}) const;
 
-  /// From now on ops may only read under `folder` and, if `allow_fed_paths`, use the paths that a run is fed.
+  /// From now on ops may only read under `folder` and, if `allow_fed_paths`, use a path that is fed to them.
   void confine_files(const std::string& folder, bool allow_fed_paths = true);
+  /// Lets the ops of a confined session read and write under `folder`.
+  void open_folder(const std::string& folder);
 
   /// Makes the runs in progress throw `Cancelled`, and later ones `FailedPrecondition`.
   void close();

@@ -127,7 +127,8 @@ void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to
                           TF_Status* status);
 
 /* Only in libtensorflow.so.1, which lacks the functions of tf_tstring.h. There a TF_STRING tensor is an 8-byte offset
- * for each string, counted from the end of those offsets, and then the strings, each with its length first as a varint. */
+ * for each string, counted from the end of those offsets, and then the strings, each with its length first as a varint.
+ */
 
 size_t TF_StringEncodedSize(size_t length);
 /* Each of these gives how many bytes the encoded string takes, or 0 if it fails. `*text` points into `encoded`. */
@@ -288,7 +289,8 @@ void TF_SetAttrValueProto(TF_OperationDescription* description, const char* name
 
 /* Changing finished operations. No other thread may use the graph meanwhile. */
 
-/* Takes a serialized AttrValue. The outputs must keep their types. Runs that a session has made before are not affected. */
+/* Takes a serialized AttrValue. The outputs must keep their types. Runs that a session has made before are not
+ * affected. */
 void TF_SetAttr(TF_Graph* graph, TF_Operation* operation, const char* name, TF_Buffer* value, TF_Status* status);
 /* Takes what TF_GetHandleShapeAndType gives. */
 void TF_SetHandleShapeAndType(TF_Graph* graph, TF_Output output, const void* message, size_t length, TF_Status* status);
@@ -438,6 +440,10 @@ void TF_DeleteApiDefMap(TF_ApiDefMap* map);
 TF_Buffer* TF_ApiDefMapGet(TF_ApiDefMap* map, const char* name, size_t length, TF_Status* status);
 /* Takes ApiDefs in text format. */
 void TF_ApiDefMapPut(TF_ApiDefMap* map, const char* text, size_t length, TF_Status* status);
+
+/* Gives `listener` the text of print ops, in place of the standard output and error. It replaces any earlier one, and
+   NULL removes that. */
+void TF_RegisterLogListener(void (*listener)(const char* text));
 
 /* Reading checkpoints. Names are in sorted order. */
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
@@ -11,6 +12,7 @@
 #include <system_error>
 
 #include "runnel/base/error.h"
+#include "runnel/base/memory_folder.h"
 
 namespace runnel {
 namespace {
@@ -51,16 +53,38 @@ const char* system_path(const std::string& path) {
   return path.c_str();
 }
 
+const char* writable_path(const std::string& path) {
+  if (is_memory_path(path)) throw_errno(EROFS, "write", path);
+  return system_path(path);
+}
+
+/// Stands for the descriptor of a file in a `MemoryFolder`.
+constexpr int in_memory = -1;
+
+MemoryFile memory_file(const std::string& path) {
+  std::optional<MemoryFile> file = find_memory_file(path);
+  if (!file) throw_errno(ENOENT, "open", path);
+  return *std::move(file);
+}
+
 mode_t type_of(const std::string& path) {
+  if (is_memory_path(path)) {
+    if (find_memory_file(path)) return S_IFREG;
+    return list_memory_folder(path).empty() ? 0 : S_IFDIR;
+  }
   struct stat facts{};
   return stat(system_path(path), &facts) == 0 ? facts.st_mode & S_IFMT : 0;
 }
 
 }  // namespace
 
-// Without O_NONBLOCK, opening a pipe would wait for its writer.
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(open(system_path(path_), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(std::string path) : path_(std::move(path)), descriptor_(in_memory) {
+  if (is_memory_path(path_)) {
+    size_ = memory_file(path_).bytes.size();
+    return;
+  }
+  // Without O_NONBLOCK, opening a pipe would wait for its writer.
+  descriptor_ = open(system_path(path_), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor_ < 0) throw_errno(errno, "open", path_);
   struct stat facts{};
   if (fstat(descriptor_, &facts) != 0 || !S_ISREG(facts.st_mode)) {
@@ -71,7 +95,9 @@ InputFile::InputFile(std::string path)
   size_ = facts.st_size;
 }
 
-InputFile::~InputFile() { close(descriptor_); }
+InputFile::~InputFile() {
+  if (descriptor_ != in_memory) close(descriptor_);
+}
 
 void InputFile::check_holds(uint64_t offset, uint64_t count) const {
   if (offset > size_ || count > size_ - offset) {
@@ -82,6 +108,11 @@ void InputFile::check_holds(uint64_t offset, uint64_t count) const {
 
 void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
   check_holds(offset, bytes.size());
+  if (descriptor_ == in_memory) {
+    const MemoryFile file = memory_file(path_);
+    std::ranges::copy(std::as_bytes(std::span(file.bytes.substr(offset, bytes.size()))), bytes.begin());
+    return;
+  }
   while (!bytes.empty()) {
     const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count == 0) throw DataLoss("'{}' became shorter while it was being read", path_);
@@ -106,7 +137,7 @@ std::string read_file(const std::string& path) {
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
   static std::atomic<uint64_t> files_written = 0;
-  const std::string temporary = fmt::format("{}.{}-{}.tmp", system_path(path), getpid(), files_written++);
+  const std::string temporary = fmt::format("{}.{}-{}.tmp", writable_path(path), getpid(), files_written++);
   std::FILE* file = std::fopen(temporary.c_str(), "wbe");
   if (!file) throw_errno(errno, "write", path);
   int problem = 0;
@@ -127,7 +158,7 @@ bool folder_exists(const std::string& path) { return type_of(path) == S_IFDIR; }
 
 void create_folders(const std::string& path) {
   std::error_code problem;
-  std::filesystem::create_directories(system_path(path), problem);
+  std::filesystem::create_directories(writable_path(path), problem);
   if (problem) throw_errno(problem.value(), "make the folder", path);
 }
 

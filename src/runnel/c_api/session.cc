@@ -8,7 +8,6 @@
 #include <mutex>
 
 #include "runnel/c_api/handles.h"
-#include "runnel/c_api/partial_run.h"
 #include "runnel/formats/session_config.h"
 #include "runnel/runtime/model_folder.h"
 
@@ -25,7 +24,7 @@ struct TF_Session {
   runnel::Session session;
   runnel::RunOptions defaults;
   std::mutex partial_runs_mutex;
-  std::map<std::string, runnel::PartialRun> partial_runs;  // By handle, until they finish.
+  std::map<std::string, std::shared_ptr<runnel::PartialRun>> partial_runs;  // By handle, until they finish.
   int64_t partial_run_count = 0;
 };
 
@@ -77,13 +76,18 @@ class Request {
   }
 
   std::vector<Tensor> run_part(TF_Session& session, const std::string& handle) const {
-    const std::scoped_lock lock(session.partial_runs_mutex);
+    std::unique_lock lock(session.partial_runs_mutex);
     const auto found = session.partial_runs.find(handle);
     if (found == session.partial_runs.end()) {
       throw InvalidArgument("the partial run '{}' has finished, or was not set up in this session", handle);
     }
-    std::vector<Tensor> results = found->second.run(session.session, feeds_, fetches_, targets_, session.defaults);
-    if (found->second.is_finished()) session.partial_runs.erase(found);
+    const std::shared_ptr<PartialRun> run = found->second;
+    lock.unlock();  // This call may wait for another partial run.
+    std::vector<Tensor> results = run->run(feeds_, fetches_, targets_, session.defaults);
+    if (run->is_finished()) {
+      lock.lock();
+      session.partial_runs.erase(handle);
+    }
     return results;
   }
 
@@ -188,8 +192,9 @@ void TF_SessionPRunSetup(TF_Session* session, const TF_Output* inputs, int input
   with_status(status, [&] {
     not_null(handle, "the handle") = nullptr;
     const Graph& graph = *not_null(session, "the session").graph;
-    PartialRun run(checked_endpoints(graph, inputs, input_count), checked_endpoints(graph, outputs, output_count),
-                   checked_nodes(graph, targets, target_count));
+    auto run = std::make_shared<PartialRun>(session->session.start_partial_run(
+        checked_endpoints(graph, inputs, input_count), checked_endpoints(graph, outputs, output_count),
+        checked_nodes(graph, targets, target_count)));
     const std::scoped_lock lock(session->partial_runs_mutex);
     const std::string name = std::to_string(++session->partial_run_count);
     session->partial_runs.emplace(name, std::move(run));

@@ -7,7 +7,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/memory.h"
-#include "runnel/formats/checkpoint_writer.h"
+#include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
@@ -17,7 +17,8 @@
 namespace runnel {
 namespace {
 
-constexpr size_t chunk_bytes = 256 << 10;  // Small enough to be still in the cache when it is checked.
+constexpr size_t chunk_bytes = 256 << 10;    // Small enough to be still in the cache when it is checked.
+constexpr int max_shards_opened_ahead = 64;  // A reader may want one of thousands, and descriptors run out at 1,024.
 
 /// What the index says of a tensor, or of one slice of it.
 struct Entry {
@@ -84,11 +85,22 @@ Extents extents_from_proto(const proto::TensorSliceProto& message) {
   return extents;
 }
 
+void extents_to_proto(const Extents& extents, proto::TensorSliceProto& message) {
+  for (const Extent& extent : extents) {
+    proto::TensorSliceProto::Extent& added = *message.add_extent();
+    added.set_start(extent.start);
+    if (extent.length != unknown) added.set_length(extent.length);
+  }
+}
+
 class CheckpointReader::Bundle {
  public:
-  explicit Bundle(const std::string& prefix) : prefix_(prefix), index_(read_sorted_table(index_path())) {
-    const auto header = index_.find("");
-    if (header == index_.end() || !parse_message(header->second, header_)) throw_damaged_index("it has no header");
+  /// A writer replaces the index before any shard that it names, so shards fit if it is unchanged once they are open.
+  explicit Bundle(const std::string& prefix) : prefix_(prefix) {
+    for (std::string bytes = read_file(index_path()), opened; opened != bytes || opened.empty();) {
+      open(bytes);
+      opened = std::exchange(bytes, read_file(index_path()));
+    }
   }
 
   const SortedTable& index() const { return index_; }
@@ -145,6 +157,17 @@ class CheckpointReader::Bundle {
 
   std::string index_path() const { return prefix_ + ".index"; }
 
+  void open(const std::string& index_bytes) {
+    index_ = parse_sorted_table(index_bytes, index_path());
+    const auto header = index_.find("");
+    if (header == index_.end() || !parse_message(header->second, header_)) throw_damaged_index("it has no header");
+    shards_.clear();
+    try {
+      for (int number = 0; number < std::min(header_.num_shards(), max_shards_opened_ahead); ++number) shard(number);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it matters only to whoever reads from that shard.
+    }
+  }
+
   [[noreturn]] void throw_damaged_index(std::string_view problem) const {
     throw DataLoss("'{}' is damaged ({}). Copy or save it again.", index_path(), problem);
   }
@@ -177,6 +200,7 @@ class CheckpointReader::Bundle {
   }
 
   const InputFile& shard(int number) const {
+    if (number < 0 || number >= header_.num_shards()) throw_damaged_index(fmt::format("it has no shard {}", number));
     const std::scoped_lock lock(mutex_);
     const std::string path = shard_path(prefix_, number, header_.num_shards());
     return shards_.try_emplace(number, path).first->second;
@@ -257,9 +281,7 @@ Tensor CheckpointReader::read(std::string_view name, const TensorSlice& slice) c
                           slice.whole);
   }
   if (slice.start.size() != slice.shape.dims().size()) throw InvalidArgument("the slice needs a start for each axis");
-  Extents extents;
-  for (int axis = 0; axis < slice.shape.rank(); ++axis) extents.push_back({slice.start[axis], slice.shape[axis]});
-  return bundle_->read(name, entry, slice_of(slice.whole, extents));
+  return bundle_->read(name, entry, slice_of(slice.whole, extents_of(slice)));
 }
 
 }  // namespace runnel

@@ -1,12 +1,7 @@
 #include "runnel/formats/checkpoint_v1.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <memory>
 
-#include "runnel/base/file.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/sorted_table.h"
 #include "runnel/formats/tensor_slice.h"
@@ -14,21 +9,8 @@
 
 namespace runnel {
 
-std::vector<std::string> files_matching(const std::string& pattern) {
-  if (file_exists(pattern)) return {pattern};
-  const std::string folder = pattern.substr(0, pattern.rfind('/') + 1);
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.empty() ? "." : folder.c_str()), closedir);
-  std::vector<std::string> paths;
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-    const std::string path = folder + entry->d_name;
-    if (fnmatch(pattern.c_str() + folder.size(), entry->d_name, 0) == 0 && file_exists(path)) paths.push_back(path);
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
-V1CheckpointReader::V1CheckpointReader(const std::string& pattern) : pattern_(pattern) {
-  const std::vector<std::string> paths = files_matching(pattern);
+V1CheckpointReader::V1CheckpointReader(const std::string& pattern, std::span<const std::string> paths)
+    : pattern_(pattern) {
   if (paths.empty()) throw NotFound("no checkpoint file matches '{}'", pattern);
   for (const std::string& path : paths) add_file(path);
 }

@@ -4,18 +4,19 @@
 #include <string>
 #include <vector>
 
-#include "runnel/formats/checkpoint.h"
+#include "runnel/formats/checkpoint_writer.h"
 
 namespace runnel {
 
-/// The files that a path names, in order. Its last part may have the shell's wildcards.
-std::vector<std::string> files_matching(const std::string& pattern);
+/// Writes a checkpoint of one file in the format that came before V2, whole or not at all.
+void write_v1_checkpoint(const std::string& path, std::span<const SavedTensor> tensors);
 
 /// Reads a checkpoint in the format that came before V2: one or more tables, each with slices of some tensors.
 /// It holds all of the files in memory.
 class V1CheckpointReader {
  public:
-  explicit V1CheckpointReader(const std::string& pattern);
+  /// `paths` are the files that fit `pattern`, which is how errors name the checkpoint.
+  V1CheckpointReader(const std::string& pattern, std::span<const std::string> paths);
 
   /// These throw `NotFound` for a name that the checkpoint lacks.
   Tensor read(const std::string& name) const;

@@ -1,12 +1,13 @@
 #include "runnel/formats/checkpoint_writer.h"
 
-#include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <map>
-#include <system_error>
 #include <vector>
 
 #include "runnel/base/file.h"
+#include "runnel/base/folders.h"
+#include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
@@ -33,15 +34,19 @@ class Index {
     earlier.mutable_slices()->MergeFrom(entry.slices());
   }
 
-  void write(const std::string& prefix, int shard_count) const {
+  void publish(const std::string& prefix, std::span<const std::string> shards) const {
+    publish_checkpoint(prefix, shards, [&](int shard_count) { return serialize(shard_count); });
+  }
+
+ private:
+  std::string serialize(int shard_count) const {
     proto::BundleHeaderProto header;
     header.set_num_shards(shard_count);
     SortedTable table{{"", serialize_message(header)}};
     for (const auto& [key, entry] : entries_) table.emplace(key, serialize_message(entry));
-    write_sorted_table(prefix + ".index", table);
+    return serialize_sorted_table(table);
   }
 
- private:
   std::map<std::string, Entry> entries_;
 };
 
@@ -84,20 +89,10 @@ Entry append_tensor(std::string& data, const SavedTensor& tensor) {
 /// Lists a slice under its tensor's name, and gives the key for its elements.
 std::string list_slice(Index& index, const SavedTensor& tensor, const TensorSlice& slice) {
   Entry whole = describe(tensor.value.dtype(), slice.whole);
-  proto::TensorSliceProto& listed = *whole.add_slices();
-  Extents extents;
-  for (int axis = 0; axis < slice.shape.rank(); ++axis) {
-    extents.push_back({slice.start[axis], slice.shape[axis]});
-    proto::TensorSliceProto::Extent& extent = *listed.add_extent();
-    extent.set_start(slice.start[axis]);
-    extent.set_length(slice.shape[axis]);
-  }
+  const Extents extents = extents_of(slice);
+  extents_to_proto(extents, *whole.add_slices());
   index.add(tensor.name, whole);
   return slice_key(tensor.name, extents);
-}
-
-void create_folder_of(const std::string& prefix) {
-  if (const size_t slash = prefix.rfind('/'); slash != std::string::npos) create_folders(prefix.substr(0, slash + 1));
 }
 
 /// Adds a checkpoint's entries to `index`, and the paths of its shards to `shards`.
@@ -123,8 +118,11 @@ void absorb(const std::string& prefix, Index& index, std::vector<std::string>& s
 
 }  // namespace
 
-std::string shard_path(const std::string& prefix, int shard, int shard_count) {
-  return fmt::format("{}.data-{:05}-of-{:05}", prefix, shard, shard_count);
+void check_slice_fits(const SavedTensor& tensor) {
+  if (tensor.slice && tensor.slice->shape != tensor.value.shape()) {
+    throw InvalidArgument("the slice of '{}' has shape {}, but its value has shape {}", tensor.name,
+                          tensor.slice->shape, tensor.value.shape());
+  }
 }
 
 void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors) {
@@ -134,16 +132,19 @@ void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> te
   data.reserve(bytes);
   Index index;
   for (const SavedTensor& tensor : tensors) {
-    if (tensor.slice && tensor.slice->shape != tensor.value.shape()) {
-      throw InvalidArgument("the slice of '{}' has shape {}, but its value has shape {}", tensor.name,
-                            tensor.slice->shape, tensor.value.shape());
-    }
+    check_slice_fits(tensor);
     const bool is_part = tensor.slice && tensor.slice->shape != tensor.slice->whole;
     index.add(is_part ? list_slice(index, tensor, *tensor.slice) : tensor.name, append_tensor(data, tensor));
   }
   create_folder_of(prefix);
-  write_file(shard_path(prefix, 0, 1), {data});
-  index.write(prefix, 1);
+  const std::string shard = scratch_path(prefix);
+  write_file(shard, {data});
+  try {
+    index.publish(prefix, {&shard, 1});
+  } catch (...) {
+    std::remove(shard.c_str());
+    throw;
+  }
 }
 
 void merge_checkpoints(std::span<const std::string> prefixes, const std::string& merged_prefix) {
@@ -151,17 +152,13 @@ void merge_checkpoints(std::span<const std::string> prefixes, const std::string&
   std::vector<std::string> shards;
   for (const std::string& prefix : prefixes) absorb(prefix, index, shards);
   create_folder_of(merged_prefix);
-  if (folder_exists(merged_prefix + ".index")) throw FailedPrecondition("'{}.index' is a folder", merged_prefix);
-  const int count = static_cast<int>(shards.size());
-  for (int shard = 0; shard < count; ++shard) {
-    const std::string path = shard_path(merged_prefix, shard, count);
-    if (std::rename(shards[shard].c_str(), path.c_str()) != 0) {
-      throw Unknown("cannot move '{}' to '{}': {}", shards[shard], path, std::generic_category().message(errno));
-    }
-  }
-  index.write(merged_prefix, count);
+  index.publish(merged_prefix, shards);
   for (const std::string& prefix : prefixes) {
-    if (prefix != merged_prefix) std::remove((prefix + ".index").c_str());
+    // The merged checkpoint may be one of the parts, under any spelling of its name.
+    std::error_code problem;
+    if (!std::filesystem::equivalent(prefix + ".index", merged_prefix + ".index", problem)) {
+      std::remove((prefix + ".index").c_str());
+    }
   }
 }
 

@@ -15,12 +15,14 @@ struct SavedTensor {
   std::optional<TensorSlice> slice;
 };
 
-std::string shard_path(const std::string& prefix, int shard, int shard_count);
+/// Throws `InvalidArgument` unless the value has the shape of the slice.
+void check_slice_fits(const SavedTensor& tensor);
 
-/// Writes a V2 checkpoint of one shard, and makes its folder. Each file appears whole or not at all, the index last.
+/// Writes a V2 checkpoint of one shard, and makes its folder. It replaces an old one as a whole or not at all.
 void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors);
 
-/// Makes one checkpoint of several, by renaming their shards and joining their indexes.
+/// Makes one checkpoint of several, by renaming their shards and joining their indexes. It replaces an old one
+/// likewise.
 void merge_checkpoints(std::span<const std::string> prefixes, const std::string& merged_prefix);
 
 }  // namespace runnel

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runnel/formats/raw_bytes.h"
+#include "runnel/formats/tensor_bytes.h"
 
 namespace runnel {
 namespace {
@@ -216,6 +217,20 @@ void tensor_to_proto(const Tensor& tensor, proto::TensorProto& message) {
   } else if (!identical(tensor, Tensor(tensor.dtype(), tensor.shape()))) {
     throw Unimplemented("Runnel cannot write the constant {}", tensor);
   }
+}
+
+std::string serialize_tensor(const Tensor& tensor) {
+  proto::TensorProto message;
+  tensor_to_proto(tensor, message);
+  return serialize_message(message);
+}
+
+Tensor parse_tensor(std::string_view bytes) {
+  proto::TensorProto message;
+  if (!parse_message(bytes, message) || message.dtype() == proto::DT_INVALID) {
+    throw InvalidArgument("the {} bytes are not a serialized tensor", bytes.size());
+  }
+  return tensor_from_proto(message);
 }
 
 AttrValue attr_from_proto(const proto::AttrValue& message, const Attrs& bindings) {

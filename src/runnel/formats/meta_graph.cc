@@ -103,6 +103,18 @@ proto::MetaGraphDef& find_by_tags(proto::SavedModel& model, std::span<const std:
                  comma_list(model.meta_graphs(), describe));
 }
 
+MetaGraph import_one(Graph& graph, proto::MetaGraphDef& def) {
+  MetaGraph meta_graph{.tags = {def.meta_info_def().tags().begin(), def.meta_info_def().tags().end()},
+                       .tensorflow_version = def.meta_info_def().tensorflow_version(),
+                       .signatures = signatures_of(def),
+                       .assets = assets_of(def),
+                       .checkpoint_tensor = def.saver_def().filename_tensor_name(),
+                       .restore_op = def.saver_def().restore_op_name(),
+                       .init_op = init_op_of(def)};
+  import_graph_def(graph, *def.mutable_graph_def());
+  return meta_graph;
+}
+
 }  // namespace
 
 std::string to_string(const ModelTensor& tensor) {
@@ -126,15 +138,20 @@ MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<con
   try {
     proto::MetaGraphDef& def = find_by_tags(model, tags);
     if (serialized) *serialized = serialize_message(def);
-    MetaGraph meta_graph{.tags = {def.meta_info_def().tags().begin(), def.meta_info_def().tags().end()},
-                         .tensorflow_version = def.meta_info_def().tensorflow_version(),
-                         .signatures = signatures_of(def),
-                         .assets = assets_of(def),
-                         .checkpoint_tensor = def.saver_def().filename_tensor_name(),
-                         .restore_op = def.saver_def().restore_op_name(),
-                         .init_op = init_op_of(def)};
-    import_graph_def(graph, *def.mutable_graph_def());
-    return meta_graph;
+    return import_one(graph, def);
+  } catch (...) {
+    rethrow_with_context(fmt::format("'{}'", path));
+  }
+}
+
+MetaGraph import_meta_graph(Graph& graph, const std::string& path) {
+  proto::MetaGraphDef def;
+  const std::string bytes = read_file(path);
+  if (!(parse_message(bytes, def) || parse_text_meta_graph(bytes, def)) || def.graph_def().node().empty()) {
+    throw DataLoss("'{}' is cut off, damaged or not a MetaGraphDef. Copy or export it again.", path);
+  }
+  try {
+    return import_one(graph, def);
   } catch (...) {
     rethrow_with_context(fmt::format("'{}'", path));
   }

@@ -4,6 +4,8 @@
 
 #include <snappy.h>
 
+#include <ranges>
+
 #include "runnel/base/file.h"
 #include "runnel/base/function_ref.h"
 #include "runnel/formats/raw_bytes.h"
@@ -12,6 +14,7 @@ namespace runnel {
 namespace {
 
 constexpr size_t footer_bytes = 48;
+constexpr size_t block_bytes = 256 << 10;  // TensorFlow reads a whole block for each key that it looks up.
 constexpr uint64_t table_magic = 0xdb4775248b80fb57;
 
 enum class Compression : uint8_t { none, snappy };
@@ -66,7 +69,7 @@ ByteReader index_handle(std::string_view file) {
 }
 
 /// Appends a block and gives its handle. No key shares a prefix, so a search can start at any entry.
-std::string append_block(std::string& file, const SortedTable& entries) {
+std::string append_block(std::string& file, std::ranges::subrange<SortedTable::const_iterator> entries) {
   const size_t start = file.size();
   std::string offsets;
   for (const auto& [key, value] : entries) {
@@ -88,19 +91,28 @@ std::string append_block(std::string& file, const SortedTable& entries) {
 
 }  // namespace
 
-void write_sorted_table(const std::string& path, const SortedTable& table) {
+std::string serialize_sorted_table(const SortedTable& table) {
   std::string file;
-  SortedTable blocks;
-  if (!table.empty()) blocks[table.rbegin()->first] = append_block(file, table);
+  SortedTable blocks;  // By the last key of each.
+  for (auto first = table.begin(), last = first; first != table.end(); first = last) {
+    for (size_t bytes = 0; last != table.end() && bytes < block_bytes; ++last) bytes += last->second.size();
+    blocks[std::prev(last)->first] = append_block(file, {first, last});
+  }
   std::string footer = append_block(file, {});
   footer += append_block(file, blocks);
   footer.resize(footer_bytes - sizeof(table_magic));
   append_little_endian(footer, table_magic);
-  write_file(path, {file, footer});
+  file += footer;
+  return file;
 }
 
-SortedTable read_sorted_table(const std::string& path) {
-  const std::string file = read_file(path);
+void write_sorted_table(const std::string& path, const SortedTable& table) {
+  write_file(path, {serialize_sorted_table(table)});
+}
+
+SortedTable read_sorted_table(const std::string& path) { return parse_sorted_table(read_file(path), path); }
+
+SortedTable parse_sorted_table(std::string_view file, const std::string& path) {
   try {
     SortedTable table;
     for_each_entry(read_block(file, index_handle(file)), [&](const std::string&, std::string_view handle) {

@@ -76,6 +76,12 @@ TensorSlice parse_tensor_slice(std::string_view text) try {
   rethrow_with_context(fmt::format("slice '{}'", text));
 }
 
+Extents extents_of(const TensorSlice& slice) {
+  Extents extents;
+  for (int axis = 0; axis < slice.shape.rank(); ++axis) extents.push_back({slice.start[axis], slice.shape[axis]});
+  return extents;
+}
+
 TensorSlice slice_of(const Shape& whole, const Extents& extents) {
   if (std::ssize(extents) != whole.rank()) {
     throw InvalidArgument("{} extents do not suit shape {}", extents.size(), whole);

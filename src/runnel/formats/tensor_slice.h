@@ -19,6 +19,8 @@ namespace proto {
 class TensorSliceProto;
 }
 Extents extents_from_proto(const proto::TensorSliceProto& message);
+void extents_to_proto(const Extents& extents, proto::TensorSliceProto& message);
+Extents extents_of(const TensorSlice& slice);
 
 /// Throws `InvalidArgument` unless there is an extent for each axis, and it lies within that axis.
 TensorSlice slice_of(const Shape& whole, const Extents& extents);

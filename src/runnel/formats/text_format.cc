@@ -59,6 +59,12 @@ void pack_assets(proto::CollectionDef::AnyList& list) {
   }
 }
 
+void pack_assets(proto::MetaGraphDef& def) {
+  for (auto& collection : *def.mutable_collection_def()) {
+    if (collection.value().has_any_list()) pack_assets(*collection.mutable_value()->mutable_any_list());
+  }
+}
+
 }  // namespace
 
 bool parse_text(std::string_view text, google::protobuf::Message& message) {
@@ -76,13 +82,15 @@ bool parse_text_graph(std::string_view text, proto::GraphDef& graph) {
   return parse_text(text, graph) && (!graph.node().empty() || !graph.library().function().empty());
 }
 
+bool parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def) {
+  if (!parse_text(text, def)) return false;
+  pack_assets(def);
+  return true;
+}
+
 bool parse_text_model(std::string_view text, proto::SavedModel& model) {
   if (!parse_text(text, model)) return false;
-  for (proto::MetaGraphDef& def : *model.mutable_meta_graphs()) {
-    for (auto& collection : *def.mutable_collection_def()) {
-      if (collection.value().has_any_list()) pack_assets(*collection.mutable_value()->mutable_any_list());
-    }
-  }
+  for (proto::MetaGraphDef& def : *model.mutable_meta_graphs()) pack_assets(def);
   return true;
 }
 

@@ -5,7 +5,10 @@
 #include <filesystem>
 
 #include "runnel/base/file.h"
+#include "runnel/base/folders.h"
+#include "runnel/base/memory_folder.h"
 #include "runnel/base/text.h"
+#include "runnel/graph/run_state.h"
 
 namespace runnel {
 namespace {
@@ -17,6 +20,7 @@ bool climbs(std::string_view path) { return std::ranges::count(split_text(path, 
 /// The absolute path with its links resolved, or nothing if that cannot be told.
 std::string resolved(std::string_view path) {
   if (path.find('\0') != std::string_view::npos) return "";
+  if (is_memory_path(path)) return climbs(path) ? "" : std::string(path);
   std::error_code problem;
   const std::filesystem::path absolute = std::filesystem::absolute(path, problem);
   if (problem) return "";
@@ -29,75 +33,102 @@ std::string resolved(std::string_view path) {
 }
 
 // A checkpoint's files are named by adding to its prefix, so the folder's own name does not count as inside it.
-bool is_under(const std::string& path, const std::string& folder) {
-  const std::string start = join_path(folder, "");
-  return !folder.empty() && path.size() > start.size() && path.starts_with(start);
+bool is_under(const std::string& path, const std::vector<std::string>& folders) {
+  if (folders.empty()) return false;
+  const std::string real = resolved(path);
+  return std::ranges::any_of(folders, [&](const std::string& folder) {
+    const std::string start = join_path(folder, "");
+    return !folder.empty() && real.size() > start.size() && real.starts_with(start);
+  });
 }
 
-/// TensorFlow's savers write their shards into PREFIX_temp/ or PREFIX_temp_ID/, and then merge them.
-bool belongs_to(std::string_view path, std::string_view granted) {
-  if (granted.empty() || !path.starts_with(granted)) return false;
-  const std::string_view rest = path.substr(granted.size());
-  return rest.empty() || (rest.starts_with("_temp") && !climbs(rest));
+/// In Hugging Face's cache, each file of a model is a link into a folder "blobs" that holds only that model's.
+std::string blob_store_of(const std::string& folder) {
+  std::string store = folder_of(resolved(join_path(folder, "saved_model.pb")));
+  return store.ends_with("/blobs/") ? store : "";
+}
+
+/// Whether it is one of the endings that TensorFlow's savers give a checkpoint's prefix: "-00001-of-00002", the same
+/// with
+/// "?" for the first digits, or a shard's name "/part..." in a folder "_temp" or "_temp_ID", or that folder itself.
+bool is_savers_ending(std::string_view ending) {
+  if (ending.starts_with('-')) return ending.find_first_not_of("-of?0123456789") == std::string_view::npos;
+  const std::vector<std::string_view> parts = split_text(ending, '/');
+  return parts.size() == 2 && (parts[0] == "_temp" || parts[0].starts_with("_temp_")) &&
+         (parts[1].empty() || parts[1].starts_with("part"));
+}
+
+bool extends_as_savers_do(const std::string& path, const std::string& prefix) {
+  if (prefix.empty() || !path.starts_with(prefix) || !is_savers_ending(path.substr(prefix.size()))) return false;
+  // The added folder must be a real one, and no link.
+  const std::string outer = folder_of(prefix);
+  const std::string real_outer = resolved(outer.empty() ? "." : outer);
+  return !real_outer.empty() && resolved(path) == join_path(real_outer, path.substr(outer.size()));
 }
 
 [[noreturn]] void throw_denied(std::string_view action, const std::string& path) {
   throw PermissionDenied(
-      "a loaded model may not {} {:?}. It reads only under its own folder, and reads or writes the paths that it is "
-      "fed. To allow more, feed the path or list its folder in {}.",
+      "a loaded model may not {} {:?}. It reads only under its own folder, and reads or writes a path that is fed to "
+      "the op. To allow more, feed the path, or list its folder in ModelOptions::open_folders or {}.",
       action, path, open_folders_variable);
 }
 
 }  // namespace
-
-FileAccess::Grant::Grant(FileAccess& access, std::span<const std::string> paths) : access_(access) {
-  const std::scoped_lock lock(access_.mutex_);
-  place_ = access_.grants_.insert(access_.grants_.end(), paths);
-}
-
-FileAccess::Grant::~Grant() {
-  const std::scoped_lock lock(access_.mutex_);
-  access_.grants_.erase(place_);
-}
 
 std::shared_ptr<FileAccess> FileAccess::of(Resources& resources) {
   return std::static_pointer_cast<FileAccess>(
       resources.find_or_create("file access", "", "files", [] { return std::make_shared<FileAccess>(); }));
 }
 
-void FileAccess::confine(const std::string& folder, bool honor_grants) {
-  std::string own = resolved(folder.empty() ? "." : folder);
+void FileAccess::confine(const std::string& folder, bool honors_feeds) {
+  const std::string own = resolved(folder.empty() ? "." : folder);
   if (own.empty()) throw NotFound("cannot find folder '{}'", folder);
   const char* listed = std::getenv(open_folders_variable);
+  for (const std::string_view name : split_text(listed ? listed : "", ':')) open(std::string(name));
+  std::vector<std::string> readable{own, blob_store_of(own)};
   const std::scoped_lock lock(mutex_);
-  folder_ = std::move(own);
-  honor_grants_ = honor_grants;
-  open_folders_.clear();
-  for (const std::string_view open : split_text(listed ? listed : "", ':')) {
-    if (!open.empty()) open_folders_.push_back(resolved(open));
-  }
+  rules_.is_confined = true;
+  rules_.honors_feeds = honors_feeds;
+  rules_.readable = std::move(readable);
 }
 
-bool FileAccess::is_granted(std::string_view path) const {
-  return honor_grants_ && std::ranges::any_of(grants_, [&](std::span<const std::string> paths) {
-           return std::ranges::any_of(paths, [&](const std::string& granted) { return belongs_to(path, granted); });
-         });
-}
-
-bool FileAccess::may_write(const std::string& path) const {
+void FileAccess::open(const std::string& folder) {
+  if (folder.empty()) return;
+  std::string real = resolved(folder);
   const std::scoped_lock lock(mutex_);
-  if (folder_.empty() || is_granted(path)) return true;
-  return std::ranges::any_of(open_folders_, [&](const std::string& open) { return is_under(resolved(path), open); });
+  if (std::ranges::count(rules_.open, real) == 0) rules_.open.push_back(std::move(real));
 }
 
-void FileAccess::check_write(const std::string& path) const {
+FileAccess::Rules FileAccess::rules() const {
+  const std::scoped_lock lock(mutex_);
+  return rules_;
+}
+
+PathGuard::PathGuard(const KernelContext& c, int input, Kind kind)
+    : rules_(FileAccess::of(c.resources())->rules()), node_name_(c.node_name()), input_(input), kind_(kind) {}
+
+PathGuard::PathGuard(Resources& resources) : rules_(FileAccess::of(resources)->rules()) {}
+
+bool PathGuard::trusts(const std::string& path) const {
+  if (!rules_.is_confined) return true;
+  const RunState* run = RunState::current();
+  if (!rules_.honors_feeds || !run) return false;
+  const auto allows = [&](const std::string& fed) {
+    return path == fed || (kind_ == Kind::checkpoint && extends_as_savers_do(path, fed));
+  };
+  return std::ranges::any_of(run->fed_paths, [&](const FedPaths& fed) {
+    return fed.input == input_ && fed.node_name == node_name_ && std::ranges::any_of(fed.paths, allows);
+  });
+}
+
+bool PathGuard::may_write(const std::string& path) const { return trusts(path) || is_under(path, rules_.open); }
+
+void PathGuard::check_write(const std::string& path) const {
   if (!may_write(path)) throw_denied("write", path);
 }
 
-void FileAccess::check_read(const std::string& path) const {
-  if (may_write(path)) return;
-  const std::scoped_lock lock(mutex_);
-  if (!is_under(resolved(path), folder_)) throw_denied("read", path);
+void PathGuard::check_read(const std::string& path) const {
+  if (!may_write(path) && !is_under(path, rules_.readable)) throw_denied("read", path);
 }
 
 }  // namespace runnel

@@ -1,6 +1,7 @@
 #include "runnel/runtime/model_folder.h"
 
 #include "runnel/base/file.h"
+#include "runnel/base/folders.h"
 
 namespace runnel {
 namespace {
@@ -18,14 +19,13 @@ std::string find_graph_file(const std::string& folder) {
   throw NotFound("Could not find SavedModel: {} '{}'. Give the folder that holds saved_model.pb.", problem, folder);
 }
 
-/// Files sometimes name a node by its first output.
+}  // namespace
+
 const Node& node_named(const Graph& graph, std::string_view name) {
   const Node* node = graph.find(name.substr(0, name.find(':')));
   if (!node) throw NotFound("the graph has no node '{}'", name);
   return *node;
 }
-
-}  // namespace
 
 std::vector<const Node*> variable_nodes(const Graph& graph) {
   std::vector<const Node*> nodes;
@@ -45,6 +45,22 @@ ModelFolder::ModelFolder(std::string path, std::span<const std::string> tags, Gr
   }
 }
 
+ModelFolder ModelFolder::of_checkpoint(const std::string& meta_graph_path, const std::string& prefix, Graph& graph) {
+  ModelFolder model(folder_of(meta_graph_path));
+  model.meta_graph_ = import_meta_graph(graph, meta_graph_path);
+  if (model.meta_graph_.restore_op.empty()) {
+    throw FailedPrecondition("'{}' has no saver to restore with. Export it with a tf.train.Saver.", meta_graph_path);
+  }
+  model.stages_.push_back(model.restoring(graph, prefix, {}));
+  model.stages_.back().is_fed_callers_paths = true;
+  return model;
+}
+
+ModelFolder::Stage ModelFolder::restoring(Graph& graph, const std::string& checkpoint, std::vector<Feed> feeds) const {
+  feeds.emplace_back(graph.operand(meta_graph_.checkpoint_tensor), scalar(checkpoint));
+  return {"restore the variables", std::move(feeds), &node_named(graph, meta_graph_.restore_op)};
+}
+
 void ModelFolder::plan_stages(Graph& graph) {
   std::vector<Feed> assets;
   for (const ModelAsset& asset : meta_graph_.assets) {
@@ -53,8 +69,7 @@ void ModelFolder::plan_stages(Graph& graph) {
   const std::string checkpoint = join_path(path_, "variables/variables");
   // A model with no variables may have a saver and yet no checkpoint.
   if (!meta_graph_.restore_op.empty() && (file_exists(checkpoint + ".index") || !variable_nodes(graph).empty())) {
-    stages_.push_back({"restore the variables", assets, &node_named(graph, meta_graph_.restore_op)});
-    stages_.back().feeds.emplace_back(graph.operand(meta_graph_.checkpoint_tensor), scalar(checkpoint));
+    stages_.push_back(restoring(graph, checkpoint, assets));
   }
   if (!meta_graph_.init_op.empty()) {
     stages_.push_back({"run the initializer", assets, &node_named(graph, meta_graph_.init_op)});
@@ -62,9 +77,8 @@ void ModelFolder::plan_stages(Graph& graph) {
 }
 
 void ModelFolder::initialize(Session& session, const RunOptions& options) const {
-  // The model chose the names of the assets that are fed here, so feeding them must allow nothing.
-  session.confine_files(path_, false);
   for (const Stage& stage : stages_) {
+    session.confine_files(path_, stage.is_fed_callers_paths);
     try {
       session.run(stage.feeds, {}, std::span(&stage.target, 1), options);
     } catch (...) {

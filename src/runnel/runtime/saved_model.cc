@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "runnel/base/file.h"
+#include "runnel/base/memory_folder.h"
 #include "runnel/base/text.h"
+#include "runnel/formats/graph_def.h"
 #include "runnel/graph/resources.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/model_folder.h"
@@ -82,6 +85,19 @@ std::vector<bool> reached_from(const Graph& graph, std::vector<const Node*> pend
   return reached;
 }
 
+/// Files whose names start with one of `only_for_loading` are borrowed. A call may read any other, so it is copied.
+std::unique_ptr<MemoryFolder> mount(const ModelFiles& files, std::initializer_list<std::string_view> only_for_loading) {
+  auto memory = std::make_unique<MemoryFolder>();
+  for (const ModelFiles::value_type& file : files) {
+    if (std::ranges::any_of(only_for_loading, [&](std::string_view start) { return file.first.starts_with(start); })) {
+      memory->add_borrowed(file.first, file.second);
+    } else {
+      memory->add_copy(file.first, file.second);
+    }
+  }
+  return memory;
+}
+
 }  // namespace
 
 const Tensor& ModelOutputs::operator[](std::string_view key) const {
@@ -94,8 +110,10 @@ const Tensor& ModelOutputs::operator[](std::string_view key) const {
 }
 
 struct SavedModel::State {
-  State(const std::string& path, const ModelOptions& options)
-      : folder(path, options.tags, graph), session(graph, options.session) {
+  /// `import` fills the graph. `files` is null if the model's are on a disk.
+  State(std::unique_ptr<MemoryFolder> files, FunctionRef<ModelFolder(Graph&)> import, const ModelOptions& options)
+      : memory(std::move(files)), folder(import(graph)), session(graph, options.session) {
+    const std::string& path = folder.path();
     for (const ModelSignature& signature : folder.meta_graph().signatures) {
       try {
         signatures.push_back(
@@ -104,7 +122,13 @@ struct SavedModel::State {
         rethrow_with_context(fmt::format("signature '{}' of model '{}'", signature.key, path));
       }
     }
-    if (options.initialize) initialize(path);
+    for (const std::string& open : options.open_folders) session.open_folder(open);
+    if (options.initialize) {
+      initialize(path);
+    } else {
+      session.confine_files(path);
+    }
+    if (memory) memory->remove_borrowed();
   }
 
   /// A model that cannot load is never called, so the error also lists what its signatures lack.
@@ -143,6 +167,7 @@ struct SavedModel::State {
     return nodes;
   }
 
+  std::unique_ptr<MemoryFolder> memory;
   Graph graph;
   ModelFolder folder;
   Session session;
@@ -150,7 +175,46 @@ struct SavedModel::State {
 };
 
 SavedModel::SavedModel(const std::string& folder, const ModelOptions& options)
-    : state_(std::make_unique<State>(folder, options)) {}
+    : state_(std::make_unique<State>(
+          nullptr, [&](Graph& graph) { return ModelFolder(folder, options.tags, graph); }, options)) {}
+
+SavedModel SavedModel::from_bytes(const ModelFiles& files, const ModelOptions& options) {
+  if (!files.contains("saved_model.pb") && !files.contains("saved_model.pbtxt")) {
+    throw NotFound("there is no saved_model.pb among the files: {}", comma_list(files, &ModelFiles::value_type::first));
+  }
+  std::unique_ptr<MemoryFolder> memory = mount(files, {"saved_model.pb", "variables/"});
+  const std::string path = memory->path();
+  const auto import = [&](Graph& graph) { return ModelFolder(path, options.tags, graph); };
+  return SavedModel(std::make_unique<State>(std::move(memory), import, options));
+}
+
+SavedModel SavedModel::from_checkpoint(const std::string& meta_graph_path, const std::string& prefix,
+                                       const ModelOptions& options) {
+  const auto import = [&](Graph& graph) { return ModelFolder::of_checkpoint(meta_graph_path, prefix, graph); };
+  return SavedModel(std::make_unique<State>(nullptr, import, options));
+}
+
+SavedModel SavedModel::from_checkpoint(const ModelFiles& files, const std::string& meta_graph_path,
+                                       const std::string& prefix, const ModelOptions& options) {
+  std::unique_ptr<MemoryFolder> memory = mount(files, {meta_graph_path, prefix});
+  const std::string path = memory->path();
+  const auto import = [&](Graph& graph) {
+    return ModelFolder::of_checkpoint(join_path(path, meta_graph_path), join_path(path, prefix), graph);
+  };
+  return SavedModel(std::make_unique<State>(std::move(memory), import, options));
+}
+
+SavedModel SavedModel::from_graph_def(std::string_view bytes, const ModelOptions& options) {
+  auto no_files = std::make_unique<MemoryFolder>();
+  const std::string path = no_files->path();
+  const auto import = [&](Graph& graph) {
+    import_graph_def(graph, bytes);
+    return ModelFolder(path);
+  };
+  return SavedModel(std::make_unique<State>(std::move(no_files), import, options));
+}
+
+SavedModel::SavedModel(std::unique_ptr<State> state) : state_(std::move(state)) {}
 SavedModel::SavedModel(SavedModel&& other) noexcept = default;
 SavedModel& SavedModel::operator=(SavedModel&& other) noexcept = default;
 SavedModel::~SavedModel() = default;
@@ -164,6 +228,17 @@ ModelOutputs SavedModel::run(std::string_view signature_key, std::span<const Mod
                              const RunOptions& options) {
   const BoundSignature& bound = state_->find(signature_key);
   return {*bound.signature, state_->session.run(checked_feeds(bound, inputs), bound.fetches, {}, options)};
+}
+
+std::vector<Tensor> SavedModel::fetch(const std::vector<ModelInput>& feeds, const std::vector<std::string>& fetches,
+                                      const std::vector<std::string>& targets, const RunOptions& options) {
+  std::vector<Feed> values;
+  std::vector<Endpoint> endpoints;
+  std::vector<const Node*> nodes;
+  for (const ModelInput& feed : feeds) values.emplace_back(graph().operand(feed.key), feed.value);
+  for (const std::string& name : fetches) endpoints.push_back(graph().operand(name).endpoint());
+  for (const std::string& name : targets) nodes.push_back(&node_named(graph(), name));
+  return session().run(values, endpoints, nodes, options);
 }
 
 std::vector<std::string> SavedModel::missing_ops(std::string_view signature_key) const {

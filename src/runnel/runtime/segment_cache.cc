@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "runnel/base/log.h"
 #include "runnel/compiler/offload.h"
 
 namespace runnel {
@@ -42,7 +43,10 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   if (engine.options.optimize) optimize(traced);
   refused = nullptr;
   Segment segment = prepare_segment(std::move(traced), engine.pool, engine.device ? engine.device->device() : nullptr);
-  if (engine.device && engine.options.log_placement) std::fputs(describe_placement(segment).c_str(), stderr);
+  if (engine.device && engine.options.log_placement) {
+    const std::string text = describe_placement(segment);
+    if (!log_text(LogLevel::info, text)) std::fputs(text.c_str(), stderr);
+  }
   return {try_run(std::make_shared<SharedSegment>(std::move(segment))), end};
 }
 

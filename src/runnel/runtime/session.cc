@@ -7,6 +7,8 @@
 #include "runnel/base/denormals.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/runtime/executor.h"
+#include "runnel/runtime/feeding.h"
+#include "runnel/runtime/partial_run.h"
 #include "runnel/runtime/profiler.h"
 
 namespace runnel {
@@ -33,13 +35,16 @@ Subgraph checked_subgraph(const Graph& graph, Subgraph subgraph) {
   return subgraph;
 }
 
+Subgraph checked_subgraph(const Graph& graph, std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
+                          std::span<const Node* const> targets) {
+  return checked_subgraph(
+      graph, {{feeds.begin(), feeds.end()}, {fetches.begin(), fetches.end()}, {targets.begin(), targets.end()}});
+}
+
 struct CachedPlan {
-  CachedPlan(Subgraph asked, Engine& engine) : subgraph(std::move(asked)), plan(subgraph, engine) {
-    for (const Endpoint feed : subgraph.feeds) {
-      const bool is_declared = engine.options.check_feed_shapes && feed.node->op->name().starts_with("Placeholder");
-      feed_specs.push_back(
-          {feed.info().dtype, is_declared ? feed.node->attrs.get<Shape>("shape") : Shape::unknown_rank()});
-    }
+  CachedPlan(Subgraph asked, Engine& engine)
+      : subgraph(std::move(asked)), plan(subgraph, engine), path_routes(plan.program(), plan.program().arguments) {
+    for (const Endpoint feed : subgraph.feeds) feed_specs.push_back(feed_spec(feed, engine.options));
   }
 
   bool serves(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
@@ -50,23 +55,9 @@ struct CachedPlan {
 
   Subgraph subgraph;
   Plan plan;
+  PathRoutes path_routes;
   std::vector<TensorSpec> feed_specs;
 };
-
-void check_feed(const Feed& feed, const TensorSpec& spec) {
-  if (feed.value.dtype() != spec.dtype) {
-    throw InvalidArgument("'{}' takes {}, but it was fed {}", feed.target, spec.dtype, feed.value);
-  }
-  if (!spec.shape.compatible_with(feed.value.shape())) {
-    throw InvalidArgument("'{}' takes shape {}, but it was fed shape {}", feed.target, spec.shape, feed.value.shape());
-  }
-}
-
-Resources::Deadline deadline_after(std::chrono::milliseconds timeout) {
-  constexpr std::chrono::years longest(100);  // The clock counts nanoseconds in 63 bits.
-  if (timeout.count() <= 0 || timeout > longest) return std::nullopt;
-  return std::chrono::steady_clock::now() + timeout;
-}
 
 }  // namespace
 
@@ -101,20 +92,17 @@ struct Session::State {
     const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
     const auto profiler = options.profile ? std::make_unique<Profiler>(*options.profile) : nullptr;
     const Run run{engine, *arena, deadline, profiler.get()};
-    std::list<FileAccess::Grant> fed_paths;
+    RunState state;
+    const RunState::Current current(state);
     Executor executor(cached->plan, run);
     for (size_t i = 0; i < feeds.size(); ++i) {
       check_feed(feeds[i], cached->feed_specs[i]);
-      if (feeds[i].value.dtype() == DType::string) fed_paths.emplace_back(*files, feeds[i].value.values<std::string>());
+      cached->path_routes.grant(i, feeds[i].value, state);
       executor.set_argument(i, feeds[i].value.borrowed());
     }
     executor.finish();
     std::vector<Tensor> results = executor.take_results();
-    for (size_t i = 0; i < results.size(); ++i) {
-      if (!results[i].valid())
-        throw InvalidArgument("'{}' has no value: it is on a branch that was not taken", fetches[i]);
-      if (!results[i].is_unique()) results[i] = results[i].copy();
-    }
+    for (size_t i = 0; i < results.size(); ++i) make_fit_to_return(results[i], fetches[i]);
     return results;
   }
 
@@ -122,6 +110,7 @@ struct Session::State {
   const std::shared_ptr<FileAccess> files = FileAccess::of(engine.resources);
   std::mutex mutex;
   std::list<std::shared_ptr<CachedPlan>> plans;  // Most recently used first.
+  PartialPlans partial_plans;
 };
 
 Session::Session(const Graph& graph, SessionOptions options) : state_(std::make_unique<State>(graph, options)) {}
@@ -137,12 +126,16 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, std::span<const En
   }
 }
 
+PartialRun Session::start_partial_run(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
+                                      std::span<const Node* const> targets) {
+  Engine& engine = state_->engine;
+  return state_->partial_plans.start(checked_subgraph(engine.graph, feeds, fetches, targets), engine);
+}
+
 std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                               std::span<const Node* const> targets) const {
   const Graph& graph = state_->engine.graph;
-  const Subgraph subgraph{
-      {feeds.begin(), feeds.end()}, {fetches.begin(), fetches.end()}, {targets.begin(), targets.end()}};
-  Program program = lower(checked_subgraph(graph, subgraph), graph);
+  Program program = lower(checked_subgraph(graph, feeds, fetches, targets), graph);
   schedule(program);
   return runnel::missing_ops(program);
 }
@@ -150,6 +143,8 @@ std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, s
 void Session::confine_files(const std::string& folder, bool allow_fed_paths) {
   state_->files->confine(folder, allow_fed_paths);
 }
+
+void Session::open_folder(const std::string& folder) { state_->files->open(folder); }
 
 void Session::close() {
   state_->engine.is_closed = true;

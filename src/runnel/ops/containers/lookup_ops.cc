@@ -173,7 +173,7 @@ Kernel text_file_kernel(const Attrs& attrs) {
     const std::string& path = c.input(1).item<std::string>();
     if (path.empty()) throw InvalidArgument("the filename is empty");
     if (table.is_filled()) return;  // Several initializers may share a table.
-    FileAccess::of(c.resources())->check_read(path);
+    PathGuard(c, 1).check_read(path);
     const auto [keys, values] = read_vocabulary(path, format, table.options().key_dtype, table.options().value.dtype);
     table.assign(keys, values);
   };

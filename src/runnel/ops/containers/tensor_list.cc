@@ -1,6 +1,24 @@
 #include "runnel/ops/containers/tensor_list.h"
 
+#include "runnel/ops/data/optional.h"
+
 namespace runnel {
+namespace {
+
+/// A copy of a list or an optional, with zeros for its elements.
+template <class Container>
+Variant zeroed(const Container& original) {
+  auto copy = std::make_shared<Container>(original);
+  for (Tensor& element : copy->elements) element = make_zeros_like(element);
+  return {std::move(copy)};
+}
+
+Variant zeros_like_variant(const Tensor& handle) {
+  const auto* optional = dynamic_cast<const Optional*>(&any_object_of(handle));
+  return optional ? zeroed(*optional) : zeroed(object_of<TensorList>(handle));
+}
+
+}  // namespace
 
 Tensor list_handle(TensorList list) { return scalar(Variant{std::make_shared<TensorList>(std::move(list))}); }
 
@@ -16,10 +34,7 @@ Tensor make_zeros_like(const Tensor& tensor) {
   Tensor zeros = Tensor::zeros(tensor.dtype(), tensor.shape());
   if (tensor.dtype() != DType::variant) return zeros;
   for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (!tensor.values<Variant>()[i].object) continue;
-    auto list = std::make_shared<TensorList>(object_of<TensorList>(tensor.view(i, {})));
-    for (Tensor& element : list->elements) element = make_zeros_like(element);
-    zeros.values<Variant>()[i].object = std::move(list);
+    if (tensor.values<Variant>()[i].object) zeros.values<Variant>()[i] = zeros_like_variant(tensor.view(i, {}));
   }
   return zeros;
 }

@@ -1,12 +1,11 @@
 #include "runnel/ops/containers/vocabulary_file.h"
 
-#include <charconv>
 #include <span>
 #include <vector>
 
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
-#include "runnel/ops/strings/string_maps.h"
+#include "runnel/ops/strings/numbers.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -27,11 +26,7 @@ T parse_field(std::string_view field, int64_t offset) {
   if constexpr (std::is_same_v<T, std::string>) {
     return std::string(field);
   } else {
-    std::string_view digits = without_outer_spaces(field);
-    if (digits.starts_with('+')) digits.remove_prefix(1);
-    T value{};
-    const auto [end, problem] = std::from_chars(digits.begin(), digits.end(), value);
-    if (problem != std::errc() || end != digits.end()) throw InvalidArgument("{:?} is not a {}", field, dtype_of<T>);
+    const T value = parse_number<T>(field);
     // TensorFlow adds the offset to this one type of column too.
     if constexpr (std::is_same_v<T, int32_t>) return static_cast<T>(static_cast<uint64_t>(offset) + value);
     return value;

@@ -1,4 +1,5 @@
-// An Example holds a map from keys to Features, and a Feature holds one of three kinds of list.
+// An Example holds a map from keys to Features, and a Feature holds one of three kinds of list. A SequenceExample
+// holds such a map too, and then a second one from keys to lists of Features.
 
 #include "runnel/ops/io/example_batch.h"
 
@@ -93,9 +94,13 @@ class KeyIndex {
   std::vector<size_t> slots_;
 };
 
-/// Sets `features[k * stride]` for each key `k` that the example has. Of two entries with one key, the later counts.
-void find_features(std::string_view serialized, const KeyIndex& index, Feature* features, size_t stride) {
-  for (pbf_reader example = reader_of(serialized); example.next(1, pbf_wire_type::length_delimited);) {
+constexpr uint32_t features_field = 1;
+constexpr uint32_t feature_lists_field = 2;
+
+/// Calls `found(k, value)` for each entry of one of a message's maps whose key is number `k` of those wanted.
+template <class Found>
+void find_entries(std::string_view serialized, uint32_t map_field, const KeyIndex& index, const Found& found) {
+  for (pbf_reader example = reader_of(serialized); example.next(map_field, pbf_wire_type::length_delimited);) {
     for (pbf_reader map = example.get_message(); map.next(1);) {
       std::string_view key;
       std::string_view value;
@@ -107,9 +112,42 @@ void find_features(std::string_view serialized, const KeyIndex& index, Feature* 
           field = take_bytes(entry);
         }
       }
-      if (const size_t place = index.find(key); place != KeyIndex::absent) features[place * stride] = Feature(value);
+      if (const size_t place = index.find(key); place != KeyIndex::absent) found(place, value);
     }
   }
+}
+
+/// Runs `read`, which reads from message number `example`, and says so if that is damaged.
+template <class Read>
+void reading(int64_t example, std::string_view type, const Read& read) {
+  const auto damaged = [&](std::string_view problem) {
+    return InvalidArgument("example {} is not a serialized {}: {}", example, type, problem);
+  };
+  try {
+    read();
+  } catch (const protozero::exception& problem) {
+    throw damaged(problem.what());
+  } catch (const InvalidArgument& problem) {
+    throw damaged(problem.message());
+  }
+}
+
+int64_t cycles_to_read(std::span<const std::string> serialized) {
+  return serialized.empty() ? 0 : 50 + 4 * std::ssize(serialized[0]);
+}
+
+/// `lists` has each message's serialized list, if it has one.
+FeatureLists split_into_steps(std::span<const std::optional<std::string_view>> lists) {
+  FeatureLists result;
+  for (int64_t example = 0; example < std::ssize(lists); ++example) {
+    if (!lists[example] && !result.first_lacking) result.first_lacking = example;
+    reading(example, "tf.SequenceExample", [&] {
+      for (pbf_reader list = reader_of(lists[example].value_or("")); list.next(1);)
+        result.steps.emplace_back(take_bytes(list));
+    });
+    result.splits.push_back(std::ssize(result.steps));
+  }
+  return result;
 }
 
 }  // namespace
@@ -147,21 +185,35 @@ ExampleBatch::ExampleBatch(std::span<const std::string> serialized, std::span<co
     : example_count_(serialized.size()), features_(serialized.size() * keys.size()) {
   const KeyIndex index(keys);
   for (const std::string_view key : keys) first_uses_.push_back(index.find(key));
-  if (serialized.empty()) return;
-  pool.for_ranges(std::ssize(serialized), 50 + 4 * std::ssize(serialized[0]), [&](int64_t first, int64_t last) {
+  pool.for_ranges(std::ssize(serialized), cycles_to_read(serialized), [&](int64_t first, int64_t last) {
     for (int64_t example = first; example < last; ++example) {
-      const auto damaged = [&](std::string_view problem) {
-        return InvalidArgument("example {} is not a serialized tf.Example: {}", example, problem);
+      // Of two entries with one key, the later counts.
+      const auto keep = [&](size_t key, std::string_view value) {
+        features_[key * example_count_ + example] = Feature(value);
       };
-      try {
-        find_features(serialized[example], index, keys.empty() ? nullptr : &features_[example], example_count_);
-      } catch (const protozero::exception& problem) {
-        throw damaged(problem.what());
-      } catch (const InvalidArgument& problem) {
-        throw damaged(problem.message());
-      }
+      reading(example, "tf.Example", [&] { find_entries(serialized[example], features_field, index, keep); });
     }
   });
+}
+
+std::vector<FeatureLists> find_feature_lists(std::span<const std::string> serialized,
+                                             std::span<const std::string_view> keys, ThreadPool& pool) {
+  const KeyIndex index(keys);
+  const size_t count = serialized.size();
+  std::vector<std::optional<std::string_view>> lists(keys.size() * count);
+  for (int64_t example = 0; example < std::ssize(serialized); ++example) {
+    const auto keep = [&](size_t key, std::string_view value) { lists[key * count + example] = value; };
+    reading(example, "tf.SequenceExample",
+            [&] { find_entries(serialized[example], feature_lists_field, index, keep); });
+  }
+  std::vector<FeatureLists> result(keys.size());
+  const int64_t cycles = cycles_to_read(serialized) * std::ssize(serialized) / std::max<int64_t>(std::ssize(keys), 1);
+  pool.for_ranges(std::ssize(keys), cycles, [&](int64_t first, int64_t last) {
+    for (int64_t key = first; key < last; ++key) {
+      result[key] = split_into_steps(std::span(lists).subspan(index.find(keys[key]) * count, count));
+    }
+  });
+  return result;
 }
 
 }  // namespace runnel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -47,5 +48,19 @@ class ExampleBatch {
   std::vector<size_t> first_uses_;  // A key may be asked for twice.
   std::vector<Feature> features_;
 };
+
+/// What the messages of a batch of `tf.SequenceExample`s have under one key of their feature lists.
+struct FeatureLists {
+  /// Those of all the messages, one after another.
+  std::vector<Feature> steps;
+  /// Where each message's steps start, and then where the last end.
+  std::vector<int64_t> splits{0};
+  /// The first message that has no list under the key, if there is one.
+  std::optional<int64_t> first_lacking;
+};
+
+/// One for each key. The messages must outlive them. Throws `InvalidArgument` if one is damaged.
+std::vector<FeatureLists> find_feature_lists(std::span<const std::string> serialized,
+                                             std::span<const std::string_view> keys, ThreadPool& pool);
 
 }  // namespace runnel

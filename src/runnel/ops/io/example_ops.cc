@@ -1,240 +1,52 @@
-// Ops that parse tf.Example messages. Each gives its sparse indices, values and shapes, then its dense values, and then
-// its ragged values and splits. The defaults of the dense features are its last inputs.
+// Ops that parse tf.Example messages. The defaults of the dense features are their last inputs.
 
-#include <algorithm>
-#include <numeric>
 #include <string>
 #include <vector>
 
-#include "runnel/ops/array/moving.h"
-#include "runnel/ops/array/row_copier.h"
-#include "runnel/ops/io/example_batch.h"
-#include "runnel/ops/ragged/row_splits.h"
+#include "runnel/ops/io/example_features.h"
 
 namespace runnel {
 namespace {
 
-using Column = std::span<const Feature>;
-using Keys = std::vector<std::string_view>;
-
-/// How many features of each kind an op asks for.
-struct Layout {
-  explicit Layout(const Attrs& attrs)
-      : dense_shapes(attrs.get<std::vector<Shape>>("dense_shapes")),
-        sparse(list_length(attrs, "sparse_types")),
-        dense(list_length(attrs, "Tdense")),
-        ragged(list_length(attrs, "ragged_value_types")) {
-    const int64_t declared_sparse = attrs.get<int64_t>(attrs.find("Nsparse") ? "Nsparse" : "num_sparse");
-    if (declared_sparse != sparse || std::ssize(dense_shapes) != dense ||
-        list_length(attrs, "ragged_split_types") != ragged) {
-      throw InvalidArgument("the attributes disagree about the {} sparse, {} dense and {} ragged features", sparse,
-                            dense, ragged);
-    }
-    for (const Shape& shape : dense_shapes) {
-      if (!shape.has_rank() || (shape.rank() > 0 && !shape.slice(1, shape.rank()).is_known())) {
-        throw InvalidArgument("only the first size of a dense shape may be unknown, but one is {}", shape);
-      }
-    }
-  }
-
-  static int list_length(const Attrs& attrs, std::string_view name) {
-    return attrs.find(name) ? static_cast<int>(attrs.get<std::vector<DType>>(name).size()) : 0;
-  }
-  int dense_output(int feature) const { return 3 * sparse + feature; }
-  int ragged_output(int feature) const { return dense_output(dense) + feature; }
-
-  std::vector<Shape> dense_shapes;
-  int sparse;
-  int dense;
-  int ragged;
-};
-
-/// `batch` is a scalar's shape or a vector's.
-void set_output_shapes(ShapeContext& c, const Shape& batch) {
-  const Layout layout(c.attrs());
-  const int64_t rank = batch.has_rank() ? batch.rank() + 1 : unknown;
-  for (int i = 0; i < layout.sparse; ++i) {
-    c.set_output(i, {unknown, rank});
-    c.set_output(layout.sparse + i, {unknown});
-    c.set_output(2 * layout.sparse + i, {rank});
-  }
-  for (int i = 0; i < layout.dense; ++i)
-    c.set_output(layout.dense_output(i), concatenate(batch, layout.dense_shapes[i]));
-  for (int i = 0; i < layout.ragged; ++i) {
-    c.set_output(layout.ragged_output(i), {unknown});
-    c.set_output(layout.ragged_output(layout.ragged + i), {batch.is_scalar() ? 0 : add_sizes(batch.size(), 1)});
-  }
-}
-
-void check_names(const ShapeContext& c) {
-  const int64_t names = c.shape(1).size();
-  if (c.shape(1).rank() > 1 || (names > 0 && !c.shape(1).compatible_with(c.shape(0)))) {
-    throw InvalidArgument("names must be empty or have the examples' shape {}, not {}", c.shape(0), c.shape(1));
-  }
+FeatureLayout layout_of(const Attrs& attrs) {
+  return {attrs,
+          {attrs.find("Nsparse") ? "Nsparse" : "num_sparse", "sparse_types", "Tdense", "dense_shapes",
+           "ragged_value_types", "ragged_split_types"}};
 }
 
 void parse_rule(ShapeContext& c) {
-  check_names(c);
-  set_output_shapes(c, c.with_rank(0, 1, "serialized"));
+  check_example_names(c);
+  set_feature_shapes(c, layout_of(c.attrs()), c.with_rank(0, 1, "serialized"));
 }
 
 void parse_v2_rule(ShapeContext& c) {
   if (c.shape(0).rank() > 1) throw InvalidArgument("serialized must be a scalar or a vector, not {}", c.shape(0));
-  check_names(c);
-  set_output_shapes(c, c.shape(0));
+  check_example_names(c);
+  set_feature_shapes(c, layout_of(c.attrs()), c.shape(0));
 }
 
-void parse_single_rule(ShapeContext& c) { set_output_shapes(c, c.with_rank(0, 0, "serialized")); }
-
-/// Where each example's values start, when they are all put one after another.
-std::vector<int64_t> splits_of(Column column) {
-  std::vector<int64_t> splits(column.size() + 1);
-  for (size_t i = 0; i < column.size(); ++i) splits[i + 1] = splits[i] + column[i].size();
-  return splits;
+void parse_single_rule(ShapeContext& c) {
+  set_feature_shapes(c, layout_of(c.attrs()), c.with_rank(0, 0, "serialized"));
 }
-
-Tensor joined_values(Column column, std::span<const int64_t> splits, DType dtype) {
-  Tensor values(dtype, {splits.back()});
-  const size_t width = size_of(dtype);
-  for (size_t i = 0; i < column.size(); ++i) column[i].read(values.bytes().data() + splits[i] * width);
-  return values;
-}
-
-void read_fixed(Column column, const Shape& shape, const Tensor& fallback, Tensor& values) {
-  if (fallback.size() > 0 && fallback.shape() != shape) {
-    throw InvalidArgument("its default has shape {}, not {}", fallback.shape(), shape);
-  }
-  const int64_t width = shape.size();
-  const size_t row_bytes = width * size_of(values.dtype());
-  const RowCopier copy_fallback(fallback, values, width);
-  for (int64_t i = 0; i < std::ssize(column); ++i) {
-    if (column[i].dtype() == DType::invalid) {
-      if (fallback.size() == 0) throw InvalidArgument("example {} lacks it, and it has no default", i);
-      copy_fallback(0, i);
-    } else if (column[i].size() == width) {
-      column[i].read(values.bytes().data() + i * row_bytes);
-    } else {
-      throw InvalidArgument("example {} has {} values, but shape {} takes {}", i, column[i].size(), shape, width);
-    }
-  }
-}
-
-/// For a shape whose first size is unknown, which becomes the largest that any example needs.
-Tensor read_padded(Column column, const Shape& batch, const Shape& shape, const Tensor& padding) {
-  if (padding.size() != 1) throw InvalidArgument("its padding must be one element, not {}", padding);
-  const int64_t step = shape.slice(1, shape.rank()).size();
-  int64_t longest = 0;
-  for (size_t i = 0; i < column.size(); ++i) {
-    const int64_t count = column[i].size();
-    if (step == 0 ? count != 0 : count % step != 0) {
-      throw InvalidArgument("example {} has {} values, but shape {} takes a multiple of {}", i, count, shape, step);
-    }
-    longest = std::max(longest, count);
-  }
-  Tensor values(padding.dtype(), concatenate(batch, with_size(shape, 0, step == 0 ? 0 : longest / step)));
-  fill_with(values, padding.reshaped({}), ThreadPool::serial());
-  const size_t row_bytes = longest * size_of(values.dtype());
-  for (size_t i = 0; i < column.size(); ++i) column[i].read(values.bytes().data() + i * row_bytes);
-  return values;
-}
-
-/// One call of a kernel. Its features are numbered as its keys are: the sparse ones, the dense, and then the ragged.
-class Parse {
- public:
-  Parse(KernelContext& c, const Layout& layout) : c_(c), layout_(layout), results_(c.output_count()) {}
-
-  void run(const Keys& keys) {
-    if (const int count = layout_.sparse + layout_.dense + layout_.ragged; std::ssize(keys) != count) {
-      throw InvalidArgument("there are {} keys for {} features", keys.size(), count);
-    }
-    const ExampleBatch batch(c_.input(0).values<std::string>(), keys, c_.pool());
-    // Here and not in the threads, since an output may have a place in the run's arena.
-    for (int i = 0; i < layout_.dense; ++i) {
-      if (layout_.dense_shapes[i].is_known()) results_[layout_.dense_output(i)] = c_.output(layout_.dense_output(i));
-    }
-    c_.pool().for_ranges(std::ssize(keys), 100 + 40 * c_.input(0).size(), [&](int64_t first, int64_t last) {
-      for (auto feature = static_cast<int>(first); feature < last; ++feature) {
-        try {
-          read(feature, batch.column(feature));
-        } catch (...) {
-          rethrow_with_context(fmt::format("feature {:?}", keys[feature]));
-        }
-      }
-    });
-    for (int i = 0; i < c_.output_count(); ++i) {
-      if (!c_.output_shape(i).is_known() || !is_dense_output(i)) c_.set_output(i, std::move(results_[i]));
-    }
-  }
-
- private:
-  bool is_dense_output(int output) const {
-    return output >= layout_.dense_output(0) && output < layout_.ragged_output(0);
-  }
-
-  void read(int feature, Column column) {
-    const int output = (feature < layout_.sparse ? 1 : 2) * layout_.sparse + feature;
-    const DType dtype = c_.output_dtype(output);
-    for (size_t i = 0; i < column.size(); ++i) {
-      if (const DType found = column[i].dtype(); found != dtype && found != DType::invalid) {
-        throw InvalidArgument("example {} has it as {}, not {}", i, found, dtype);
-      }
-    }
-    if (is_dense_output(output)) return read_dense(feature - layout_.sparse, column, results_[output]);
-    const std::vector<int64_t> splits = splits_of(column);
-    results_[output] = joined_values(column, splits, dtype);
-    if (feature < layout_.sparse) return set_sparse_layout(feature, splits);
-    const int splits_output = output + layout_.ragged;
-    const int64_t count = c_.input(0).rank() == 0 ? 0 : std::ssize(splits);  // A lone example has no rows.
-    results_[splits_output] =
-        Tensor::from_indices(c_.output_dtype(splits_output), std::span(splits).first(count), {count});
-  }
-
-  void read_dense(int dense, Column column, Tensor& values) const {
-    const Shape& shape = layout_.dense_shapes[dense];
-    const Tensor& fallback = c_.input(c_.input_count() - layout_.dense + dense);
-    if (shape.is_known()) return read_fixed(column, shape, fallback, values);
-    values = read_padded(column, c_.input(0).shape(), shape, fallback);
-  }
-
-  void set_sparse_layout(int sparse, std::span<const int64_t> splits) {
-    Tensor& indices = results_[sparse];
-    Tensor& shape = results_[2 * layout_.sparse + sparse];
-    if (c_.input(0).rank() == 1) {
-      indices = sparse_indices_of(splits);
-      shape = sparse_shape_of(splits);
-    } else {
-      indices = Tensor(DType::int64, {splits.back(), 1});
-      std::iota(indices.values<int64_t>().begin(), indices.values<int64_t>().end(), 0);
-      shape = scalar(splits.back()).reshaped({1});
-    }
-  }
-
-  KernelContext& c_;
-  const Layout& layout_;
-  std::vector<Tensor> results_;
-};
 
 /// The keys are the strings of the inputs between the names and the defaults.
 Kernel parse_kernel(const Attrs& attrs) {
-  return [layout = Layout(attrs), is_v2 = attrs.find("ragged_value_types") != nullptr](KernelContext& c) {
+  return [layout = layout_of(attrs), is_v2 = attrs.find("ragged_value_types") != nullptr](KernelContext& c) {
     constexpr int first_key_input = 2;
+    const int first_default = c.input_count() - layout.dense;
     const int v2_counts[] = {layout.sparse, layout.dense, layout.ragged};
-    Keys keys;
-    for (int i = first_key_input; i < c.input_count() - layout.dense; ++i) {
-      const std::span<const std::string> given = c.input(i).values<std::string>();
-      if (const int count = is_v2 ? v2_counts[i - first_key_input] : 1; std::ssize(given) != count) {
-        throw InvalidArgument("input {} must hold {} keys, not {}", i, count, given.size());
-      }
-      keys.insert(keys.end(), given.begin(), given.end());
-    }
-    Parse(c, layout).run(keys);
+    FeatureKeys keys;
+    for (int i = first_key_input; i < first_default; ++i)
+      add_keys(c, i, is_v2 ? v2_counts[i - first_key_input] : 1, keys);
+    parse_features(c, layout, keys, first_default);
   };
 }
 
 Kernel parse_single_kernel(const Attrs& attrs) {
   std::vector<std::string> keys = attrs.get<std::vector<std::string>>("sparse_keys");
   for (const std::string& key : attrs.get<std::vector<std::string>>("dense_keys")) keys.push_back(key);
-  return [layout = Layout(attrs), keys](KernelContext& c) { Parse(c, layout).run({keys.begin(), keys.end()}); };
+  return
+      [layout = layout_of(attrs), keys](KernelContext& c) { parse_features(c, layout, {keys.begin(), keys.end()}, 1); };
 }
 
 }  // namespace

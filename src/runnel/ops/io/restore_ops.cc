@@ -1,4 +1,5 @@
 #include "runnel/base/file.h"
+#include "runnel/base/folders.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/formats/checkpoint_v1.h"
 #include "runnel/graph/file_access.h"
@@ -11,11 +12,31 @@ void check_saved_type(std::string_view name, DType saved, DType wanted) {
   if (saved != wanted) throw InvalidArgument("'{}' was saved as {}, not {}", name, saved, wanted);
 }
 
-/// Input 0, if the session may read it.
-const std::string& readable_path(const KernelContext& c) {
-  const std::string& path = c.input(0).item<std::string>();
-  FileAccess::of(c.resources())->check_read(path);
-  return path;
+/// The files that input 0 names as a V1 checkpoint, if the session may read them.
+std::vector<std::string> v1_files(const KernelContext& c) {
+  const std::string& pattern = c.input(0).item<std::string>();
+  const PathGuard guard(c, 0, PathGuard::Kind::checkpoint);
+  guard.check_read(pattern);
+  if (file_exists(pattern)) return {pattern};
+  const bool is_trusted = guard.trusts(pattern);
+  std::vector<std::string> paths = paths_matching(pattern, [&](const std::string& path) {
+    if (!is_trusted) guard.check_read(path);
+  });
+  std::erase_if(paths, folder_exists);
+  return paths;
+}
+
+/// Any of a V2 checkpoint's files may be a link to somewhere else.
+void check_v2_files(const KernelContext& c, const std::string& prefix) {
+  const PathGuard guard(c, 0, PathGuard::Kind::checkpoint);
+  if (guard.trusts(prefix)) return;
+  guard.check_read(prefix);
+  guard.check_read(prefix + ".index");
+  const std::string folder = folder_of(prefix);
+  const std::string shards = prefix + ".data-";
+  for (const std::string& name : list_folder(folder)) {
+    if (const std::string path = folder + name; path.starts_with(shards)) guard.check_read(path);
+  }
 }
 
 void restore_shape(ShapeContext& c) {
@@ -35,8 +56,8 @@ void restore_shape(ShapeContext& c) {
 }
 
 /// Input 1 has the tensors' names. `slices` has a string for each, which is empty for a whole tensor.
-void restore_v1(KernelContext& c, const std::string& pattern, std::span<const std::string> slices) {
-  const V1CheckpointReader checkpoint(pattern);
+void restore_v1(KernelContext& c, std::span<const std::string> slices) {
+  const V1CheckpointReader checkpoint(c.input(0).item<std::string>(), v1_files(c));
   for (int i = 0; i < c.output_count(); ++i) {
     const std::string& name = c.input(1).values<std::string>()[i];
     Tensor value = slices[i].empty() ? checkpoint.read(name) : checkpoint.read(name, parse_tensor_slice(slices[i]));
@@ -46,10 +67,11 @@ void restore_v1(KernelContext& c, const std::string& pattern, std::span<const st
 }
 
 void restore(KernelContext& c) {
-  const std::string& prefix = readable_path(c);
+  const std::string& prefix = c.input(0).item<std::string>();
+  check_v2_files(c, prefix);
   const std::span<const std::string> names = c.input(1).values<std::string>();
   const std::span<const std::string> slices = c.input(2).values<std::string>();
-  if (!file_exists(prefix + ".index") && !files_matching(prefix).empty()) return restore_v1(c, prefix, slices);
+  if (!file_exists(prefix + ".index") && !v1_files(c).empty()) return restore_v1(c, slices);
   const CheckpointReader checkpoint(prefix);
   std::vector<std::string> whole_names;
   for (int i = 0; i < c.output_count(); ++i) {
@@ -72,7 +94,7 @@ void restore_one_shape(ShapeContext& c) {
 
 void restore_one(KernelContext& c) {
   const std::string slice = c.input_count() > 2 ? c.input(2).item<std::string>() : "";
-  restore_v1(c, readable_path(c), {&slice, 1});
+  restore_v1(c, {&slice, 1});
 }
 
 }  // namespace

@@ -1,35 +1,41 @@
-// Ops that write V2 checkpoints and name their shards.
+// Ops that write checkpoints and name their shards.
 
 #include <unistd.h>
 
 #include "runnel/base/file.h"
-#include "runnel/formats/checkpoint_writer.h"
+#include "runnel/base/folders.h"
+#include "runnel/formats/checkpoint_v1.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/ops/array/moving.h"
 
 namespace runnel {
 namespace {
 
-constexpr int first_saved_input = 3;
+using Writer = void (*)(const std::string&, std::span<const SavedTensor>);
 
-void save_rule(ShapeContext& c) {
-  check_loose_scalar(c, 0, "the prefix");
-  const Shape names = merge(c.with_rank(1, 1, "tensor_names"), c.with_rank(2, 1, "shape_and_slices"));
-  if (const int count = c.input_count() - first_saved_input; !names.compatible_with({count})) {
-    throw InvalidArgument("there are {} tensor names and {} tensors, which must be as many", names[0], count);
-  }
-}
-
-void save_kernel(KernelContext& c) {
-  const std::string& prefix = c.input(0).item<std::string>();
-  FileAccess::of(c.resources())->check_write(prefix);
-  std::vector<SavedTensor> tensors;
-  for (int i = 0; i < c.input(1).size(); ++i) {
-    tensors.push_back({.name = c.input(1).values<std::string>()[i], .value = c.input(first_saved_input + i)});
-    const std::string& slice = c.input(2).values<std::string>()[i];
-    if (!slice.empty()) tensors.back().slice = parse_tensor_slice(slice);
-  }
-  write_checkpoint(prefix, tensors);
+/// The inputs are the path, the names, the slices if it `takes_slices`, and then the tensors.
+OpSpec save_op(std::string_view name, Writer write, bool takes_slices) {
+  const int first_saved = takes_slices ? 3 : 2;
+  const auto rule = [=](ShapeContext& c) {
+    check_loose_scalar(c, 0, "the checkpoint's name");
+    Shape names = c.with_rank(1, 1, "tensor_names");
+    if (takes_slices) names = merge(names, c.with_rank(2, 1, "shape_and_slices"));
+    if (const int count = c.input_count() - first_saved; !names.compatible_with({count})) {
+      throw InvalidArgument("there are {} tensor names and {} tensors, which must be as many", names[0], count);
+    }
+  };
+  const Kernel kernel = [=](KernelContext& c) {
+    const std::string& path = c.input(0).item<std::string>();
+    PathGuard(c, 0, PathGuard::Kind::checkpoint).check_write(path);
+    std::vector<SavedTensor> tensors;
+    for (int i = 0; i < c.input(1).size(); ++i) {
+      tensors.push_back({.name = c.input(1).values<std::string>()[i], .value = c.input(first_saved + i)});
+      const std::string slice = takes_slices ? c.input(2).values<std::string>()[i] : "";
+      if (!slice.empty()) tensors.back().slice = parse_tensor_slice(slice);
+    }
+    write(path, tensors);
+  };
+  return {.name = name, .shape = rule, .kernel = [kernel](const Attrs&) { return kernel; }};
 }
 
 void merge_rule(ShapeContext& c) {
@@ -40,19 +46,19 @@ void merge_rule(ShapeContext& c) {
 Kernel merge_kernel(const Attrs& attrs) {
   return [remove_folders = attrs.get<bool>("delete_old_dirs"),
           allow_missing = attrs.get<bool>("allow_missing_files")](KernelContext& c) {
-    const std::shared_ptr<FileAccess> files = FileAccess::of(c.resources());
+    const PathGuard parts_guard(c, 0, PathGuard::Kind::checkpoint);
     const std::string& merged = c.input(1).item<std::string>();
-    files->check_write(merged);
+    PathGuard(c, 1, PathGuard::Kind::checkpoint).check_write(merged);
     std::vector<std::string> parts;
     for (const std::string& prefix : c.input(0).values<std::string>()) {
-      files->check_write(prefix);
+      parts_guard.check_write(prefix);
       if (!allow_missing || file_exists(prefix + ".index")) parts.push_back(prefix);
     }
     if (parts.empty()) throw InvalidArgument("there is no checkpoint to merge among {}", c.input(0));
     merge_checkpoints(parts, merged);
     for (const std::string& prefix : parts) {
-      const std::string folder = prefix.substr(0, prefix.rfind('/') + 1);
-      if (remove_folders && files->may_write(folder)) rmdir(folder.c_str());  // One that is not empty stays.
+      const std::string folder = folder_of(prefix);
+      if (remove_folders && parts_guard.may_write(folder)) rmdir(folder.c_str());  // One that is not empty stays.
     }
   };
 }
@@ -71,7 +77,9 @@ void shard_name_kernel(KernelContext& c) {
 }  // namespace
 
 OpTable save_ops() {
-  return {{.name = "SaveV2", .shape = save_rule, .kernel = plain_kernel(save_kernel)},
+  return {save_op("SaveV2", write_checkpoint, true),
+          save_op("SaveSlices", write_v1_checkpoint, true),
+          save_op("Save", write_v1_checkpoint, false),
           {.name = "MergeV2Checkpoints", .shape = merge_rule, .kernel = merge_kernel},
           {.name = "ShardedFilename", .shape = shard_name_rule, .kernel = plain_kernel(shard_name_kernel)},
           {.name = "ShardedFilespec", .shape = shard_name_rule, .kernel = plain_kernel(shard_name_kernel)}};

@@ -1,9 +1,11 @@
-// The sum of many tensors, or of many tensor lists, which is how gradients that reach one value are gathered.
+// The sum of many tensors, or of many tensor lists or optionals, which is how gradients that reach one value are
+// gathered.
 
 #include <numeric>
 
 #include "runnel/compute/step.h"
 #include "runnel/ops/containers/tensor_list.h"
+#include "runnel/ops/data/optional.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
@@ -53,12 +55,31 @@ Tensor add_lists(const TensorList& a, const TensorList& b, ThreadPool& pool) {
   return list_handle(std::move(sum));
 }
 
+Tensor add_optionals(const Optional& a, const Optional& b, ThreadPool& pool) {
+  if (a.elements.size() != b.elements.size()) {
+    throw InvalidArgument("cannot add an optional of {} tensors to one of {}", a.elements.size(), b.elements.size());
+  }
+  std::vector<Tensor> sums;
+  for (size_t i = 0; i < a.elements.size(); ++i) sums.push_back(add_tensors(a.elements[i], b.elements[i], pool));
+  return optional_handle(std::move(sums));
+}
+
+/// A variant that holds nothing counts as zeros.
+Tensor add_variants(const Tensor& a, const Tensor& b, ThreadPool& pool) {
+  if (!a.item<Variant>().object) return b;
+  if (!b.item<Variant>().object) return a;
+  const auto* optional = dynamic_cast<const Optional*>(&any_object_of(a));
+  if (optional) return add_optionals(*optional, object_of<Optional>(b), pool);
+  return add_lists(object_of<TensorList>(a), object_of<TensorList>(b), pool);
+}
+
 /// An invalid tensor is an element of a list that was never set, and counts as zeros.
 Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   if (!a.valid() || !b.valid()) return a.valid() ? a : b;
   if (a.shape() != b.shape()) throw InvalidArgument("cannot add elements of shapes {} and {}", a.shape(), b.shape());
   const DType dtype = a.dtype();
-  if (dtype == DType::variant) return add_lists(object_of<TensorList>(a), object_of<TensorList>(b), pool);
+  if (b.dtype() != dtype) throw InvalidArgument("cannot add elements of types {} and {}", dtype, b.dtype());
+  if (dtype == DType::variant) return add_variants(a, b, pool);
   Tensor sum(dtype, a.shape());
   const Map::Input dense{dtype, {.strides = {1}}};
   run_primitive(

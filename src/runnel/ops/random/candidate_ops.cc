@@ -164,7 +164,7 @@ class FixedLaw final : public ClassLaw {
 
 /// The last of the comma-separated fields of each line that is not empty.
 std::vector<float> read_weights(const std::string& path, Resources& resources) {
-  FileAccess::of(resources)->check_read(path);
+  PathGuard(resources).check_read(path);
   const std::string text = read_file(path);
   std::vector<float> weights;
   for (std::string_view line : split_text(text, '\n')) {

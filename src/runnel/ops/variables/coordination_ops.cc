@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "runnel/graph/run_state.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/ops/variables/variable_update.h"
 
@@ -34,12 +35,25 @@ Kernel count_kernel(const Attrs& attrs) {
 /// No node can have such a name, so no lasting variable is taken for a temporary one.
 std::string temporary_name(std::string_view name) { return fmt::format("{} (temporary)", name); }
 
+/// Two nodes of one scope may not hold one name at a time. Each call of a function is a scope of its own.
+void claim_name(RunState& run, std::string_view node_name, const std::shared_ptr<VariableState>& variable) {
+  const std::string_view scope = node_name.substr(0, node_name.rfind('/') + 1);
+  RunState::Temporary& holder = run.temporaries[fmt::format("{} {}", scope, variable->name())];
+  const std::shared_ptr<VariableState> held = holder.variable.lock();
+  if (held && holder.node_name != node_name && held->snapshot().value.valid()) {
+    throw AlreadyExists("node '{}' has already made variable '{}'. Give each its own var_name.", holder.node_name,
+                        variable->name());
+  }
+  holder = {std::string(node_name), variable};
+}
+
 // Only edges lead to the variable, so it belongs to one run and goes with its last use.
 Kernel temporary_kernel(const Attrs& attrs) {
   const TensorSpec declared{attrs.get<DType>("dtype"), attrs.get<Shape>("shape")};
   return [declared, name = attrs.get<std::string>("var_name")](KernelContext& c) {
     const auto variable =
         std::make_shared<VariableState>(temporary_name(name.empty() ? c.node_name() : name), true, declared);
+    if (RunState* run = RunState::current(); run && !name.empty()) claim_name(*run, c.node_name(), variable);
     VariableLock(*variable).assign(*variable, Tensor::zeros(declared.dtype, declared.shape));
     c.set_output(0, scalar(Resource{variable}));
   };

@@ -1,0 +1,25 @@
+#pragma once
+
+// The files of a V2 checkpoint: PREFIX.index, and the shards whose number it gives.
+
+#include <span>
+#include <string>
+
+#include "runnel/base/function_ref.h"
+
+namespace runnel {
+
+std::string shard_path(const std::string& prefix, int shard, int shard_count);
+
+/// Gives the bytes of an index whose header has this number of shards.
+using IndexBytes = FunctionRef<std::string(int shard_count)>;
+
+/// Makes the files `shards` those of the checkpoint `prefix`, in place of any that is there, and removes their old
+/// names. At every moment, and so after a crash or an error too, the files are the whole of the old checkpoint or of
+/// the new.
+void publish_checkpoint(const std::string& prefix, std::span<const std::string> shards, IndexBytes index);
+
+/// A name beside `prefix` that no other thread or process uses.
+std::string scratch_path(const std::string& prefix);
+
+}  // namespace runnel

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runnel/graph/attrs.h"
+
+namespace runnel {
+
+class VariableState;
+
+/// The tensors that have been sent and not yet received. Those with one key arrive in order.
+class Mailbox final : public Object {
+ public:
+  /// The key under which a `Send` and a `Recv` with these attributes meet.
+  static std::string key_of(const Attrs& attrs);
+
+  std::string kind() const override { return "mailbox"; }
+  void put(const std::string& key, Tensor value);
+  /// Invalid if there is none.
+  Tensor take(const std::string& key);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, std::deque<Tensor>> waiting_;
+};
+
+/// Strings that the caller fed, and an input of a node that they reach as a path or a part of one.
+struct FedPaths {
+  std::string_view node_name;
+  int input = 0;
+  std::span<const std::string> paths;
+};
+
+/// What belongs to one run of a session, and that no other run may see. Impure ops run on the thread of the call, so
+/// they find it there.
+struct RunState {
+  /// Makes a state the calling thread's, while it lasts.
+  class Current {
+   public:
+    explicit Current(RunState& state);
+    ~Current();
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+
+   private:
+    RunState* outer_;
+  };
+
+  /// Null outside a session's run.
+  static RunState* current();
+
+  Mailbox mailbox;
+  std::vector<FedPaths> fed_paths;
+  struct Temporary {
+    std::string node_name;
+    std::weak_ptr<VariableState> variable;
+  };
+  std::map<std::string, Temporary> temporaries;
+};
+
+}  // namespace runnel
