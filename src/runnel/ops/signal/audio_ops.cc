@@ -1,4 +1,4 @@
-// From a WAV file to a spectrogram, and on to mel-frequency cepstral coefficients.
+// WAV files, their spectrograms, and mel-frequency cepstral coefficients.
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "runnel/compute/real_fft.h"
+#include "runnel/base/memory.h"
+#include "runnel/compute/fft/fft.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel {
@@ -84,6 +85,60 @@ void decode_wav_kernel(KernelContext& c) {
   c.set_output(1, scalar(wav_field<int32_t>(format, 4)));
 }
 
+void encode_wav_rule(ShapeContext& c) {
+  c.with_rank(0, 2, "the audio");
+  c.with_rank(1, 0, "sample_rate");
+  c.set_output(0, {});
+}
+
+template <class T>
+void append_field(std::string& file, int64_t value) {
+  const auto field = static_cast<T>(value);
+  file.append(reinterpret_cast<const char*>(&field), sizeof(T));
+}
+
+/// Rounds halves away from zero and clips. NaN is silence.
+int16_t pcm_sample(float level) {
+  if (std::isnan(level)) return 0;
+  const double scaled = std::clamp(32768.0 * level, -32768.0, 32767.0);
+  return static_cast<int16_t>(scaled + std::copysign(0.5, scaled));
+}
+
+void encode_wav_kernel(KernelContext& c) {
+  constexpr int64_t header_bytes = 44;
+  const auto audio = c.input(0).values<float>();
+  const int64_t channels = c.input(0).shape()[1];
+  const int64_t sample_rate = c.input(1).as_index();
+  const int64_t data_bytes = 2 * std::ssize(audio);
+  if (sample_rate <= 0) throw InvalidArgument("sample_rate is {}, but must be positive", sample_rate);
+  if (channels == 0 || channels > std::numeric_limits<uint16_t>::max() ||
+      header_bytes + data_bytes > std::numeric_limits<uint32_t>::max()) {
+    throw InvalidArgument("the audio has shape {}, but a WAV file holds 1 to 65535 channels and under 4 GB",
+                          c.input(0).shape());
+  }
+  std::string file = "RIFF";
+  append_field<uint32_t>(file, header_bytes - 8 + data_bytes);
+  file += "WAVEfmt ";
+  append_field<uint32_t>(file, 16);  // The size of this chunk.
+  append_field<uint16_t>(file, 1);   // PCM.
+  append_field<uint16_t>(file, channels);
+  append_field<uint32_t>(file, sample_rate);
+  append_field<uint32_t>(file, 2 * channels * sample_rate);
+  append_field<uint16_t>(file, 2 * channels);
+  append_field<uint16_t>(file, 16);  // Bits in a sample.
+  file += "data";
+  append_field<uint32_t>(file, data_bytes);
+  file.resize(header_bytes + data_bytes);
+  char* const data = file.data() + header_bytes;
+  c.pool().for_ranges(std::ssize(audio), 4, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const int16_t sample = pcm_sample(audio[i]);
+      std::memcpy(data + 2 * i, &sample, sizeof(sample));
+    }
+  });
+  c.set_output(0, scalar(std::move(file)));
+}
+
 struct Framing {
   explicit Framing(const Attrs& attrs)
       : size(attr_from(attrs, "window_size", 2)), stride(attr_from(attrs, "stride", 1)) {}
@@ -108,21 +163,28 @@ Kernel spectrogram_kernel(const Attrs& attrs) {
     const auto audio = c.input(0).values<float>();
     const int64_t channels = c.output_shape(0)[0];
     const int64_t frames = c.output_shape(0)[1];
-    const RealFft fft(framing.padded_size());
     std::vector<double> hann(framing.size);
     for (int64_t i = 0; i < framing.size; ++i)
       hann[i] = 0.5 - 0.5 * std::cos(2 * std::numbers::pi * real(i) / real(framing.size));
-    c.pool().for_ranges(channels * frames, 20 * framing.padded_size(), [&](int64_t first, int64_t last) {
-      std::vector<double> signal(framing.padded_size());
-      std::vector<std::complex<double>> spectrum(c.output_shape(0)[2]);
-      for (int64_t row = first; row < last; ++row) {
-        const int64_t start = row % frames * framing.stride;
-        for (int64_t i = 0; i < framing.size; ++i) signal[i] = hann[i] * audio[(start + i) * channels + row / frames];
-        fft(signal, spectrum);
-        std::ranges::transform(spectrum, &output[row * spectrum.size()], [&](std::complex<double> z) {
-          const auto power = static_cast<float>(z.real() * z.real() + z.imag() * z.imag());
-          return is_squared ? power : std::sqrt(power);
-        });
+    const int64_t length = framing.padded_size();
+    const int64_t bins = c.output_shape(0)[2];
+    const int64_t group = std::min<int64_t>(16, channels * frames);  // Frames are transformed side by side.
+    c.pool().for_ranges(ceil_div(channels * frames, group), 10 * group * length, [&](int64_t begin, int64_t end) {
+      std::vector<double> signals(group * length);
+      std::vector<std::complex<double>> spectra(group * bins);
+      for (int64_t first = begin * group; first < end * group; first += group) {
+        const int64_t count = std::min(group, channels * frames - first);
+        for (int64_t row = first; row < first + count; ++row) {
+          const float* samples = &audio[row % frames * framing.stride * channels + row / frames];
+          for (int64_t i = 0; i < framing.size; ++i)
+            signals[(row - first) * length + i] = hann[i] * samples[i * channels];
+        }
+        real_fft(signals.data(), spectra.data(), count, length, c.pool());
+        std::transform(spectra.begin(), spectra.begin() + count * bins, &output[first * bins],
+                       [&](std::complex<double> z) {
+                         const auto power = static_cast<float>(z.real() * z.real() + z.imag() * z.imag());
+                         return is_squared ? power : std::sqrt(power);
+                       });
       }
     });
   };
@@ -230,6 +292,10 @@ OpTable audio_ops() {
       {.name = "DecodeWav",
        .shape = decode_wav_rule,
        .kernel = plain_kernel(decode_wav_kernel),
+       .gradient = no_gradient},
+      {.name = "EncodeWav",
+       .shape = encode_wav_rule,
+       .kernel = plain_kernel(encode_wav_kernel),
        .gradient = no_gradient},
       {.name = "AudioSpectrogram", .shape = spectrogram_rule, .kernel = spectrogram_kernel},
       {.name = "Mfcc", .shape = mfcc_rule, .kernel = mfcc_kernel},

@@ -1,0 +1,43 @@
+#pragma once
+
+// Householder reflectors. Everything here works on the transpose of a matrix, whose columns are then contiguous rows.
+
+#include "runnel/compute/dense/matrix.h"
+
+namespace runnel::dense {
+
+/// The unitary map from `x` to `x - weight * vector * (adjoint(vector) * x)`. The vector starts with a one.
+template <class T>
+struct Reflector {
+  const T* vector;
+  T weight;
+};
+
+/// Turns `x` into the vector of the reflector that maps it to a real multiple of the first axis, and gives that
+/// multiple.
+template <class T>
+RealOf<T> make_reflector(T* x, int64_t length, T& weight);
+
+/// Maps each row.
+template <class T>
+void reflect_rows(Matrix<T> rows, Reflector<T> reflector);
+/// Maps each column by the conjugate, which multiplies the untransposed matrix by the adjoint from the right.
+template <class T>
+void reflect_columns(Matrix<T> rows, Reflector<T> reflector);
+
+/// A sequence, in which reflector `i` leaves the first `i` elements alone.
+template <class T>
+struct Reflectors {
+  Matrix<const T> vectors;  // Each starts on the diagonal.
+  const T* weights;
+};
+
+/// Maps each row by the inverse of the sequence. If `rows` starts as the identity, its zeros can be skipped.
+template <class T>
+void undo_reflectors(Matrix<T> rows, Reflectors<T> reflectors, bool is_identity, ThreadPool& pool);
+
+/// `a = q * r`, where `q` has as many orthonormal columns as the caller made room for.
+template <class T>
+void factor_qr(ConstMatrix<T> a, Matrix<T> q, Matrix<T> r, ThreadPool& pool);
+
+}  // namespace runnel::dense

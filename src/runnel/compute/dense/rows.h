@@ -1,0 +1,102 @@
+#pragma once
+
+// The loops along rows that decompositions are made of, between their matrix products.
+
+#include "runnel/compute/dense/matrix.h"
+
+namespace runnel::dense {
+
+/// Rows this short go through plain loops: a load has to wait long for a partial vector that was just stored.
+inline constexpr int64_t max_plain_width = 4;
+
+/// One number for each row, perhaps from a column of a matrix.
+template <class T>
+struct Weights {
+  const T* data;
+  int64_t step = 1;
+  bool conjugate = false;
+
+  T operator[](int64_t i) const { return conjugate ? conjugated(data[i * step]) : data[i * step]; }
+};
+
+/// Turns rows `x` and `y` into `cosine * x + sine * y` and `cosine * y - sine * x`.
+template <class T>
+struct Rotation {
+  T cosine;
+  T sine;
+};
+
+/// The functions below, for one instruction set.
+template <class T>
+struct RowKernels {
+  void (*copy_scaled)(const Matrix<const T>& from, T factor, const Matrix<T>& to);
+  void (*subtract_rows)(T* target, const Matrix<const T>& rows, const Weights<T>& weights, T scale);
+  void (*subtract_outer)(const Matrix<T>& rows, const Weights<T>& weights, const T* row);
+  void (*dot_rows)(const Matrix<const T>& rows, const T* vector, T* sums);
+  void (*rotate_rows)(const Matrix<T>& rows, const Rotation<RealOf<T>>* rotations);
+};
+
+/// Null if the instruction set in force has no vectors.
+template <class T>
+const RowKernels<T>* row_kernels();
+
+template <class T>
+const RowKernels<T>* kernels_for(int64_t width) {
+  return width > max_plain_width ? row_kernels<T>() : nullptr;
+}
+
+/// `from` may be `to`.
+template <class T>
+void copy_scaled(ConstMatrix<T> from, std::type_identity_t<T> factor, Matrix<T> to) {
+  if (const auto* kernels = kernels_for<T>(to.columns)) return kernels->copy_scaled(from, factor, to);
+  for_each_element(to, [&](T& x, int64_t row, int64_t column) { x = times(factor, from[row][column]); });
+}
+
+/// `target = scale * (target - the sum of weights[i] * rows[i])`.
+template <class T>
+void subtract_rows(T* target, ConstMatrix<T> rows, Weights<T> weights, std::type_identity_t<T> scale = 1) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->subtract_rows(target, rows, weights, scale);
+  for (int64_t column = 0; column < rows.columns; ++column) {
+    T rest = target[column];
+    for (int64_t row = 0; row < rows.rows; ++row) rest -= times(weights[row], rows[row][column]);
+    target[column] = times(scale, rest);
+  }
+}
+
+/// `rows[i] -= weights[i] * row`.
+template <class T>
+void subtract_outer(Matrix<T> rows, Weights<T> weights, const T* row) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->subtract_outer(rows, weights, row);
+  for_each_element(rows, [&](T& x, int64_t i, int64_t column) { x -= times(weights[i], row[column]); });
+}
+
+template <class T>
+void subtract_multiple(T* target, T factor, const T* row, int64_t width) {
+  subtract_outer<T>({target, 1, width}, {&factor}, row);
+}
+
+/// `sums[i]` is the sum of `rows[i]` times the conjugate of `vector`.
+template <class T>
+void dot_rows(ConstMatrix<T> rows, const T* vector, T* sums) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->dot_rows(rows, vector, sums);
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    T sum = 0;
+    for (int64_t i = 0; i < rows.columns; ++i) sum += times(rows[row][i], conjugated(vector[i]));
+    sums[row] = sum;
+  }
+}
+
+/// Rotates each row with the next, from the top down.
+template <class T>
+void rotate_rows(Matrix<T> rows, const Rotation<RealOf<T>>* rotations) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->rotate_rows(rows, rotations);
+  for_each_element(rows.some_rows(0, rows.rows - 1), [&](T& x, int64_t row, int64_t column) {
+    const auto [cosine, sine] = rotations[row];
+    T& y = rows[row + 1][column];
+    const T rotated = cosine * x + sine * y;
+    y = cosine * y - sine * x;
+    x = rotated;
+  });
+}
+
+}  // namespace runnel::dense

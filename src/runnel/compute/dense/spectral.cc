@@ -1,0 +1,148 @@
+// Reflectors reduce a matrix to two real diagonals, and sweeps of rotations reduce those to one.
+
+#include "runnel/compute/dense/spectral.h"
+
+#include <numeric>
+
+#include "runnel/base/small_vector.h"
+#include "runnel/compute/dense/reflectors.h"
+#include "runnel/compute/dense/sweeps.h"
+
+namespace runnel::dense {
+namespace {
+
+using Order = SmallVector<int64_t, 8>;
+
+/// Divides by a power of two that brings the elements near one, and gives it. It is NaN if an element is not finite.
+template <class T>
+double normalize(Matrix<T> matrix) {
+  using Real = RealOf<T>;
+  Real largest = 0;
+  bool is_finite = true;
+  for_each_element(matrix, [&](T x, int64_t, int64_t) {
+    largest = std::max({largest, std::abs(std::real(x)), std::abs(std::imag(x))});
+    is_finite &= std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
+  });
+  if (!is_finite) return not_a_number<double>();
+  constexpr int limit = std::numeric_limits<Real>::max_exponent - 2;  // Both it and its reciprocal are normal.
+  const double unit = std::ldexp(1.0, std::clamp(std::ilogb(largest), -limit, limit));
+  copy_scaled(matrix, static_cast<Real>(1 / unit), matrix);
+  return unit;
+}
+
+/// The indices by rising key. Equal keys keep their order.
+template <class Key>
+Order order_by(int64_t count, const Key& key) {
+  Order order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return std::pair(key(a), a) < std::pair(key(b), b); });
+  return order;
+}
+
+/// Takes the reduced matrix's vectors, which are rows, back through the reflectors to columns of `result`.
+template <class T>
+void restore_vectors(Matrix<RealOf<T>> reduced, const Order& order, Reflectors<T> reflectors, Matrix<T> result,
+                     ThreadPool& pool) {
+  const Temporary<T> rows(result.columns, result.rows);
+  set_identity(rows);
+  for (int64_t i = 0; i < reduced.rows; ++i) std::copy_n(reduced[order[i]], reduced.columns, rows[i]);
+  undo_reflectors(rows.from(0, rows.columns - reflectors.vectors.columns), reflectors, false, pool);
+  transpose(rows, result);
+}
+
+/// `columns` is the transpose of a matrix that is at least as tall as it is wide, and is overwritten.
+template <class T>
+bool decompose_tall(Matrix<T> columns, T* values, Matrix<T> u, Matrix<T> v, ThreadPool& pool) {
+  const int64_t size = columns.rows;
+  const double unit = normalize(columns);
+  if (std::isnan(unit)) return false;
+  const Temporary<double> diagonals(2, size);
+  const Temporary<T> weights(2, size);
+  const Temporary<T> row_vectors(size - 1, size - 1);
+  for (int64_t i = 0; i < size; ++i) {
+    diagonals[0][i] = make_reflector(columns[i] + i, columns.columns - i, weights[0][i]);
+    if (i + 1 == size) break;
+    const Matrix<T> rest = columns.from(i + 1, i);
+    reflect_rows<T>(rest, {columns[i] + i, weights[0][i]});
+    T* const row = row_vectors[i] + i;
+    for (int64_t j = 0; j < rest.rows; ++j) row[j] = conjugated(rest[j][0]);
+    diagonals[1][i] = make_reflector(row, rest.rows, weights[1][i]);
+    reflect_columns<T>(rest.from(0, 1), {row, weights[1][i]});
+  }
+
+  double* const main = diagonals[0];
+  RotatedBasis<RealOf<T>> left(u.empty() ? 0 : size, pool);
+  RotatedBasis<RealOf<T>> right(u.empty() ? 0 : size, pool);
+  if (!diagonalize_bidiagonal({main, diagonals[1], size}, left, right)) return false;
+  const Order order = order_by(size, [&](int64_t i) { return -std::abs(main[i]); });
+  for (int64_t i = 0; i < size; ++i) values[i] = static_cast<RealOf<T>>(unit * std::abs(main[order[i]]));
+  if (u.empty()) return true;
+
+  const Matrix<RealOf<T>> left_rows = left.rows();
+  for (int64_t i = 0; i < size; ++i) {
+    if (main[i] < 0) copy_scaled(left_rows.some_rows(i, 1), -1, left_rows.some_rows(i, 1));
+  }
+  restore_vectors<T>(left_rows, order, {columns, weights[0]}, u, pool);
+  restore_vectors<T>(right.rows(), order, {row_vectors, weights[1]}, v, pool);
+  return true;
+}
+
+}  // namespace
+
+template <class T>
+bool decompose_hermitian(ConstMatrix<T> a, T* values, Matrix<T> vectors, ThreadPool& pool) {
+  const int64_t size = a.rows;
+  if (size == 0) return true;
+  const Temporary<T> columns(size, size);
+  transpose(a, columns);
+  for (int64_t i = 0; i < size; ++i) {
+    for (int64_t j = 0; j < i; ++j) columns[i][j] = conjugated(a[i][j]);
+    columns[i][i] = std::real(a[i][i]);
+  }
+  // As in TensorFlow, a single number is its own eigenvalue even if it is not finite.
+  const double unit = size == 1 ? 1 : normalize<T>(columns);
+  if (std::isnan(unit)) return false;
+  const Temporary<double> diagonals(2, size);
+  const Temporary<T> weights(1, size);
+  for (int64_t i = 0; i < size; ++i) {
+    diagonals[0][i] = std::real(columns[i][i]);
+    if (i + 1 == size) break;
+    T* const vector = columns[i] + i + 1;
+    diagonals[1][i] = make_reflector(vector, size - i - 1, weights.data[i]);
+    reflect_rows<T>(columns.from(i + 1, i + 1), {vector, weights.data[i]});
+    reflect_columns<T>(columns.from(i + 1, i + 1), {vector, weights.data[i]});
+  }
+
+  double* const main = diagonals[0];
+  RotatedBasis<RealOf<T>> basis(vectors.rows, pool);
+  if (!diagonalize_symmetric({main, diagonals[1], size}, basis)) return false;
+  const Order order = order_by(size, [&](int64_t i) { return main[i]; });
+  for (int64_t i = 0; i < size; ++i) values[i] = static_cast<RealOf<T>>(unit * main[order[i]]);
+  if (vectors.empty()) return true;
+  restore_vectors<T>(basis.rows(), order, {columns.block(0, 1, size - 1, size - 1), weights.data}, vectors, pool);
+  return true;
+}
+
+template <class T>
+bool decompose_singular(ConstMatrix<T> a, T* values, Matrix<T> u, Matrix<T> v, ThreadPool& pool) {
+  if (a.empty()) {
+    set_identity(u);
+    set_identity(v);
+    return true;
+  }
+  const Temporary<T> columns(std::min(a.rows, a.columns), std::max(a.rows, a.columns));
+  if (a.rows >= a.columns) {
+    transpose(a, columns);
+    return decompose_tall<T>(columns, values, u, v, pool);
+  }
+  // The adjoint is tall, and has the same vectors on the other sides.
+  for_each_element<T>(columns, [&](T& x, int64_t row, int64_t column) { x = conjugated(a[row][column]); });
+  return decompose_tall<T>(columns, values, v, u, pool);
+}
+
+#define RUNNEL_INSTANTIATE(T)                                                    \
+  template bool decompose_hermitian(ConstMatrix<T>, T*, Matrix<T>, ThreadPool&); \
+  template bool decompose_singular(ConstMatrix<T>, T*, Matrix<T>, Matrix<T>, ThreadPool&);
+RUNNEL_FOR_DENSE_TYPES(RUNNEL_INSTANTIATE)
+
+}  // namespace runnel::dense

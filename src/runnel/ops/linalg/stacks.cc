@@ -1,0 +1,94 @@
+#include "runnel/ops/linalg/stacks.h"
+
+namespace runnel {
+namespace {
+
+DType widened(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16 ? DType::float32 : dtype; }
+
+Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
+
+}  // namespace
+
+StackShape::StackShape(const ShapeContext& c, int input, std::string_view what)
+    : batch(batch_of(c.with_min_rank(input, 2, what))), rows(c.shape(input)[-2]), columns(c.shape(input)[-1]) {}
+
+StackShape StackShape::square(const ShapeContext& c, int input, std::string_view what) {
+  StackShape stack(c, input, what);
+  if (!Shape{stack.rows}.compatible_with({stack.columns})) {
+    throw InvalidArgument("{} must hold square matrices, but its shape is {}", what, c.shape(input));
+  }
+  stack.rows = stack.columns = std::max(stack.rows, stack.columns);
+  return stack;
+}
+
+StackShape right_side(const ShapeContext& c, int input, const Shape& batch, int64_t rows, BatchAxes axes) {
+  StackShape side(c, input, "rhs");
+  if (!Shape{rows}.compatible_with({side.rows})) {
+    throw InvalidArgument("rhs {} has {} rows, but must have the matrix's {}", c.shape(input), side.rows, rows);
+  }
+  if (axes == BatchAxes::equal && !batch.compatible_with(side.batch)) {
+    throw InvalidArgument("the matrix has batch axes {} and rhs has {}. Broadcast them to one shape first", batch,
+                          side.batch);
+  }
+  side.rows = std::max(rows, side.rows);
+  side.batch = axes == BatchAxes::equal ? merge(batch, side.batch) : broadcast(batch, side.batch);
+  return side;
+}
+
+void square_to_square(ShapeContext& c) { c.set_output(0, StackShape::square(c, 0).whole()); }
+
+MatrixBatch::MatrixBatch(KernelContext& c, int inputs, int used_outputs) : context_(c) {
+  int rank = 0;
+  for (int i = 0; i < inputs; ++i) {
+    const Tensor& x = c.input(i);
+    inputs_.push_back({converted(x, widened(x.dtype()), x.shape(), c.pool()), x.shape()[-2], x.shape()[-1]});
+    rank = std::max(rank, x.rank() - 2);
+  }
+  batch_ = c.output_shape(0).slice(0, rank);
+  if (inputs > 1 && batch_of(c.input(0).shape()) != batch_of(c.input(1).shape())) {
+    for (int i = 0; i < inputs; ++i) places_.emplace_back(batch_of(c.input(i).shape()), batch_);
+  }
+  for (int i = 0; i < used_outputs; ++i) {
+    const Shape& shape = c.output_shape(i);
+    const DType dtype = widened(c.output_dtype(i));
+    outputs_.push_back({dtype == c.output_dtype(i) ? c.output(i) : Tensor(dtype, shape),
+                        shape.rank() > rank + 1 ? shape[-2] : 1, shape.rank() > rank ? shape[-1] : 1});
+  }
+  for (int i = used_outputs; i < c.output_count(); ++i) c.set_output(i, Tensor::zeros(c.output_dtype(i), {}));
+}
+
+void MatrixBatch::run(double cycles_each, FunctionRef<void(int64_t)> body) {
+  constexpr double setup_cycles = 300;
+  constexpr double enough_cycles = 1e12;
+  if (std::ranges::any_of(outputs_, [](const Stack& output) { return output.tensor.size() > 0; })) {
+    const auto cycles = static_cast<int64_t>(std::min(setup_cycles + cycles_each, enough_cycles));
+    pool().for_ranges(batch_.size(), cycles, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) body(index);
+    });
+  }
+  for (int i = 0; i < std::ssize(outputs_); ++i) {
+    const Tensor& wide = outputs_[i].tensor;
+    if (wide.dtype() == context_.output_dtype(i)) continue;
+    context_.set_output(i, converted(wide, context_.output_dtype(i), wide.shape(), pool()));
+  }
+}
+
+double factorization_cycles(const KernelContext& c) {
+  const Shape& matrix = c.input(0).shape();
+  const auto rows = static_cast<double>(matrix[-2]);
+  const auto columns = static_cast<double>(matrix[-1]);
+  const auto right_sides = static_cast<double>(c.input_count() > 1 ? c.input(1).shape()[-1] : 0);
+  return rows * columns * (8 + (std::min(rows, columns) + right_sides) / 8);
+}
+
+OpTable with_retired_names(OpTable table, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    OpSpec spec = *std::ranges::find(table, name.substr(std::string_view("Batch").size()), &OpSpec::name);
+    spec.name = name;
+    spec.gradient = nullptr;
+    table.push_back(std::move(spec));
+  }
+  return table;
+}
+
+}  // namespace runnel
