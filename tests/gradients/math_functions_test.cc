@@ -44,9 +44,8 @@ GRADIENT_ROWS(math_functions) {
   row("SparseMatMul", {as_float(normal({3, 2})), as_float(normal({3, 2}))}, {{"transpose_a", true}});
   row("EuclideanNorm", {normal({2, 3}), ints(1)});
   row("CumulativeLogsumexp", {normal({2, 3}), ints(1)}, {{"reverse", true}});
-  row("CumulativeLogsumexp", {normal({4}), ints(0)}, [](const Operands& x) {
-    return op("Exp", {op("CumulativeLogsumexp", {x[0], x[1]}, {{"exclusive", true}})});
-  });
+  row("CumulativeLogsumexp", {normal({4}), ints(0)},
+      [](const Operands& x) { return op("Exp", {op("CumulativeLogsumexp", {x[0], x[1]}, {{"exclusive", true}})}); });
 
   const Tensor sorted = ints({0, 0, 2, 2});
   for (const char* name : {"SegmentSum", "SegmentMean", "SegmentProd", "SegmentMax", "SegmentMin"}) {

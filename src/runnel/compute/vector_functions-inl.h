@@ -58,8 +58,8 @@ HWY_INLINE V circular(D d, V x) {
   r = hn::NegMulAdd(n, hn::Set(d, F::is_float ? -0x1.777a5cp-25 : 0x1.1a62633145c07p-54), r);
   r = hn::NegMulAdd(n, hn::Set(d, F::is_float ? -0x1.ee59dap-50 : -0x1.f1976b7ed8fbcp-110), r);
   const V r2 = hn::Mul(r, r);
-  const V sine = hn::MulAdd(hn::Mul(r, r2), polynomial < sine_coefficient, 1, F::is_float ? 4 : 8 > (d, r2), r);
-  const V cosine = polynomial < cosine_coefficient, 0, F::is_float ? 5 : 8 > (d, r2);
+  const V sine = hn::MulAdd(hn::Mul(r, r2), polynomial<sine_coefficient, 1, F::is_float ? 4 : 8>(d, r2), r);
+  const V cosine = polynomial<cosine_coefficient, 0, F::is_float ? 5 : 8>(d, r2);
 
   // The cosine is the sine of a quarter turn more. Bit 0 of the turns swaps the two, and bit 1 gives the sign.
   const hn::RebindToUnsigned<D> du;
@@ -97,7 +97,7 @@ HWY_INLINE V atan2(D d, V y, V x) {
   const auto upper = hn::Gt(slope, hn::Set(d, 0.5));
   const V t = hn::IfThenElse(upper, hn::Div(hn::Sub(slope, one), hn::Add(slope, one)), slope);
   const V t2 = hn::Mul(t, t);
-  V angle = hn::MulAdd(hn::Mul(t, t2), polynomial < atan_coefficient, 1, Format<T>::is_float ? 10 : 24 > (d, t2), t);
+  V angle = hn::MulAdd(hn::Mul(t, t2), polynomial<atan_coefficient, 1, Format<T>::is_float ? 10 : 24>(d, t2), t);
   angle = hn::Add(angle, hn::IfThenElseZero(upper, hn::Set(d, pi / 4)));
   angle = hn::IfThenElse(steep, hn::Sub(hn::Set(d, pi / 2), angle), angle);
   return hn::CopySign(hn::IfThenElse(has_sign_bit(d, x), hn::Sub(hn::Set(d, pi), angle), angle), y);

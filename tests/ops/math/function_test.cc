@@ -36,8 +36,7 @@ TEST(Functions, KeepTheirRelativeAccuracyOverTheWholeRange) {
   expect_function("Lgamma", std::lgamma, points);
   expect_function("Ceil", std::ceil, points);
   expect_function("Round", std::nearbyint, points);
-  expect_function(
-      "Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
+  expect_function("Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
   expect_function("Cosh", std::cosh, {89});
 }
 

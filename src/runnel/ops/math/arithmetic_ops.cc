@@ -10,8 +10,7 @@ namespace {
 AnyOperand unchanged(AnyOperand, AnyOperand, AnyOperand, AnyOperand dz) { return dz; }
 
 OpSpec add_op(std::string_view name) {
-  OpSpec op = binary_op(
-      name, [](auto x, auto y) { return x + y; }, unchanged, unchanged);
+  OpSpec op = binary_op(name, [](auto x, auto y) { return x + y; }, unchanged, unchanged);
   op.kernel = plain_kernel([](KernelContext& c) { combine_strings<std::string>(c, std::plus()); });
   return op;
 }

@@ -90,8 +90,7 @@ Expr bessel_y_of(const Expr& x, int order) {
 
 template <Bessel Function, int Order>
 OpSpec bessel_op(std::string_view name, UnaryRecipe recipe, UnaryGradient gradient) {
-  return fitted_op(
-      name, [](double x) { return Function(Order, x); }, recipe, gradient);
+  return fitted_op(name, [](double x) { return Function(Order, x); }, recipe, gradient);
 }
 
 /// I1(x) / x, or the same of its scaled form or of J1. All tend to a half at zero.

@@ -30,8 +30,7 @@ auto function_kernel(T (*function)(Parameters...)) {
         const std::span<T> values = result.values<T>();
         [&]<size_t... I>(std::index_sequence<I...>) {
           for (size_t i = 0; i < values.size(); ++i) values[i] = function(arguments[I].template values<T>()[i]...);
-        }
-        (std::index_sequence_for<Parameters...>());
+        }(std::index_sequence_for<Parameters...>());
       });
     };
   };

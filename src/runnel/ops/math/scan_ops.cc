@@ -54,10 +54,29 @@ void scan_lanes(const T* from, T* to, int64_t length, int64_t step, int64_t widt
   }
 }
 
+/// A lone lane would wait for each logarithm in turn. Keeping its greatest term apart from the others, which are summed
+/// relative to it, lets them overlap.
+template <class T>
+void scan_log_sums(const T* from, T* to, int64_t length, int64_t step, int64_t width, const Scan& scan) {
+  if (width > 1) return scan_lanes<T, LogSumExp>(from, to, length, step, width, scan);
+  using Real = Widened<T>;
+  const int64_t lag = scan.exclusive ? 1 : 0;
+  Real greatest = -INFINITY;
+  double others = 0;
+  to[0] = static_cast<T>(greatest);
+  for (int64_t i = lag; i < length; ++i) {
+    const Real x = from[(i - lag) * step];
+    const Real ratio = x == greatest ? 1 : std::exp(-std::abs(x - greatest));
+    others = x > greatest ? (others + 1) * ratio : others + ratio;
+    greatest = std::max(greatest, x);
+    to[i * step] = static_cast<T>(greatest + std::log1p(static_cast<Real>(others)));
+  }
+}
+
 template <class T>
 auto scan_loop(Total total) {
   if constexpr (floats.contains(dtype_of<T>)) {
-    if (total == Total::log_sum_exp) return &scan_lanes<T, LogSumExp>;
+    if (total == Total::log_sum_exp) return &scan_log_sums<T>;
   }
   return total == Total::product ? &scan_lanes<T, std::multiplies<>> : &scan_lanes<T, std::plus<>>;
 }

@@ -4,4 +4,4 @@ find_path(BOOST_INCLUDE_DIR boost/random/detail/sobol_table.hpp REQUIRED)
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/special_functions.cc TARGET_DIRECTORY runnel_ops
   PROPERTIES COMPILE_OPTIONS "-isystem;${EIGEN_INCLUDE_DIR}")
 set_source_files_properties(${CMAKE_CURRENT_LIST_DIR}/sobol_ops.cc TARGET_DIRECTORY runnel_ops
-  PROPERTIES INCLUDE_DIRECTORIES ${BOOST_INCLUDE_DIR})
+  PROPERTIES COMPILE_OPTIONS -idirafter${BOOST_INCLUDE_DIR})
