@@ -63,9 +63,7 @@ std::optional<Stages> cut_stages(const ShapeContext& c, int input, std::optional
   Stages stages(c);
   for_each_cut(
       {c.dtype(input), c.shape(input)}, *axis, c.output_count(), [&](int i) { return c.output(i); },
-      [&](int, const Copy& copy) {
-        stages.outputs.push_back(stages.add(copy, {input}, {copy.dtype, copy.shape}));
-      });
+      [&](int, const Copy& copy) { stages.outputs.push_back(stages.add(copy, {input}, {copy.dtype, copy.shape})); });
   return stages;
 }
 
