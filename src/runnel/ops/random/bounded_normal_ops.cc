@@ -136,14 +136,11 @@ struct Runs {
 };
 
 template <class Real>
-void fill_runs(const Draw& draw, Philox start, const Runs& runs) {
+void fill_runs(const Draw& draw, Philox start, const Runs& runs, Tensor& result) {
   ThreadPool& pool = draw.context().pool();
   std::array<Tensor, parameter_count> sets;
   for (int i = 0; i < parameter_count; ++i)
     sets[i] = converted(draw.parameter(i), dtype_of<Real>, runs.parameters, pool);
-  const Shape& shape = draw.context().output_shape(0);
-  const bool is_direct = draw.context().output_dtype(0) == dtype_of<Real>;
-  Tensor result = is_direct ? draw.output() : Tensor(dtype_of<Real>, shape);
   const std::span<Real> samples = result.values<Real>();
   pool.run(ceil_div(result.size(), piece_size), [&](int64_t piece) {
     const int64_t last = std::min((piece + 1) * piece_size, result.size());
@@ -158,15 +155,13 @@ void fill_runs(const Draw& draw, Philox start, const Runs& runs) {
       next += count;
     }
   });
-  if (!is_direct) draw.context().set_output(0, converted(result, draw.context().output_dtype(0), shape, pool));
 }
 
 void draw_runs(const Draw& draw, const Runs& runs) {
   const int64_t size = draw.context().output_shape(0).size();
   const int64_t run_count = ceil_div(size, std::max<int64_t>(runs.length, 1));
   const Philox start = draw.reserve(reserved_blocks * run_count * (runs.length + 3));  // As far as TensorFlow moves on.
-  const bool is_double = draw.context().output_dtype(0) == DType::float64;
-  (is_double ? fill_runs<double> : fill_runs<float>)(draw, start, runs);
+  fill_widened(draw, [&]<class Real>(Tensor& result) { fill_runs<Real>(draw, start, runs, result); });
 }
 
 Shape parameter_shape(const Draw& draw) {

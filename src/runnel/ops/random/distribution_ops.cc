@@ -15,7 +15,7 @@ using Block = Philox::Block;
 
 /// The samples that one block makes: each takes one word, or two if it has 64 bits.
 template <class T>
-constexpr int64_t group_size = sizeof(Block) / sizeof(Widened<T>);
+constexpr int64_t group_size = sizeof(Block) / sizeof(T);
 
 constexpr int64_t batch_groups = 128;
 template <class T>
@@ -26,43 +26,38 @@ constexpr int64_t integer_group_cycles = 16;
 constexpr int64_t normal_group_cycles = 24;
 constexpr int64_t truncated_group_cycles = 64;
 
-/// Fills the output by calling `make(start, samples)` for each batch. Groups start `step` blocks apart.
+/// Fills `output` by calling `make(start, samples)` for each batch. Groups start `step` blocks apart.
 template <class T, class Make>
-void fill_batches(const Draw& draw, uint64_t step, int64_t group_cycles, const Make& make) {
+void fill_batches(const Draw& draw, Tensor& output, uint64_t step, int64_t group_cycles, const Make& make) {
   const Philox start = draw.reserve_for_output();
-  Tensor& output = draw.output();
+  const std::span samples(static_cast<T*>(output.data()), output.size());
   const int64_t batches = ceil_div(output.size(), batch_size<T>);
   draw.context().pool().for_ranges(batches, batch_groups * group_cycles, [&](int64_t first, int64_t last) {
     for (int64_t batch = first; batch < last; ++batch) {
       const int64_t offset = batch * batch_size<T>;
-      const std::span samples(static_cast<T*>(output.data()) + offset, std::min(batch_size<T>, output.size() - offset));
-      const Philox position = start.skipped(batch * batch_groups * step);
-      if constexpr (std::is_same_v<T, Widened<T>>) {
-        make(position, samples);
-      } else {
-        std::array<float, batch_size<T>> wide;
-        make(position, std::span(wide).first(samples.size()));
-        std::transform(wide.begin(), wide.begin() + samples.size(), samples.begin(), [](float x) { return T(x); });
-      }
+      make(start.skipped(batch * batch_groups * step),
+           samples.subspan(offset, std::min(batch_size<T>, output.size() - offset)));
     }
   });
 }
 
 void draw_uniform(const Draw& draw) {
-  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
-    fill_batches<T>(draw, 1, uniform_group_cycles, [](Philox start, std::span<Widened<T>> samples) {
-      if constexpr (std::is_same_v<T, Widened<T>>) {
-        start.uniform(samples);
+  const DType dtype = draw.context().output_dtype(0);
+  const int bits = dtype == DType::float16 ? 10 : dtype == DType::bfloat16 ? 7 : Philox::float_bits;
+  fill_widened(draw, [&]<class Real>(Tensor& output) {
+    fill_batches<Real>(draw, output, 1, uniform_group_cycles, [&](Philox start, std::span<Real> samples) {
+      if constexpr (std::is_same_v<Real, float>) {
+        start.uniform(samples, bits);
       } else {
-        start.uniform(samples, /*bits=*/std::is_same_v<T, Half> ? 10 : 7);
+        start.uniform(samples);
       }
     });
   });
 }
 
 void draw_normal(const Draw& draw) {
-  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
-    fill_batches<T>(draw, 1, normal_group_cycles, [](Philox start, auto samples) { start.normal(samples); });
+  fill_widened(draw, [&]<class Real>(Tensor& output) {
+    fill_batches<Real>(draw, output, 1, normal_group_cycles, [](Philox start, auto samples) { start.normal(samples); });
   });
 }
 
@@ -102,8 +97,8 @@ void make_truncated(Philox start, std::span<Real> samples) {
 }
 
 void draw_truncated_normal(const Draw& draw) {
-  dispatch<Floats>(draw.output().dtype(), [&]<class T>() {
-    fill_batches<T>(draw, truncated_step<T>, truncated_group_cycles, make_truncated<Widened<T>>);
+  fill_widened(draw, [&]<class Real>(Tensor& output) {
+    fill_batches<Real>(draw, output, truncated_step<Real>, truncated_group_cycles, make_truncated<Real>);
   });
 }
 
@@ -117,7 +112,7 @@ void make_bits(Philox start, std::span<Bits> samples) {
 void draw_bits(const Draw& draw) {
   dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
     using Bits = std::make_unsigned_t<T>;
-    fill_batches<Bits>(draw, 1, uniform_group_cycles, make_bits<Bits>);
+    fill_batches<Bits>(draw, draw.output(), 1, uniform_group_cycles, make_bits<Bits>);
   });
 }
 
@@ -137,7 +132,7 @@ void bring_into_range(std::span<uint32_t> samples, uint32_t low, uint32_t count)
 
 template <class Bits>
 void fill_range(const Draw& draw, Bits low, Bits high) {
-  fill_batches<Bits>(draw, 1, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
+  fill_batches<Bits>(draw, draw.output(), 1, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
     make_bits(start, samples);
     bring_into_range(samples, low, high - low);
   });

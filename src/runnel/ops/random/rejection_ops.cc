@@ -115,15 +115,21 @@ class Gamma {
   double spread_;
 };
 
+constexpr double stirling_from = 16;  // Where two terms of Stirling's series are within 1e-9.
+
+double stirling_series(double x) { return (1.0 / 12 - 1.0 / 360 / (x * x)) / x; }
+
+double log_factorial(double x) {
+  constexpr double log_root_of_two_pi = 0.9189385332046728;
+  int sign = 0;
+  if (x < stirling_from) return lgamma_r(x + 1, &sign);
+  return (x + 0.5) * std::log(x) - x + log_root_of_two_pi + stirling_series(x);
+}
+
 /// log(a! / b!), without the cancellation of two large logarithms.
 double log_factorial_ratio(double a, double b) {
-  constexpr double stirling_from = 16;  // Where two terms of the series are within 1e-9.
-  if (std::min(a, b) < stirling_from) {
-    int sign = 0;
-    return lgamma_r(a + 1, &sign) - lgamma_r(b + 1, &sign);
-  }
-  const auto series = [](double x) { return (1.0 / 12 - 1.0 / 360 / (x * x)) / x; };
-  return (a + 0.5) * std::log1p((a - b) / b) + (a - b) * (std::log(b) - 1) + series(a) - series(b);
+  if (std::min(a, b) < stirling_from) return log_factorial(a) - log_factorial(b);
+  return (a + 0.5) * std::log1p((a - b) / b) + (a - b) * (std::log(b) - 1) + stirling_series(a) - stirling_series(b);
 }
 
 /// Hörmann's transformed rejection (1993), for counts whose mean is at least `least_mean`. The numbers here, and those
@@ -174,7 +180,7 @@ class Poisson {
   double operator()(SampleStream random) const {
     if (rate_ < Hat::least_mean) return count_arrivals(random);
     if (!(rate_ <= hat_.largest)) return rate_ * infinity;
-    return hat_.sample(random, [&](double k) { return k * log_rate_ - rate_ - log_factorial_ratio(k, 0); });
+    return hat_.sample(random, [&](double k) { return k * log_rate_ - rate_ - log_factorial(k); });
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "runnel/graph/op_spec.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/random/random_stream.h"
 
 namespace runnel {
@@ -52,13 +53,26 @@ class Draw {
   /// The stream to draw from. A source that has state moves on by `blocks`.
   Philox reserve(uint64_t blocks) const;
   /// The same, for `blocks_per_sample` and each element of the output.
-  Philox reserve_for_output() const { return reserve(blocks_per_sample * output().size()); }
+  Philox reserve_for_output() const { return reserve(blocks_per_sample * c_.output_shape(0).size()); }
 
  private:
   KernelContext& c_;
   const Seeding& seeding_;
   const NodeSeeds& seeds_;
 };
+
+/// Calls `fill.operator()<Real>(tensor)` to make an output of floats. The 16-bit ones are drawn as `float` and rounded.
+template <class Fill>
+void fill_widened(const Draw& draw, const Fill& fill) {
+  KernelContext& c = draw.context();
+  const DType dtype = c.output_dtype(0);
+  if (!Floats::dtypes.contains(dtype)) throw_unsupported(dtype, Floats::dtypes);
+  if (dtype == DType::float64) return fill.template operator()<double>(c.output(0));
+  if (dtype == DType::float32) return fill.template operator()<float>(c.output(0));
+  Tensor wide(DType::float32, c.output_shape(0));
+  fill.template operator()<float>(wide);
+  c.set_output(0, converted(wide, dtype, wide.shape(), c.pool()));
+}
 
 struct Distribution {
   /// The shape rule, less the checks of the source's inputs.
