@@ -19,7 +19,7 @@ constexpr int64_t group_size = sizeof(Block) / sizeof(T);
 
 constexpr int64_t batch_groups = 128;
 template <class T>
-constexpr int64_t batch_size = batch_groups* group_size<T>;
+constexpr int64_t batch_size = batch_groups * group_size<T>;
 
 constexpr int64_t uniform_group_cycles = 6;
 constexpr int64_t integer_group_cycles = 16;
