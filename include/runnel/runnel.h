@@ -4,7 +4,9 @@
 
 #include "runnel/api/all.h"
 #include "runnel/autodiff/gradients.h"
+#include "runnel/autodiff/op_gradients.h"
 #include "runnel/autodiff/tape.h"
+#include "runnel/autodiff/with_gradient.h"
 #include "runnel/base/log.h"
 #include "runnel/base/progress.h"
 #include "runnel/formats/checkpoint.h"

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "support/frame_testing.h"
 #include "support/op_testing.h"
 
 namespace runnel {
@@ -106,16 +107,43 @@ TEST_F(Gradients, DepthIsNotLimitedByTheStack) {
   EXPECT_TRUE(std::get<0>(gradients(y, x_)).valid());
 }
 
-TEST_F(Gradients, ALoopIsRefusedEvenWhereOnlyItsBodyUsesX) {
-  const auto start = enter(constant(graph_, {1.0F}), {.frame_name = "loop"});
-  const Node& top = graph_.add({.name = "top", .op = &op_named("Merge"), .inputs = {start.endpoint(), {}}});
-  const Operand<float> value(AnyOperand(Endpoint{&top, 0}));
-  const auto go_on = enter(constant(graph_, false), {.frame_name = "loop", .is_constant = true});
-  const auto branches = switch_(value, loop_cond(go_on));
-  const auto next = next_iteration(branches.output_true * enter(x_, {.frame_name = "loop", .is_constant = true}));
-  graph_.close_loop(top, 1, next.endpoint());
-  const AnyOperand y = apply_op("Exit", {branches.output_false}).outputs[0];
-  EXPECT_THAT([&] { gradients(y, x_); }, ThrowsMessage<Unimplemented>(AllOf(HasSubstr("loops"), HasSubstr("Exit"))));
+TEST_F(Gradients, AValueInsideAFrameIsNeitherAnXNorAY) {
+  AnyOperand inside;
+  const auto body = [&](const Operands& s, const Operands&) { return Operands{inside = s[0] * s[0]}; };
+  const AnyOperand y = frame_loop(2, {x_}, {}, body)[0];
+  expect_near(at(2, std::get<0>(gradients(y, x_))), tensor<float>({32}));
+  expect_throws<InvalidArgument>([&] { gradients(y, inside); }, "inside a loop");
+  expect_throws<InvalidArgument>([&] { gradients(inside, x_); }, "inside a loop");
+}
+
+TEST_F(Gradients, GatheredRowsStaySparseThroughCopiesCallsAndSums) {
+  const Variable<float> table(graph_, {{1, 2}, {3, 4}, {5, 6}});
+  const auto rows = [&] { return gather(identity(table), {2, 0}, 0); };
+  const Operands ys{call_function(graph_, "rows", rows) * x_, resource_gather<float>(table.handle(), 2)};
+  const Gradient sparse = sparse_gradients(ys, Operands{table.handle()})[0];
+  ASSERT_TRUE(sparse.is_sparse());
+  const Gradient mixed = sparse_gradients(Operands{ys[0], table.read()}, Operands{table.handle()})[0];
+  EXPECT_FALSE(mixed.is_sparse());
+  Session session(graph_);
+  session.run({}, initialize_variables(graph_));
+  const auto [indices, dense, with_read] =
+      session.run({{x_, tensor<float>({10})}}, sparse.slices().indices, sparse.dense(), mixed.dense());
+  EXPECT_THAT(indices.as_indices(), testing::UnorderedElementsAre(0, 2, 2));
+  expect_near(dense, tensor<float>({{10, 10}, {0, 0}, {11, 11}}));
+  expect_near(with_read, tensor<float>({{11, 11}, {1, 1}, {11, 11}}));
+}
+
+TEST(Jacobian, HasTheAxesOfYAndThenThoseOfX) {
+  const auto f = [](const AnyOperand& x) {
+    return call_function(x.scope(), "f", [&] { return expand_dims(math::exp(x * 0) * x * x[0], 0); });
+  };
+  const auto either_way = [&](const AnyOperand& x) {
+    if (!x.is_eager()) return Operands{jacobian(f(x), x), jacobian(stop_gradient(x), x)};
+    Tape tape;
+    tape.watch(x);
+    return Operands{tape.jacobian(f(x), x), tape.jacobian(stop_gradient(x), x)};
+  };
+  expect_op(either_way, tensor<double>({2, 3}), std::vector{tensor<double>({{{4, 0}, {3, 2}}}), zeros<double>({2, 2})});
 }
 
 TEST_F(Gradients, BadArgumentsAreRefused) {

@@ -148,7 +148,7 @@ TEST_F(Command, BenchMakesUpInputs) {
 TEST_F(Command, OpsListsTheRegistry) {
   EXPECT_EQ(runnel("ops --tsv"), 0);
   EXPECT_THAT(out, AllOf(StartsWith("op\tkernel\tgradient\n"), HasSubstr("\nMul\tyes\tyes\n"),
-                         HasSubstr("\nShape\tyes\tno\n"), HasSubstr("\nPyFunc\tno\tno\n")));
+                         HasSubstr("\nShape\tyes\tnone\n"), HasSubstr("\nPyFunc\tno\tno\n")));
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ Operands repeat(int times, Operands state, const std::function<Operands(const Op
     next.push_back(now.back() + 1);
     return next;
   };
-  state = while_loop(state, [&](const Operands& now) { return now.back() < times; }, counted);
+  state = while_loop(
+      state, [&](const Operands& now) { return now.back() < times; }, counted);
   state.pop_back();
   return state;
 }
@@ -22,91 +23,45 @@ AnyOperand slope(const AnyOperand& y, const AnyOperand& x) { return std::get<0>(
 
 Tensor values(const Shape& shape, uint64_t seed = 1) { return random_tensor<double>(shape, seed); }
 
-TEST(CallGradient, KeepsTheUsesOfOneTensorApart) {
-  const auto f = [](auto x, auto w) {
-    const auto layer = [&](const AnyOperand& a, const AnyOperand& b) {
-      return Operands{math::tanh(matmul(a, w)) * b, a};
-    };
-    return call_function(x.scope(), "layer", layer, x, x);
-  };
-  expect_gradient_matches_differences(f, values({2, 3}), values({3, 3}, 2));
-}
-
-TEST(BranchGradient, FollowsTheBranchTakenAndIsZeroForTheRest) {
-  const auto f = [](auto p, auto x, auto y) {
-    return cond(p, [&] { return math::tanh(x) * x; }, [&] { return math::exp(y); });
-  };
-  for (const bool p : {true, false}) expect_gradient_matches_differences(f, scalar(p), values({3}), values({2, 2}));
-  const auto g = [](auto i, auto x, auto y) {
-    return switch_case(i, [&] { return x * y; }, [&] { return x; }, [&] { return y * y; });
-  };
-  for (const int i : {0, 1, 5}) expect_gradient_matches_differences(g, scalar(i), values({3}), values({3}, 2));
-}
-
-TEST(BranchGradient, FlowsThroughSwitchAndMerge) {
-  const auto f = [](auto p, auto x, auto y) {
-    const auto xs = switch_(x, p);
-    return merge({xs.output_true * switch_(y, p).output_true, math::exp(xs.output_false)}).output;
-  };
-  const auto called = [&](auto p, auto x, auto y) { return call_function(x.scope(), "f", f, p, x, y); };
-  for (const bool p : {true, false}) {
-    expect_gradient_matches_differences(f, scalar(p), values({3}), values({3}, 2));
-    expect_gradient_matches_differences(called, scalar(p), values({3}), values({3}, 2));
-  }
-}
-
-TEST(LoopGradient, AccumulatesForWhatTheBodyCaptures) {
-  for (const int times : {0, 1, 4}) {
-    const auto f = [times](auto x, auto w) {
-      return repeat(times, {x}, [&](const Operands& s) { return Operands{math::tanh(matmul(s[0], w))}; });
-    };
-    expect_gradient_matches_differences(f, values({2, 3}), values({3, 3}, 2));
-  }
-}
-
-TEST(LoopGradient, FollowsStateThatIsShiftedOrOverwritten) {
-  const auto f = [](auto x, auto y) {
-    return repeat(4, {x, y, zeros_like(x), y},
-                  [](const Operands& s) { return Operands{s[1], s[0] * s[1], s[0], s[3]}; })[2];
-  };
-  expect_gradient_matches_differences(f, values({2}), values({2}, 2));
-}
-
-TEST(LoopGradient, FollowsStateThatGrows) {
-  const auto f = [](auto x) {
-    return repeat(3, {x}, [&](const Operands& s) { return Operands{concat({s[0] * s[0], x}, 0)}; });
-  };
-  expect_gradient_matches_differences(f, values({2}));
-}
-
 TEST(LoopGradient, FlowsThroughNestedLoopsAndBranches) {
   const auto f = [](auto x, auto w) {
     const auto inner = [&](const Operands& s) {
-      return Operands{cond(s.back() < 1, [&] { return s[0] * w; }, [&] { return math::tanh(s[0] + x); })};
+      return Operands{cond(
+          s.back() < 1, [&] { return s[0] * w; }, [&] { return math::tanh(s[0] + x); })};
     };
     return repeat(2, {x}, [&](const Operands& s) { return repeat(3, {s[0] + w}, inner); });
   };
   expect_gradient_matches_differences(f, values({2}), values({2}, 2));
 }
 
-TEST(LoopGradient, FlowsThroughTheListsOfARecurrentLayer) {
-  const auto f = [](auto xs, auto w) {
-    const AnyOperand row = constant(xs.scope(), {2});
-    const AnyOperand inputs = tensor_list_from_tensor(xs, row);
-    const auto cell = [&](const Operands& s) {
-      const AnyOperand h = math::tanh(s[0] * w + tensor_list_get_item<double>(inputs, s.back(), row));
-      return Operands{h, tensor_list_set_item(s[1], s.back(), h)};
-    };
-    const AnyOperand outputs = tensor_list_reserve(row, 3, {.element_dtype = DType::float64});
-    return tensor_list_stack<double>(repeat(3, {zeros_like(w), outputs}, cell)[1], row);
+TEST(LoopGradient, MakesNoListOnEachPass) {
+  Graph graph;
+  const AnyOperand xs = constant(graph, values({3, 2}));
+  const AnyOperand inputs = tensor_list_from_tensor(xs, {2});
+  const auto cell = [&](const Operands& s) {
+    const auto read = [&] { return tensor_list_get_item<double>(inputs, s.back(), {2}) * s[0]; };
+    return Operands{cond(
+        s.back() < 2, [&] { return call_function(graph, "read", read); }, [&] { return s[0].as<double>(); })};
   };
-  expect_gradient_matches_differences(f, values({3, 2}), values({2}, 2));
+  const Tensor dxs = Session(graph).run({}, slope(repeat(3, {ones_like(xs[0])}, cell)[0], xs));
+  const std::vector<double> x = as_doubles(values({3, 2}));
+  expect_near(dxs, tensor<double>({{x[2], x[3]}, {x[0], x[1]}, {0.0, 0.0}}));
+  for (const std::string& name : graph.function_names()) {
+    const Graph& body = graph.function({name})->body;
+    for (int id = 0; id < body.node_count(); ++id) {
+      const Node& node = body.node(id);
+      const bool makes_it =
+          node.op->name() == "TensorListReserve" || node.op->name() == "ZerosLike" || node.op->name() == "AddN";
+      EXPECT_FALSE(makes_it && node.outputs[0].dtype == DType::variant) << node.name << " of " << name;
+    }
+  }
 }
 
 TEST(StructureGradient, CanBeDifferentiatedAgain) {
   const auto f = [](auto x, auto w) {
     const auto body = [&](const Operands& s) {
-      return Operands{cond(s.back() < 2, [&] { return math::tanh(s[0] * w); }, [&] { return s[0] * s[0]; })};
+      return Operands{cond(
+          s.back() < 2, [&] { return math::tanh(s[0] * w); }, [&] { return s[0] * s[0]; })};
     };
     const AnyOperand y = repeat(3, {x}, body)[0];
     return Operands{slope(y, x), slope(y, w)};
@@ -151,24 +106,53 @@ TEST_F(StatefulGradient, ReachesVariablesAndRepeatsNoEffect) {
   expect_near(session.run({}, passes.read()), scalar(3));
 }
 
-TEST_F(StatefulGradient, IsRefusedWhereARandomNumberWouldBeDrawnAgain) {
-  const auto noise = [&] { return random::random_uniform<double>(shape(x_)); };
-  const auto y = call_function(graph_, "noisy", [&] { return x_ * noise(); });
-  expect_throws<Unimplemented>([&] { gradients(y, x_); }, "node 'RandomUniform' (RandomUniform) of function 'noisy'");
-  const auto [square, unused] = call_function(graph_, "beside", [&] { return std::tuple{x_ * x_, noise()}; });
-  expect_near(run(slope(square, x_)), scalar(6.0));
+TEST_F(StatefulGradient, UsesTheRandomNumbersThatTheResultDid) {
+  const auto body = [&](const Operands& s) { return Operands{s[0] * random::random_uniform<double>(shape(x_))}; };
+  const AnyOperand y = identity(call_function(graph_, "noisy", [&] { return repeat(3, {x_}, body)[0]; }));
+  const AnyOperand first = slope(y, x_);
+  const AnyOperand again = slope(y * y, x_);
+  Graph imported;
+  import_graph_def(imported, export_graph_def(graph_));
+  for (Graph* graph : {&graph_, &imported}) {
+    const auto in_it = [&](const AnyOperand& operand) { return graph->operand(to_string(operand.endpoint())); };
+    const auto [value, dy, dyy] = Session(*graph).run({}, in_it(y), in_it(first), in_it(again));
+    expect_near(dy, scalar(value.item<double>() / 3));
+    expect_near(dyy, scalar(2 * value.item<double>() * dy.item<double>()));
+  }
 }
 
-TEST_F(StatefulGradient, IsRefusedWhereAVariableMayHaveChanged) {
-  const auto scale = [&] { return x_ * w_; };
-  const auto before = call_function(graph_, "reads", scale);
-  const auto changing = call_function(graph_, "writes", [&] {
+TEST_F(StatefulGradient, UsesTheValuesThatVariablesHadAtTheTime) {
+  const auto body = [&](const Operands& s) {
     w_.assign_add(1);
-    return scale();
-  });
-  expect_throws<Unimplemented>([&] { gradients(changing, x_); }, "variable 'w/VarHandleOp' again");
-  expect_throws<Unimplemented>([&] { gradients(before, x_); }, "'StatefulPartitionedCall_1'");
-  expect_near(run(slope(call_function(graph_, "reads", scale), x_)), scalar(2.0));
+    return Operands{s[0] * w_};
+  };
+  const AnyOperand y = repeat(2, {x_}, body)[0];
+  const Operation reset = w_.assign(100);
+  const AnyOperand dx = slope(y, x_);
+  Session session(graph_);
+  session.run({}, initialize_variables(graph_));
+  expect_near(session.run({}, reset, dx), scalar(12.0));
+  expect_near(session.run({}, w_.read()), scalar(100.0));
+}
+
+TEST_F(StatefulGradient, ASecondGradientKeepsNothingTwice) {
+  const AnyOperand y = repeat(2, {x_}, [&](const Operands& s) { return Operands{math::tanh(s[0] * w_)}; })[0];
+  const Tensor first = run(slope(y, x_));
+  expect_near(run(slope(y, x_)), first);
+  EXPECT_NE(graph_.find("While/extended"), nullptr);
+  EXPECT_EQ(graph_.find("While/extended/extended"), nullptr);
+}
+
+TEST(CallGradient, IsRefusedForAFunctionThatCallsItself) {
+  Graph graph;
+  import_graph_def(graph, R"(
+      node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+      node { name: "y" op: "again" input: "x" }
+      library { function {
+        signature { name: "again" input_arg { name: "a" type: DT_FLOAT } output_arg { name: "b" type: DT_FLOAT } }
+        node_def { name: "call" op: "again" input: "a" }
+        ret { key: "b" value: "call:b:0" } } })");
+  expect_throws<Unimplemented>([&] { gradients(graph.operand("y"), graph.operand("x")); }, "calls itself");
 }
 
 }  // namespace

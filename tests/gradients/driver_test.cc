@@ -61,7 +61,9 @@ class Trial {
  public:
   Trial(const Row& row, const Tensors& point, Mode mode) : row_(row), mode_(mode) {
     for (size_t i = 0; i < point.size(); ++i) {
-      sources_.push_back(row.inputs[i].kind == Input::Kind::variable ? new_variable(point[i]) : fed(point[i]));
+      const Input::Kind kind = row.inputs[i].kind;
+      const bool is_variable = kind == Input::Kind::variable || kind == Input::Kind::ref;
+      sources_.push_back(is_variable ? new_variable(point[i], kind == Input::Kind::ref) : fed(point[i]));
     }
   }
 
@@ -107,12 +109,14 @@ class Trial {
     return input;
   }
 
-  AnyOperand new_variable(const Tensor& value) {
+  AnyOperand new_variable(const Tensor& value, bool is_ref) {
     const Attrs attrs{{"dtype", value.dtype()},
                       {"shape", stated_shape(value)},
                       {"shared_name", fmt::format("variable{}", sources_.size())}};
-    AnyOperand handle = apply_op(environment(), "VarHandleOp", {}, attrs).outputs[0];
-    initializers_.push_back(apply_op("AssignVariableOp", {handle, fed(value)}).operation.node());
+    const Attrs any_shape{{"validate_shape", false}};
+    AnyOperand handle = apply_op(environment(), is_ref ? "VariableV2" : "VarHandleOp", {}, attrs).outputs[0];
+    initializers_.push_back(
+        apply_op(is_ref ? "Assign" : "AssignVariableOp", {handle, fed(value)}, any_shape).operation.node());
     return handle;
   }
 
@@ -291,6 +295,7 @@ void register_rows() {
 TEST(Table, HasARowForEachGradient) {
   std::set<std::string> covered;
   for (const Row* row : all_rows()) covered.insert(row->op_names.begin(), row->op_names.end());
+  covered.insert("PreventGradient");  // Its gradient is an error, and tests/ops/array checks that.
   std::string missing;
   for (int index = 0; index < op_count(); ++index) {
     if (has_gradient(op_at(index)) && !covered.contains(op_at(index).name())) missing += " " + op_at(index).name();

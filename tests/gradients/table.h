@@ -49,7 +49,7 @@ using Ints = std::vector<int64_t>;
 
 /// Any tensor is an input as it is.
 struct Input {
-  enum class Kind { plain, symmetric, variable };
+  enum class Kind { plain, symmetric, variable, ref };
 
   Input(Tensor value, Kind kind = Kind::plain) : value(std::move(value)), kind(kind) {}
 

@@ -9,7 +9,9 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 template <class A>
-concept AssignableToFloats = requires(const Variable<float>& v, const A& value) { v.assign(value); };
+concept AssignableToFloats = requires(const Variable<float>& v, const A& value) {
+  v.assign(value);
+};
 static_assert(AssignableToFloats<int> && AssignableToFloats<AnyOperand> && AssignableToFloats<Variable<float>>);
 static_assert(!AssignableToFloats<Operand<int32_t>> && !AssignableToFloats<std::string>);
 
@@ -205,6 +207,25 @@ TEST(Optimizer, AMistakeChangesNothing) {
   EXPECT_EQ(a.read().item(), 1);
   EXPECT_EQ(b.read().item(), 0);
   EXPECT_THROW(train::Adam(0.1, {.beta2 = 1}), InvalidArgument);
+}
+
+TEST(Optimizer, ASparseGradientTakesTheStepOfItsDenseForm) {
+  const auto check = [](train::Optimizer&& sparse, train::Optimizer&& dense) {
+    const Variable<float> a(constant<float>({{1, 2}, {3, 4}, {5, 6}}));
+    const Variable<float> b(a.read());
+    for (const int row : {0, 1}) {
+      Tape tape;
+      const auto loss = [&](const Variable<float>& table) { return math::square(gather(table, {row, 2, 2}, 0)); };
+      const std::vector<AnyOperand> ys{loss(a)};
+      EXPECT_TRUE(tape.sparse_gradient(ys, std::vector<AnyOperand>{a.handle()})[0].is_sparse());
+      sparse.minimize(tape, ys[0], {a});
+      dense.apply({std::get<0>(tape.gradient(loss(b), b))}, {b});
+    }
+    expect_near(a.read(), b.read().tensor());
+  };
+  check(train::SGD(0.1), train::SGD(0.1));
+  check(train::SGD(0.1, {.momentum = 0.5}), train::SGD(0.1, {.momentum = 0.5}));
+  check(train::Adam(), train::Adam());
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "runnel/graph/operand.h"
+#include "runnel/graph/gradient.h"
 
 namespace runnel {
 
@@ -17,6 +17,12 @@ namespace runnel {
 /// y has no gradient function. Eager code uses a `Tape` instead.
 std::vector<AnyOperand> gradients(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
                                   std::span<const AnyOperand> dys = {});
+
+/// The same, but an x of which only some rows were gathered gets indexed slices, which cost nothing for the other rows.
+std::vector<Gradient> sparse_gradients(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
+                                       std::span<const AnyOperand> dys = {});
+
+class Tape;
 
 /// A variable, as opposed to one read of it.
 template <class X>
@@ -45,6 +51,9 @@ auto typed_gradients(const std::vector<AnyOperand>& gradients) {
   return std::tuple<Operand<typename Xs::element_type>...>{Operand<typename Xs::element_type>(*next++)...};
 }
 
+AnyOperand graph_jacobian(const AnyOperand& y, const AnyOperand& x);
+AnyOperand tape_jacobian(Tape& tape, const AnyOperand& y, const AnyOperand& x);
+
 }  // namespace detail
 
 /// The same for one y, as a tuple of operands of the xs' types: `auto [dw, db] = gradients(loss, w, b)`.
@@ -52,6 +61,13 @@ template <GradientSource... Xs>
 auto gradients(const AnyOperand& y, const Xs&... xs) {
   const std::array<AnyOperand, sizeof...(Xs)> sources{detail::source_operand(xs)...};
   return detail::typed_gradients<Xs...>(gradients(std::span(&y, 1), sources));
+}
+
+/// The gradient of each element of a real `y`, under y's axes and then x's. It is zeros if y does not depend on x.
+/// A run takes one backward pass for each element.
+template <GradientSource X>
+auto jacobian(const AnyOperand& y, const X& x) {
+  return Operand<typename X::element_type>(detail::graph_jacobian(y, detail::source_operand(x)));
 }
 
 }  // namespace runnel

@@ -15,6 +15,12 @@ using GradientFunction = std::function<void(GradientContext&)>;
 const GradientFunction& gradient_function(const Op& op);
 /// Whether gradients flow through the op: it has a function, and that is not `no_gradient`.
 bool has_gradient(const Op& op);
+/// Whether the op declares that no gradient flows through it.
+bool stops_gradient(const Op& op);
+
+/// Gives an op its gradient, on every thread and for the rest of the process's life. Throws `NotFound` for an unknown
+/// op, and `AlreadyExists` if gradients flow through it already.
+void register_gradient(std::string_view op, GradientFunction function);
 
 /// Replaces an op's gradient in what its thread differentiates while it lives. Throws `NotFound` for an unknown op.
 class GradientOverride {

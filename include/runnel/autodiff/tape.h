@@ -37,6 +37,16 @@ class Tape final : private OpRecorder {
     return detail::typed_gradients<Xs...>(gradient(std::span(&y, 1), sources));
   }
 
+  /// As `sparse_gradients` does for a graph.
+  std::vector<Gradient> sparse_gradient(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
+                                        std::span<const AnyOperand> dys = {});
+
+  /// As `jacobian` does for a graph.
+  template <GradientSource X>
+  auto jacobian(const AnyOperand& y, const X& x) {
+    return Operand<typename X::element_type>(detail::tape_jacobian(*this, y, detail::source_operand(x)));
+  }
+
  private:
   void record(const Op& op, const Attrs& attrs, std::span<const AnyOperand> inputs,
               std::span<const AnyOperand> outputs) override;

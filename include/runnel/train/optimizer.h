@@ -39,6 +39,8 @@ class Optimizer {
   /// Steps each variable by its gradient, once every gradient has been computed. A variable whose gradient is an
   /// invalid operand stays as it is. Throws `InvalidArgument` if that goes for all of them.
   Operation apply(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables);
+  /// The same for gradients that may be sparse. The step is the one that their dense forms would give.
+  Operation apply(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables);
 
   /// A step down a graph's `loss`. A run that also fetches the loss gets its value from before the step.
   Operation minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables);
@@ -51,7 +53,7 @@ class Optimizer {
  protected:
   struct Change {
     const AnyVariable& variable;
-    const AnyOperand& gradient;
+    const Gradient& gradient;
   };
 
   Optimizer(std::string name, LearningRate rate) : name_(std::move(name)), learning_rate_(std::move(rate)) {}
@@ -81,7 +83,8 @@ class Optimizer {
 };
 
 struct SGDOptions {
-  /// How much of the velocity is left after a step. Zero gives plain gradient descent, which keeps no state.
+  /// How much of the velocity is left after a step. Zero gives plain gradient descent, which keeps no state, and
+  /// touches only the rows that a sparse gradient names.
   double momentum = 0;
   bool nesterov = false;
 };

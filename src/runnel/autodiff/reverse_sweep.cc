@@ -1,19 +1,20 @@
 #include "runnel/autodiff/reverse_sweep.h"
 
 #include <algorithm>
-#include <map>
+#include <atomic>
 #include <optional>
-#include <set>
+#include <ranges>
 
 #include "runnel/autodiff/op_gradients.h"
+#include "runnel/autodiff/structure_gradients.h"
 #include "runnel/graph/call.h"
-#include "runnel/graph/gradient_context.h"
-#include "runnel/graph/graph.h"
-#include "runnel/graph/op_spec.h"
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/scope.h"
 
 namespace runnel {
 namespace {
+
+thread_local Sweep* innermost_sweep = nullptr;
 
 AnyOperand ones_shaped_like(const AnyOperand& y) {
   AnyOperand one = detail::to_operand(1, y.dtype(), &y.environment());
@@ -22,131 +23,143 @@ AnyOperand ones_shaped_like(const AnyOperand& y) {
   return apply_op("Fill", {apply_op("Shape", {y}).outputs[0], one}).outputs[0];
 }
 
-[[noreturn]] void throw_missing_gradient(const Op& op) {
-  if (op.spec.traits.is_structure) throw_frames_unimplemented();
-  throw NotFound("op {} has no gradient. To treat its result as a constant, pass that through stop_gradient.",
-                 op.name());
+/// A graph may have been saved with gradients in it, so its sweeps are numbered by its size and not by a counter.
+std::string new_sweep_name(const Graph* graph) {
+  static std::atomic<int64_t> tapes = 0;
+  return graph != nullptr ? fmt::format("sweep_{}", graph->node_count()) : fmt::format("tape_{}", ++tapes);
 }
 
-class Sweep {
- public:
-  Sweep(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs, Environment& environment)
-      : dependents_(dependents(ops, xs)),
-        sources_(xs.begin(), xs.end()),
-        graph_(dynamic_cast<Graph*>(&environment)),
-        first_new_node_(graph_ ? graph_->node_count() : 0) {}
-
-  void seed(const AnyOperand& y, const AnyOperand& dy) {
-    if (is_needed(y)) terms_[OperandId(y)].push_back(dy.valid() ? dy : ones_shaped_like(y));
+void call_gradient_function(const ForwardOp& op, GradientContext& context) {
+  if (!op.frame_nodes.empty()) return frame_gradient(context, op);
+  if (has_given_gradient(*op.attrs)) return given_gradient(context);
+  const GradientFunction& function = gradient_function(*op.op);
+  if (!function) {
+    throw NotFound("op {} has no gradient. To treat its result as a constant, pass that through stop_gradient.",
+                   op.op->name());
   }
+  function(context);
+}
 
-  /// Every consumer of the op's outputs must have been passed already.
-  void pass_back(const ForwardOp& op) {
-    const auto has_terms = [&](const AnyOperand& output) { return terms_.contains(OperandId(output)); };
-    const auto needed = [&](const AnyOperand& input) { return is_needed(input); };
-    if (std::ranges::none_of(op.outputs, has_terms) || std::ranges::none_of(op.inputs, needed)) return;
-    if (stops_gradient(*op.op)) return;
-    try {
-      differentiate(op);
-    } catch (const Error&) {
-      rethrow_with_context("the gradient of " + (op.node ? describe_node(op.node->name, *op.op) : op.op->name()));
-    }
-  }
-
-  /// The sum of what has been passed back to an operand, or an invalid operand if nothing has.
-  AnyOperand total(const AnyOperand& operand) {
-    const auto entry = terms_.find(OperandId(operand));
-    if (entry == terms_.end()) return {};
-    std::vector<AnyOperand>& terms = entry->second;
-    if (terms.size() > 1) terms = apply_op("AddN", terms).outputs;
-    AnyOperand sum = terms[0];
-    if (!sources_.contains(entry->first)) terms_.erase(entry);  // Frees an eager gradient as soon as it is used.
-    return sum;
-  }
-
- private:
-  bool is_needed(const AnyOperand& operand) const { return dependents_.contains(OperandId(operand)); }
-
-  void differentiate(const ForwardOp& op) {
-    const GradientFunction& function = gradient_function(*op.op);
-    if (!function) throw_missing_gradient(*op.op);
-    std::optional<NameScope> name;
-    if (op.node) name.emplace(*graph_, op.node->name + "_grad");
-    std::vector<Gradient> upstream;
-    for (const AnyOperand& output : op.outputs) upstream.emplace_back(total(output));
-    std::vector<bool> needed;
-    for (const AnyOperand& input : op.inputs) needed.push_back(is_needed(input));
-
-    GradientContext context(*op.attrs, op.inputs, op.outputs, std::move(upstream), std::move(needed));
-    function(context);
-    for (int input = 0; input < context.input_count(); ++input) {
-      const AnyOperand gradient = context.gradient(input).dense();
-      if (context.needs(input) && gradient.valid()) add_term(op.inputs[input], gradient);
-    }
-  }
-
-  void add_term(const AnyOperand& operand, const AnyOperand& gradient) {
-    if (operand.dtype() != DType::resource) {
-      if (gradient.dtype() != operand.dtype() || !gradient.shape().compatible_with(operand.shape())) {
-        throw Internal("it gave {}{} for an input of {}{}", gradient.dtype(), gradient.shape(), operand.dtype(),
-                       operand.shape());
-      }
-      // Shape inference cannot see that a gradient has the shape of its operand.
-      if (graph_ && gradient.endpoint().node->id >= first_new_node_) {
-        graph_->refine_shape(gradient.endpoint(), operand.shape());
+void check_outside_frames(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs) {
+  for (const ForwardOp& op : ops) {
+    if (op.frame_nodes.empty()) continue;
+    for (const AnyOperand& x : xs) {
+      if (std::ranges::binary_search(op.frame_nodes, x.endpoint().node->id, {}, &Node::id)) {
+        throw InvalidArgument("{} is inside a loop, and has a value on each pass. Use what its Enter takes.", x);
       }
     }
-    // Summing as they come keeps few eager terms alive, however often the operand was used.
-    constexpr size_t max_terms = 32;
-    std::vector<AnyOperand>& terms = terms_[OperandId(operand)];
-    terms.push_back(gradient);
-    if (terms.size() == max_terms) terms = apply_op("AddN", terms).outputs;
   }
-
-  std::set<OperandId> dependents_;
-  std::set<OperandId> sources_;
-  std::map<OperandId, std::vector<AnyOperand>> terms_;
-  Graph* graph_;  // Null for a tape.
-  int first_new_node_;
-};
+}
 
 }  // namespace
 
-OperandId::OperandId(const AnyOperand& operand)
-    : source(operand.is_eager() ? static_cast<const void*>(&operand.tensor()) : operand.endpoint().node),
-      index(operand.is_eager() ? 0 : operand.endpoint().index) {}
+Sweep::Sweep(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs, Environment& environment)
+    : ops_(ops),
+      xs_(xs),
+      dependents_(dependents(ops, xs)),
+      sources_(xs.begin(), xs.end()),
+      graph_(dynamic_cast<Graph*>(&current_environment(environment))),
+      first_new_node_(graph_ ? graph_->node_count() : 0),
+      outer_(innermost_sweep),
+      name_(outer_ ? outer_->name_ : new_sweep_name(graph_)) {
+  check_outside_frames(ops, xs);
+  innermost_sweep = this;
+}
 
-// One pass in order would miss what a loop carries to its start.
-std::set<OperandId> dependents(std::span<const ForwardOp> ops, std::span<const AnyOperand> xs) {
-  std::multimap<OperandId, const ForwardOp*> consumers;
-  for (const ForwardOp& op : ops) {
-    if (stops_gradient(*op.op)) continue;
-    for (const AnyOperand& input : op.inputs) consumers.emplace(OperandId(input), &op);
+Sweep::~Sweep() { innermost_sweep = outer_; }
+
+Sweep& Sweep::current() {
+  if (innermost_sweep == nullptr)
+    throw FailedPrecondition("only gradients() or a tape can call this gradient function");
+  return *innermost_sweep;
+}
+
+void Sweep::seed(const AnyOperand& y, const AnyOperand& dy) {
+  if (is_needed(y)) sums_[place_of_sum(y)].add(dy.valid() ? dy : ones_shaped_like(y));
+}
+
+std::vector<Gradient> Sweep::run() {
+  for (const ForwardOp& op : std::views::reverse(ops_)) pass_back(op);
+  std::vector<Gradient> gradients;
+  gradients.reserve(xs_.size());
+  for (const AnyOperand& x : xs_) gradients.push_back(total(x));
+  return gradients;
+}
+
+AnyOperand Sweep::take_dense(const AnyOperand& operand) {
+  const auto entry = sums_.find(place_of_sum(operand));
+  return entry == sums_.end() ? AnyOperand() : entry->second.take_dense();
+}
+
+bool Sweep::is_within(const Function& function) const {
+  return function_ == &function || (outer_ != nullptr && outer_->is_within(function));
+}
+
+/// The copies of a list or a handle share one sum, so that sparse terms meet the dense one that they can be added to.
+OperandId Sweep::place_of_sum(AnyOperand operand) const {
+  const bool is_container = operand.dtype() == DType::variant || operand.dtype() == DType::resource;
+  while (is_container && !operand.is_eager() && !sources_.contains(OperandId(operand)) &&
+         operand.endpoint().node->op->name() == "Identity") {
+    operand = AnyOperand(operand.endpoint().node->inputs[0]);
   }
-  std::set<OperandId> found;
-  std::vector<OperandId> pending;
-  const auto reach = [&](std::span<const AnyOperand> operands) {
-    for (const AnyOperand& operand : operands) {
-      if (carries_gradient(operand.dtype()) && found.emplace(operand).second) pending.emplace_back(operand);
+  return OperandId(operand);
+}
+
+/// Every consumer of the op's outputs must have been passed already.
+void Sweep::pass_back(const ForwardOp& op) {
+  const auto has_terms = [&](const AnyOperand& output) { return sums_.contains(OperandId(output)); };
+  const auto needed = [&](const AnyOperand& input) { return is_needed(input); };
+  if (std::ranges::none_of(op.outputs, has_terms) || std::ranges::none_of(op.inputs, needed)) return;
+  if (stops_gradient(*op.op)) return;
+  try {
+    differentiate(op);
+  } catch (const Error&) {
+    rethrow_with_context("the gradient of " + (op.node ? describe_node(op.node->name, *op.op) : op.op->name()));
+  }
+}
+
+void Sweep::differentiate(const ForwardOp& op) {
+  std::optional<NameScope> name;
+  if (op.node) name.emplace(*graph_, op.node->name + "_grad");
+  std::vector<Gradient> upstream;
+  for (const AnyOperand& output : op.outputs) upstream.push_back(total(output));
+  if (std::ranges::none_of(upstream, &Gradient::valid)) return;
+  std::vector<bool> needed;
+  for (const AnyOperand& input : op.inputs) needed.push_back(is_needed(input));
+
+  GradientContext context(*op.attrs, op.inputs, op.outputs, std::move(upstream), std::move(needed));
+  call_gradient_function(op, context);
+  for (int input = 0; input < context.input_count(); ++input) {
+    if (context.needs(input) && context.gradient(input).valid()) add_term(op.inputs[input], context.gradient(input));
+  }
+}
+
+void Sweep::add_term(const AnyOperand& operand, const Gradient& gradient) {
+  if (operand.dtype() != DType::resource && !gradient.is_sparse()) {
+    const AnyOperand dense = gradient.dense();
+    if (dense.dtype() != operand.dtype() || !dense.shape().compatible_with(operand.shape())) {
+      throw Internal("it gave {}{} for an input of {}{}", dense.dtype(), dense.shape(), operand.dtype(),
+                     operand.shape());
     }
-  };
-  for (reach(xs); !pending.empty();) {
-    const auto [first, last] = consumers.equal_range(pending.back());
-    pending.pop_back();
-    for (auto use = first; use != last; ++use) reach(use->second->outputs);
+    note_shape(operand, dense);
   }
-  return found;
+  sums_[place_of_sum(operand)].add(gradient);
 }
 
-void throw_frames_unimplemented() {
-  throw Unimplemented("gradients do not flow through loops of Enter and Exit. Use a While, as while_loop does.");
+/// The sum of what has been passed back to an operand, which is invalid if nothing has.
+Gradient Sweep::total(const AnyOperand& operand) {
+  const auto entry = sums_.find(OperandId(operand));
+  if (entry == sums_.end()) return {};
+  Gradient sum = entry->second.total();
+  if (!sources_.contains(entry->first)) sums_.erase(entry);  // Frees an eager gradient as soon as it is used.
+  return sum;
 }
 
-bool carries_gradient(DType dtype) { return (floats | complexes | DType::resource | DType::variant).contains(dtype); }
-
-bool stops_gradient(const Op& op) {
-  const auto* function = gradient_function(op).target<void (*)(GradientContext&)>();
-  return function && *function == no_gradient;
+/// Shape inference cannot see that a gradient has the shape of its operand.
+void Sweep::note_shape(const AnyOperand& operand, const AnyOperand& dense) const {
+  if (&dense.environment() == graph_ && dense.endpoint().node->id >= first_new_node_) {
+    graph_->refine_shape(dense.endpoint(), operand.shape());
+  }
 }
 
 void check_sweep_arguments(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
@@ -173,15 +186,28 @@ void check_sweep_arguments(std::span<const AnyOperand> ys, std::span<const AnyOp
   }
 }
 
-std::vector<AnyOperand> reverse_sweep(std::span<const ForwardOp> ops, std::span<const AnyOperand> ys,
-                                      std::span<const AnyOperand> xs, std::span<const AnyOperand> dys) {
+std::vector<Gradient> reverse_sweep(std::span<const ForwardOp> ops, std::span<const AnyOperand> ys,
+                                    std::span<const AnyOperand> xs, std::span<const AnyOperand> dys) {
   Sweep sweep(ops, xs, ys[0].environment());
   for (size_t i = 0; i < ys.size(); ++i) sweep.seed(ys[i], dys.empty() ? AnyOperand() : dys[i]);
-  std::for_each(ops.rbegin(), ops.rend(), [&](const ForwardOp& op) { sweep.pass_back(op); });
-  std::vector<AnyOperand> gradients;
-  gradients.reserve(xs.size());
-  for (const AnyOperand& x : xs) gradients.push_back(sweep.total(x));
-  return gradients;
+  return sweep.run();
+}
+
+std::vector<AnyOperand> made_dense(std::span<const Gradient> gradients, std::span<const AnyOperand> xs) {
+  std::vector<AnyOperand> dense;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const AnyOperand& made = dense.emplace_back(gradients[i].dense());
+    if (!gradients[i].is_sparse() || made.is_eager()) continue;
+    made.endpoint().node->graph->refine_shape(made.endpoint(), describe_gradient(xs[i]).shape);
+  }
+  return dense;
+}
+
+ValueInfo describe_gradient(const AnyOperand& operand) {
+  ValueInfo info = describe_operand(operand);
+  if (info.dtype != DType::resource) return info;
+  return info.contents.empty() ? ValueInfo()
+                               : ValueInfo{.dtype = info.contents[0].dtype, .shape = info.contents[0].shape};
 }
 
 }  // namespace runnel

@@ -1,116 +1,91 @@
 #include "runnel/autodiff/structure.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
-#include "runnel/graph/op_spec.h"
+#include "runnel/graph/extension.h"
+#include "runnel/graph/inference.h"
 
 namespace runnel {
 namespace {
 
-using Kind = Structure::Kind;
-
-/// What a value is a plain copy of. A loop that changes a handle is refused, so handles are followed through loops.
-Endpoint origin(Endpoint value) {
-  while (true) {
-    const Node& node = *value.node;
-    const bool is_handle = value.info().dtype == DType::resource;
-    if (node.op->name() == "Identity" || (is_handle && node.op->name() == "Switch")) {
-      value = node.inputs[0];
-    } else if (node.op->name() == "IdentityN" || (is_handle && node.op->name().ends_with("While"))) {
-      value = node.inputs[value.index];
-    } else {
-      return value;
-    }
-  }
-}
-
-void check_fits(const Function& function, size_t arguments, size_t results) {
-  if (function.arguments.size() != arguments || function.results.size() != results) {
+void check_fits(const Function& function, std::span<const Endpoint> arguments, size_t results) {
+  if (function.arguments.size() != arguments.size() || function.results.size() != results) {
     throw InvalidArgument("function '{}' takes {} tensors and gives {}, not {} and {}", function.name,
-                          function.arguments.size(), function.results.size(), arguments, results);
+                          function.arguments.size(), function.results.size(), arguments.size(), results);
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (const DType taken = function.arguments[i]->outputs[0].dtype; taken != arguments[i].info().dtype) {
+      throw InvalidArgument("argument {} of function '{}' is {}, not {}", i, function.name, taken,
+                            arguments[i].info().dtype);
+    }
   }
 }
 
-bool may_name_same_variable(Endpoint a, Endpoint b) {
-  const auto is_made_here = [](Endpoint handle) { return handle.node->op->spec.traits.names_resource; };
-  const auto is_source = [](Endpoint handle) { return handle.node->inputs.empty(); };
-  if (is_made_here(a) && is_made_here(b)) {
-    return a.node->attrs.get_or<std::string>("shared_name", "") == b.node->attrs.get_or<std::string>("shared_name", "");
+void refine_outputs(const Node& node, std::span<const ValueInfo> known) {
+  for (int i = 0; i < std::ssize(known); ++i) {
+    if (known[i].shape.compatible_with(node.outputs[i].shape)) node.graph->refine_shape({&node, i}, known[i].shape);
   }
-  return a == b || !is_source(a) || !is_source(b);
 }
 
-/// Finds the handles through which nodes read, or may write, variables.
-class VariableUses {
- public:
-  enum class Access { read, write };
+/// A body has no library in which to look up the functions that it calls.
+void infer_call(const Node& call, const Graph& library) {
+  std::vector<const ValueInfo*> inputs;
+  inputs.reserve(call.inputs.size());
+  for (const Endpoint input : call.inputs) inputs.push_back(&input.info());
+  refine_outputs(call, infer_outputs(*call.op, call.attrs, inputs, library));
+}
 
-  VariableUses(const Graph& library, Access access) : library_(library), access_(access) {}
-
-  /// The handles' origins. Reads count only if a result is computed from them.
-  std::set<Endpoint> of(const Node& node) {
-    const Structure structure(node, library_);
-    std::set<Endpoint> handles;
-    for (const auto& function : structure.functions) add_uses_in(*function, structure, handles);
-    if (structure.kind != Kind::none || !accesses(node)) return handles;
-    for (const Endpoint input : node.inputs) {
-      if (input.node && input.info().dtype == DType::resource) handles.insert(origin(input));
+/// Each node keeps its id. With no `arguments`, they stay as they are declared.
+std::shared_ptr<Function> copy_nodes(const Function& function, std::span<const ValueInfo> arguments,
+                                     const Graph& library, Graph::Checks checks) {
+  auto copy = std::make_shared<Function>();
+  Graph& body = copy->body;
+  const auto copied = [&](const Node* node) {
+    return node && node->id < body.node_count() ? &body.node(node->id) : nullptr;
+  };
+  std::vector<const ValueInfo*> given(function.body.node_count());
+  for (size_t i = 0; i < arguments.size(); ++i) given[function.arguments[i]->id] = &arguments[i];
+  std::vector<Endpoint> back_edges;  // A Merge, and the number of an input.
+  for (int id = 0; id < std::ssize(given); ++id) {
+    const Node& node = function.body.node(id);
+    NodeSpec spec = static_cast<const NodeSpec&>(node);
+    for (int input = 0; input < std::ssize(spec.inputs); ++input) {
+      spec.inputs[input].node = copied(node.inputs[input].node);
+      if (spec.inputs[input].node == nullptr) back_edges.push_back({&node, input});
     }
-    return handles;
+    for (const Node*& control : spec.control_inputs) control = copied(control);
+    if (given[id] != nullptr) describe_in_placeholder(*given[id], spec.attrs);
+    const Node& added = body.add(std::move(spec), checks);
+    refine_outputs(added, node.outputs);
+    if (node.op->name().ends_with("PartitionedCall")) infer_call(added, library);
   }
-
- private:
-  bool accesses(const Node& node) const {
-    if (access_ == Access::read) return only_reads_variable(*node.op);
-    // A saved graph holds the ops that restore its checkpoint, which run on their own.
-    const bool restores =
-        node.op->name() == "AssignVariableOp" && origin(node.inputs[1]).node->op->name() == "RestoreV2";
-    return has_effect(node) && !restores;
+  for (const auto [merge, input] : back_edges) {
+    body.close_loop(*copied(merge), input, {copied(merge->inputs[input].node), merge->inputs[input].index});
   }
-
-  std::vector<const Node*> nodes_of(const Function& function) const {
-    if (access_ == Access::read) return ancestors(function.results);
-    std::vector<const Node*> nodes(function.body.node_count());
-    for (int id = 0; id < std::ssize(nodes); ++id) nodes[id] = &function.body.node(id);
-    return nodes;
-  }
-
-  void add_uses_in(const Function& function, const Structure& caller, std::set<Endpoint>& handles) {
-    if (!active_.insert(&function).second) return;
-    for (const Node* node : nodes_of(function)) {
-      for (const Endpoint handle : of(*node)) {
-        const auto position = std::ranges::find(function.arguments, handle.node) - function.arguments.begin();
-        const bool is_argument = position < std::ssize(function.arguments);
-        handles.insert(is_argument ? origin(caller.node.inputs[caller.first_argument() + position]) : handle);
-      }
-    }
-    active_.erase(&function);
-  }
-
-  const Graph& library_;
-  Access access_;
-  std::set<const Function*> active_;
-};
+  copy->name = function.name;
+  for (const Node* argument : function.arguments) copy->arguments.push_back(copied(argument));
+  for (const Endpoint result : function.results) copy->results.push_back({copied(result.node), result.index});
+  for (const Node* node : function.control_results) copy->control_results.push_back(copied(node));
+  return copy;
+}
 
 }  // namespace
 
 Structure::Structure(const Node& node, const Graph& library) : node(node) {
-  if (!node.op->spec.traits.is_structure) return;
   const auto add = [&](const FunctionName& name, size_t results) {
-    check_fits(*functions.emplace_back(library.function(name)), node.inputs.size() - first_argument(), results);
+    check_fits(*functions.emplace_back(library.function(name)), std::span(node.inputs).subspan(first_argument()),
+               results);
   };
   const auto named = [&](std::string_view attr) { return node.attrs.get<FunctionName>(attr); };
   const std::string& op = node.op->name();
   if (op.ends_with("PartitionedCall")) {
-    kind = Kind::call;
     add(named("f"), node.outputs.size());
   } else if (op.ends_with("While")) {
     kind = Kind::loop;
     add(named("cond"), 1);
     add(named("body"), node.outputs.size());
-  } else if (op.ends_with("If") || op.ends_with("Case")) {
+  } else {
     kind = Kind::branch;
     const std::vector<FunctionName> branches = selector() == Selector::index
                                                    ? node.attrs.get<std::vector<FunctionName>>("branches")
@@ -119,15 +94,91 @@ Structure::Structure(const Node& node, const Graph& library) : node(node) {
   }
 }
 
-bool Structure::is_invariant(size_t index) const {
-  return origin(body().results[index]).node == body().arguments[index];
+std::vector<ValueInfo> Structure::arguments() const {
+  std::vector<ValueInfo> infos;
+  for (const Endpoint input : std::span(node.inputs).subspan(first_argument())) infos.push_back(input.info());
+  if (kind != Kind::loop) return infos;
+  const auto& declared = node.attrs.get<std::vector<Shape>>("output_shapes");
+  const Function& body = *functions[1];
+  for (size_t i = 0; i < infos.size(); ++i) {
+    if (origin(body.results[i]).node == body.arguments[i]) continue;
+    infos[i].shape = i < declared.size() ? declared[i] : Shape::unknown_rank();
+  }
+  return infos;
 }
 
-std::vector<const Node*> ancestors(std::span<const Endpoint> roots, int first_node) {
+const Node& extend(const Structure& structure, std::span<const std::shared_ptr<Function>> functions,
+                   std::span<const Endpoint> more_inputs, Graph& library) {
+  NodeSpec spec = start_extension(structure.node);
+  spec.inputs.insert(spec.inputs.end(), more_inputs.begin(), more_inputs.end());
+  std::vector<FunctionName> names;
+  for (const std::shared_ptr<Function>& function : functions) {
+    names.push_back(add_under_new_name(library, function->name + "_extended", function));
+  }
+  std::vector<DType> dtypes;
+  for (const Endpoint result : functions.back()->results) dtypes.push_back(result.info().dtype);
+  if (auto shapes = spec.attrs.get_or<std::vector<Shape>>("output_shapes", {}); !shapes.empty()) {
+    shapes.resize(dtypes.size(), Shape::unknown_rank());
+    spec.attrs.set("output_shapes", std::move(shapes));
+  }
+  const bool is_loop = structure.kind == Structure::Kind::loop;
+  spec.attrs.set(is_loop ? "T" : "Tout", std::move(dtypes));
+  if (structure.kind == Structure::Kind::call) {
+    spec.attrs.set("f", names[0]);
+  } else if (structure.selector() == Selector::index) {
+    spec.attrs.set("branches", std::move(names));
+  } else {
+    spec.attrs.set(is_loop ? "cond" : "then_branch", names[0]);
+    spec.attrs.set(is_loop ? "body" : "else_branch", names[1]);
+  }
+  return structure.node.graph->add(std::move(spec));
+}
+
+std::shared_ptr<Function> copy_function(const Function& function, std::span<const ValueInfo> arguments,
+                                        const Graph& library) {
+  try {
+    return copy_nodes(function, arguments, library, Graph::Checks::now);
+  } catch (const Error&) {
+    // A branch need not suit the shapes for which it is not taken. If it is taken, the error comes in the run.
+    return copy_nodes(function, {}, library, Graph::Checks::at_run);
+  }
+}
+
+const Node& add_forward(Graph& graph, const std::string& name, std::string_view op, std::vector<Endpoint> inputs,
+                        Attrs attrs, std::vector<const Node*> after) {
+  const Node* found = graph.find(name);
+  const auto has = [&](const Attrs::Entry& attr) { return found->attrs.at(attr.first) == attr.second; };
+  if (found != nullptr && found->op->name() == op && found->inputs == inputs && std::ranges::all_of(attrs, has)) {
+    return *found;
+  }
+  return graph.add({.name = found != nullptr ? graph.unique_name(name) : name,
+                    .op = &op_named(op),
+                    .inputs = std::move(inputs),
+                    .control_inputs = std::move(after),
+                    .attrs = std::move(attrs)});
+}
+
+std::string name_beside(Endpoint value, std::string_view purpose) {
+  return fmt::format("{}/{}_{}", value.node->name, purpose, value.index);
+}
+
+Endpoint add_filler(Graph& graph, const std::string& name, DType dtype, const std::vector<const Node*>& after) {
+  // A second derivative may add such values, which it can do only for real lists.
+  if (dtype == DType::variant) return add_empty_list(graph, name, DType::float32, after);
+  return {&add_forward(graph, name, "FakeParam", {}, {{"dtype", dtype}, {"shape", Shape::unknown_rank()}}, after)};
+}
+
+Endpoint add_empty_list(Graph& graph, const std::string& name, DType element, const std::vector<const Node*>& after) {
+  const Attrs minus_one{{"dtype", DType::int32}, {"value", scalar<int32_t>(unknown)}};
+  const Endpoint open{&add_forward(graph, name + "/open", "Const", {}, minus_one, after)};
+  return {&add_forward(graph, name, "EmptyTensorList", {open, open}, {{"element_dtype", element}})};
+}
+
+std::vector<const Node*> ancestors(std::span<const Endpoint> roots) {
   std::vector<const Node*> nodes;
   std::unordered_set<const Node*> seen;
   const auto visit = [&](const Node* node) {
-    if (node && node->id >= first_node && seen.insert(node).second) nodes.push_back(node);
+    if (node && seen.insert(node).second) nodes.push_back(node);
   };
   for (const Endpoint root : roots) visit(root.node);
   for (size_t next = 0; next < nodes.size();) {
@@ -137,22 +188,9 @@ std::vector<const Node*> ancestors(std::span<const Endpoint> roots, int first_no
   return nodes;
 }
 
-bool check_variables_are_unchanged(const Structure& structure, const Graph& library) {
-  const std::set<Endpoint> read = VariableUses(library, VariableUses::Access::read).of(structure.node);
-  if (read.empty()) return false;
-  VariableUses writes(library, VariableUses::Access::write);
-  const Graph& graph = *structure.node.graph;
-  for (int id = structure.node.id, count = graph.node_count(); id < count; ++id) {
-    const Node& writer = graph.node(id);
-    for (const Endpoint handle : writes.of(writer)) {
-      if (std::ranges::none_of(read, [&](Endpoint other) { return may_name_same_variable(handle, other); })) continue;
-      throw Unimplemented(
-          "it would have to read variable '{}' again, which {} may have changed. Read the variable outside, and use "
-          "that value inside.",
-          handle.node->name, describe_node(writer.name, *writer.op));
-    }
-  }
-  return true;
+Endpoint origin(Endpoint value) {
+  while (value.node->op->name() == "Identity") value = value.node->inputs[0];
+  return value;
 }
 
 }  // namespace runnel

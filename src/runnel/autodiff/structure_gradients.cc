@@ -1,263 +1,174 @@
 #include "runnel/autodiff/structure_gradients.h"
 
 #include <algorithm>
+#include <deque>
 
-#include "runnel/autodiff/replay.h"
-#include "runnel/autodiff/reverse_sweep.h"
+#include "runnel/autodiff/backward_function.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/custom_gradient.h"
-#include "runnel/graph/gradient_context.h"
-#include "runnel/graph/scope.h"
-#include "runnel/graph/zero_gradient.h"
+#include "runnel/graph/extension.h"
 
 namespace runnel {
 namespace {
 
-/// Positions among a function's arguments or results.
-using Places = std::vector<size_t>;
-using Span = std::span<const AnyOperand>;
-
-AnyOperand applied(std::string_view op, std::initializer_list<AnyOperand> inputs, Attrs attrs = {}) {
-  return apply_op(op, inputs, std::move(attrs)).outputs[0];
-}
-
-template <class T>
-std::vector<T> pick(const std::vector<T>& all, const Places& places) {
-  std::vector<T> picked;
-  picked.reserve(places.size());
-  for (const size_t place : places) picked.push_back(all[place]);
-  return picked;
-}
-
-void append(Operands& operands, Span more) { operands.insert(operands.end(), more.begin(), more.end()); }
-
-AnyOperand or_zeros(const AnyOperand& gradient, const AnyOperand& value) {
-  return gradient.valid() ? gradient : zero_gradient(value);
-}
-
-/// Passes `dys`, the gradients of the results at `outputs`, back to the arguments at `inputs`.
-Operands pass_back(Replay& replay, const Function& function, Operands arguments, const Places& inputs,
-                   const Places& outputs, Span dys) {
-  const int first_node = replay.graph().node_count();
-  // Copies keep apart the uses of one tensor as two arguments, and put the sources in this graph.
-  for (const size_t place : inputs) arguments[place] = applied("Identity", {arguments[place]});
-  Operands ys = replay.run(function, arguments, pick(function.results, outputs));
-  Operands seeds;
-  for (size_t i = 0; i < ys.size(); ++i) {
-    ys[i] = in_current_environment(ys[i]);
-    const bool fits = ys[i].dtype() == DType::resource || dys[i].shape().compatible_with(ys[i].shape());
-    seeds.push_back(fits ? in_current_environment(dys[i]) : hide_shape(dys[i]));  // It may be that of another branch.
-  }
-  return reverse_sweep(forward_ops(ys, first_node), ys, pick(arguments, inputs), seeds);
-}
-
-/// The gradient of one call, branch or loop.
-class StructureGradient {
+/// The gradient of a call or of a choice between branches.
+class FunctionsGradient {
  public:
-  StructureGradient(GradientContext& g, const Node& node)
-      : g_(g), replay_(*node.graph), structure_(node, replay_.library()) {
-    // The reads that are repeated must see every write that the first ones saw.
-    const bool reads_variables = check_variables_are_unchanged(structure_, replay_.library());
-    for (int input = structure_.first_argument(); input < g.input_count(); ++input) {
-      if (g.needs(input)) needed_.push_back(arguments_.size());
-      arguments_.push_back(g.input(input));
-      if (!reads_variables || g.input(input).dtype() != DType::resource) continue;
-      const ControlDependencies after(*node.graph, {Operation(node)});
-      arguments_.back() = applied("Identity", {g.input(input)});
-    }
+  explicit FunctionsGradient(GradientContext& g)
+      : g_(g),
+        library_(library_of(*g.output().endpoint().node->graph)),
+        structure_(fullest_form(*g.output().endpoint().node), library_) {
     for (int output = 0; output < g.output_count(); ++output) {
       if (!g.has_upstream(output)) continue;
-      seeded_.push_back(output);
+      seeded_results_.push_back(output);
       dys_.push_back(g.upstream(output));
+    }
+    for (int input = structure_.first_argument(); input < g.input_count(); ++input) {
+      if (g.needs(input)) needed_.push_back(input);
     }
   }
 
-  void build() {
+  void through_call() {
+    differentiate(BackwardFunction::Form::as_computed);
+    const std::vector<Gradient> gradients = call_backward(0);
+    for (size_t i = 0; i < needed_.size(); ++i) {
+      gradients[i].is_sparse() ? g_.set_sparse(needed_[i], gradients[i].slices())
+                               : g_.set(needed_[i], gradients[i].dense());
+    }
+  }
+
+  void through_branches() {
     if (needed_.empty()) return;  // Only the predicate depends on a source.
-    if (structure_.kind == Structure::Kind::loop) return through_loop();
-    const Operands gradients = structure_.kind == Structure::Kind::call ? through_call() : through_branches();
-    for (size_t i = 0; i < needed_.size(); ++i) set(needed_[i], gradients[i]);
+    differentiate(BackwardFunction::Form::dense);
+    std::vector<FlatFunction> branches;
+    branches.reserve(copies_.size());
+    for (size_t branch = 0; branch < copies_.size(); ++branch) {
+      branches.emplace_back([this, branch](std::span<const AnyOperand>) {
+        Operands dense;
+        for (const Gradient& gradient : call_backward(branch)) dense.push_back(gradient.dense());
+        return dense;
+      });
+    }
+    auto& here = static_cast<Graph&>(current_environment(*structure_.node.graph));
+    const Operands gradients = add_branches(here, structure_.selector(), g_.input(0), branches).outputs;
+    for (size_t i = 0; i < needed_.size(); ++i) g_.set(needed_[i], gradients[i]);
   }
 
  private:
-  void set(size_t argument, const AnyOperand& gradient) {
-    g_.set(structure_.first_argument() + static_cast<int>(argument), gradient);
+  AnyOperand argument(const Function& function, int input) const {
+    return AnyOperand(Endpoint{function.arguments[input - structure_.first_argument()], 0});
   }
 
-  Operands through(const Function& function) {
-    return pass_back(replay_, function, arguments_, needed_, seeded_, dys_);
-  }
-
-  Operands through_call() {
-    const std::optional<FunctionName> custom = custom_gradient(replay_.library(), g_.attr<FunctionName>("f"));
-    if (!custom) return through(*structure_.functions[0]);
-    Operands inputs = arguments_;
-    for (int output = 0; output < g_.output_count(); ++output) inputs.push_back(g_.upstream(output));
-    std::vector<DType> dtypes;
-    for (const Endpoint result : replay_.library().function(*custom)->results) dtypes.push_back(result.info().dtype);
-    if (dtypes.size() != arguments_.size()) {
-      throw InvalidArgument("function '{}' gives {} gradients for {} arguments", custom->name, dtypes.size(),
-                            arguments_.size());
+  void differentiate(BackwardFunction::Form form) {
+    for (const int input : needed_) {
+      const AnyOperand so_far =
+          is_plain(g_.input(input).dtype()) ? AnyOperand() : Sweep::current().take_dense(g_.input(input));
+      if (!so_far.valid()) continue;
+      seeded_inputs_.push_back(input);
+      dys_.push_back(so_far);
     }
-    return pick(apply_op(structure_.node.op->name(), inputs, {{"Tout", dtypes}, {"f", *custom}}).outputs, needed_);
+    for (const auto& function : structure_.functions) add_backward(*function, form);
+    keep_values();
   }
 
-  Operands through_branches() {
-    std::vector<FlatFunction> branches;
-    for (const auto& function : structure_.functions) {
-      branches.emplace_back([&](Span) {
-        Operands gradients = through(*function);
-        for (size_t i = 0; i < needed_.size(); ++i) gradients[i] = or_zeros(gradients[i], arguments_[needed_[i]]);
-        return gradients;
-      });
+  void add_backward(const Function& original, BackwardFunction::Form form) {
+    Function& copy = *copies_.emplace_back(copy_function(original, structure_.arguments(), library_));
+    Operands seeded;
+    for (const int output : seeded_results_) seeded.emplace_back(copy.results[output]);
+    ForwardCode& code = codes_.emplace_back(ForwardCode::of(copy, original, seeded));
+    for (int input = structure_.first_argument(); input < g_.input_count(); ++input) {
+      code.outside.emplace(argument(copy, input).endpoint(), g_.input(input));
     }
-    return add_branches(replay_.graph(), structure_.selector(), g_.input(0), branches).outputs;
+    for (const int input : seeded_inputs_) seeded.push_back(argument(copy, input));
+    std::vector<Seed> seeds;
+    for (size_t i = 0; i < seeded.size(); ++i) seeds.push_back({seeded[i], dys_[i]});
+    Operands xs;
+    for (const int input : needed_) xs.push_back(argument(copy, input));
+    backwards_.emplace_back(code, library_, seeds, xs, form);
   }
 
-  /// Adds to `places` those that `reached` gives for them, until there are no more.
-  template <class Reached>
-  Places closure(Places places, const Reached& reached) const {
-    for (size_t known = 0; known != places.size();) {
-      known = places.size();
-      const auto is_reached = reached(places);
-      for (size_t place = 0; place < arguments_.size(); ++place) {
-        if (std::ranges::find(places, place) == places.end() && is_reached(place)) places.push_back(place);
+  /// Makes each value that a backward function needs a result. The other branches give fillers in its place.
+  void keep_values() {
+    for (size_t branch = 0; branch < copies_.size(); ++branch) {
+      std::map<Endpoint, int>& places = result_places_.emplace_back();
+      std::vector<Endpoint>& results = copies_[branch]->results;
+      for (int i = 0; i < std::ssize(results); ++i) places.emplace(origin(results[i]), i);
+      for (const Endpoint value : backwards_[branch].kept()) {
+        if (!places.emplace(value, results.size()).second) continue;
+        const std::string name = fmt::format("filler_{}", results.size());
+        for (const auto& copy : copies_) {
+          copy->results.push_back(copy == copies_[branch] ? value : add_filler(copy->body, name, value.info().dtype));
+        }
       }
     }
-    return places;
+    const bool keeps_more = copies_[0]->results.size() > structure_.node.outputs.size();
+    keeper_ = keeps_more ? &extend(structure_, copies_, {}, library_) : &structure_.node;
   }
 
-  /// The parts of a loop's state that, over any number of passes, lie between a needed input and a seeded output.
-  Places active_state() const {
-    const Function& body = structure_.body();
-    const Operands results(body.results.begin(), body.results.end());
-    const std::vector<ForwardOp> ops = forward_ops(results);
-    Places active = closure(needed_, [&](const Places& places) {
-      Operands sources;
-      for (const Node* argument : pick(body.arguments, places)) sources.emplace_back(Endpoint{argument, 0});
-      return [&, found = dependents(ops, sources)](size_t place) { return found.contains(OperandId(results[place])); };
-    });
-    const Places useful = closure(seeded_, [&](const Places& places) {
-      return [&, found = ancestors(pick(body.results, places))](size_t place) {
-        return std::ranges::find(found, body.arguments[place]) != found.end();
-      };
-    });
-    std::erase_if(active, [&](size_t place) { return std::ranges::find(useful, place) == useful.end(); });
-    return active;
-  }
-
-  /// A second run of a loop, which has kept the state with which each pass began.
-  struct History {
-    Operands last_state;
-    Operands lists;  // One for each part of the state.
-    AnyOperand passes;
-  };
-
-  AnyOperand integer(int32_t value) const { return replay_.graph().constant(scalar(value)); }
-
-  /// The input with which list ops take a partial shape.
-  AnyOperand spelled(const Shape& shape) const {
-    if (!shape.has_rank()) return integer(unknown);
-    return replay_.graph().constant(Tensor::from_indices(DType::int32, shape.dims(), {shape.rank()}));
-  }
-
-  History record(const LoopReplay& loop) const {
-    const size_t count = loop.changing().size();
-    Operands state = loop.first_state();
-    for (size_t i = 0; i < count; ++i) {
-      const Attrs attrs{{"element_dtype", state[i].dtype()}};
-      state.push_back(applied("EmptyTensorList", {spelled(Shape::unknown_rank()), integer(unknown)}, attrs));
+  std::vector<Gradient> call_backward(size_t branch) const {
+    Operands kept;
+    for (const Endpoint value : backwards_[branch].kept()) {
+      kept.emplace_back(Endpoint{keeper_, result_places_[branch].at(value)});
     }
-    state.push_back(integer(0));
-    const auto body = [&](Span now) {
-      Operands next = loop.next_state(now);
-      for (size_t i = 0; i < count; ++i) next.push_back(applied("TensorListPushBack", {now[count + i], now[i]}));
-      next.push_back(applied("AddV2", {now.back(), integer(1)}));
-      return next;
-    };
-    const Operands last = add_loop(replay_.graph(), state, [&](Span now) { return loop.test(now); }, body).outputs;
-    const auto lists = last.begin() + std::ssize(loop.changing());
-    return {{last.begin(), lists}, {lists, last.end() - 1}, last.back()};
-  }
-
-  /// Undoes the last pass that is left. The state is the gradients at `active`, the lists, and the number of passes.
-  /// The gradient of state that changes is replaced, and that of state that rides along is added to.
-  Operands step_back(const LoopReplay& loop, const History& history, const Places& active, Span now) {
-    Operands lists;
-    Operands state;
-    for (const AnyOperand& like : history.last_state) {
-      const Results popped = apply_op("TensorListPopBack", {now[active.size() + state.size()], spelled(like.shape())},
-                                      {{"element_dtype", like.dtype()}});
-      lists.push_back(popped.outputs[0]);
-      state.push_back(popped.outputs[1]);
-    }
-    Places outputs;
-    Operands dys;
-    for (size_t i = 0; i < active.size(); ++i) {
-      if (structure_.is_invariant(active[i])) continue;
-      outputs.push_back(active[i]);
-      dys.push_back(now[i]);
-    }
-    const Operands arguments = loop.arguments(state);
-    Operands next = pass_back(replay_, structure_.body(), arguments, active, outputs, dys);
-    for (size_t i = 0; i < active.size(); ++i) {
-      if (structure_.is_invariant(active[i])) {
-        next[i] = next[i].valid() ? applied("AddN", {now[i], next[i]}) : now[i];
-      } else {
-        next[i] = or_zeros(next[i], arguments[active[i]]);
-      }
-    }
-    append(next, lists);
-    next.push_back(applied("Sub", {now.back(), integer(1)}));
-    return next;
-  }
-
-  void through_loop() {
-    const Places active = active_state();
-    if (std::ranges::all_of(active, [&](size_t place) { return structure_.is_invariant(place); })) {
-      for (size_t i = 0; i < seeded_.size(); ++i) {
-        if (structure_.is_invariant(seeded_[i])) set(seeded_[i], dys_[i]);
-      }
-      return;
-    }
-    const LoopReplay loop(replay_, structure_, arguments_);
-    const History history = record(loop);
-    const Operands last = loop.arguments(history.last_state);
-    Operands state;
-    for (const size_t place : active) {
-      const int output = static_cast<int>(place);
-      state.push_back(g_.has_upstream(output) ? g_.upstream(output) : zero_gradient(last[place]));
-    }
-    append(state, history.lists);
-    state.push_back(history.passes);
-    const auto test = [&](Span now) { return Operands{applied("Greater", {now.back(), integer(0)})}; };
-    const auto body = [&](Span now) { return step_back(loop, history, active, now); };
-    const Operands first = add_loop(replay_.graph(), state, test, body).outputs;
-    for (size_t i = 0; i < active.size(); ++i) set(active[i], first[i]);
+    return backwards_[branch].call(dys_, kept);
   }
 
   GradientContext& g_;
-  Replay replay_;
+  Graph& library_;
   Structure structure_;
-  Operands arguments_;
-  Places needed_;  // The arguments whose gradients are wanted.
-  Places seeded_;  // The results that have gradients, which are `dys_`.
+  std::vector<int> needed_;
+  // `dys_` are the gradients of these results, and then what these inputs have so far.
+  std::vector<int> seeded_results_;
+  std::vector<int> seeded_inputs_;
   Operands dys_;
+
+  // One of each for each function.
+  std::vector<std::shared_ptr<Function>> copies_;
+  std::deque<ForwardCode> codes_;
+  std::deque<BackwardFunction> backwards_;
+  std::vector<std::map<Endpoint, int>> result_places_;
+  const Node* keeper_ = nullptr;
 };
+
+/// `gradient` is the function that a library names as that of the one which `call` calls.
+void call_named_gradient(GradientContext& g, const Node& call, const FunctionName& gradient) {
+  Operands inputs(call.inputs.begin(), call.inputs.end());
+  for (int output = 0; output < g.output_count(); ++output) inputs.push_back(g.upstream(output));
+  Graph& library = library_of(*call.graph);
+  const std::vector<Endpoint>& results = library.function(gradient)->results;
+  if (results.size() != call.inputs.size()) {
+    throw InvalidArgument("function '{}' gives {} gradients for {} arguments", gradient.name, results.size(),
+                          call.inputs.size());
+  }
+  const Operands gradients =
+      add_call_of(*call.graph, gradient, call.op->signature.is_stateful, inputs, {results.begin(), results.end()})
+          .outputs;
+  for (int input = 0; input < g.input_count(); ++input) g.set(input, gradients[input]);
+}
+
+/// The same value, of which nothing is known but its type.
+AnyOperand hide_shape(const AnyOperand& value) {
+  return apply_op("PlaceholderWithDefault", {value}, {{"shape", Shape::unknown_rank()}}).outputs[0];
+}
 
 }  // namespace
 
-void structure_gradient(GradientContext& g) { StructureGradient(g, *g.output().endpoint().node).build(); }
+void call_gradient(GradientContext& g) {
+  const Node& call = *g.output().endpoint().node;
+  const std::optional<FunctionName> named = custom_gradient(library_of(*call.graph), g.attr<FunctionName>("f"));
+  named ? call_named_gradient(g, call, *named) : FunctionsGradient(g).through_call();
+}
+
+void branch_gradient(GradientContext& g) { FunctionsGradient(g).through_branches(); }
 
 // Zeros like a dead output are dead too, so exactly one input of the Merge is live.
-void switch_gradient(GradientContext& g) { g.set(0, applied("Merge", {g.upstream(0), g.upstream(1)})); }
+void switch_gradient(GradientContext& g) { g.set(0, apply_op("Merge", {g.upstream(0), g.upstream(1)}).outputs[0]); }
 
 void merge_gradient(GradientContext& g) {
   const AnyOperand& taken = g.output(1);
   for (int input = 0; input < g.input_count(); ++input) {
-    if (g.input(input).endpoint().node->op->name().ends_with("NextIteration")) throw_frames_unimplemented();
     if (!g.needs(input)) continue;
-    const AnyOperand is_taken = applied("Equal", {taken, taken.environment().constant(scalar(input))});
+    const AnyOperand is_taken = apply_op("Equal", {taken, taken.environment().constant(scalar(input))}).outputs[0];
     const bool fits = g.upstream().shape().compatible_with(g.input(input).shape());
     g.set(input, apply_op("Switch", {fits ? g.upstream() : hide_shape(g.upstream()), is_taken}).outputs[1]);
   }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 
+#include "runnel/autodiff/op_gradients.h"
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/op_spec.h"
@@ -56,6 +57,13 @@ void Tape::watch(const AnyOperand& x) {
 
 std::vector<AnyOperand> Tape::gradient(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
                                        std::span<const AnyOperand> dys) {
+  const std::vector<Gradient> found = sparse_gradient(ys, xs, dys);
+  const Pause pause(state_->paused);
+  return made_dense(found, xs);
+}
+
+std::vector<Gradient> Tape::sparse_gradient(std::span<const AnyOperand> ys, std::span<const AnyOperand> xs,
+                                            std::span<const AnyOperand> dys) {
   check_sweep_arguments(ys, xs, dys);
   check_eager(ys[0]);
   for (size_t i = 0; i < xs.size(); ++i) {

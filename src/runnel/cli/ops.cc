@@ -6,6 +6,15 @@
 
 namespace runnel::cli {
 
+namespace {
+
+const char* describe_gradient(const Op& op) {
+  if (stops_gradient(op)) return "none";
+  return has_gradient(op) ? "yes" : "no";
+}
+
+}  // namespace
+
 void list_ops(bool as_tsv) {
   size_t width = 0;
   for (int index = 0; index < op_count(); ++index) width = std::max(width, op_at(index).name().size());
@@ -21,7 +30,7 @@ void list_ops(bool as_tsv) {
     const Op& op = op_at(index);
     kernels += has_kernel(op);
     gradients += has_gradient(op);
-    print_row(op.name(), has_kernel(op) ? "yes" : "no", has_gradient(op) ? "yes" : "no");
+    print_row(op.name(), has_kernel(op) ? "yes" : "no", describe_gradient(op));
   }
   if (!as_tsv) fmt::print("\n{} ops: {} with a kernel, {} with a gradient\n", op_count(), kernels, gradients);
 }

@@ -6,6 +6,7 @@
 #include "runnel/autodiff/symbolic_gradient.h"
 #include "runnel/compiler/counter_step.h"
 #include "runnel/compiler/passes.h"
+#include "runnel/graph/extension.h"
 
 namespace runnel {
 namespace {
@@ -95,13 +96,7 @@ class GraphLowering {
         throw InvalidArgument("'{}' is fed more than once", subgraph_.feeds[i]);
       }
     }
-    for (const Node* node : reached_nodes()) {
-      try {
-        lower_node(*node);
-      } catch (...) {
-        rethrow_with_context(describe_node(node->name, *node->op));
-      }
-    }
+    for (const Node* node : reached_nodes()) lower_once(*node);
     Lowered lowered;
     for (const Endpoint fetch : subgraph_.fetches) lowered.results.push_back(fetch_value(fetch));
     for (const Node* target : subgraph_.targets) add_target(*target, lowered.targets);
@@ -149,6 +144,7 @@ class GraphLowering {
       const Node& node = *reached[visited++];
       std::ranges::for_each(node.inputs, reach_value);
       std::ranges::for_each(node.control_inputs, reach);
+      if (const Node* extended = extended_by(node)) reach(extended);
     }
     std::ranges::sort(reached, {}, &Node::id);
     return reached;
@@ -199,7 +195,7 @@ class GraphLowering {
 
   Instruction start(Kind kind, const Node& node, std::vector<ValueId> inputs, std::vector<ValueId> after) const {
     return {.kind = kind,
-            .name = subgraph_.prefix + node.name,
+            .name = subgraph_.prefix + original_form(node).name,
             .source = node.op,
             .inputs = std::move(inputs),
             .after = std::move(after)};
@@ -259,6 +255,34 @@ class GraphLowering {
       }
     }
     return inputs;
+  }
+
+  /// If the run needs extensions of the node, the last of them stands for them all.
+  void lower_once(const Node& node) {
+    if (nodes_.at(&node).frame) return;
+    const Node* form = &node;
+    while (nodes_.contains(extension_of(*form))) form = extension_of(*form);
+    try {
+      if (form != &node) lower_inputs_ahead(*form);
+      lower_node(*form);
+    } catch (...) {
+      rethrow_with_context(describe_node(node.name, *node.op));
+    }
+    for (; form != &node; form = extended_by(*form)) nodes_.at(extended_by(*form)) = nodes_.at(form);
+  }
+
+  /// An extension's own inputs, a few empty lists, were added to the graph after the node whose place it takes.
+  void lower_inputs_ahead(const Node& node, int levels = 4) {
+    std::vector<const Node*> sources = node.control_inputs;
+    for (const Endpoint input : node.inputs) {
+      if (!fed_.contains(input)) sources.push_back(input.node);
+    }
+    for (const Node* source : sources) {
+      if (is_fed_placeholder(*source) || nodes_.at(source).frame) continue;
+      if (levels == 0) throw InvalidArgument("its extension needs '{}', which cannot run before it", source->name);
+      lower_inputs_ahead(*source, levels - 1);
+      lower_node(*source);
+    }
   }
 
   void lower_node(const Node& node) {

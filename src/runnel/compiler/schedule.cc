@@ -30,6 +30,13 @@ void reorder(Region& region, const std::vector<int>& order) {
   region.instructions = std::move(ordered);
 }
 
+/// Lower goes first. Once a list has been measured, whatever changes it can be its last user, and need not copy it.
+int lateness(const Instruction& instruction) {
+  if (instruction.may_write_ref()) return 1;
+  const std::string& op = instruction.source->name();
+  return op == "TensorListLength" || op == "TensorListElementShape" ? -1 : 0;
+}
+
 /// Keeps the nodes' own order where it can, since that is the order in which their author let go of values. Whatever
 /// may write a ref variable goes as late as it can, so that where edges leave it open, readers come first.
 void sort_region(Region& region) {
@@ -37,8 +44,8 @@ void sort_region(Region& region) {
   const int count = static_cast<int>(needs.size());
   std::vector<std::vector<int>> dependents(count);
   std::vector<size_t> unmet(count);
-  std::priority_queue<std::pair<bool, int>, std::vector<std::pair<bool, int>>, std::greater<>> ready;
-  const auto make_ready = [&](int i) { ready.emplace(region.instructions[i].may_write_ref(), i); };
+  std::priority_queue<std::pair<int, int>, std::vector<std::pair<int, int>>, std::greater<>> ready;
+  const auto make_ready = [&](int i) { ready.emplace(lateness(region.instructions[i]), i); };
   for (int i = 0; i < count; ++i) {
     for (const int need : needs[i]) dependents[need].push_back(i);
     unmet[i] = needs[i].size();

@@ -5,6 +5,7 @@
 #include "runnel/base/function_ref.h"
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/graph_import.h"
+#include "runnel/graph/extension.h"
 
 namespace runnel {
 namespace {
@@ -21,6 +22,21 @@ void export_node(const Node& node, NameEndpoint name_of, proto::NodeDef& def) {
   }
   for (const Node* control : node.control_inputs) def.add_input("^" + control->name);
   attrs_to_proto(node.attrs, *def.mutable_attr());
+}
+
+/// Other readers would run both a node and its extension. If that would show, the node only hands on the other's
+/// results.
+void export_node_to_run(const Node& node, NameEndpoint name_of, proto::NodeDef& def) {
+  const Node* extension = node.op->signature.is_stateful ? extension_of(node) : nullptr;
+  if (!extension) return export_node(node, name_of, def);
+  Node relay{{.name = node.name, .op = &op_named("IdentityN"), .device = node.device}};
+  std::vector<DType> dtypes;
+  for (const ValueInfo& output : node.outputs) {
+    relay.inputs.push_back({extension, static_cast<int>(dtypes.size())});
+    dtypes.push_back(output.dtype);
+  }
+  relay.attrs.set("T", std::move(dtypes));
+  export_node(relay, name_of, def);
 }
 
 std::string name_in_graph(const Endpoint& endpoint) {
@@ -68,7 +84,7 @@ void export_function(const std::string& name, const Function& function, proto::F
   for (int id = 0; id < function.body.node_count(); ++id) {
     if (is_argument[id]) continue;
     const Node& node = function.body.node(id);
-    export_node(node, name_of, *def.add_node_def());
+    export_node_to_run(node, name_of, *def.add_node_def());
     if (node.op->signature.is_stateful) signature.set_is_stateful(true);
   }
   for (const Endpoint& result : function.results) {
@@ -102,7 +118,8 @@ void export_versions(const Graph& graph, proto::VersionDef& versions) {
 
 std::string export_graph_def(const Graph& graph) {
   proto::GraphDef message;
-  for (int id = 0, count = graph.node_count(); id < count; ++id) export_node(graph.node(id), *message.add_node());
+  for (int id = 0, count = graph.node_count(); id < count; ++id)
+    export_node_to_run(graph.node(id), &name_in_graph, *message.add_node());
   export_versions(graph, *message.mutable_versions());
   for (const std::string& name : graph.function_names()) {
     export_function(name, graph, *message.mutable_library()->add_function());

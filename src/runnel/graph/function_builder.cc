@@ -52,6 +52,9 @@ bool is_effect(const Op& op, std::span<const ArgType> inputs) {
 FunctionBuilder::FunctionBuilder(Environment& parent, Graph& library)
     : parent_(parent), enclosing_(tracing(parent)), library_(library), function_(std::make_shared<Function>()) {}
 
+FunctionBuilder::FunctionBuilder(Graph& library)
+    : parent_(library), enclosing_(nullptr), library_(library), function_(std::make_shared<Function>()) {}
+
 FunctionBuilder* FunctionBuilder::tracing(const Environment& environment) {
   return innermost_builder && innermost_builder->is_within(environment) ? innermost_builder : nullptr;
 }
@@ -118,17 +121,8 @@ AnyOperand FunctionBuilder::capture(const AnyOperand& operand) {
 }
 
 AnyOperand FunctionBuilder::add_argument(const ValueInfo& info) {
-  Attrs attrs{{"dtype", info.dtype}, {"shape", info.shape}};
-  if (!info.contents.empty()) {
-    std::vector<DType> dtypes;
-    std::vector<Shape> shapes;
-    for (const TensorSpec& held : info.contents) {
-      dtypes.push_back(held.dtype);
-      shapes.push_back(held.shape);
-    }
-    attrs.set("_handle_dtypes", std::move(dtypes));
-    attrs.set("_handle_shapes", std::move(shapes));
-  }
+  Attrs attrs;
+  describe_in_placeholder(info, attrs);
   return add_source("argument", "Placeholder", std::move(attrs));
 }
 
@@ -140,11 +134,7 @@ AnyOperand FunctionBuilder::add_source(std::string_view name, std::string_view o
 FunctionName FunctionBuilder::finish(std::string_view name, const Operands& captures) {
   for (const AnyOperand& outer : captures) function_->arguments.push_back(capture(outer).endpoint().node);
   for (const AnyOperand& result : results_) function_->results.push_back(result.endpoint());
-  do {
-    function_->name = library_.unique_name(name);
-  } while (library_.find_function(function_->name) || find_op(function_->name));
-  add_to_library(library_, function_);
-  return {function_->name};
+  return add_under_new_name(library_, std::string(name), function_);
 }
 
 OutsideFunctions::OutsideFunctions() : paused_(std::exchange(innermost_builder, nullptr)) {}
@@ -192,6 +182,28 @@ bool has_effect(const Node& node) { return is_effect(*node.op, expand_args(node.
 void add_to_library(Graph& library, std::shared_ptr<const Function> function) {
   std::string name = function->name;
   library.add_function(std::move(name), std::make_shared<BuiltFunction>(std::move(function)));
+}
+
+FunctionName add_under_new_name(Graph& library, const std::string& name, const std::shared_ptr<Function>& function) {
+  do {
+    function->name = library.unique_name(name);
+  } while (library.find_function(function->name) || find_op(function->name));
+  add_to_library(library, function);
+  return {function->name};
+}
+
+void describe_in_placeholder(const ValueInfo& info, Attrs& attrs) {
+  attrs.set("dtype", info.dtype);
+  attrs.set("shape", info.shape);
+  if (info.contents.empty()) return;
+  std::vector<DType> dtypes;
+  std::vector<Shape> shapes;
+  for (const TensorSpec& held : info.contents) {
+    dtypes.push_back(held.dtype);
+    shapes.push_back(held.shape);
+  }
+  attrs.set("_handle_dtypes", std::move(dtypes));
+  attrs.set("_handle_shapes", std::move(shapes));
 }
 
 }  // namespace runnel

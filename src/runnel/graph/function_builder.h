@@ -22,6 +22,9 @@ class FunctionBuilder {
  public:
   /// The function will be called from `parent`, and kept in `library`.
   FunctionBuilder(Environment& parent, Graph& library);
+  virtual ~FunctionBuilder() = default;
+  FunctionBuilder(const FunctionBuilder&) = delete;
+  FunctionBuilder& operator=(const FunctionBuilder&) = delete;
 
   /// The innermost one that this thread is tracing, if `environment` is its body or encloses it. Otherwise null.
   static FunctionBuilder* tracing(const Environment& environment);
@@ -38,14 +41,20 @@ class FunctionBuilder {
   /// Calls `function` on an argument for each of `parameters`, of which only types and shapes matter. Call it once.
   void trace(std::span<const ValueInfo> parameters, const FlatFunction& function);
   /// Adds an op to the body, after the stateful ops that it must follow.
-  Results apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs);
+  virtual Results apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs);
   /// What stands for `operand` in the body.
-  AnyOperand capture(const AnyOperand& operand);
+  virtual AnyOperand capture(const AnyOperand& operand);
   void add_result(const AnyOperand& operand) { results_.push_back(capture(operand)); }
 
   /// Adds the function to the library, under `name` or one like it. Its last arguments are for `captures`, which must
   /// include all of `captured()`. Functions that one node calls can so be given the same arguments.
   FunctionName finish(std::string_view name, const Operands& captures);
+
+ protected:
+  /// For a builder that takes over from whatever is being traced, and sees to what that would have captured.
+  explicit FunctionBuilder(Graph& library);
+
+  virtual bool is_within(const Environment& environment) const;
 
  private:
   struct Capture {
@@ -54,7 +63,6 @@ class FunctionBuilder {
     bool is_argument;  // Or else a copy of a constant.
   };
 
-  bool is_within(const Environment& environment) const;
   AnyOperand add_argument(const ValueInfo& info);
   AnyOperand add_source(std::string_view name, std::string_view op, Attrs attrs);
 
@@ -98,5 +106,10 @@ bool has_effect(const Node& node);
 
 /// Adds a function whose body is complete to a graph's library.
 void add_to_library(Graph& library, std::shared_ptr<const Function> function);
+/// The same, under `name` or one like it that is free.
+FunctionName add_under_new_name(Graph& library, const std::string& name, const std::shared_ptr<Function>& function);
+
+/// Sets the attributes with which a placeholder gives such a value.
+void describe_in_placeholder(const ValueInfo& info, Attrs& attrs);
 
 }  // namespace runnel

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
+#include <map>
 #include <memory>
+#include <mutex>
 
-#include "runnel/graph/op_spec.h"
+#include "runnel/graph/custom_op.h"
 #include "runnel/graph/signature_table.h"
 
 namespace runnel {
@@ -17,9 +20,11 @@ std::optional<int> index_of(std::string_view name) {
   return static_cast<int>(line - lines.begin());
 }
 
+int builtin_count() { return static_cast<int>(signature_lines().size()); }
+
 class Registry {
  public:
-  Registry() : tables_(builtin_op_tables()), slots_(op_count()) {
+  Registry() : tables_(builtin_op_tables()), slots_(builtin_count()) {
     for (const OpTable& table : tables_) {
       for (const OpSpec& spec : table) {
         const std::optional<int> index = index_of(spec.name);
@@ -30,7 +35,6 @@ class Registry {
   }
 
   const Op& at(int index) {
-    if (index < 0 || index >= std::ssize(slots_)) throw_no_such_index(index);
     const Op* op = slots_[index].op.load(std::memory_order_acquire);
     return op ? *op : parse(index);
   }
@@ -40,10 +44,6 @@ class Registry {
     const OpSpec* spec = nullptr;
     std::atomic<const Op*> op = nullptr;
   };
-
-  [[noreturn]] static void throw_no_such_index(int index) {
-    throw OutOfRange("there is no op number {}: there are {} ops", index, op_count());
-  }
 
   /// Threads that race each parse the line, and all use the first result.
   const Op& parse(int index) {
@@ -59,11 +59,77 @@ class Registry {
   OpSpec unimplemented_;
 };
 
+/// The ops that the program has registered.
+class CustomOps {
+ public:
+  static CustomOps& instance() {
+    static auto* const ops = new CustomOps;  // Never destroyed, like the built-in ones.
+    return *ops;
+  }
+
+  const Op& add(Signature signature, OpSpec spec) {
+    const std::scoped_lock lock(mutex_);
+    if (index_of(signature.name) || by_name_.contains(signature.name)) {
+      throw AlreadyExists("there is already an op called '{}'. Give this one another name.", signature.name);
+    }
+    OpSpec& kept = specs_.emplace_back(std::move(spec));
+    const Op& op = ops_.emplace_back(Op{std::move(signature), kept});
+    kept.name = op.name();
+    by_name_.emplace(op.name(), &op);
+    return op;
+  }
+
+  int count() {
+    const std::scoped_lock lock(mutex_);
+    return static_cast<int>(ops_.size());
+  }
+
+  const Op& at(int index) {
+    const std::scoped_lock lock(mutex_);
+    return ops_[index];
+  }
+
+  const Op* find(std::string_view name) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_name_.find(name);
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::deque<OpSpec> specs_;
+  std::deque<Op> ops_;
+  std::map<std::string_view, const Op*> by_name_;
+};
+
+const Op& custom_op_at(int index) {
+  if (index < 0 || index >= op_count())
+    throw OutOfRange("there is no op number {}: there are {} ops", index, op_count());
+  return CustomOps::instance().at(index - builtin_count());
+}
+
 }  // namespace
 
-int op_count() { return static_cast<int>(signature_lines().size()); }
+const Op& register_op(std::string_view signature, OpSpec spec) {
+  Signature parsed = parse_signature(signature);
+  // TensorFlow refuses a list of ops with any other name in it.
+  if (parsed.name[0] < 'A' || parsed.name[0] > 'Z') {
+    throw InvalidArgument("an op's name must start with a capital letter, and '{}' does not", parsed.name);
+  }
+  if (!spec.name.empty() && spec.name != parsed.name) {
+    throw InvalidArgument("the spec is called '{}', but the signature is that of '{}'", spec.name, parsed.name);
+  }
+  if (spec.traits.is_structure)
+    throw InvalidArgument("op {} cannot be a structure: only built-in ops are", parsed.name);
+  if (!has_kernel(Op{parsed, spec})) throw InvalidArgument("op {} needs a kernel or work to run", parsed.name);
+  if (!spec.kernel && !spec.shape) throw InvalidArgument("op {} has no kernel, and so needs a shape rule", parsed.name);
+  return CustomOps::instance().add(std::move(parsed), std::move(spec));
+}
+
+int op_count() { return builtin_count() + CustomOps::instance().count(); }
 
 const Op& op_at(int index) {
+  if (index < 0 || index >= builtin_count()) return custom_op_at(index);
   // Never destroyed, since graphs and threads that outlive `main` still point to their ops.
   static auto* const registry = new Registry;
   return registry->at(index);
@@ -71,7 +137,7 @@ const Op& op_at(int index) {
 
 const Op* find_op(std::string_view name) {
   const std::optional<int> index = index_of(name);
-  return index ? &op_at(*index) : nullptr;
+  return index ? &op_at(*index) : CustomOps::instance().find(name);
 }
 
 const Op& op_named(std::string_view name) {

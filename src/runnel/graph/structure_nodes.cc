@@ -114,14 +114,20 @@ Results add_call(Graph& graph, std::string_view name, const FlatFunction& functi
   FunctionBuilder builder(graph, library_of(graph));
   builder.trace(describe_all(arguments), function);
   const Operands captures = builder.captured();
-  const Operands inputs = joined(arguments, captures);
-  Results results = graph.apply(
-      op_named(builder.is_stateful() ? "StatefulPartitionedCall" : "PartitionedCall"), inputs,
-      {{"Tin", dtypes_of(inputs)}, {"Tout", dtypes_of(builder.results())}, {"f", builder.finish(name, captures)}});
-  for (size_t i = 0; i < results.outputs.size(); ++i) {
-    graph.refine_shape(results.outputs[i].endpoint(), builder.results()[i].shape());
+  const FunctionName finished = builder.finish(name, captures);
+  return add_call_of(graph, finished, builder.is_stateful(), joined(arguments, captures), builder.results());
+}
+
+Results add_call_of(Environment& environment, const FunctionName& function, bool is_stateful, const Operands& inputs,
+                    const Operands& results) {
+  Results call = environment.apply(op_named(is_stateful ? "StatefulPartitionedCall" : "PartitionedCall"), inputs,
+                                   {{"Tin", dtypes_of(inputs)}, {"Tout", dtypes_of(results)}, {"f", function}});
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Endpoint output = call.outputs[i].endpoint();
+    if (results[i].shape().compatible_with(output.info().shape))
+      output.node->graph->refine_shape(output, results[i].shape());
   }
-  return results;
+  return call;
 }
 
 void check_next_state(const Operands& state, const Operands& next) {

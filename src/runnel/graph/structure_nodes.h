@@ -14,6 +14,9 @@ Results add_branches(Graph& graph, Selector kind, const AnyOperand& selector, st
 /// Gives the final state, without what was captured.
 Results add_loop(Graph& graph, const Operands& state, const FlatFunction& test, const FlatFunction& body);
 Results add_call(Graph& graph, std::string_view name, const FlatFunction& function, const Operands& arguments);
+/// Calls a function that the library has already. Only the types and shapes of `results` matter.
+Results add_call_of(Environment& environment, const FunctionName& function, bool is_stateful, const Operands& inputs,
+                    const Operands& results);
 
 /// Throws `InvalidArgument` unless a loop's body has given as many operands as it took, of the same types.
 void check_next_state(const Operands& state, const Operands& next);

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runnel/api/train.h"
-#include "runnel/autodiff/reverse_sweep.h"
+#include "runnel/autodiff/forward_ops.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/operators.h"
 
@@ -26,22 +26,29 @@ AnyOperand converted(const AnyOperand& x, DType dtype) {
 
 AnyOperand number(Scope scope, double value, DType dtype) { return constant(scope, to_tensor(value, dtype)); }
 
+TensorSpec spec_of(const Gradient& gradient) {
+  if (!gradient.is_sparse()) return {gradient.dense().dtype(), gradient.dense().shape()};
+  const AnyOperand& rows = gradient.slices().values;
+  const bool has_rows = rows.shape().rank() > 0;
+  return {rows.dtype(), has_rows ? concatenate({unknown}, rows.shape().slice(1, rows.shape().rank())) : rows.shape()};
+}
+
 // All of this is checked first, so that a mistake in eager code does not leave half of a step taken.
-void check_gradients(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables) {
+void check_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables) {
   if (gradients.size() != variables.size()) {
     throw InvalidArgument("there are {} gradients for {} variables", gradients.size(), variables.size());
   }
   std::set<const void*> seen;
   for (size_t i = 0; i < variables.size(); ++i) {
     const AnyVariable& variable = variables[i];
-    const AnyOperand& gradient = gradients[i];
     if (!seen.insert(identity_of(variable)).second) {
       throw InvalidArgument("variable '{}' is listed twice, and would be stepped twice", variable.name());
     }
-    if (gradient.valid() &&
-        (gradient.dtype() != variable.dtype() || !gradient.shape().compatible_with(variable.shape()))) {
+    if (!gradients[i].valid()) continue;
+    const TensorSpec gradient = spec_of(gradients[i]);
+    if (gradient.dtype != variable.dtype() || !gradient.shape.compatible_with(variable.shape())) {
       throw InvalidArgument("variable '{}' is {}{}, but its gradient is {}{}", variable.name(), variable.dtype(),
-                            variable.shape(), gradient.dtype(), gradient.shape());
+                            variable.shape(), gradient.dtype, gradient.shape);
     }
   }
 }
@@ -65,13 +72,18 @@ AnyOperand LearningRate::operand(Scope scope, DType dtype) const {
 }
 
 Operation Optimizer::apply(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables) {
+  return apply(std::vector<Gradient>(gradients.begin(), gradients.end()), variables);
+}
+
+Operation Optimizer::apply(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables) {
   check_gradients(gradients, variables);
   std::map<DType, std::vector<Change>> changes;
   std::vector<NodeRef> computed;
   for (size_t i = 0; i < variables.size(); ++i) {
     if (!gradients[i].valid()) continue;
     changes[variables[i].dtype()].push_back({variables[i], gradients[i]});
-    computed.emplace_back(gradients[i]);
+    if (gradients[i].is_sparse()) computed.emplace_back(gradients[i].slices().indices);
+    computed.emplace_back(gradients[i].is_sparse() ? gradients[i].slices().values : gradients[i].dense());
   }
   if (changes.empty()) {
     throw InvalidArgument("none of the {} variables has a gradient. Check that the loss is computed from them.",
@@ -95,9 +107,9 @@ Operation Optimizer::apply(const std::vector<AnyOperand>& gradients, const std::
 }
 
 Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables) {
-  const std::vector<AnyOperand> slopes = [&] {
+  const std::vector<Gradient> slopes = [&] {
     const HoldExactName hold(loss.scope());
-    return gradients(std::span(&loss, 1), handles_of(variables));
+    return sparse_gradients(std::span(&loss, 1), handles_of(variables));
   }();
   // The loss may read variables in ways that no gradient depends on.
   const ControlDependencies after_loss(loss.scope(), {loss});
@@ -105,7 +117,7 @@ Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVaria
 }
 
 void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables) {
-  apply(tape.gradient(std::span(&loss, 1), handles_of(variables)), variables);
+  apply(tape.sparse_gradient(std::span(&loss, 1), handles_of(variables)), variables);
 }
 
 void Optimizer::check_same_environment(Environment& environment) {
@@ -144,10 +156,17 @@ SGD::SGD(LearningRate rate, SGDOptions options) : Optimizer("SGD", std::move(rat
 std::vector<Operation> SGD::update(std::span<const Change> changes, const AnyOperand& rate) {
   std::vector<Operation> updates;
   for (const auto& [variable, gradient] : changes) {
-    updates.push_back(options_.momentum == 0
-                          ? resource_apply_gradient_descent(variable.handle(), rate, gradient)
-                          : resource_apply_momentum(variable.handle(), slot(variable, "velocity").handle(), rate,
-                                                    gradient, options_.momentum, {.use_nesterov = options_.nesterov}));
+    if (options_.momentum != 0) {
+      updates.push_back(resource_apply_momentum(variable.handle(), slot(variable, "velocity").handle(), rate,
+                                                gradient.dense(), options_.momentum,
+                                                {.use_nesterov = options_.nesterov}));
+    } else if (gradient.is_sparse()) {
+      const IndexedSlices& rows = gradient.slices();
+      updates.push_back(
+          apply_op("ResourceScatterSub", {variable.handle(), rows.indices, rate * rows.values}).operation);
+    } else {
+      updates.push_back(resource_apply_gradient_descent(variable.handle(), rate, gradient.dense()));
+    }
   }
   return updates;
 }
@@ -171,7 +190,7 @@ std::vector<Operation> Adam::update(std::span<const Change> changes, const AnyOp
     const AnyVariable& mean = slot(variable, "mean");
     const AnyVariable& mean_square = slot(variable, "mean_square");
     updates.push_back(resource_apply_adam(variable.handle(), mean.handle(), mean_square.handle(), beta1_power,
-                                          beta2_power, rate, beta1, beta2, epsilon, gradient));
+                                          beta2_power, rate, beta1, beta2, epsilon, gradient.dense()));
   }
   return updates;
 }

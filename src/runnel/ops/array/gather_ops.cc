@@ -134,13 +134,24 @@ AnyOperand scattered_back(GradientContext& g, const AnyOperand& sizes, const Any
   return reshape(math::unsorted_segment_sum(g.upstream(), origins, count), sizes);
 }
 
-AnyOperand scattered_back_to_rows(GradientContext& g, const AnyOperand& sizes) {
-  return reshape(math::unsorted_segment_sum(g.upstream(), g.input(1), gather(sizes, 0, 0)), sizes);
+void set_gathered_rows(GradientContext& g, const AnyOperand& sizes) {
+  const AnyOperand indices = reshape(cast<int64_t>(g.input(1)), {-1});
+  const AnyOperand rows = reshape(g.upstream(), concat({shape<int64_t>(indices), slice(sizes, {1}, {-1})}, 0));
+  g.set_sparse(0, {.values = rows, .indices = indices, .dense_shape = sizes});
+}
+
+/// Whether it is plain already that whole rows are gathered.
+bool gathers_rows(const GradientContext& g) {
+  if (g.input_count() <= axis_input) return true;
+  const AnyOperand& axis = g.input(axis_input);
+  const bool is_known =
+      axis.is_eager() || (axis.endpoint().info().value.valid() && !axis.endpoint().info().value_is_partial);
+  return is_known && (axis.is_eager() ? axis.tensor() : axis.endpoint().info().value).as_index() == 0;
 }
 
 void gather_gradient(GradientContext& g) {
   const AnyOperand sizes = shape<int64_t>(g.input(0));
-  if (g.input_count() <= axis_input) return g.set(0, scattered_back_to_rows(g, sizes));
+  if (gathers_rows(g)) return set_gathered_rows(g, sizes);
   const AnyOperand axis = cast<int32_t>(g.input(axis_input));
   g.set(0, scattered_back(g, sizes, select(axis < 0, axis + rank(g.input(0)), axis)));
 }
@@ -148,7 +159,7 @@ void gather_gradient(GradientContext& g) {
 void resource_gather_gradient(GradientContext& g) {
   const AnyOperand sizes = apply_op("VariableShape", {g.input(0)}, {{"out_type", DType::int64}}).outputs[0];
   const auto batch_dims = static_cast<int32_t>(batch_dims_attr(g.attrs()));
-  if (batch_dims == 0) return g.set(0, scattered_back_to_rows(g, sizes));
+  if (batch_dims == 0) return set_gathered_rows(g, sizes);
   g.set(0, scattered_back(g, sizes, rank(g.input(1)) * int32_t{batch_dims < 0} + batch_dims));
 }
 

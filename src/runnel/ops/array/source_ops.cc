@@ -75,9 +75,7 @@ void snapshot_kernel(KernelContext& c) {
 }
 
 void pass_gradients_through(GradientContext& g) {
-  for (int i = 0; i < g.output_count(); ++i) {
-    if (g.has_upstream(i)) g.set(i, g.upstream(i));
-  }
+  for (int i = 0; i < g.output_count(); ++i) g.pass_on(i, i);
 }
 
 void refuse_gradient(GradientContext& g) {

@@ -4,6 +4,7 @@
 
 #include "runnel/api/core.h"
 #include "runnel/api/math.h"
+#include "runnel/autodiff/gradient_sum.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
@@ -436,7 +437,7 @@ AnyOperand resized_back(GradientContext& g, const AnyOperand& list) {
 }
 
 void get_item_gradient(GradientContext& g) {
-  g.set(0, tensor_list_set_item(unset_like_input(g), g.input(1), g.upstream()));
+  g.set_sparse(0, list_item_gradient(g.input(0), g.input(1), g.upstream()));
 }
 
 void gather_gradient(GradientContext& g) {

@@ -5,9 +5,9 @@
 #include <map>
 #include <mutex>
 
+#include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/compute/step.h"
 #include "runnel/graph/call.h"
-#include "runnel/graph/node.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/math/elementwise.h"
@@ -257,19 +257,11 @@ void find_gradients(TensorArray& array, const Attrs& attrs, KernelContext& c) {
   give_handle(c, array.gradients(attrs.get<std::string>("source"), prefix));
 }
 
-/// The gradient ops that one sweep adds must share an array, and those of two sweeps must not. A sweep is told by the
-/// name scope that it gives its nodes.
-std::string sweep_name(const AnyOperand& added) {
-  if (added.is_eager()) return "";
-  const std::string name = "/" + added.endpoint().node->name;
-  return name.substr(0, name.find('/', name.rfind("/gradients") + 1));
-}
-
 /// Applies an op to the array of gradients, once `flow` is ready. Its handle and flow go around `middle`.
 AnyOperand apply_to_gradients(GradientContext& g, const AnyOperand& flow, std::string_view name,
                               std::vector<AnyOperand> middle, Attrs attrs = {}) {
-  const AnyOperand ready = apply_op("Identity", {flow}).outputs[0];
-  const Results array = apply_op("TensorArrayGradV3", {g.input(0), ready}, {{"source", sweep_name(ready)}});
+  // The gradient ops that one sweep adds must share an array, and those of two sweeps must not.
+  const Results array = apply_op("TensorArrayGradV3", {g.input(0), flow}, {{"source", Sweep::current().name()}});
   middle.insert(middle.begin(), array.outputs[0]);
   middle.push_back(array.outputs[1]);
   return apply_op(name, middle, std::move(attrs)).outputs[0];
@@ -329,14 +321,20 @@ OpTable tensor_array_ops() {
             array.check_dtype(c.output_dtype(0));
             c.set_output(0, array.read(c.input(1).as_index()));
           },
-          [](GradientContext& g) { reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()}); }),
+          [](GradientContext& g) {
+            reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()});
+          }),
       array_op("TensorArrayGatherV3", gather_rule, gather,
-               [](GradientContext& g) { reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()}); }),
+               [](GradientContext& g) {
+                 reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()});
+               }),
       array_op("TensorArrayScatterV3", scatter_rule, scatter,
                [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayGatherV3", {g.input(1)}); }),
       array_op(
           "TensorArrayConcatV3", [](ShapeContext& c) { c.set_output(1, {unknown}); }, concat,
-          [](GradientContext& g) { reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)}); }),
+          [](GradientContext& g) {
+            reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)});
+          }),
       array_op(
           "TensorArraySplitV3",
           [](ShapeContext& c) {

@@ -97,7 +97,7 @@ Tensor sum_of_inputs(const KernelContext& c, int first, int count) {
 void add_n_kernel(KernelContext& c) { c.set_output(0, sum_of_inputs(c, 0, c.input_count())); }
 
 void add_n_gradient(GradientContext& g) {
-  for (int input = 0; input < g.input_count(); ++input) g.set(input, g.upstream());
+  for (int input = 0; input < g.input_count(); ++input) g.pass_on(input, 0);
 }
 
 }  // namespace

@@ -134,7 +134,7 @@ OpTable variable_ops() {
       {.name = "ReadVariableOp",
        .shape = read_shape,
        .kernel = plain_kernel(read),
-       .gradient = [](GradientContext& g) { g.set(0, g.upstream()); }},
+       .gradient = [](GradientContext& g) { g.pass_on(0, 0); }},
       {.name = "VariableShape", .shape = sizes_shape, .kernel = plain_kernel(sizes), .gradient = no_gradient},
       {.name = "DestroyResourceOp", .shape = [](ShapeContext&) {}, .kernel = destroy},
       // Reads never copy here, so all that is left to do is to check that there is a value.
