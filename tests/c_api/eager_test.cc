@@ -108,6 +108,15 @@ TEST_F(EagerClient, AFunctionRunsByNameUntilItIsRemoved) {
   EXPECT_FALSE(execute(call, {handle({}, {4})}));
 }
 
+TEST_F(EagerClient, PlacementIsLoggedOnlyWhileItIsAskedFor) {
+  testing::internal::CaptureStderr();
+  TFE_ContextSetLogDevicePlacement(context, 1, status);
+  execute(op("Neg"), {handle({}, {1})});
+  TFE_ContextSetLogDevicePlacement(context, 0, status);
+  execute(op("Square"), {handle({}, {1})});
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "Neg runs on /job:localhost/replica:0/task:0/device:CPU:0\n");
+}
+
 TEST_F(EagerClient, TheCpuIsTheOnlyDevice) {
   const Owned<TF_DeviceList> devices(TFE_ContextListDevices(context, status), TF_DeleteDeviceList);
   ASSERT_EQ(TF_DeviceListCount(devices.get()), 1);

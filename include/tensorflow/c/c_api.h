@@ -127,8 +127,7 @@ void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType type, TF_Tensor* to
                           TF_Status* status);
 
 /* Only in libtensorflow.so.1, which lacks the functions of tf_tstring.h. There a TF_STRING tensor is an 8-byte offset
- * for each string, counted from the end of those offsets, and then the strings, each with its length first as a varint.
- */
+ * for each string, counted from the end of those offsets, and then each string's length as a varint and its bytes. */
 
 size_t TF_StringEncodedSize(size_t length);
 /* Each of these gives how many bytes the encoded string takes, or 0 if it fails. `*text` points into `encoded`. */

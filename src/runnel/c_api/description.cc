@@ -56,9 +56,7 @@ AttrValue list_of(const Pointer* items, const Size* sizes, int count, const Conv
 }
 
 /// As in TensorFlow, an operation that is well formed but has no implementation can be built, and fails if it runs.
-const Node& add_operation(Graph& graph, NodeSpec spec) try {
-  return graph.add(spec);
-} catch (const Unimplemented&) {
+const Node& add_operation(Graph& graph, NodeSpec spec) try { return graph.add(spec); } catch (const Unimplemented&) {
   return graph.add(std::move(spec), Graph::Checks::at_run);
 }
 

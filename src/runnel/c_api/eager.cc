@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 
+#include "runnel/base/log.h"
 #include "runnel/c_api/description.h"
 #include "runnel/c_api/eager_context.h"
 #include "runnel/formats/session_config.h"
@@ -11,6 +14,8 @@ struct TFE_ContextOptions {
 
 struct TFE_Context : runnel::EagerContext {
   using EagerContext::EagerContext;
+
+  std::atomic<bool> logs_placement = false;
 };
 
 struct TFE_TensorHandle {
@@ -74,6 +79,11 @@ std::pair<const Op*, Attrs> resolve(const TFE_Op& op) {
   return resolved;
 }
 
+void log_placement(const TFE_Op& op) {
+  const std::string line = fmt::format("{} runs on {}\n", op.description.op_name, cpu_device_name);
+  if (!log_text(LogLevel::info, line)) std::fputs(line.c_str(), stderr);
+}
+
 Signature signature_of(const TFE_Op* op) {
   return signature_named(*not_null(op, "the op").context->library(), op->description.op_name);
 }
@@ -109,10 +119,8 @@ void TFE_ContextStartStep(TFE_Context*) {}
 void TFE_ContextEndStep(TFE_Context*) {}
 void TFE_DeleteExecutor(TFE_Executor*) {}
 
-void TFE_ContextSetLogDevicePlacement(TFE_Context*, unsigned char enable, TF_Status* status) {
-  with_status(status, [&] {
-    if (enable) throw Unimplemented("eager placement is not logged. Every op runs on {}.", cpu_device_name);
-  });
+void TFE_ContextSetLogDevicePlacement(TFE_Context* context, unsigned char enable, TF_Status* status) {
+  with_status(status, [&] { context_of(context).logs_placement = enable != 0; });
 }
 
 TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status) {
@@ -252,6 +260,7 @@ void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* 
   with_status(status, [&] {
     const std::span<TFE_TensorHandle*> room = checked_span(results, not_null(count, "the count"), "results");
     TFE_Context& context = *not_null(op, "the op").context;
+    if (context.logs_placement) log_placement(*op);
     start_next_run(*op);
     auto [resolved_op, attrs] = resolve(*op);
     const std::vector<AnyOperand> outputs = context.run(*resolved_op, op->inputs, op->input_types, std::move(attrs));

@@ -184,9 +184,7 @@ void TF_FunctionGetAttrValueProto(TF_Function* function, const char* name, TF_Bu
 
 void TF_GraphCopyFunction(TF_Graph* graph, const TF_Function* function, const TF_Function* gradient,
                           TF_Status* status) {
-  with_status(status, [&] {
-    add_function(graph_of(graph), not_null(function, "the function"), gradient);
-  });
+  with_status(status, [&] { add_function(graph_of(graph), not_null(function, "the function"), gradient); });
 }
 
 int TF_GraphNumFunctions(TF_Graph* graph) {
@@ -196,9 +194,10 @@ int TF_GraphNumFunctions(TF_Graph* graph) {
 int TF_GraphGetFunctions(TF_Graph* graph, TF_Function** functions, int room, TF_Status* status) {
   int count = 0;
   with_status(status, [&] {
+    const std::span<TF_Function*> results = checked_span(functions, room, "functions");
     for (const std::string& name : graph_of(graph).function_names()) {
-      if (count >= room) break;
-      functions[count] = new TF_Function{serialize_function(graph_of(graph), name)};
+      if (count == room) break;
+      results[count] = new TF_Function{serialize_function(graph_of(graph), name)};
       ++count;
     }
   });

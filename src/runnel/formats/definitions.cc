@@ -153,7 +153,8 @@ std::string with_long_strings_quoted(std::string_view text) {
 
 void name_gradient(const Graph& library, const std::string& function, const std::string& gradient,
                    proto::GradientDef& message) {
-  if (library.find_function(function) && custom_gradient(library, {function}).value_or(FunctionName()).name != gradient) {
+  if (library.find_function(function) &&
+      custom_gradient(library, {function}).value_or(FunctionName()).name != gradient) {
     throw InvalidArgument("the graph already has function '{}', without '{}' as its gradient", function, gradient);
   }
   message.set_function_name(function);

@@ -74,7 +74,8 @@ TEST_F(OldStrings, AttributesAreEncodedToo) {
 }
 
 TEST_F(OldStrings, ABadEncodingIsAnError) {
-  const std::array encodings{""s, offset(0), offset(0, 1) + "\1a", offset(0) + "\5abc", offset(0) + std::string(11, -1)};
+  const std::array encodings{""s, offset(0), offset(0, 1) + "\1a", offset(0) + "\5abc",
+                             offset(0) + std::string(11, -1)};
   for (const std::string& bytes : encodings) {
     EXPECT_EQ(doubled(bytes, 1), nullptr);
     expect_status(TF_INVALID_ARGUMENT, "offset");

@@ -40,8 +40,8 @@ void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions*, TFE_Context
 void TFE_ContextStartStep(TFE_Context*);
 void TFE_ContextEndStep(TFE_Context*);
 void TFE_DeleteExecutor(TFE_Executor*);
-/* Turning it on gives TF_UNIMPLEMENTED. */
-void TFE_ContextSetLogDevicePlacement(TFE_Context*, unsigned char enable, TF_Status* status);
+/* Writes a line for each op that runs, to the log listener if there is one and otherwise to the standard error. */
+void TFE_ContextSetLogDevicePlacement(TFE_Context* context, unsigned char enable, TF_Status* status);
 
 /* Tensor handles. They share numeric elements with the tensors that they are made from and resolved to. */
 
