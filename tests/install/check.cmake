@@ -1,17 +1,33 @@
-# Installs the build in `build_dir`, moves it, and then builds and runs a project that uses it.
+# Installs the build in `build_dir` outside the checkout, moves it, and then builds and runs a project that uses it.
+
+execute_process(COMMAND mktemp -d OUTPUT_VARIABLE work OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
 function(run)
-  execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${ARGN} RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    file(REMOVE_RECURSE ${work})
+    message(FATAL_ERROR "Failed with ${status}: ${ARGN}")
+  endif()
 endfunction()
 
-set(work ${build_dir}/install_test)
-file(REMOVE_RECURSE ${work})
-run(${CMAKE_COMMAND} --install ${build_dir} --prefix ${work}/first)
+run(${CMAKE_COMMAND} --install ${build_dir} --prefix ${work}/first --strip)
 file(RENAME ${work}/first ${work}/prefix)
-run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${work}/build -G ${generator}
-    -DCMAKE_PREFIX_PATH=${work}/prefix)
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/consumer DESTINATION ${work})
+run(${CMAKE_COMMAND} -S ${work}/consumer -B ${work}/build -G ${generator} -DCMAKE_PREFIX_PATH=${work}/prefix)
 run(${CMAKE_COMMAND} --build ${work}/build)
-run(${work}/build/from_cpp)
-run(${work}/build/from_c)
-run(${work}/prefix/bin/runnel --version)
+run(${CMAKE_CTEST_COMMAND} --test-dir ${work}/build --output-on-failure --no-tests=error)
+run(${work}/prefix/bin/runnel inspect ${work}/consumer/model)
+
+set(total 0)
+file(GLOB libraries ${work}/prefix/lib/lib*)
+foreach(library ${libraries})
+  if(NOT IS_SYMLINK ${library})
+    file(SIZE ${library} size)
+    math(EXPR total "${total} + ${size}")
+  endif()
+endforeach()
 file(REMOVE_RECURSE ${work})
+message(STATUS "Stripped, the libraries take ${total} bytes")
+if(total GREATER 32000000)
+  message(FATAL_ERROR "That is more than 32 MB")
+endif()

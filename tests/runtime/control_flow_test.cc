@@ -8,6 +8,7 @@ namespace {
 RUNNEL_PLAN_SUITE(Deadness);
 RUNNEL_PLAN_SUITE(Calls);
 RUNNEL_PLAN_SUITE(Loops);
+RUNNEL_PLAN_SUITE(PartialRuns);
 
 constexpr DType int32 = DType::int32;
 
@@ -247,6 +248,83 @@ TEST_P(Loops, AnEndlessLoopEndsAtTheTimeout) {
   const std::array fetches{last[0].endpoint()};
   expect_throws<DeadlineExceeded>([&] { session.run({}, fetches, {}, {.timeout = std::chrono::milliseconds(10)}); },
                                   "timed out");
+}
+
+std::vector<Endpoint> endpoints(const Operands& operands) {
+  std::vector<Endpoint> result;
+  for (const AnyOperand& operand : operands) result.push_back(operand.endpoint());
+  return result;
+}
+
+int32_t fetch_part(PartialRun& run, const std::vector<Feed>& feeds, const AnyOperand& fetch) {
+  return run.run(feeds, endpoints({fetch}))[0].item<int32_t>();
+}
+
+TEST_P(PartialRuns, CarryDeadnessFromOneCallToTheNext) {
+  const auto taken = placeholder<bool>(graph, "taken", {});
+  const auto later = placeholder<int32_t>(graph, "later", {});
+  const auto sides = switch_(constant(graph, 3), taken);
+  const auto merged = merge({sides.output_false + later, sides.output_true * later}).output;
+  const auto early = merge({sides.output_false, sides.output_true}).value_index;
+  for (const bool side : {false, true}) {
+    PartialRun run = session.start_partial_run(endpoints({taken, later}), endpoints({early, merged}));
+    EXPECT_EQ(fetch_part(run, {{taken, scalar(side)}}, early), side ? 1 : 0);
+    expect_throws([&] { fetch_part(run, {}, merged); }, "'later:0', which has not been fed");
+    EXPECT_FALSE(run.is_finished());
+    EXPECT_EQ(fetch_part(run, {{later, scalar(10)}}, merged), side ? 30 : 13);
+    EXPECT_TRUE(run.is_finished());
+  }
+  PartialRun dead = session.start_partial_run(endpoints({taken}), endpoints({sides.output_true, early}));
+  expect_throws([&] { fetch_part(dead, {{taken, scalar(false)}}, sides.output_true); }, "branch that was not taken");
+  expect_throws<FailedPrecondition>([&] { fetch_part(dead, {}, early); }, "earlier call");
+}
+
+TEST_P(PartialRuns, FeedALoopFromWhatAnEarlierCallGave) {
+  const auto first = placeholder<int32_t>(graph, "first", {});
+  const auto second = placeholder<int32_t>(graph, "second", {});
+  const auto doubled = first * 2;
+  const Operands last = frame_loop(
+      graph, "loop", {doubled, second}, [](const Operands& state) { return state[0] > beside(state[0], 0); },
+      [](const Operands& state) { return Operands{state[0] - beside(state[0], 1), state[1] + state[0]}; });
+  PartialRun run = session.start_partial_run(endpoints({first, second}), endpoints({doubled, last[0], last[1]}));
+  const int32_t early = fetch_part(run, {{first, scalar(2)}}, doubled);
+  expect_throws([&] { fetch_part(run, {}, last[0]); }, "'second:0', which has not been fed");
+  EXPECT_EQ(fetch_part(run, {{second, scalar(early)}}, last[1]), 4 + 4 + 3 + 2 + 1);
+  EXPECT_EQ(fetch_part(run, {}, last[0]), 0);
+}
+
+TEST_P(PartialRuns, RunEachEffectOnceAndKeepApart) {
+  const auto step = placeholder<int32_t>(graph, "step", {});
+  const auto scale = placeholder<int32_t>(graph, "scale", {});
+  const Variable<int32_t> count(graph, 0);
+  session.run({}, assign_variable_op(count.handle(), constant(graph, 0)));
+  const Operation increment = assign_add_variable_op(count.handle(), step);
+  const auto scaled = [&] {
+    const ControlDependencies after(graph, {increment, scale});
+    return read_variable_op<int32_t>(count.handle()) * scale;
+  }();
+  const std::vector targets{increment.node()};
+  PartialRun a = session.start_partial_run(endpoints({step, scale}), endpoints({scaled}), targets);
+  PartialRun b = session.start_partial_run(endpoints({step, scale}), endpoints({scaled}), targets);
+  a.run(std::vector<Feed>{{step, scalar(1)}}, {}, targets);
+  expect_throws([&] { a.run(std::vector<Feed>{{step, scalar(1)}}, {}); }, "used already");
+  expect_throws([&] { b.run(std::vector<Feed>{{step, scalar(1.0F)}}, {}); }, "takes int32");
+  EXPECT_EQ(fetch_part(b, {{step, scalar(2)}, {scale, scalar(10)}}, scaled), 30);
+  EXPECT_EQ(fetch_part(a, {{scale, scalar(100)}}, scaled), 300);
+}
+
+TEST_P(PartialRuns, ARecvGetsOnlyWhatItsOwnRunSends) {
+  Attrs address{{"tensor_name", "t"}, {"send_device", "a"}, {"send_device_incarnation", 1}, {"recv_device", "b"}};
+  const auto value = placeholder<int32_t>(graph, "value", {});
+  const Operation sending = apply_op("Send", {value}, address).operation;
+  address.set("tensor_type", int32);
+  const AnyOperand received = apply_op(graph, "Recv", {}, address).outputs[0];
+  session.run({{value, scalar(1)}}, sending);
+  EXPECT_EQ(session.run({{value, scalar(2)}}, received, sending).item<int32_t>(), 2);
+
+  const RunOptions briefly{.timeout = std::chrono::milliseconds(1)};
+  PartialRun run = session.start_partial_run({}, endpoints({received}));
+  expect_throws<DeadlineExceeded>([&] { run.run({}, endpoints({received}), {}, briefly); }, "timed out");
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ endfunction()
 
 add_tensorflow_library(tensorflow 2)
 set_target_properties(tensorflow tensorflow_framework PROPERTIES SOVERSION 2)
+add_library(runnel::tensorflow ALIAS tensorflow)
 
 # A suffix in place of a SOVERSION gives the soname without a second libtensorflow.so.
 add_tensorflow_library(tensorflow1 1)

@@ -63,7 +63,8 @@ bool extends_as_savers_do(const std::string& path, const std::string& prefix) {
   // The added folder must be a real one, and no link.
   const std::string outer = folder_of(prefix);
   const std::string real_outer = resolved(outer.empty() ? "." : outer);
-  return !real_outer.empty() && resolved(path) == join_path(real_outer, path.substr(outer.size()));
+  const std::string expected = join_path(real_outer, path.substr(outer.size()));
+  return !real_outer.empty() && join_path(resolved(path), "") == join_path(expected, "");
 }
 
 [[noreturn]] void throw_denied(std::string_view action, const std::string& path) {

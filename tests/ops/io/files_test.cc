@@ -46,6 +46,44 @@ TEST(ParseExample, GivesSparseDenseAndRaggedFeatures) {
   }
 }
 
+TEST(ParseSequenceExample, PadsDenseListsAndSplitsRaggedOnes) {
+  const std::vector int64s{DType::int64};
+  const auto f = named_op("ParseSequenceExampleV2", {{"Nfeature_list_dense", 1},
+                                                     {"feature_list_dense_types", int64s},
+                                                     {"feature_list_dense_shapes", std::vector{Shape{}}},
+                                                     {"feature_list_ragged_value_types", int64s},
+                                                     {"feature_list_ragged_split_types", int64s}});
+  const auto parse = [&](const AnyOperand& examples, const AnyOperand& may_be_missing) {
+    const AnyOperand none = constant(examples.scope(), texts({}));
+    const AnyOperand key = constant(examples.scope(), texts({"n"}));
+    return f(examples, none, none, none, none, none, key, key, may_be_missing);
+  };
+  const auto step = [](int value) { return bytes_field(1, bytes_field(3, number_field(1, value))); };
+  const std::string two_steps = bytes_field(2, bytes_field(1, bytes_field(1, "n") + bytes_field(2, step(5) + step(6))));
+  expect_op(parse, texts({"", two_steps}), tensor<bool>({true}),
+            Tensors{longs({{0, 0}, {5, 6}}), longs({0, 2}), longs({5, 6}), longs({0, 0, 2}), longs({0, 1, 2})});
+  expect_error<InvalidArgument>(parse, texts({two_steps, ""}), tensor<bool>({false}), "example 1 lacks it");
+  expect_error<InvalidArgument>(parse, texts({two_steps.substr(0, 9)}), tensor<bool>({true}), "not a serialized");
+}
+
+TEST(DecodeRaw, ReadsEitherByteOrderAndPadsOnlyWhenAsked) {
+  const Attrs big{{"out_type", DType::uint16}, {"little_endian", false}};
+  expect_op(named_op("DecodeRaw", {{"out_type", DType::uint16}}), texts({"\1\2"}),
+            tensor<uint16_t>({0x201}).reshaped({1, 1}));
+  expect_op(named_op("DecodePaddedRaw", big), texts({"\1\2\3", "\1\1\1\1\1"}), scalar(4),
+            tensor<uint16_t>({{0x102, 0x300}, {0x101, 0x101}}));
+  expect_error<InvalidArgument>(named_op("DecodeRaw", big), texts({"ab", "abcd"}), "string 1 has 4 bytes");
+  expect_error<InvalidArgument>(named_op("DecodeRaw", big), text("abc"), "3 bytes do not make whole");
+}
+
+TEST(ParseTensor, UndoesSerializeTensor) {
+  const auto as_longs = named_op("ParseTensor", {{"out_type", DType::int64}});
+  const auto round_trip = [&](const AnyOperand& x) { return as_longs(named_op("SerializeTensor")(x)[0]); };
+  expect_op(round_trip, longs({{1, 2}, {3, 4}}), longs({{1, 2}, {3, 4}}));
+  expect_error<InvalidArgument>(round_trip, text("a"), "is of string");
+  expect_error<InvalidArgument>(as_longs, text("bogus"), "not a serialized tensor");
+}
+
 TEST(Checkpoints, MergeSlicesFromSeveralShards) {
   const TempFolder folder;
   const std::vector<std::string> parts{folder / "parts/0", folder / "parts/1"};
