@@ -21,6 +21,12 @@ TEST(DecodeWav, PadsSamplesAndRepeatsChannels) {
             std::vector{array_of({3, 2}, {0.5, 0.5, -1, -1, 0, 0}), scalar(8000)});
 }
 
+TEST(EncodeWav, RoundsAndClips) {
+  expect_op(named_op("EncodeWav"), array_of({2, 1}, {0.49999F, -3}), scalar(8000), scalar(wav()));
+  expect_error<InvalidArgument>(named_op("EncodeWav"), zeros<float>({2, 0}), scalar(8000), "channels");
+  expect_error<InvalidArgument>(named_op("EncodeWav"), zeros<float>({2, 1}), scalar(0), "sample_rate");
+}
+
 TEST(DecodeWav, RejectsAFileThatIsCutOffAnywhere) {
   Eager eager;
   for (size_t size = 0; size < wav().size(); ++size) {

@@ -44,7 +44,8 @@ void real_product(Matrix<T> result, Oriented<T> a, Oriented<T> b, bool subtract,
   if (subtract) {
     Matrix<const T>& smaller = (result.rows <= result.columns ? a : b).stored;
     const int64_t stride = padded_stride<T>(smaller.columns);
-    const Matrix<T> negated{workspace<T>(Workspace::left, smaller.rows * stride), smaller.rows, smaller.columns, stride};
+    const Matrix<T> negated{workspace<T>(Workspace::left, smaller.rows * stride), smaller.rows, smaller.columns,
+                            stride};
     copy_scaled(smaller, -1, negated);
     smaller = negated;
   }

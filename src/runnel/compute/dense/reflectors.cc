@@ -72,6 +72,22 @@ void triangularize(Matrix<T> columns, T* weights, T* diagonal, ThreadPool& pool)
 }  // namespace
 
 template <class T>
+double normalize(Matrix<T> matrix) {
+  using Real = RealOf<T>;
+  Real largest = 0;
+  bool is_finite = true;
+  for_each_element(matrix, [&](T x, int64_t, int64_t) {
+    largest = std::max({largest, std::abs(std::real(x)), std::abs(std::imag(x))});
+    is_finite &= std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
+  });
+  if (!is_finite) return not_a_number<double>();
+  constexpr int limit = std::numeric_limits<Real>::max_exponent - 2;  // Both it and its reciprocal are normal.
+  const double unit = std::ldexp(1.0, std::clamp(std::ilogb(largest), -limit, limit));
+  copy_scaled(matrix, static_cast<Real>(1 / unit), matrix);
+  return unit;
+}
+
+template <class T>
 RealOf<T> make_reflector(T* x, int64_t length, T& weight) {
   using Real = RealOf<T>;
   using Limits = std::numeric_limits<Real>;
@@ -156,6 +172,7 @@ void factor_qr(ConstMatrix<T> a, Matrix<T> q, Matrix<T> r, ThreadPool& pool) {
 }
 
 #define RUNNEL_INSTANTIATE(T)                                                 \
+  template double normalize(Matrix<T>);                                       \
   template RealOf<T> make_reflector(T*, int64_t, T&);                         \
   template void reflect_rows(Matrix<T>, Reflector<T>);                        \
   template void reflect_columns(Matrix<T>, Reflector<T>);                     \

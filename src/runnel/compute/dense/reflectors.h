@@ -6,6 +6,11 @@
 
 namespace runnel::dense {
 
+/// Divides by a power of two that brings the elements near one, and gives it. It is NaN if an element is not finite.
+/// Reductions start with this, so that no square overflows.
+template <class T>
+double normalize(Matrix<T> matrix);
+
 /// The unitary map from `x` to `x - weight * vector * (adjoint(vector) * x)`. The vector starts with a one.
 template <class T>
 struct Reflector {

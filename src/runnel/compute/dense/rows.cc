@@ -125,6 +125,21 @@ struct RowLoops {
     for (; row < rows.rows; ++row) dot_some_rows<1>(rows, row, vector, sums);
   }
 
+  static void reflect_three_rows(const Matrix<T>& rows, T weight, T second, T third) {
+    Real* const top = reals(rows[0]);
+    Real* const middle = reals(rows[1]);
+    Real* const bottom = reals(rows[2]);
+    for_each_vector(Tag(), parts * rows.columns, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+      const Vector x = access.load(Tag(), top + at);
+      const Vector y = access.load(Tag(), middle + at);
+      const Vector z = access.load(Tag(), bottom + at);
+      const Vector amount = times(weight, minus_product(minus_product(x, -second, y), -third, z));
+      access.store(x - amount, Tag(), top + at);
+      access.store(minus_product(y, dense::conjugated(second), amount), Tag(), middle + at);
+      access.store(minus_product(z, dense::conjugated(third), amount), Tag(), bottom + at);
+    });
+  }
+
   static void rotate_rows(const Matrix<T>& matrix, const dense::Rotation<Real>* rotations) {
     const Matrix<T> rows = matrix;
     for_each_strip(rows.columns, [&](int64_t at, auto count, auto access) RUNNEL_VECTOR_LAMBDA {
@@ -147,7 +162,8 @@ struct RowLoops {
     });
   }
 
-  static constexpr dense::RowKernels<T> table{copy_scaled, subtract_rows, subtract_outer, dot_rows, rotate_rows};
+  static constexpr dense::RowKernels<T> table{copy_scaled, subtract_rows,      subtract_outer,
+                                              dot_rows,    reflect_three_rows, rotate_rows};
 };
 
 template <class T>

@@ -33,6 +33,7 @@ struct RowKernels {
   void (*subtract_rows)(T* target, const Matrix<const T>& rows, const Weights<T>& weights, T scale);
   void (*subtract_outer)(const Matrix<T>& rows, const Weights<T>& weights, const T* row);
   void (*dot_rows)(const Matrix<const T>& rows, const T* vector, T* sums);
+  void (*reflect_three_rows)(const Matrix<T>& rows, T weight, T second, T third);
   void (*rotate_rows)(const Matrix<T>& rows, const Rotation<RealOf<T>>* rotations);
 };
 
@@ -47,14 +48,14 @@ const RowKernels<T>* kernels_for(int64_t width) {
 
 /// `from` may be `to`.
 template <class T>
-void copy_scaled(ConstMatrix<T> from, std::type_identity_t<T> factor, Matrix<T> to) {
+inline void copy_scaled(ConstMatrix<T> from, std::type_identity_t<T> factor, Matrix<T> to) {
   if (const auto* kernels = kernels_for<T>(to.columns)) return kernels->copy_scaled(from, factor, to);
   for_each_element(to, [&](T& x, int64_t row, int64_t column) { x = times(factor, from[row][column]); });
 }
 
 /// `target = scale * (target - the sum of weights[i] * rows[i])`.
 template <class T>
-void subtract_rows(T* target, ConstMatrix<T> rows, Weights<T> weights, std::type_identity_t<T> scale = 1) {
+inline void subtract_rows(T* target, ConstMatrix<T> rows, Weights<T> weights, std::type_identity_t<T> scale = 1) {
   if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->subtract_rows(target, rows, weights, scale);
   for (int64_t column = 0; column < rows.columns; ++column) {
     T rest = target[column];
@@ -65,7 +66,7 @@ void subtract_rows(T* target, ConstMatrix<T> rows, Weights<T> weights, std::type
 
 /// `rows[i] -= weights[i] * row`.
 template <class T>
-void subtract_outer(Matrix<T> rows, Weights<T> weights, const T* row) {
+inline void subtract_outer(Matrix<T> rows, Weights<T> weights, const T* row) {
   if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->subtract_outer(rows, weights, row);
   for_each_element(rows, [&](T& x, int64_t i, int64_t column) { x -= times(weights[i], row[column]); });
 }
@@ -77,13 +78,30 @@ void subtract_multiple(T* target, T factor, const T* row, int64_t width) {
 
 /// `sums[i]` is the sum of `rows[i]` times the conjugate of `vector`.
 template <class T>
-void dot_rows(ConstMatrix<T> rows, const T* vector, T* sums) {
+inline void dot_rows(ConstMatrix<T> rows, const T* vector, T* sums) {
   if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->dot_rows(rows, vector, sums);
   for (int64_t row = 0; row < rows.rows; ++row) {
     T sum = 0;
     for (int64_t i = 0; i < rows.columns; ++i) sum += times(rows[row][i], conjugated(vector[i]));
     sums[row] = sum;
   }
+}
+
+/// Takes `weight * (x + second * y + third * z)` from `x`, and that times the conjugates of `second` and `third` from
+/// `y` and `z`.
+template <class T>
+inline void reflect_three(T& x, T& y, T& z, T weight, T second, T third) {
+  const T amount = times(weight, x + times(second, y) + times(third, z));
+  x -= amount;
+  y -= times(conjugated(second), amount);
+  z -= times(conjugated(third), amount);
+}
+
+/// The same for each column. A column's rounding does not depend on how many others there are.
+template <class T>
+void reflect_three_rows(Matrix<T> rows, T weight, T second, T third) {
+  if (const auto* kernels = row_kernels<T>()) return kernels->reflect_three_rows(rows, weight, second, third);
+  for (int64_t i = 0; i < rows.columns; ++i) reflect_three(rows[0][i], rows[1][i], rows[2][i], weight, second, third);
 }
 
 /// Rotates each row with the next, from the top down.

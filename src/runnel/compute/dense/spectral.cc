@@ -13,29 +13,13 @@ namespace {
 
 using Order = SmallVector<int64_t, 8>;
 
-/// Divides by a power of two that brings the elements near one, and gives it. It is NaN if an element is not finite.
-template <class T>
-double normalize(Matrix<T> matrix) {
-  using Real = RealOf<T>;
-  Real largest = 0;
-  bool is_finite = true;
-  for_each_element(matrix, [&](T x, int64_t, int64_t) {
-    largest = std::max({largest, std::abs(std::real(x)), std::abs(std::imag(x))});
-    is_finite &= std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
-  });
-  if (!is_finite) return not_a_number<double>();
-  constexpr int limit = std::numeric_limits<Real>::max_exponent - 2;  // Both it and its reciprocal are normal.
-  const double unit = std::ldexp(1.0, std::clamp(std::ilogb(largest), -limit, limit));
-  copy_scaled(matrix, static_cast<Real>(1 / unit), matrix);
-  return unit;
-}
-
 /// The indices by rising key. Equal keys keep their order.
 template <class Key>
 Order order_by(int64_t count, const Key& key) {
   Order order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return std::pair(key(a), a) < std::pair(key(b), b); });
+  std::sort(order.begin(), order.end(),
+            [&](int64_t a, int64_t b) { return std::pair(key(a), a) < std::pair(key(b), b); });
   return order;
 }
 

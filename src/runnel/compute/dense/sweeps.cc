@@ -3,13 +3,16 @@
 namespace runnel::dense {
 namespace {
 
+/// A basis has room for this many sweeps over all of its rows.
+constexpr int64_t saved_sweeps = 64;
+
 struct Givens {
   Rotation<double> rotation;
   double length;
 };
 
 /// The rotation that takes (x, y) to (length, 0).
-Givens givens(double x, double y) {
+inline Givens givens(double x, double y) {
   const double square = x * x + y * y;
   if (square < std::numeric_limits<double>::min() / epsilon<double>) return {{1, 0}, x};
   // The root and the reciprocal do not wait for each other.
@@ -135,32 +138,38 @@ void unshifted_sweep(TwoDiagonals block, RotatedBasis<Real>& left, RotatedBasis<
 }  // namespace
 
 template <class Real>
-RotatedBasis<Real>::RotatedBasis(int64_t size, ThreadPool& pool) : basis_(size, size), pool_(pool) {
+RotatedBasis<Real>::RotatedBasis(int64_t size, ThreadPool& pool)
+    : basis_(size, size), pool_(pool), rotations_(1, saved_sweeps * size), next_(size > 0 ? rotations_.data : nullptr) {
   set_identity(basis_);
 }
 
 template <class Real>
-void RotatedBasis<Real>::start_sweep(int64_t row) {
-  constexpr size_t max_saved_rotations = 1 << 14;
-  if (basis_.empty()) return;
-  if (rotations_.size() > max_saved_rotations) rows();
-  sweeps_.push_back({row, 0});
+void RotatedBasis<Real>::start_sweep(int64_t row, int64_t count) {
+  if (!next_) return;
+  if (next_ - rotations_.data + count > rotations_.columns) rows();
+  sweeps_.push_back({row, count});
 }
 
 template <class Real>
 Matrix<Real> RotatedBasis<Real>::rows() {
+  if (sweeps_.empty()) return basis_;
   constexpr int64_t width = 4 * cache_line_bytes / sizeof(Real);
-  pool_.for_ranges(ceil_div(basis_.columns, width), 10 * std::ssize(rotations_), [&](int64_t begin, int64_t end) {
+  pool_.for_ranges(ceil_div(basis_.columns, width), 10 * (next_ - rotations_.data), [&](int64_t begin, int64_t end) {
+    // In place, the hardware would fetch ahead into other threads' strips, and take their lines from them.
+    const Temporary<Real> compact(basis_.rows, std::min(width, basis_.columns));
     for (int64_t column = begin * width; column < end * width; column += width) {
-      const Matrix<Real> strip = basis_.some_columns(column, std::min(width, basis_.columns - column));
-      const Rotation<Real>* next = rotations_.data();
+      const Matrix<Real> place = basis_.some_columns(column, std::min(width, basis_.columns - column));
+      const Matrix<Real> strip = compact.some_columns(0, place.columns);
+      copy(place, strip);
+      const Rotation<Real>* next = rotations_.data;
       for (const Sweep& sweep : sweeps_) {
         rotate_rows(strip.some_rows(sweep.first_row, sweep.count + 1), next);
         next += sweep.count;
       }
+      copy(strip, place);
     }
   });
-  rotations_.clear();
+  next_ = rotations_.data;
   sweeps_.clear();
   return basis_;
 }
@@ -168,7 +177,7 @@ Matrix<Real> RotatedBasis<Real>::rows() {
 template <class Real>
 bool diagonalize_symmetric(TwoDiagonals matrix, RotatedBasis<Real>& vectors) {
   return sweep_until_diagonal(matrix, epsilon<Real>, noise_level(matrix), [&](TwoDiagonals block, int64_t row) {
-    vectors.start_sweep(row);
+    vectors.start_sweep(row, block.size - 1);
     symmetric_sweep(block, vectors);
   });
 }
@@ -177,8 +186,8 @@ template <class Real>
 bool diagonalize_bidiagonal(TwoDiagonals matrix, RotatedBasis<Real>& left, RotatedBasis<Real>& right) {
   const double noise = noise_level(matrix);
   return sweep_until_diagonal(matrix, epsilon<Real>, noise, [&](TwoDiagonals block, int64_t row) {
-    left.start_sweep(row);
-    right.start_sweep(row);
+    left.start_sweep(row, block.size - 1);
+    right.start_sweep(row, block.size - 1);
     double* const end = block.main + block.size;
     double* const tiny = std::find_if(block.main, end, [&](double x) { return std::abs(x) <= noise; });
     if (tiny == end) return shifted_sweep(block, left, right);

@@ -2,8 +2,7 @@
 
 // Implicitly shifted QR sweeps, which make a real bidiagonal or symmetric tridiagonal matrix diagonal.
 
-#include <vector>
-
+#include "runnel/base/small_vector.h"
 #include "runnel/compute/dense/rows.h"
 
 namespace runnel::dense {
@@ -16,12 +15,10 @@ class RotatedBasis {
   /// With a `size` of zero it ignores all rotations.
   RotatedBasis(int64_t size, ThreadPool& pool);
 
-  /// The rotations that follow are of `row` with the next, of that with the one after it, and so on.
-  void start_sweep(int64_t row);
+  /// The `count` rotations that follow are of `row` with the next, of that with the one after it, and so on.
+  void start_sweep(int64_t row, int64_t count);
   void add(Rotation<double> rotation) {
-    if (basis_.empty()) return;
-    rotations_.push_back({static_cast<Real>(rotation.cosine), static_cast<Real>(rotation.sine)});
-    ++sweeps_.back().count;
+    if (next_) *next_++ = {static_cast<Real>(rotation.cosine), static_cast<Real>(rotation.sine)};
   }
   /// Applies what has been saved up.
   Matrix<Real> rows();
@@ -34,8 +31,9 @@ class RotatedBasis {
 
   Temporary<Real> basis_;
   ThreadPool& pool_;
-  std::vector<Rotation<Real>> rotations_;
-  std::vector<Sweep> sweeps_;
+  Temporary<Rotation<Real>> rotations_;
+  Rotation<Real>* next_;  // Null if rotations are ignored.
+  SmallVector<Sweep, 16> sweeps_;
 };
 
 /// Elements must be finite, and small enough that their fourth powers are.

@@ -18,7 +18,8 @@ void substitute(const Oriented<T>& a, bool forwards, bool is_unit, Matrix<T> x) 
   for (int64_t done = 0; done < x.rows; ++done) {
     const int64_t row = forwards ? done : x.rows - 1 - done;
     const int64_t first = forwards ? 0 : row + 1;
-    const Weights<T> weights{a.block(row, first, 1, done).stored.data, a.is_adjoint ? a.stored.stride : 1, a.is_adjoint};
+    const Weights<T> weights{a.block(row, first, 1, done).stored.data, a.is_adjoint ? a.stored.stride : 1,
+                             a.is_adjoint};
     subtract_rows(x[row], x.some_rows(first, done), weights, is_unit ? T(1) : T(1) / a.at(row, row));
   }
 }

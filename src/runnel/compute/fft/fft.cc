@@ -45,7 +45,8 @@ std::shared_ptr<const Plan> cached_plan(int64_t length) {
 /// `turns / parts` of the way around the unit circle, clockwise.
 template <class T>
 std::complex<T> root_of_unity(int64_t turns, int64_t parts) {
-  return std::complex<T>(std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(turns) / static_cast<double>(parts)));
+  return std::complex<T>(
+      std::polar(1.0, -2 * std::numbers::pi * static_cast<double>(turns) / static_cast<double>(parts)));
 }
 
 /// The radix of the first pass, or zero if no butterfly divides the length.
@@ -79,7 +80,8 @@ struct BundlePlan {
         for (int64_t k = 1; k < radix; ++k) pass.twiddles.push_back(root_of_unity<T>(i * k, block));
       }
       const size_t known = order.size();
-      for (size_t i = known; i < known * radix; ++i) order.push_back(static_cast<int32_t>(order[i - known] + pass.spacing));
+      for (size_t i = known; i < known * radix; ++i)
+        order.push_back(static_cast<int32_t>(order[i - known] + pass.spacing));
     }
   }
 
@@ -139,10 +141,11 @@ class BundleFft {
                                  {bundle, 2 * length_, count, lanes});
     }
     if (count == lanes) return kernels_.load_columns(from, spacing.sample, length_, bundle);
-    dense::for_each_element<const Complex>({from, length_, count, spacing.sample}, [&](Complex x, int64_t i, int64_t lane) {
-      bundle[2 * i * lanes + lane] = x.real();
-      bundle[(2 * i + 1) * lanes + lane] = x.imag();
-    });
+    dense::for_each_element<const Complex>({from, length_, count, spacing.sample},
+                                           [&](Complex x, int64_t i, int64_t lane) {
+                                             bundle[2 * i * lanes + lane] = x.real();
+                                             bundle[(2 * i + 1) * lanes + lane] = x.imag();
+                                           });
   }
 
   void store(const T* bundle, int64_t count, Complex* to, Spacing spacing) const {
@@ -216,7 +219,8 @@ int64_t fast_length(int64_t least) {
   return best;
 }
 
-/// Bluestein's algorithm. Since 2jk = j² + k² - (k - j)², a transform is a convolution between two products with a chirp.
+/// Bluestein's algorithm. Since 2jk = j² + k² - (k - j)², a transform is a convolution between two products with a
+/// chirp.
 template <class T>
 struct ChirpPlan {
   using Complex = std::complex<T>;
@@ -240,7 +244,8 @@ struct ChirpPlan {
     for_each_chunk<T>(rows, padded, padded, pool, [&](int64_t row, int64_t count, Complex* scratch) {
       const dense::Matrix<Complex> work{scratch, count, padded};
       dense::fill(work.from(0, length), 0);
-      for (int64_t i = 0; i < count; ++i) multiply(from + (row + i) * length, chirp.data(), is_inverse, length, work[i]);
+      for (int64_t i = 0; i < count; ++i)
+        multiply(from + (row + i) * length, chirp.data(), is_inverse, length, work[i]);
       complex_fft(scratch, scratch, {count, padded}, FftDirection::forward, pool);
       for (int64_t i = 0; i < count; ++i) multiply(work[i], filter.data(), is_inverse, padded, work[i]);
       complex_fft(scratch, scratch, {count, padded}, FftDirection::inverse, pool);
@@ -315,7 +320,8 @@ void real_fft(const T* from, std::complex<T>* to, int64_t rows, int64_t length, 
   }
   const auto plan = cached_plan<HalvingPlan<T>>(length);
   for_each_chunk<T>(rows, half, half, pool, [&](int64_t row, int64_t count, Complex* scratch) {
-    complex_fft(reinterpret_cast<const Complex*>(from) + row * half, scratch, {count, half}, FftDirection::forward, pool);
+    complex_fft(reinterpret_cast<const Complex*>(from) + row * half, scratch, {count, half}, FftDirection::forward,
+                pool);
     for (int64_t i = 0; i < count; ++i) {
       const Complex* packed = scratch + i * half;
       fft_kernels<T>().blend_mirrored(packed, plan->shares.data(), false, half, spectra[row + i]);
@@ -345,7 +351,8 @@ void inverse_real_fft(const std::complex<T>* from, T* to, int64_t rows, int64_t 
     for (int64_t i = 0; i < count; ++i) {
       const Complex* spectrum = spectra[row + i];
       fft_kernels<T>().blend_mirrored(spectrum, plan->shares.data(), true, half, scratch + i * half);
-      scratch[i * half] = {(spectrum->real() + spectrum[half].real()) / 2, (spectrum->real() - spectrum[half].real()) / 2};
+      scratch[i * half] = {(spectrum->real() + spectrum[half].real()) / 2,
+                           (spectrum->real() - spectrum[half].real()) / 2};
     }
     complex_fft(scratch, reinterpret_cast<Complex*>(to) + row * half, {count, half}, FftDirection::inverse, pool);
   });

@@ -99,39 +99,46 @@ enum class Elimination : uint8_t { in_order, pivoting, perturbing };
 /// Three elements of a row, from the column that is being eliminated on.
 template <class T>
 struct BandRow {
-  T elements[3];
+  T lead;
+  T second;
+  T third;
 
-  RealOf<T> size() const { return magnitude(elements[0]) + magnitude(elements[1]) + magnitude(elements[2]); }
+  RealOf<T> size() const { return magnitude(lead) + magnitude(second) + magnitude(third); }
+  void store(T* to) const {
+    to[0] = lead;
+    to[1] = second;
+    to[2] = third;
+  }
 };
 
 /// Makes the system upper triangular. Exchanging rows gives it a second diagonal above the main one.
 template <class T>
 void eliminate_subdiagonal(Matrix<const T> diagonals, Elimination method, Matrix<T> upper, Matrix<T> x) {
   const auto given_row = [&](int64_t i) {
-    return BandRow<T>{{i > 0 ? diagonals[2][i] : T(0), diagonals[1][i], i + 1 < x.rows ? diagonals[0][i] : T(0)}};
+    return BandRow<T>{i > 0 ? diagonals[2][i] : T(0), diagonals[1][i], i + 1 < x.rows ? diagonals[0][i] : T(0)};
   };
-  BandRow<T> pivot{{given_row(0).elements[1], given_row(0).elements[2], 0}};
+  BandRow<T> pivot{given_row(0).second, given_row(0).third, 0};
   // A nearly singular system compares each candidate with the size that its own row had at first.
   const bool is_scaled = method == Elimination::perturbing;
   RealOf<T> pivot_scale = is_scaled ? pivot.size() : 1;
   for (int64_t row = 0; row + 1 < x.rows; ++row) {
     BandRow<T> other = given_row(row + 1);
     RealOf<T> other_scale = is_scaled ? other.size() : 1;
-    const RealOf<T> lead = magnitude(pivot.elements[0]);
-    const RealOf<T> rival = magnitude(other.elements[0]);
-    if (method != Elimination::in_order && (lead == 0 ? rival > 0 : rival / other_scale > lead / pivot_scale)) {
+    const RealOf<T> lead = magnitude(pivot.lead);
+    const RealOf<T> rival = magnitude(other.lead);
+    if (method != Elimination::in_order &&
+        (is_scaled && lead > 0 ? rival / other_scale > lead / pivot_scale : rival > lead)) {
       std::swap(pivot, other);
       std::swap(pivot_scale, other_scale);
       std::swap_ranges(x[row], x[row] + x.columns, x[row + 1]);
     }
-    std::copy_n(pivot.elements, 3, upper[row]);
-    const T factor = other.elements[0] == T(0) ? T(0) : other.elements[0] / pivot.elements[0];
+    pivot.store(upper[row]);
+    const T factor = other.lead == T(0) ? T(0) : other.lead / pivot.lead;
     subtract_rows<T>(x[row + 1], x.some_rows(row, 1), {&factor});
-    pivot = {{other.elements[1] - dense::times(factor, pivot.elements[1]),
-              other.elements[2] - dense::times(factor, pivot.elements[2]), 0}};
+    pivot = {other.second - dense::times(factor, pivot.second), other.third - dense::times(factor, pivot.third), 0};
     pivot_scale = other_scale;
   }
-  std::copy_n(pivot.elements, 3, upper[x.rows - 1]);
+  pivot.store(upper[x.rows - 1]);
 }
 
 /// Moves a pivot away from zero, in steps that start at `step`, until dividing `row` by it cannot overflow.

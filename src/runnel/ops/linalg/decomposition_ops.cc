@@ -1,10 +1,10 @@
 // QR factors, singular values and eigenvalues.
 
 #include "runnel/compute/dense/reflectors.h"
+#include "runnel/compute/dense/schur.h"
 #include "runnel/compute/dense/spectral.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/linalg/gradients.h"
-#include "runnel/ops/linalg/schur.h"
 #include "runnel/ops/linalg/stacks.h"
 
 namespace runnel {
@@ -12,6 +12,7 @@ namespace {
 
 using dense::Matrix;
 using dense::Temporary;
+using dense::WideComplex;
 
 /// Iterating takes several times as long as a factorization.
 BatchOptions iterative(const KernelContext& c, int outputs) {
@@ -102,7 +103,7 @@ Kernel eig_kernel(const Attrs& attrs) {
       const Temporary<WideComplex> values(1, size);
       const Temporary<WideComplex> vectors(result.rows, result.columns);
       convert(p.input(), a);
-      if (!find_eigenvectors(a, !dense::is_complex<T>, values.data, vectors)) throw_no_eigenvalues(p.index);
+      if (!find_eigenvectors(a, !dense::is_complex<T>, values.data, vectors, p.pool())) throw_no_eigenvalues(p.index);
       convert(values, p.template output<Result>(0));
       convert(vectors, result);
     });

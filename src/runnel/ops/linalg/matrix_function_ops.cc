@@ -1,9 +1,9 @@
 // The exponential, square root and logarithm of a matrix. Each is NaN where it is not defined.
 
 #include "runnel/compute/dense/rows.h"
+#include "runnel/compute/dense/schur.h"
 #include "runnel/compute/dense/triangular.h"
 #include "runnel/ops/linalg/gradients.h"
-#include "runnel/ops/linalg/schur.h"
 #include "runnel/ops/linalg/stacks.h"
 
 namespace runnel {
@@ -12,6 +12,8 @@ namespace {
 using dense::Matrix;
 using dense::RealOf;
 using dense::Temporary;
+using dense::WideComplex;
+using dense::WideMatrix;
 
 /// `sum += factor * term`.
 template <class T>
@@ -112,11 +114,11 @@ bool take_triangular_log(WideMatrix t, ThreadPool& pool) {
 
 /// Replaces `a` with a function of it, given what that does to a triangle.
 bool apply_through_schur_form(WideMatrix a, bool is_real, ThreadPool& pool, FunctionRef<bool(WideMatrix)> function) {
-  const Temporary<WideComplex> u(a.rows, a.rows);
-  if (!reduce_to_schur_form(a, is_real, u) || !function(a)) return false;
+  const Temporary<WideComplex> basis(a.rows, a.rows);
+  if (!reduce_to_schur_form(a, is_real, basis) || !function(a)) return false;
   const Temporary<WideComplex> half(a.rows, a.rows);
-  multiply(half, u, a, pool);
-  multiply(a, half, adjoint(u), pool);
+  multiply(half, adjoint(basis), a, pool);
+  multiply(a, half, basis, pool);
   return true;
 }
 

@@ -108,9 +108,8 @@ template <class List = DenseTypes, class Solver>
 void for_each_matrix(KernelContext& c, BatchOptions options, const Solver& solver) {
   MatrixBatch batch(c, options.inputs, options.outputs);
   dispatch<List>(batch.dtype(), [&]<class T>() {
-    batch.run(options.cycles > 0 ? options.cycles : factorization_cycles(c), [&](int64_t index) {
-      solver(Problem<T>{batch, index});
-    });
+    batch.run(options.cycles > 0 ? options.cycles : factorization_cycles(c),
+              [&](int64_t index) { solver(Problem<T>{batch, index}); });
   });
 }
 
