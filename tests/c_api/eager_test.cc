@@ -94,6 +94,15 @@ TEST_F(EagerClient, AVariableKeepsItsOwnCopy) {
   EXPECT_THAT(values(execute(read, {variable})), ElementsAre(7));
 }
 
+TEST_F(EagerClient, AnOlderQueuesHandleIsItsTwoNames) {
+  const auto make = op("FIFOQueue");
+  TFE_OpSetAttrTypeList(make.get(), "component_types", std::array{TF_FLOAT}.data(), 1);
+  const Handle queue = execute(make);
+  ASSERT_TRUE(queue) << TF_Message(status);
+  EXPECT_EQ(TFE_TensorHandleDataType(queue.get()), TF_STRING);
+  EXPECT_EQ(TFE_TensorHandleNumElements(queue.get(), status), 2);
+}
+
 TEST_F(EagerClient, AFunctionRunsByNameUntilItIsRemoved) {
   TFE_ContextAddFunction(context, cube().get(), status);
   EXPECT_THAT(values(execute(op("cube"), {handle({2}, {2, 3})})), ElementsAre(8, 27));

@@ -8,6 +8,7 @@
 #include "runnel/base/hash.h"
 #include "runnel/graph/bound_op.h"
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/variable_state.h"
 #include "runnel/runtime/engine.h"
 
 namespace runnel {
@@ -51,8 +52,10 @@ struct Eager::State {
   }
 
   std::shared_ptr<const Entry> make_entry(const Op& op, InputTypes types, Attrs attrs) {
-    const auto has_ref = [](const std::vector<ArgDef>& args) { return std::ranges::any_of(args, &ArgDef::is_ref); };
-    if (has_ref(op.signature.inputs) || has_ref(op.signature.outputs)) {
+    // A ref that is always to strings only names a table or a queue, and `apply` gives those strings.
+    const auto is_variable = [](const ArgDef& arg) { return arg.is_ref && arg.dtype != DType::string; };
+    if (std::ranges::any_of(op.signature.inputs, &ArgDef::is_ref) ||
+        std::ranges::any_of(op.signature.outputs, is_variable)) {
       throw Unimplemented("an op on ref variables runs only in a graph. Use its resource form.");
     }
     std::vector<ArgType> args;
@@ -105,6 +108,7 @@ Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
     std::vector<Tensor> several(count == 1 ? 0 : count);
     const std::span<Tensor> outputs = count == 1 ? std::span(&only, 1) : several;
     state_->run(*entry, inputs, outputs);
+    if (count == 1 && entry->bound.output_types()[0].is_ref) only = object_of<VariableState>(only).read();
     for (Tensor& output : outputs) {
       results.outputs.emplace_back(*this, std::make_shared<const Tensor>(std::move(output).retained()));
     }

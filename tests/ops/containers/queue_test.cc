@@ -122,6 +122,17 @@ TEST_F(QueueOps, OnlyANameSharesAQueue) {
   EXPECT_THROW(session.run({}, io::queue_size(make_queue(4, "shared"))), InvalidArgument);
 }
 
+TEST_F(QueueOps, AnOlderOpReachesTheSameQueueThroughARef) {
+  const Attrs ints{{"component_types", std::vector{DType::int32}}};
+  const AnyOperand queue = make_queue(3, "shared");
+  const AnyOperand ref = graph.apply(op_named("FIFOQueue"), {}, queue.endpoint().node->attrs).outputs[0];
+  const std::array inputs{ref, graph.constant(scalar(7))};
+  const std::array enqueue{graph.apply(op_named("QueueEnqueue"), inputs, {}).operation.node()};
+  session.run({}, {}, enqueue);
+  expect_near(session.run({}, io::queue_size(queue)), scalar(1));
+  expect_near(session.run({}, graph.apply(op_named("QueueDequeue"), {&ref, 1}, ints).outputs[0]), scalar(7));
+}
+
 TEST_F(QueueOps, RefuseElementsOfAnotherTypeOrShape) {
   const AnyOperand queue = make_queue(3);
   EXPECT_THROW(session.run({}, io::queue_enqueue(queue, {scalar(1.0F)})), InvalidArgument);

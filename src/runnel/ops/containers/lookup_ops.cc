@@ -1,13 +1,12 @@
-// Lookup tables. A V2 op names its table with a resource, and a V1 op with a ref to its container's name and its own.
+// Lookup tables.
 
-#include <atomic>
 #include <memory>
 #include <string>
 
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
-#include "runnel/graph/variable_state.h"
 #include "runnel/ops/containers/lookup_table.h"
+#include "runnel/ops/containers/named_object.h"
 #include "runnel/ops/containers/vocabulary_file.h"
 
 namespace runnel {
@@ -23,52 +22,19 @@ LookupTable::Options read_options(const Attrs& attrs, bool is_mutable) {
 }
 
 /// Gives the handle of the table that an op's attributes describe, making the table if need be.
-class TableMaker {
- public:
-  TableMaker(const Attrs& attrs, bool is_mutable, Handle handle)
-      : options_(read_options(attrs, is_mutable)),
-        handle_(handle),
-        container_(attrs.get_or<std::string>("container", "")),
-        shared_name_(attrs.get_or<std::string>("shared_name", "")),
-        shares_node_name_(attrs.get_or("use_node_name_sharing", false)) {
-    if (container_.empty()) container_ = "localhost";  // TensorFlow's default, which a V1 handle shows.
-    if (const Shape& shape = options_.value.shape;
-        attrs.find("value_shape") && (shape.rank() != 1 || !shape.is_known())) {
-      throw InvalidArgument("value_shape must be that of a vector of known length, not {}", shape);
-    }
+Kernel table_kernel(const Attrs& attrs, bool is_mutable, Handle handle) {
+  const LookupTable::Options options = read_options(attrs, is_mutable);
+  if (const Shape& shape = options.value.shape; attrs.find("value_shape") && (shape.rank() != 1 || !shape.is_known())) {
+    throw InvalidArgument("value_shape must be that of a vector of known length, not {}", shape);
   }
-
-  void operator()(KernelContext& c) const {
-    if (handle_ == Handle::anonymous) return c.set_output(0, scalar(Resource{std::make_shared<LookupTable>(options_)}));
-    c.set_output(0, scalar(Resource{c.state<Object>([&] { return make_handle(c); })}));
-  }
-
- private:
-  std::string table_name(std::string_view node_name) const {
-    static std::atomic<uint64_t> private_tables = 0;
-    if (!shared_name_.empty()) return shared_name_;
-    if (shares_node_name_ && !node_name.empty()) return std::string(node_name);
-    return fmt::format("_{}_{}", private_tables++, node_name);
-  }
-
-  std::shared_ptr<Object> make_handle(const KernelContext& c) const {
-    const std::string name = table_name(c.node_name());
-    std::shared_ptr<Object> table = c.resources().find_or_create(
-        table_kind, container_, name, [&] { return std::make_shared<LookupTable>(options_); });
-    static_cast<const LookupTable&>(*table).check_types(options_.key_dtype, options_.value.dtype);
-    if (handle_ == Handle::resource) return table;
-    const std::string names[] = {container_, name};
-    auto ref = std::make_shared<VariableState>(name, true, TensorSpec{DType::string, {2}});
-    VariableLock(*ref).assign(*ref, Tensor::from<std::string>(names, {2}));
-    return ref;
-  }
-
-  LookupTable::Options options_;
-  Handle handle_;
-  std::string container_;
-  std::string shared_name_;
-  bool shares_node_name_;
-};
+  return [options, handle, name = ObjectName(table_kind, attrs, handle == Handle::ref)](KernelContext& c) {
+    const auto make = [&] { return std::make_shared<LookupTable>(options); };
+    if (handle == Handle::anonymous) return c.set_output(0, scalar(Resource{make()}));
+    name.give_handle(c, make, [&](const Object& table) {
+      static_cast<const LookupTable&>(table).check_types(options.key_dtype, options.value.dtype);
+    });
+  };
+}
 
 OpSpec table_op(std::string_view name, bool is_mutable, Handle handle) {
   const auto rule = [=](ShapeContext& c) {
@@ -79,21 +45,13 @@ OpSpec table_op(std::string_view name, bool is_mutable, Handle handle) {
   };
   return {.name = name,
           .shape = rule,
-          .kernel = [=](const Attrs& attrs) -> Kernel { return TableMaker(attrs, is_mutable, handle); },
+          .kernel = [=](const Attrs& attrs) { return table_kernel(attrs, is_mutable, handle); },
           .gradient = no_gradient,
           .traits = {.names_resource = handle != Handle::anonymous}};
 }
 
 /// The table that input 0 names.
-LookupTable& table_of(const KernelContext& c) {
-  const auto* ref = dynamic_cast<const VariableState*>(&any_object_of(c.input(0)));
-  if (!ref || !ref->is_ref()) return c.object<LookupTable>(0);
-  const Tensor handle = ref->read();
-  const std::span<const std::string> names = handle.values<std::string>();
-  if (names.size() != 2) throw InvalidArgument("a table's handle is two strings, not {}", handle);
-  const auto missing = [&]() -> std::shared_ptr<Object> { throw NotFound("there is no table '{}'", names[1]); };
-  return static_cast<LookupTable&>(*c.resources().find_or_create(table_kind, names[0], names[1], missing));
-}
+LookupTable& table_of(const KernelContext& c) { return *named_object<LookupTable>(c, table_kind); }
 
 void handle_rule(ShapeContext& c) {
   if (!c.is_ref(0)) c.with_rank(0, 0, "the table's handle");

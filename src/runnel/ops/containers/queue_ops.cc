@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/named_object.h"
 #include "runnel/ops/containers/queue.h"
 #include "runnel/ops/containers/tensor_list.h"
 
@@ -11,6 +12,8 @@ namespace runnel {
 namespace {
 
 using Attempt = Queue::Attempt;
+
+constexpr std::string_view queue_kind = "queue";
 
 Queue::Options read_options(const Attrs& attrs) {
   const auto& dtypes = attrs.get<std::vector<DType>>("component_types");
@@ -30,24 +33,23 @@ void queue_rule(ShapeContext& c) {
   if (!c.running()) c.set_contents(0, read_options(c.attrs()).components);
 }
 
-Kernel queue_kernel(const Attrs& attrs) {
-  return [options = read_options(attrs), container = attrs.get<std::string>("container"),
-          name = attrs.get<std::string>("shared_name")](KernelContext& c) {
+Kernel queue_kernel(const Attrs& attrs, bool handle_is_ref) {
+  return [options = read_options(attrs), name = ObjectName(queue_kind, attrs, handle_is_ref),
+          shared_name = attrs.get<std::string>("shared_name")](KernelContext& c) {
     const auto make = [&] { return std::make_shared<Queue>(options); };
-    c.set_output(0, scalar(Resource{name.empty() ? c.state<Queue>(make)
-                                                 : c.resources().find_or_create("queue", container, name, make)}));
-    if (object_of<Queue>(c.output(0)).options() != options) {
-      throw InvalidArgument("queue '{}' exists with other types, shapes or capacity. Use another shared_name.", name);
-    }
+    name.give_handle(c, make, [&](const Object& queue) {
+      if (static_cast<const Queue&>(queue).options() == options) return;
+      throw InvalidArgument("queue '{}' exists with other types, shapes or capacity. Use another shared_name.",
+                            shared_name);
+    });
   };
 }
 
+std::shared_ptr<Queue> queue_of(const KernelContext& c) { return named_object<Queue>(c, queue_kind); }
+
 /// This op's attempt, which on the first call joins the line with the elements that `held()` gives.
 Attempt& attempt(KernelContext& c, Attempt::End end, FunctionRef<std::deque<Queue::Element>()> held) {
-  return c.pending<Attempt>([&] {
-    const std::shared_ptr<Queue> queue(c.input(0).item<Resource>().object, &c.object<Queue>(0));
-    return std::make_shared<Attempt>(queue, end, c.resources(), held());
-  });
+  return c.pending<Attempt>([&] { return std::make_shared<Attempt>(queue_of(c), end, c.resources(), held()); });
 }
 
 Attempt& attempt(KernelContext& c, Attempt::End end) {
@@ -56,7 +58,7 @@ Attempt& attempt(KernelContext& c, Attempt::End end) {
 
 /// The queue's components, after checking them against the op's `count` types.
 const std::vector<TensorSpec>& checked_components(const KernelContext& c, int count, FunctionRef<DType(int)> dtype) {
-  const std::vector<TensorSpec>& components = c.object<Queue>(0).options().components;
+  const std::vector<TensorSpec>& components = queue_of(c)->options().components;
   if (count != std::ssize(components)) {
     throw InvalidArgument("the queue's elements have {} components, not {}", components.size(), count);
   }
@@ -162,14 +164,23 @@ void dequeue_batch(KernelContext& c, bool may_be_short) {
 Kernel close_kernel(const Attrs& attrs) {
   return [cancels = attrs.get<bool>("cancel_pending_enqueues")](KernelContext& c) {
     if (cancels) {
-      c.object<Queue>(0).abort(c.resources());
+      queue_of(c)->abort(c.resources());
     } else if (!attempt(c, Attempt::End::back).close()) {
       c.suspend();
     }
   };
 }
 
-void check_handle(ShapeContext& c) { c.with_rank(0, 0, "the queue's handle"); }
+void check_handle(ShapeContext& c) {
+  if (!c.is_ref(0)) c.with_rank(0, 0, "the queue's handle");
+}
+
+OpSpec maker_op(std::string_view name, void (*rule)(ShapeContext&), bool handle_is_ref) {
+  return {.name = name,
+          .shape = rule,
+          .kernel = [=](const Attrs& attrs) { return queue_kernel(attrs, handle_is_ref); },
+          .traits = {.names_resource = true}};
+}
 
 OpSpec transfer_op(std::string_view name, void (*rule)(ShapeContext&), void (*kernel)(KernelContext&)) {
   return {.name = name,
@@ -194,8 +205,7 @@ OpSpec query_op(std::string_view name, void (*kernel)(KernelContext&)) {
 }  // namespace
 
 OpTable queue_ops() {
-  return {
-      {.name = "FIFOQueueV2", .shape = queue_rule, .kernel = queue_kernel, .traits = {.names_resource = true}},
+  OpTable ops{
       transfer_op("QueueEnqueueV2", check_handle, enqueue_kernel),
       transfer_op("QueueEnqueueManyV2", enqueue_many_rule, enqueue_many_kernel),
       transfer_op(
@@ -206,9 +216,17 @@ OpTable queue_ops() {
           [](KernelContext& c) { dequeue_batch(c, true); }),
       {.name = "QueueCloseV2", .shape = check_handle, .kernel = close_kernel, .traits = {.blocks = true}},
       query_op("QueueSizeV2",
-               [](KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(c.object<Queue>(0).size()))); }),
-      query_op("QueueIsClosedV2", [](KernelContext& c) { c.set_output(0, scalar(c.object<Queue>(0).is_closed())); }),
+               [](KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(queue_of(c)->size()))); }),
+      query_op("QueueIsClosedV2", [](KernelContext& c) { c.set_output(0, scalar(queue_of(c)->is_closed())); }),
   };
+  // These take either form of handle, so each V1 op is its V2 op under a shorter name.
+  for (OpSpec older : OpTable(ops)) {
+    older.name.remove_suffix(std::string_view("V2").size());
+    ops.push_back(std::move(older));
+  }
+  ops.push_back(maker_op("FIFOQueue", [](ShapeContext& c) { c.set_output(0, {2}); }, true));
+  ops.push_back(maker_op("FIFOQueueV2", queue_rule, false));
+  return ops;
 }
 
 }  // namespace runnel

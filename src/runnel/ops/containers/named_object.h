@@ -1,0 +1,45 @@
+#pragma once
+
+// Tables and queues have names. A V2 op's handle to one is a resource, and a V1 op's is a ref to two strings: the name
+// of its container and its own.
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runnel/graph/op_spec.h"
+
+namespace runnel {
+
+/// The name that an op's attributes give to the object that it makes.
+class ObjectName {
+ public:
+  /// `kind` is a constant such as "queue". Each kind has its own names.
+  ObjectName(std::string_view kind, const Attrs& attrs, bool handle_is_ref);
+
+  /// Sets output 0 to the handle. On the op's first run it finds or makes the object, and has `check` look at it.
+  void give_handle(KernelContext& c, FunctionRef<std::shared_ptr<Object>()> make,
+                   FunctionRef<void(const Object&)> check) const;
+
+ private:
+  std::string name_for(std::string_view node_name) const;
+
+  std::string_view kind_;
+  std::string container_;
+  std::string shared_name_;
+  bool shares_node_name_;
+  bool handle_is_ref_;
+};
+
+/// The object that input 0 is a handle to, in either form.
+std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind);
+
+template <class T>
+std::shared_ptr<T> named_object(const KernelContext& c, std::string_view kind) {
+  const std::shared_ptr<Object> object = any_named_object(c, kind);
+  std::shared_ptr<T> typed = std::dynamic_pointer_cast<T>(object);
+  if (!typed) throw_wrong_object(*object);
+  return typed;
+}
+
+}  // namespace runnel
