@@ -31,7 +31,8 @@ NodeSpec start_extension(const Node& node) {
 }
 
 const Node* extension_of(const Node& node) {
-  if (!node.op->spec.traits.is_structure) return nullptr;
+  // The nodes that a partial run adds are in no graph.
+  if (!node.op->spec.traits.is_structure || !node.graph) return nullptr;
   const Node* found = node.graph->find(node.name + std::string(suffix));
   return found != nullptr && extends(*found, node) ? found : nullptr;
 }

@@ -112,9 +112,9 @@ class Rewired {
     for (const Endpoint input : inputs) types.push_back({input.info().dtype});
     attrs = resolve_attrs(op.signature, types, std::move(attrs));
     std::vector<ValueInfo> outputs = unknown_values(expand_args(op.signature.outputs, attrs));
-    // No node of a graph can have a name with spaces.
+    // No node of a graph can have a name with a colon.
     Node& node =
-        append({{fmt::format("partial run {}", nodes_.size()), &op, std::move(inputs), std::move(after), attrs}});
+        append({{fmt::format("partial_run:{}", nodes_.size()), &op, std::move(inputs), std::move(after), attrs}});
     node.outputs = std::move(outputs);
     return node;
   }
