@@ -56,6 +56,15 @@ TEST(FusedConv2D, ResizesAndMirrorsFirst) {
                                 "to mirror");
 }
 
+TEST(MaxPool, TakesChannelsInBlocksOfFour) {
+  const Tensor x = random_tensor<float>({2, 3, 4, 5, 4});
+  const Attrs last{{"ksize", Ints{1, 2, 3, 1}}, {"strides", Ints{1, 2, 1, 1}}, {"padding", "VALID"}};
+  const Attrs blocks{
+      {"ksize", Ints{1, 1, 2, 3}}, {"strides", Ints{1, 1, 2, 1}}, {"padding", "VALID"}, {"data_format", "NCHW_VECT_C"}};
+  expect_op(by_name("MaxPool", blocks), x,
+            run_op("MaxPool", {x.reshaped({6, 4, 5, 4})}, last)[0].reshaped({2, 3, 2, 3, 4}));
+}
+
 TEST(MaxPool3DGrad, GivesTheWholeGradientToEachOfEqualMaxima) {
   const Attrs attrs{{"ksize", Ints{1, 3, 1, 1, 1}}, {"strides", Ints{1, 1, 1, 1, 1}}, {"padding", "VALID"}};
   expect_op(by_name("MaxPool3DGrad", attrs), floats_of({1, 3, 1, 1, 1}, {2, 1, 2}), floats_of({1, 1, 1, 1, 1}, {2}),

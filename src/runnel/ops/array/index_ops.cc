@@ -152,10 +152,7 @@ void top_k_gradient(GradientContext& g) {
 OpTable index_ops() {
   OpTable table{
       {.name = "Where",
-       .shape =
-           [](ShapeContext& c) {
-             c.set_output(0, {unknown, c.shape(0).rank()});
-           },
+       .shape = [](ShapeContext& c) { c.set_output(0, {unknown, c.shape(0).rank()}); },
        .kernel = plain_kernel(where_kernel),
        .gradient = no_gradient},
       {.name = "DynamicPartition",

@@ -1,6 +1,7 @@
 #include "runnel/ops/nn/cells.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "runnel/base/memory.h"
@@ -36,76 +37,103 @@ Widened<T> lowest() {
   return std::numeric_limits<Widened<T>>::lowest();
 }
 
-/// Finds the maxima of a cell for a block of channels at a time, in loops that the compiler can vectorize.
+/// One channel of any type.
+template <class T>
+struct OneLane {
+  using Values = Widened<T>;
+  using Numbers = size_t;
+  static constexpr int count = 1;
+
+  static Values load(const T* from) { return *from; }
+  static Values load_sum(const T* a, const T* b) { return plus(*a, *b); }
+  static void store(Values values, T* to) { *to = static_cast<T>(values); }
+  static size_t number(Numbers numbers, int) { return numbers; }
+};
+
+/// The float channels that fill a vector of every processor's.
+struct FloatLanes {
+  static constexpr int count = 4;
+  using Values [[gnu::vector_size(count * sizeof(float))]] = float;
+  using Numbers [[gnu::vector_size(count * sizeof(float))]] = uint32_t;
+
+  static Values load(const float* from) {
+    Values values;
+    std::memcpy(&values, from, sizeof values);
+    return values;
+  }
+  static Values load_sum(const float* a, const float* b) { return load(a) + load(b); }
+  static void store(Values values, float* to) { std::memcpy(to, &values, sizeof values); }
+  static size_t number(Numbers numbers, int lane) { return numbers[lane]; }
+};
+
+/// Calls `body.operator()<Lanes>(channel)` for groups of lanes that cover the channels.
+template <class T, class Body>
+void for_each_lanes(int64_t channels, const Body& body) {
+  int64_t channel = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    for (; channel + FloatLanes::count <= channels; channel += FloatLanes::count) {
+      body.template operator()<FloatLanes>(channel);
+    }
+  }
+  for (; channel < channels; ++channel) body.template operator()<OneLane<T>>(channel);
+}
+
 template <class T>
 class MaximumFinder {
  public:
   MaximumFinder(const Cells& cells, const Tensor& input, const MaximaRequest& request)
-      : request_(request),
-        channels_(cells.channels()),
-        input_image_size_(cells.input_image_size()),
-        output_image_size_(cells.output_image_size()),
+      : cells_(cells),
+        request_(request),
         input_(input.values<T>().data()),
         filter_(request.filter ? request.filter->values<T>().data() : nullptr),
         values_(request.values ? request.values->values<T>().data() : nullptr),
         places_(request.places ? request.places->values<int64_t>().data() : nullptr) {}
 
-  void operator()(int64_t output, Cells::Taps taps) const {
-    for (int64_t first = 0; first < channels_; first += block) {
-      const int64_t count = std::min(block, channels_ - first);
-      Block found;
-      compare(taps, first, count, found);
-      for (int64_t i = 0; values_ && i < count; ++i) values_[output + first + i] = static_cast<T>(found.best[i]);
-      if (places_) store_places(output, taps, first, count, found);
-    }
+  void operator()(const Cells::Cell& cell) const {
+    if (cell.taps.empty()) return store_nothing(cell.output);
+    if (places_) return find<true>(cell);
+    find<false>(cell);
   }
 
  private:
-  static constexpr int64_t block = 128;
-  /// In lanes as wide as the values.
-  using TapNumber = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  struct Block {
-    std::array<Widened<T>, block> best;
-    std::array<TapNumber, block> winners;
-  };
-
-  void compare(Cells::Taps taps, int64_t first, int64_t count, Block& found) const {
-    for (int64_t i = 0; i < count; ++i) {
-      found.best[i] =
-          request_.keeps_leading_nan && !taps.empty() ? Widened<T>{input_[taps[0].input + first + i]} : lowest<T>();
-      found.winners[i] = 0;
-    }
-    for (TapNumber number = 0; number < taps.size(); ++number) {
-      const T* x = input_ + taps[number].input + first;
-      const T* offsets = filter_ ? filter_ + taps[number].filter + first : nullptr;
-      const auto challenge = [&](int64_t i, Widened<T> value) {
-        const TapNumber wins = value > found.best[i] ? ~TapNumber{0} : 0;
-        found.winners[i] = std::max(found.winners[i], number & wins);
-        found.best[i] = std::max(found.best[i], value);
-      };
-      if (offsets) {
-        for (int64_t i = 0; i < count; ++i) challenge(i, plus(x[i], offsets[i]));
-      } else {
-        for (int64_t i = 0; i < count; ++i) challenge(i, x[i]);
-      }
-    }
-  }
-
-  void store_places(int64_t output, Cells::Taps taps, int64_t first, int64_t count, const Block& found) const {
-    int64_t* places = places_ + output + first;
-    if (taps.empty()) {
-      std::fill_n(places, count, no_place);
-      return;
-    }
+  template <bool KeepsPlaces>
+  void find(const Cells::Cell cell) const {
     const auto start = request_.within_filter ? &Cells::Tap::filter : &Cells::Tap::input;
-    const int64_t origin = request_.within_image ? output / output_image_size_ * input_image_size_ : 0;
-    for (int64_t i = 0; i < count; ++i) places[i] = taps[found.winners[i]].*start - origin + first + i;
+    const int64_t origin = KeepsPlaces ? origin_of(cell) : 0;
+    for_each_lanes<T>(cells_.channels(), [&]<class Lanes>(int64_t channel) {
+      const T* x = input_ + cell.input + channel;
+      using Values = typename Lanes::Values;
+      auto best = static_cast<Values>(Values{} + lowest<T>());
+      if (request_.keeps_leading_nan) best = Lanes::load(x + cell.taps[0].input);
+      typename Lanes::Numbers number{};
+      typename Lanes::Numbers winner{};
+      for (const Cells::Tap& tap : cell.taps) {
+        const Values value =
+            filter_ ? Lanes::load_sum(x + tap.input, filter_ + tap.filter + channel) : Lanes::load(x + tap.input);
+        if constexpr (KeepsPlaces) winner = value > best ? number : winner;
+        best = value > best ? value : best;
+        number += 1;
+      }
+      if (values_) Lanes::store(best, values_ + cell.output + channel);
+      for (int lane = 0; KeepsPlaces && lane < Lanes::count; ++lane) {
+        places_[cell.output + channel + lane] = origin + cell.taps[Lanes::number(winner, lane)].*start + channel + lane;
+      }
+    });
   }
 
+  int64_t origin_of(const Cells::Cell& cell) const {
+    if (request_.within_filter) return 0;
+    if (!request_.within_image) return cell.input;
+    return cell.input - cell.output / cells_.output_image_size() * cells_.input_image_size();
+  }
+
+  void store_nothing(int64_t output) const {
+    if (values_) std::fill_n(values_ + output, cells_.channels(), static_cast<T>(lowest<T>()));
+    if (places_) std::fill_n(places_ + output, cells_.channels(), no_place);
+  }
+
+  const Cells& cells_;
   const MaximaRequest& request_;
-  int64_t channels_;
-  int64_t input_image_size_;
-  int64_t output_image_size_;
   const T* input_;
   const T* filter_;
   T* values_;
@@ -156,22 +184,39 @@ void Cells::visit_row(int64_t row, std::vector<Tap>& lines, std::vector<Tap>& ta
     }
   }
   int64_t output = row * std::ssize(width.extents) * channels_;
+  const Extent* listed = nullptr;
   for (const Extent& columns : width.extents) {
-    taps.resize(lines.size() * columns.count);
-    Tap* next = taps.data();
-    for (const Tap& line : lines) {
-      for (int64_t x = 0; x < columns.count; ++x) {
-        *next++ = {(line.input + columns.first + x * width.dilation) * channels_,
-                   (line.filter + columns.first_tap + x) * channels_};
+    // Most cells have the taps of the one before.
+    if (!listed || listed->count != columns.count || listed->first_tap != columns.first_tap) {
+      listed = &columns;
+      taps.resize(lines.size() * columns.count);
+      Tap* next = taps.data();
+      for (const Tap& line : lines) {
+        for (int64_t x = 0; x < columns.count; ++x) {
+          *next++ = {(line.input + x * width.dilation) * channels_, (line.filter + columns.first_tap + x) * channels_};
+        }
       }
     }
-    visit(output, taps);
+    visit({output, taps.empty() ? 0 : columns.first * channels_, taps});
     output += channels_;
   }
 }
 
 void find_maxima(const Cells& cells, const Tensor& input, const MaximaRequest& request, ThreadPool& pool) {
   dispatch<Reals>(input.dtype(), [&]<class T>() { cells.for_each(pool, MaximumFinder<T>(cells, input, request)); });
+}
+
+void find_means(const Cells& cells, const Tensor& input, Tensor& means, ThreadPool& pool) {
+  dispatch<Types<float, double, int32_t, int64_t>>(input.dtype(), [&]<class T>() {
+    cells.for_each(pool, [&cells, x = input.values<T>().data(), y = means.values<T>().data()](const Cells::Cell cell) {
+      const auto count = static_cast<T>(std::max<size_t>(cell.taps.size(), 1));
+      for_each_lanes<T>(cells.channels(), [&]<class Lanes>(int64_t channel) {
+        typename Lanes::Values sum{};
+        for (const Cells::Tap& tap : cell.taps) sum = plus(sum, Lanes::load(x + cell.input + tap.input + channel));
+        Lanes::store(sum / count, y + cell.output + channel);
+      });
+    });
+  });
 }
 
 Tensor picked(const Tensor& array, const Tensor& places, ThreadPool& pool) {

@@ -28,14 +28,18 @@ class Cells {
     int64_t filter_size = 0;
     std::vector<Extent> extents{Extent{}};
   };
-  /// Where a pixel's channels start, in the input and in a filter.
+  /// Where a pixel's channels start, in the input counting from its cell's `input`, and in a filter.
   struct Tap {
     int64_t input;
     int64_t filter;
   };
-  using Taps = std::span<const Tap>;
-  /// Takes where an output pixel's channels start, and its taps in row-major order.
-  using Visitor = FunctionRef<void(int64_t output, Taps taps)>;
+  /// The taps are in row-major order.
+  struct Cell {
+    int64_t output;
+    int64_t input;
+    std::span<const Tap> taps;
+  };
+  using Visitor = FunctionRef<void(const Cell&)>;
 
   Cells(int64_t batch, std::array<Axis, 3> axes, int64_t channels)
       : batch_(batch), channels_(channels), axes_(std::move(axes)) {}
@@ -77,6 +81,9 @@ struct MaximaRequest {
 };
 
 void find_maxima(const Cells& cells, const Tensor& input, const MaximaRequest& request, ThreadPool& pool);
+
+/// For floats and integers of 32 or 64 bits. Integers round towards zero.
+void find_means(const Cells& cells, const Tensor& input, Tensor& means, ThreadPool& pool);
 
 /// The elements of `array` at these places.
 Tensor picked(const Tensor& array, const Tensor& places, ThreadPool& pool);

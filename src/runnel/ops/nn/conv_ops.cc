@@ -192,12 +192,6 @@ OpSpec backprop_filter_op(const Family& family) {
   return spec;
 }
 
-/// `images` with all the axes before its last `rank - 1` merged into one.
-Shape with_one_batch_axis(const Shape& images, int rank) {
-  const int batch_rank = images.rank() - rank + 1;
-  return concatenate({images.slice(0, batch_rank).size()}, images.slice(batch_rank, images.rank()));
-}
-
 void check_groups(int64_t groups, int64_t channels, const Shape& filter) {
   if (groups < 1) throw InvalidArgument("groups is {}, but must be at least 1.", groups);
   if (Shape{channels}.compatible_with({multiply_sizes(groups, filter[filter_inputs])})) return;

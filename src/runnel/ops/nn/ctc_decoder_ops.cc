@@ -65,6 +65,26 @@ void set_path(KernelContext& c, int path, std::span<const Labels> rows) {
 }
 
 template <class T>
+int64_t first_maximum(std::span<const T> row) {
+  // Few blocks hold a new maximum, and a loop of fixed length that looks for one is vectorized.
+  constexpr size_t block = 32;
+  size_t best = 0;
+  for (size_t first = 0; first < row.size(); first += block) {
+    T highest = row[best];
+    if (first + block <= row.size()) {
+      int32_t higher = 0;
+      for (size_t i = 0; i < block; ++i) higher += row[first + i] > highest ? 1 : 0;
+      if (higher == 0) continue;
+    }
+    for (size_t i = first; i < std::min(first + block, row.size()); ++i) {
+      best = row[i] > highest ? i : best;
+      highest = std::max(highest, row[i]);
+    }
+  }
+  return static_cast<int64_t>(best);
+}
+
+template <class T>
 void decode_greedily(KernelContext& c, int64_t blank, bool merges_repeats) {
   const Dims lengths = checked_lengths(c);
   const Shape& shape = c.input(0).shape();
@@ -78,13 +98,8 @@ void decode_greedily(KernelContext& c, int64_t blank, bool merges_repeats) {
       T score = 0;
       for (int64_t step = 0; step < lengths[i]; ++step) {
         const std::span<const T> row = logits.subspan((step * shape[1] + i) * classes, classes);
-        T highest = row[0];
-        int64_t best = 0;
-        for (int64_t label = 1; label < classes; ++label) {
-          best = row[label] > highest ? label : best;
-          highest = std::max(highest, row[label]);
-        }
-        score -= highest;
+        const int64_t best = first_maximum(row);
+        score -= row[best];
         if (best != blank && !(merges_repeats && best == previous)) decoded[i].push_back(best);
         previous = best;
       }

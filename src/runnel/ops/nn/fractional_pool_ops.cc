@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "runnel/base/memory.h"
-#include "runnel/compute/map/scalar_math.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/math/elementwise.h"
@@ -16,8 +15,6 @@
 
 namespace runnel {
 namespace {
-
-using Averaged = Types<float, double, int32_t, int64_t>;
 
 void check_attributes(const ShapeContext& c) {
   const auto& ratios = c.attr<std::vector<float>>("pooling_ratio");
@@ -112,24 +109,6 @@ void take_maxima(const Cells& cells, const Tensor& input, Tensor& output, Thread
   find_maxima(cells, input, {.keeps_leading_nan = false, .values = &output}, pool);
 }
 
-void take_means(const Cells& cells, const Tensor& input, Tensor& output, ThreadPool& pool) {
-  const int64_t channels = cells.channels();
-  dispatch<Averaged>(input.dtype(), [&]<class T>() {
-    cells.for_each(pool,
-                   [&, x = input.values<T>().data(), y = output.values<T>().data()](int64_t at, Cells::Taps taps) {
-                     T* sums = y + at;
-                     std::fill_n(sums, channels, T{0});
-                     for (const Cells::Tap& tap : taps) {
-                       const T* values = x + tap.input;
-                       for (int64_t i = 0; i < channels; ++i)
-                         sums[i] = static_cast<T>(map::wrapping(sums[i]) + map::wrapping(values[i]));
-                     }
-                     const auto count = static_cast<T>(std::max<size_t>(taps.size(), 1));
-                     for (int64_t i = 0; i < channels; ++i) sums[i] /= count;
-                   });
-  });
-}
-
 OpSpec forward_op(std::string_view name, void (*pool)(const Cells&, const Tensor&, Tensor&, ThreadPool&),
                   void (*gradient)(GradientContext&)) {
   const auto kernel = [pool](const Attrs& attrs) -> Kernel {
@@ -187,11 +166,11 @@ Kernel max_grad_kernel(const Attrs& attrs) {
 template <class T>
 void spread(const Cells& cells, const T* dy, T* dx, ThreadPool& pool) {
   const int64_t channels = cells.channels();
-  cells.for_each_in_order(pool, [&](int64_t at, Cells::Taps taps) {
-    const auto count = static_cast<T>(taps.size());
-    for (const Cells::Tap& tap : taps) {
-      T* sums = dx + tap.input;
-      for (int64_t i = 0; i < channels; ++i) sums[i] += dy[at + i] / count;
+  cells.for_each_in_order(pool, [=](const Cells::Cell cell) {
+    const auto count = static_cast<T>(cell.taps.size());
+    for (const Cells::Tap& tap : cell.taps) {
+      T* sums = dx + cell.input + tap.input;
+      for (int64_t i = 0; i < channels; ++i) sums[i] += dy[cell.output + i] / count;
     }
   });
 }
@@ -214,7 +193,7 @@ Kernel average_grad_kernel(const Attrs& attrs) {
 OpTable fractional_pool_ops() {
   return {
       forward_op("FractionalMaxPool", take_maxima, max_gradient),
-      forward_op("FractionalAvgPool", take_means, average_gradient),
+      forward_op("FractionalAvgPool", find_means, average_gradient),
       {.name = "FractionalMaxPoolGrad", .shape = max_grad_shape, .kernel = max_grad_kernel},
       {.name = "FractionalAvgPoolGrad",
        .shape = [](ShapeContext& c) { set_gradient_shape(c, spelled_shape(c, 0, 4, "orig_input_tensor_shape")); },

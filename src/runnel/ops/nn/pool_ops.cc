@@ -67,7 +67,8 @@ Shape pooled(const Attrs& op_attrs, Pool::Pass pass, const Shape& input) {
 template <Pool::Pass Pass>
 Primitive describe(const Attrs& op_attrs, DType dtype, std::span<const Shape> inputs, const Shape& result) {
   const PoolAttrs attrs(op_attrs);
-  const ImageDims x = attrs.window.dims_of(Pass == Pool::Pass::average_gradient ? result : inputs[0]);
+  const ImageDims x = attrs.window.dims_of(
+      with_one_batch_axis(Pass == Pool::Pass::average_gradient ? result : inputs[0], attrs.window.rank()));
   if (!attrs.pools_channels()) return Pool{dtype, Pass, x[batch_axis], x[channel_axis], attrs.slide_over(x)};
   // Each pixel is an image of one row and one channel.
   const int64_t size = attrs.size[channel_axis];
@@ -95,9 +96,21 @@ Shape pooled_input(const ShapeContext& c, Pool::Pass pass, std::optional<int> wi
   return attrs ? pooled(*attrs, pass, input) : Shape::of_rank(input.rank());
 }
 
+Shape pooled_blocks(const ShapeContext& c, std::optional<int> window_inputs) {
+  const Shape input = c.with_rank(0, 5, "input");
+  const std::optional<Attrs> attrs = window_attrs(c, window_inputs);
+  if (!attrs) return Shape::of_rank(5);
+  if (PoolAttrs(*attrs).pools_channels())
+    throw Unimplemented("blocks of channels cannot be pooled. Set their ksize to 1.");
+  return concatenate(input.slice(0, 2), pooled(*attrs, Pool::Pass::max, with_one_batch_axis(input, 4)).slice(1, 4));
+}
+
 template <Pool::Pass Pass>
 OpSpec forward_op(std::string_view name, void (*gradient)(GradientContext&), std::optional<int> window_inputs = {}) {
-  const auto shape = [window_inputs](ShapeContext& c) { c.set_output(0, pooled_input(c, Pass, window_inputs)); };
+  const auto shape = [window_inputs](ShapeContext& c) {
+    c.set_output(
+        0, has_channel_blocks(c.attrs()) ? pooled_blocks(c, window_inputs) : pooled_input(c, Pass, window_inputs));
+  };
   return with_window_work({.name = name, .shape = shape, .gradient = gradient},
                           {.inputs = {0}, .describe = describe<Pass>, .window_inputs = window_inputs});
 }
@@ -151,12 +164,12 @@ Kernel max_pool_3d_grad_kernel(const Attrs& op_attrs) {
     const Tensor dy = read(2);
     Tensor dx = Tensor::zeros(DType::float32, x.shape());
     const int64_t channels = x.shape()[-1];
-    attrs.cells(c.input(0).shape()).for_each_in_order(c.pool(), [&](int64_t output, Cells::Taps taps) {
-      const float* maxima = y.values<float>().data() + output;
-      const float* gradients = dy.values<float>().data() + output;
-      for (const Cells::Tap& tap : taps) {
-        const float* values = x.values<float>().data() + tap.input;
-        float* sums = dx.values<float>().data() + tap.input;
+    attrs.cells(c.input(0).shape()).for_each_in_order(c.pool(), [&](const Cells::Cell& cell) {
+      const float* maxima = y.values<float>().data() + cell.output;
+      const float* gradients = dy.values<float>().data() + cell.output;
+      for (const Cells::Tap& tap : cell.taps) {
+        const float* values = x.values<float>().data() + cell.input + tap.input;
+        float* sums = dx.values<float>().data() + cell.input + tap.input;
         for (int64_t i = 0; i < channels; ++i) {
           const float gradient = gradients[i];
           sums[i] += std::abs(values[i] - maxima[i]) < tie_distance ? gradient : 0;

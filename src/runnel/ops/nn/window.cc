@@ -28,6 +28,18 @@ Attrs with_window(Attrs attrs, const Dims& ksize, const Dims& strides) {
   return attrs;
 }
 
+Attrs with_blocks_as_images(Attrs attrs) {
+  if (!has_channel_blocks(attrs)) return attrs;
+  attrs.set("data_format", "NHWC");
+  for (const char* name : {"ksize", "strides", "explicit_paddings"}) {
+    auto values = attrs.get_or<std::vector<int64_t>>(name, {});
+    const int64_t each_axis = std::ssize(values) / 4;
+    std::rotate(values.begin() + each_axis, values.begin() + 2 * each_axis, values.end());
+    attrs.set(name, values);
+  }
+  return attrs;
+}
+
 void run_window_op(const WindowOp& op, const Attrs& attrs, KernelContext& c) {
   const WindowAttrs window(attrs);
   std::vector<Shape> shapes;
@@ -49,9 +61,6 @@ void run_window_op(const WindowOp& op, const Attrs& attrs, KernelContext& c) {
 
 WindowAttrs::WindowAttrs(const Attrs& attrs) : pads_to_same_size_(attrs.get<std::string>("padding") == "SAME") {
   const auto format = attrs.get_or<std::string>("data_format", "CHANNELS_LAST");
-  if (format == "NCHW_VECT_C") {
-    throw InvalidArgument(R"(data_format "{}" is not supported. Use "NHWC" or "NCHW".)", format);
-  }
   is_channels_first_ = format.starts_with("NC") || format == "CHANNELS_FIRST";
   // A format such as "NHWC" has a letter for each axis. Where there is none, the strides tell the rank.
   const size_t axes = format.starts_with('N') ? format.size() : attrs.get<std::vector<int64_t>>("strides").size();
@@ -180,6 +189,13 @@ Shape WindowAttrs::result_shape(int64_t batch, const Window& window, int64_t cha
   return shape_of({batch, window[0].output, window[1].output, window[2].output, channels});
 }
 
+Shape with_one_batch_axis(const Shape& images, int rank) {
+  const int batch_rank = images.rank() - rank + 1;
+  return concatenate({images.slice(0, batch_rank).size()}, images.slice(batch_rank, images.rank()));
+}
+
+bool has_channel_blocks(const Attrs& attrs) { return attrs.get_or<std::string>("data_format", "") == "NCHW_VECT_C"; }
+
 void check_window_fits(const Window& window) {
   for (const ImageAxis axis : spatial_axes) {
     const WindowAxis& w = window[axis - depth_axis];
@@ -202,18 +218,19 @@ void check_matches_result(const Shape& shape, const Shape& result, std::string_v
 }
 
 std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int> window_inputs) {
-  if (!window_inputs) return context.attrs();
+  if (!window_inputs) return with_blocks_as_images(context.attrs());
   context.with_rank(*window_inputs, 1, "ksize");
   context.with_rank(*window_inputs + 1, 1, "strides");
   const std::optional<Dims> ksize = context.indices(*window_inputs);
   const std::optional<Dims> strides = context.indices(*window_inputs + 1);
   if (!ksize || !strides) return std::nullopt;
-  return with_window(context.attrs(), *ksize, *strides);
+  return with_blocks_as_images(with_window(context.attrs(), *ksize, *strides));
 }
 
 Attrs window_attrs(const Attrs& attrs, const KernelContext& context, std::optional<int> window_inputs) {
-  if (!window_inputs) return attrs;
-  return with_window(attrs, context.input(*window_inputs).as_indices(), context.input(*window_inputs + 1).as_indices());
+  if (!window_inputs) return with_blocks_as_images(attrs);
+  return with_blocks_as_images(
+      with_window(attrs, context.input(*window_inputs).as_indices(), context.input(*window_inputs + 1).as_indices()));
 }
 
 OpSpec with_window_work(OpSpec spec, const WindowOp& op) {

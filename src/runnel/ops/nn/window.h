@@ -71,6 +71,12 @@ class WindowAttrs {
   ImageDims after_{};
 };
 
+/// `images` with all the axes before its last `rank - 1` merged into one.
+Shape with_one_batch_axis(const Shape& images, int rank);
+
+/// Whether the layout is "NCHW_VECT_C": [batch, channels / 4, height, width, 4].
+bool has_channel_blocks(const Attrs& attrs);
+
 /// Throws if images that are not empty have no outputs. TensorFlow's graphs reject that, in forward ops only.
 void check_window_fits(const Window& window);
 
@@ -95,6 +101,7 @@ struct WindowOp {
 };
 
 /// The op's attributes, with `ksize` and `strides` from `window_inputs` if it has them. Nothing if they are not known.
+/// Blocks of channels are described as so many more images, with their channels last.
 std::optional<Attrs> window_attrs(const ShapeContext& context, std::optional<int> window_inputs);
 Attrs window_attrs(const Attrs& attrs, const KernelContext& context, std::optional<int> window_inputs);
 
