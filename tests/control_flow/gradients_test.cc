@@ -121,6 +121,17 @@ TEST_F(StatefulGradient, UsesTheRandomNumbersThatTheResultDid) {
   }
 }
 
+TEST_F(StatefulGradient, CanBeFetchedLaterInAPartialRun) {
+  const auto body = [&](const Operands& s) { return Operands{s[0] * random::random_uniform<double>(shape(x_))}; };
+  const AnyOperand y = repeat(3, {x_}, body)[0];
+  const AnyOperand dy = placeholder<double>(graph_, "dy", {});
+  const std::array fetches{y.endpoint(), gradients(Operands{y}, Operands{x_}, Operands{dy})[0].endpoint()};
+  Session session(graph_);
+  PartialRun run = session.start_partial_run(std::array{dy.endpoint()}, fetches);
+  const double value = run.run({}, std::span(fetches).first(1))[0].item<double>();
+  expect_near(run.run(std::array{Feed(dy, scalar(3.0))}, std::span(fetches).last(1))[0], scalar(value));
+}
+
 TEST_F(StatefulGradient, UsesTheValuesThatVariablesHadAtTheTime) {
   const auto body = [&](const Operands& s) {
     w_.assign_add(1);

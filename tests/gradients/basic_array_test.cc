@@ -47,6 +47,7 @@ GRADIENT_ROWS(basic_array) {
   const Tensor end = ints({2, 0});
   const Tensor strides = ints({1, -2});
   row("StridedSlice", {normal({3, 4}), begin, end, strides}, {{"shrink_axis_mask", 1}});
+  row("StridedSlice", {normal({3, 2})}, [](const Operands& x) { return x[0][-1] * x[0][0] * x[0][2]; });
   row("StridedSliceGrad", {ints({3, 4}), begin, end, strides, normal({1, 2})});
   row("TensorStridedSliceUpdate", {normal({3, 4}), begin, end, strides, normal({1, 2})});
 

@@ -12,6 +12,7 @@ namespace runnel {
 namespace {
 
 using Kind = Instruction::Kind;
+using Extensions = std::map<const Node*, const Node*>;
 
 // Regions are walked by recursion. Real models nest calls and loops a few dozen deep.
 constexpr int max_nesting = 200;
@@ -96,7 +97,9 @@ class GraphLowering {
         throw InvalidArgument("'{}' is fed more than once", subgraph_.feeds[i]);
       }
     }
-    for (const Node* node : reached_nodes()) lower_once(*node);
+    const std::vector<const Node*> reached = reached_nodes();
+    const Extensions extensions = extensions_among(reached);
+    for (const Node* node : reached) lower_once(*node, extensions);
     Lowered lowered;
     for (const Endpoint fetch : subgraph_.fetches) lowered.results.push_back(fetch_value(fetch));
     for (const Node* target : subgraph_.targets) add_target(*target, lowered.targets);
@@ -258,17 +261,17 @@ class GraphLowering {
   }
 
   /// If the run needs extensions of the node, the last of them stands for them all.
-  void lower_once(const Node& node) {
+  void lower_once(const Node& node, const Extensions& extensions) {
     if (nodes_.at(&node).frame) return;
     const Node* form = &node;
-    while (nodes_.contains(extension_of(*form))) form = extension_of(*form);
+    while (extensions.contains(form)) form = extensions.at(form);
     try {
       if (form != &node) lower_inputs_ahead(*form);
       lower_node(*form);
     } catch (...) {
       rethrow_with_context(describe_node(node.name, *node.op));
     }
-    for (; form != &node; form = extended_by(*form)) nodes_.at(extended_by(*form)) = nodes_.at(form);
+    for (const Node* each = &node; each != form; each = extensions.at(each)) nodes_.at(each) = nodes_.at(form);
   }
 
   /// An extension's own inputs, a few empty lists, were added to the graph after the node whose place it takes.

@@ -56,4 +56,17 @@ const Node& original_form(const Node& node) {
   return *form;
 }
 
+std::map<const Node*, const Node*> extensions_among(std::span<const Node* const> nodes) {
+  std::map<std::string_view, const Node*> structures;
+  for (const Node* node : nodes) {
+    if (node->op->spec.traits.is_structure) structures.emplace(node->name, node);
+  }
+  std::map<const Node*, const Node*> extensions;
+  for (const auto& [name, node] : structures) {
+    const auto found = structures.find(node->name + std::string(suffix));
+    if (found != structures.end() && extends(*found->second, *node)) extensions.emplace(node, found->second);
+  }
+  return extensions;
+}
+
 }  // namespace runnel

@@ -4,7 +4,8 @@
 // another node *extends* it: one of the same op, whose inputs and outputs start with the original's. A run that needs
 // the extension runs it in the original's place, so nothing inside happens twice. An extension can be extended in turn.
 
-#include <string>
+#include <map>
+#include <span>
 
 #include "runnel/graph/node.h"
 
@@ -20,5 +21,7 @@ const Node* extended_by(const Node& extension);
 const Node& fullest_form(const Node& node);
 /// The node at the start of that chain.
 const Node& original_form(const Node& node);
+/// Gives each of `nodes` its extension, if that is among them too. They may be copies, which no graph holds.
+std::map<const Node*, const Node*> extensions_among(std::span<const Node* const> nodes);
 
 }  // namespace runnel

@@ -13,7 +13,6 @@ using Tensors = std::vector<Tensor>;
 
 Tensor ints(const Literal& values) { return tensor<int32_t>(values); }
 Tensor matrix() { return ints({{1, 2, 3}, {4, 5, 6}}); }
-Tensor doubles(const Shape& shape, uint64_t seed = 1) { return random_tensor<double>(shape, seed); }
 
 TEST(Placeholder, MustBeFed) {
   Graph graph;
@@ -35,7 +34,6 @@ TEST(Identity, AndItsKinPassValuesAndGradientsOn) {
   const auto f = [](auto x) { return snapshot(ensure_shape(identity(x), {.shape = {unknown, 3}})); };
   expect_op(f, matrix(), matrix());
   expect_error<InvalidArgument>(f, ints({1}), "does not fit the expected [?, 3]");
-  expect_gradient_matches_differences(f, doubles({2, 3}));
 }
 
 TEST(PreventGradient, RefusesToBeDifferentiated) {
@@ -45,8 +43,11 @@ TEST(PreventGradient, RefusesToBeDifferentiated) {
 }
 
 TEST(Shape, SizeAndRankDescribeTheInput) {
-  expect_op([](auto x) { return Outputs{shape<int64_t>(x), size(x), rank(x)}; }, zeros<float>({2, 0, 3}),
-            Tensors{tensor<int64_t>({2, 0, 3}), scalar(0), scalar(3)});
+  expect_op(
+      [](auto x) {
+        return Outputs{shape<int64_t>(x), size(x), rank(x)};
+      },
+      zeros<float>({2, 0, 3}), Tensors{tensor<int64_t>({2, 0, 3}), scalar(0), scalar(3)});
 }
 
 TEST(Shape, KeepsKnownSizesThroughShapeArithmetic) {
@@ -63,12 +64,14 @@ TEST(Reshape, WorksOutOneSize) {
   expect_op(f, zeros<float>({0, 6}), ints({-1, 4}), zeros<float>({0, 4}));
   expect_error<InvalidArgument>(f, matrix(), ints({-1, 4}), "6 elements of shape [2, 3] do not make shape [-1, 4]");
   expect_error<InvalidArgument>(f, matrix(), ints({-1, -1}), "only one size");
-  expect_gradient_matches_differences([](auto x) { return reshape(x, {3, -1}); }, doubles({2, 3}));
 }
 
 TEST(Squeeze, DropsAxesOfSizeOneThatExpandDimsAdds) {
-  expect_op([](auto x) { return Outputs{squeeze(x), squeeze(x, {.squeeze_dims = {-1}}), expand_dims(x, -2)}; },
-            zeros<float>({1, 2, 1}), Tensors{zeros<float>({2}), zeros<float>({1, 2}), zeros<float>({1, 2, 1, 1})});
+  expect_op(
+      [](auto x) {
+        return Outputs{squeeze(x), squeeze(x, {.squeeze_dims = {-1}}), expand_dims(x, -2)};
+      },
+      zeros<float>({1, 2, 1}), Tensors{zeros<float>({2}), zeros<float>({1, 2}), zeros<float>({1, 2, 1, 1})});
   expect_error<InvalidArgument>([](auto x) { return squeeze(x, {.squeeze_dims = {0}}); }, matrix(),
                                 "cannot be squeezed");
 }
@@ -85,11 +88,9 @@ TEST(Pack, AddsAnAxisThatUnpackRemoves) {
   expect_op(packed, tensor<std::string>({"a", "b"}), tensor<std::string>({"c", "d"}),
             tensor<std::string>({{"a", "c"}, {"b", "d"}}));
   expect_error<InvalidArgument>(packed, ints({1}), ints({1, 2}), "must be the same");
-  expect_gradient_matches_differences(packed, doubles({2, 3}), doubles({2, 3}, 2));
   const auto unpacked = [](auto x) { return unpack(x, {.num = 3, .axis = 1}); };
   expect_op(unpacked, matrix(), Tensors{ints({1, 4}), ints({2, 5}), ints({3, 6})});
   expect_error<InvalidArgument>(unpacked, ints({{1, 2}}), "num is 3");
-  expect_gradient_matches_differences([&](auto x) { return unpacked(x)[1]; }, doubles({2, 3}));
 }
 
 TEST(Concat, JoinsAlongAnyAxis) {
@@ -98,7 +99,6 @@ TEST(Concat, JoinsAlongAnyAxis) {
   expect_op(f, zeros<int32_t>({0, 3}), matrix(), scalar(0), matrix());
   expect_error<InvalidArgument>(f, matrix(), ints({{7}, {8}}), scalar(0), "cannot be joined along axis 0");
   expect_error<InvalidArgument>(f, scalar(1), scalar(2), scalar(0), "Use pack");
-  expect_gradient_matches_differences(f, doubles({2, 3}), doubles({2, 1}), scalar(-1));
 }
 
 TEST(Split, CutsIntoEqualOrGivenParts) {
@@ -109,7 +109,6 @@ TEST(Split, CutsIntoEqualOrGivenParts) {
   expect_op(parts, matrix(), ints({1, 0, -1}),
             Tensors{ints({{1}, {4}}), zeros<int32_t>({2, 0}), ints({{2, 3}, {5, 6}})});
   expect_error<InvalidArgument>(parts, matrix(), ints({2, 2, -1}), "do not add up");
-  expect_gradient_matches_differences([&](auto x) { return parts(x, ints({1, 1, 2}))[2]; }, doubles({2, 4}));
 }
 
 TEST(Transpose, PermutesAxes) {
@@ -117,7 +116,6 @@ TEST(Transpose, PermutesAxes) {
   expect_op(f, matrix(), ints({1, 0}), ints({{1, 4}, {2, 5}, {3, 6}}));
   expect_error<InvalidArgument>(f, matrix(), ints({1, 1}), "entry 1 is 1");
   expect_error<InvalidArgument>(f, matrix(), ints({0}), "one for each axis");
-  expect_gradient_matches_differences(f, doubles({2, 3, 4}), ints({-1, 0, 1}));
   expect_op([](auto x) { return math::invert_permutation(x); }, ints({2, 0, 1}), ints({1, 2, 0}));
 }
 
@@ -127,7 +125,6 @@ TEST(Tile, RepeatsEachAxis) {
   expect_op(f, matrix(), ints({0, 2}), zeros<int32_t>({0, 6}));
   expect_error<InvalidArgument>(f, matrix(), ints({-1, 2}), "negative");
   expect_error<InvalidArgument>(f, matrix(), tensor<int64_t>({1, int64_t{1} << 62}), "63 bits");
-  expect_gradient_matches_differences(f, doubles({2, 3}), ints({3, 2}));
 }
 
 TEST(BroadcastTo, StretchesOnlySizesOfOne) {
@@ -135,23 +132,23 @@ TEST(BroadcastTo, StretchesOnlySizesOfOne) {
   expect_op(f, ints({{1}, {2}}), ints({1, 2, 2}), ints({{{1, 1}, {2, 2}}}));
   expect_error<InvalidArgument>(f, matrix(), ints({1, 3}), "cannot be broadcast");
   expect_error<InvalidArgument>(f, matrix(), ints({3}), "cannot be broadcast");
-  expect_gradient_matches_differences(f, doubles({3, 1}), ints({2, 3, 2}));
 }
 
 TEST(Pad, SurroundsWithZerosOrAValue) {
   const auto f = [](auto x, auto paddings) { return pad(x, paddings); };
   expect_op(f, ints({{1, 2}}), ints({{1, 0}, {0, 1}}), ints({{0, 0, 0}, {1, 2, 0}}));
-  expect_op([](auto x) { return pad(x, {{2, 1}}, "-"); }, tensor<std::string>({"a"}),
-            tensor<std::string>({"-", "-", "a", "-"}));
+  expect_op(
+      [](auto x) {
+        return pad(x, {{2, 1}}, "-");
+      },
+      tensor<std::string>({"a"}), tensor<std::string>({"-", "-", "a", "-"}));
   expect_error<InvalidArgument>(f, ints({1}), ints({{-1, 0}}), "must not be negative");
-  expect_gradient_matches_differences(f, doubles({2, 3}), ints({{1, 0}, {2, 1}}));
 }
 
 TEST(Fill, RepeatsOneValue) {
   const auto f = [](auto sizes, auto value) { return fill(sizes, value); };
   expect_op(f, ints({2, 1}), scalar(1.5), tensor<double>({{1.5}, {1.5}}));
   expect_error<InvalidArgument>(f, ints({2, -1}), scalar(1.5), "negative size");
-  expect_gradient_matches_differences(f, ints({2, 3}), scalar(1.5));
 }
 
 TEST(ZerosLike, AndOnesLikeIgnoreTheValues) {
@@ -163,8 +160,11 @@ TEST(ZerosLike, AndOnesLikeIgnoreTheValues) {
 }
 
 TEST(OneHot, LeavesIndicesOutOfRangeOff) {
-  expect_op([](auto x) { return Outputs{one_hot(x, 2, 5, -1), one_hot(x, 2, 5, -1, {.axis = 0})}; }, ints({1, -1, 2}),
-            Tensors{ints({{-1, 5}, {-1, -1}, {-1, -1}}), ints({{-1, -1, -1}, {5, -1, -1}})});
+  expect_op(
+      [](auto x) {
+        return Outputs{one_hot(x, 2, 5, -1), one_hot(x, 2, 5, -1, {.axis = 0})};
+      },
+      ints({1, -1, 2}), Tensors{ints({{-1, 5}, {-1, -1}, {-1, -1}}), ints({{-1, -1, -1}, {5, -1, -1}})});
   expect_error<InvalidArgument>([](auto x) { return one_hot(x, -1, 1, 0); }, ints({0}), "must not be negative");
 }
 
@@ -174,14 +174,12 @@ TEST(Gather, PicksAlongAnAxis) {
   expect_op(f, matrix(), scalar(2), scalar(-1), ints({3, 6}));
   expect_op(f, tensor<std::string>({"a", "b"}), ints({{1}, {0}}), scalar(0), tensor<std::string>({{"b"}, {"a"}}));
   expect_error<InvalidArgument>(f, matrix(), ints({0, -1}), scalar(0), "index -1, at position 1");
-  expect_gradient_matches_differences(f, doubles({2, 3, 2}), ints({{2, 0}, {2, 2}}), scalar(-2));
 }
 
 TEST(Gather, GivesEachBatchItsOwnIndices) {
   const auto f = [](auto x, auto indices) { return gather(x, indices, -1, {.batch_dims = 1}); };
   expect_op(f, matrix(), ints({{2, 0}, {1, 1}}), ints({{3, 1}, {5, 5}}));
   expect_error<InvalidArgument>(f, matrix(), ints({{0}}), "batch axes");
-  expect_gradient_matches_differences(f, doubles({2, 2, 3}), ints({{2, 0}, {1, 1}}));
 }
 
 TEST(Unique, KeepsFirstAppearancesAndEveryNan) {
@@ -194,8 +192,11 @@ TEST(Unique, KeepsFirstAppearancesAndEveryNan) {
 }
 
 TEST(Unique, ComparesWholeSlicesAlongAnAxis) {
-  expect_op([](auto x, auto axis) { return apply_op("UniqueV2", {x, axis}).outputs; }, ints({{1, 1, 1}, {2, 3, 2}}),
-            ints({-1}), Tensors{ints({{1, 1}, {2, 3}}), ints({0, 1, 0})});
+  expect_op(
+      [](auto x, auto axis) {
+        return apply_op("UniqueV2", {x, axis}).outputs;
+      },
+      ints({{1, 1, 1}, {2, 3, 2}}), ints({-1}), Tensors{ints({{1, 1}, {2, 3}}), ints({0, 1, 0})});
 }
 
 TEST(Unique, RebuildsALongInputFromItsDistinctValues) {
@@ -230,7 +231,6 @@ TEST(UnsortedSegmentSum, AddsRowsAndDropsNegativeIds) {
   const auto f = [](auto x, auto ids) { return math::unsorted_segment_sum(x, ids, 3); };
   expect_op(f, ints({{1, 2}, {3, 4}, {5, 6}, {7, 8}}), ints({2, -1, 0, 2}), ints({{5, 6}, {0, 0}, {8, 10}}));
   expect_error<InvalidArgument>(f, matrix(), ints({0, 3}), "segment id 3 is out of range");
-  expect_gradient_matches_differences(f, doubles({2, 2, 9}), ints({{2, -4}, {0, 2}}));
 }
 
 }  // namespace

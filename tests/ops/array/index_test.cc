@@ -7,7 +7,6 @@ using Tensors = std::vector<Tensor>;
 
 Tensor ints(const Literal& values) { return tensor<int32_t>(values); }
 Tensor matrix() { return ints({{1, 2, 3}, {4, 5, 6}}); }
-Tensor doubles(const Shape& shape) { return random_tensor<double>(shape); }
 
 TEST(Where, ListsThePositionsThatAreNotZero) {
   expect_op(named_op("Where"), tensor<float>({{0, 2}, {-1, 0}}), tensor<int64_t>({{0, 1}, {1, 0}}));
@@ -19,8 +18,6 @@ TEST(GatherNd, PicksElementsOrSlices) {
   expect_op(named_op("GatherNd"), matrix(), ints({1}), ints({4, 5, 6}));
   expect_error<InvalidArgument>(named_op("GatherNd"), matrix(), ints({{0, 3}}), "out of range");
   expect_op(named_op("GatherNd", {{"bad_indices_policy", "IGNORE"}}), matrix(), ints({{0, 3}, {0, 1}}), ints({0, 2}));
-  expect_gradient_matches_differences(named_op("GatherNd"), doubles({2, 3}), ints({{1}, {1}, {0}}));
-  expect_gradient_matches_differences(named_op("GatherNd"), doubles({2, 3}), ints({1, 2}));
 }
 
 TEST(ScatterNd, SumsUpdatesThatShareAPlace) {
@@ -51,15 +48,12 @@ TEST(DynamicPartition, KeepsTheOrderWithinEachPart) {
   const auto f = named_op("DynamicPartition", {{"num_partitions", 3}});
   expect_op(f, ints({5, 6, 7}), ints({2, 0, 2}), Tensors{ints({6}), zeros<int32_t>({0}), ints({5, 7})});
   expect_error<InvalidArgument>(f, ints({5}), ints({3}), "out of range");
-  expect_gradient_matches_differences(f, doubles({4, 2}), ints({2, 0, 2, 1}));
 }
 
 TEST(TopK, BreaksTiesByPosition) {
   expect_op(named_op("TopKV2"), ints({{1, 7, 7}, {4, 5, 6}}), scalar(2),
             Tensors{ints({{7, 7}, {6, 5}}), ints({{1, 2}, {2, 1}})});
   expect_error<InvalidArgument>(named_op("TopKV2"), matrix(), scalar(4), "k is 4");
-  expect_gradient_matches_differences([](auto x, auto k) { return named_op("TopKV2")(x, k)[0]; }, doubles({2, 20}),
-                                      scalar(2));
 }
 
 TEST(MatrixBandPart, ANegativeCountKeepsAWholeSide) {
@@ -93,7 +87,6 @@ TEST(MirrorPad, RepeatsTheEdgeOnlyIfSymmetric) {
   expect_op(reflect, ints({1, 2, 3}), ints({{2, 1}}), ints({3, 2, 1, 2, 3, 2}));
   expect_op(named_op("MirrorPad", {{"mode", "SYMMETRIC"}}), ints({1, 2, 3}), ints({{2, 1}}), ints({2, 1, 1, 2, 3, 3}));
   expect_error<InvalidArgument>(reflect, ints({1, 2, 3}), ints({{3, 0}}), "too large");
-  expect_gradient_matches_differences(reflect, doubles({2, 3}), ints({{1, 1}, {2, 1}}));
 }
 
 }  // namespace

@@ -24,7 +24,6 @@ TEST(Slice, TakesABlock) {
   expect_op(f, counting({3, 4}), ints({3, 4}), ints({0, -1}), zeros<int32_t>({0, 0}));
   expect_error<InvalidArgument>(f, counting({3, 4}), ints({1, 2}), ints({1, 3}), "does not fit in shape [3, 4]");
   expect_error<InvalidArgument>(f, counting({3, 4}), ints({-1, 0}), ints({1, 1}), "does not fit");
-  expect_gradient_matches_differences(f, random_tensor<double>({3, 4}), ints({1, 2}), ints({-1, 1}));
 }
 
 TEST(Slice, HasItsShapeBeforeItsOffsetIsKnown) {

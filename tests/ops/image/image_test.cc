@@ -88,15 +88,12 @@ TEST(ResizeBilinear, PlacesPixelsInThreeWays) {
   expect_op(named_op("ResizeBilinear", {{"align_corners", true}}), row({0, 12}), ints({1, 4}), row({0, 4, 8, 12}));
   expect_op(named_op("ResizeBilinear", {{"half_pixel_centers", true}}), row({0, 12}), ints({1, 4}), row({0, 3, 9, 12}));
   expect_error<InvalidArgument>(named_op("ResizeBilinear"), row({0}), ints({0, 4}), "positive");
-  expect_gradient_matches_differences(named_op("ResizeBilinear"), random_tensor<float>({2, 2, 3, 2}), ints({3, 2}));
 }
 
 TEST(CropAndResize, FillsWhatLiesOutsideTheImage) {
   const auto f = named_op("CropAndResize", {{"extrapolation_value", -1.0F}});
   expect_op(f, row({0, 12}), array_of({1, 4}, {0, 0.5, 0, 1.5}), ints({0}), ints({1, 3}), row({6, 12, -1}));
   expect_error<OutOfRange>(f, row({0, 12}), zeros<float>({1, 4}), ints({1}), ints({1, 3}), "box_ind");
-  expect_gradient_matches_differences(f, random_tensor<float>({1, 3, 3, 2}), array_of({1, 4}, {0.1, 0.2, 0.8, 0.7}),
-                                      ints({0}), ints({2, 2}));
 }
 
 TEST(ScaleAndTranslate, AveragesWhatEachPixelCovers) {

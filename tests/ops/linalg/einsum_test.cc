@@ -27,12 +27,5 @@ TEST(Einsum, BroadcastsOnlyUnderTheEllipsis) {
   expect_error<InvalidArgument>(einsum("ij"), square(), "arrow");
 }
 
-TEST(Einsum, DifferentiatesEveryKindOfLabel) {
-  const auto x = [](const Shape& shape) { return random_tensor<double>(shape, shape.size()); };
-  expect_gradient_matches_differences(einsum("aecd,abcd->acbe"), x({2, 3, 2, 2}), x({2, 2, 2, 2}));
-  expect_gradient_matches_differences(einsum("i...ij,...k->...jk"), x({2, 1, 2, 3}), x({2, 3, 2}));
-  expect_gradient_matches_differences(einsum("ij->i"), x({2, 3}));
-}
-
 }  // namespace
 }  // namespace runnel

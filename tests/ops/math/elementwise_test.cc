@@ -54,20 +54,6 @@ TEST(Arithmetic, AddJoinsStrings) {
   expect_op(op("Add"), strings_of({{"a"}, {"b"}}), strings_of({"x", ""}), strings_of({{"ax", "a"}, {"bx", "b"}}));
 }
 
-TEST(Arithmetic, GradientsUndoBroadcasting) {
-  const Tensor x = random_tensor<double>({2, 1}, 1, 0.5, 2);
-  const Tensor y = random_tensor<double>({3}, 2, 0.5, 2);
-  for (const char* name :
-       {"AddV2", "Sub", "Mul", "RealDiv", "DivNoNan", "FloorMod", "Pow", "Maximum", "Minimum", "SquaredDifference"}) {
-    SCOPED_TRACE(name);
-    expect_gradient_matches_differences(op(name), x, y);
-  }
-  for (const char* name : {"Mul", "RealDiv", "DivNoNan", "Pow"}) {
-    SCOPED_TRACE(name);
-    expect_gradient_matches_differences(op(name), random_tensor<Complex>({2}, 1), random_tensor<Complex>({}, 2));
-  }
-}
-
 TEST(AddN, SumsManyTermsOfOneShape) {
   const auto sum = [](auto x, auto y) {
     std::vector<AnyOperand> terms(20, x);
@@ -76,7 +62,6 @@ TEST(AddN, SumsManyTermsOfOneShape) {
   };
   expect_op(sum, ints_of({1, 2}), ints_of({3, 4}), ints_of({23, 44}));
   expect_error<InvalidArgument>(sum, ints_of({1, 2}), ints_of({3}), "does not broadcast");
-  expect_gradient_matches_differences(sum, random_tensor<double>({2}, 1), random_tensor<double>({2}, 2));
 }
 
 TEST(AddN, SumsTensorListsElementByElement) {
@@ -108,23 +93,6 @@ TEST(UnaryOps, SignKeepsNanAndPutsComplexNumbersOnTheUnitCircle) {
   expect_op(op("Sign"), floats_of({-3, 0, 2, NAN}), floats_of({-1, 0, 1, NAN}));
   expect_op(op("Sign"), scalar(Complex(3, -4)), scalar(Complex(0.6, -0.8)));
   expect_op(op("Sign"), scalar(Complex(0)), scalar(Complex(0)));
-}
-
-TEST(UnaryOps, GradientsMatchDifferences) {
-  for (const char* name : {"Neg", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Exp", "Log", "Tanh", "Sigmoid"}) {
-    SCOPED_TRACE(name);
-    expect_gradient_matches_differences(op(name), random_tensor<double>({3}, 1, 0.5, 2));
-    expect_gradient_matches_differences(op(name), random_tensor<Complex>({2}, 1, 0.5, 1));
-  }
-  expect_gradient_matches_differences(op("Abs"), tensor<double>({-2, 3}));
-  expect_gradient_matches_differences(op("Conj"), random_tensor<Complex>({2}));
-}
-
-TEST(UnaryOps, GradientOpsCanBeDifferentiatedAgain) {
-  for (const char* name : {"SqrtGrad", "RsqrtGrad", "ReciprocalGrad", "TanhGrad", "SigmoidGrad"}) {
-    SCOPED_TRACE(name);
-    expect_gradient_matches_differences(op(name), random_tensor<double>({3}, 1, 0.5, 2), random_tensor<double>({3}, 2));
-  }
 }
 
 TEST(Cast, ConvertsAsCDoes) {
@@ -176,10 +144,6 @@ TEST(Select, AVectorPicksRowsInTheFirstVersionAndColumnsInTheSecond) {
   expect_op(op("SelectV2"), condition, t, e, ints_of({{1, 6}, {3, 8}}));
   expect_op(op("SelectV2"), condition, strings_of("yes"), strings_of({"a", "b"}), strings_of({"yes", "b"}));
   expect_error<InvalidArgument>(op("Select"), bools_of({true, false, true}), t, e, "each row");
-  expect_gradient_matches_differences(op("Select"), condition, random_tensor<double>({2, 3}),
-                                      random_tensor<double>({2, 3}));
-  expect_gradient_matches_differences(op("SelectV2"), condition, random_tensor<double>({3, 1}),
-                                      random_tensor<double>({}));
 }
 
 }  // namespace

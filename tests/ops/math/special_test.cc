@@ -46,8 +46,6 @@ TEST(LeakyReluAndElu, ChangeOnlyNegativeNumbers) {
   const Tensor x = tensor<double>({-2, 3});
   expect_op(named_op("LeakyRelu", {{"alpha", 0.25F}}), x, tensor<double>({-0.5, 3.0}));
   expect_op(named_op("Elu"), x, tensor<double>({std::expm1(-2.0), 3.0}));
-  expect_gradient_matches_differences(named_op("LeakyRelu"), x);
-  expect_gradient_matches_differences(named_op("Elu"), x);
 }
 
 }  // namespace

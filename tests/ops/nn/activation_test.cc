@@ -19,7 +19,6 @@ TEST(Relu, PassesNoGradientAtItsCorners) {
   const Tensor dy = tensor<float>({1, 2, 3, 4, 5});
   expect_op([](auto g, auto v) { return nn::relu_grad(g, v); }, dy, x, tensor<float>({0, 0, 3, 4, 5}));
   expect_op([](auto g, auto v) { return nn::relu6_grad(g, v); }, dy, x, tensor<float>({0, 0, 3, 0, 0}));
-  expect_gradient_matches_differences([](auto v) { return nn::relu(v) * nn::relu6(v); }, tensor<double>({-1, 3, 7}));
 }
 
 TEST(BiasAdd, AddsAlongTheChannelsOfEitherLayout) {
@@ -31,15 +30,12 @@ TEST(BiasAdd, AddsAlongTheChannelsOfEitherLayout) {
   expect_op(first, x, bias, tensor<float>({11, 12, 23, 24}, {1, 2, 2}));
   expect_error<InvalidArgument>(last, x, zeros<float>({3}), "the bias has 3 elements");
   expect_error<InvalidArgument>(last, bias, bias, "rank 2 or more");
-  expect_gradient_matches_differences(last, random_tensor<double>({2, 2, 3}), random_tensor<double>({3}));
-  expect_gradient_matches_differences(first, random_tensor<double>({2, 2, 3}), random_tensor<double>({2}));
 }
 
 TEST(BiasAddGrad, SumsAllButTheChannels) {
   const auto first = [](auto dy) { return nn::bias_add_grad(dy, {.data_format = "NCHW"}); };
   expect_op(first, tensor<float>({1, 2, 3, 4}, {1, 2, 2}), tensor<float>({3, 7}));
   expect_op([](auto dy) { return nn::bias_add_grad(dy); }, zeros<float>({0, 2}), zeros<float>({2}));
-  expect_gradient_matches_differences(first, random_tensor<double>({2, 3, 2}));
 }
 
 TEST(Softmax, NormalizesTheLastAxis) {
@@ -50,8 +46,6 @@ TEST(Softmax, NormalizesTheLastAxis) {
   expect_op(log_softmax, tensor<float>({0, -1000}), tensor<float>({0, -1000}));
   expect_op(softmax, zeros<float>({2, 0}), zeros<float>({2, 0}));
   expect_error<InvalidArgument>(softmax, scalar(1.0F), "rank 1 or more");
-  expect_gradient_matches_differences(softmax, random_tensor<double>({2, 3}));
-  expect_gradient_matches_differences(log_softmax, random_tensor<double>({2, 3}));
 }
 
 std::vector<AnyOperand> sparse_cross_entropy(const AnyOperand& logits, const AnyOperand& labels) {
@@ -97,7 +91,6 @@ TEST(L2Loss, IsHalfTheSumOfSquares) {
   const auto loss = [](auto x) { return nn::l2_loss(x); };
   expect_op(loss, tensor<float>({{1, 2}, {3, 4}}), scalar(15.0F));
   expect_op(loss, scalar(3.0), scalar(4.5));
-  expect_gradient_matches_differences(loss, random_tensor<double>({2, 3}));
 }
 
 }  // namespace

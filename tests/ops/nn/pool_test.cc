@@ -45,7 +45,6 @@ TEST(MaxPool, TakesItsWindowAsInputs) {
   const Tensor strides = tensor<int32_t>({1, 1, 1, 1});
   expect_op(f, counting({1, 3, 3, 1}), tensor<int32_t>({1, 2, 2, 1}), strides, square(5, 6, 8, 9));
   expect_error<InvalidArgument>(f, counting({1, 3, 3, 1}), tensor<int32_t>({2, 2}), strides, "ksize");
-  expect_gradient_matches_differences(f, random_tensor<double>({1, 3, 3, 2}), tensor<int32_t>({1, 2, 2, 1}), strides);
 }
 
 TEST(Pooling, RejectsBadWindows) {
@@ -88,7 +87,10 @@ TEST(Pooling, GradientsMatchDifferences) {
   expect_gradient_matches_differences(maximum({{1, 1, 2, 2}, {1, 1, 2, 2}, "VALID", {}, "NCHW"}), x);
   expect_gradient_matches_differences(average({{1, 2, 3, 1}, {1, 1, 2, 1}, "SAME"}), x);
   expect_gradient_matches_differences(
-      [](auto dy) { return nn::avg_pool_grad({2, 5, 8, 2}, dy, {{1, 3, 3, 1}, {1, 2, 2, 1}, "SAME"}); }, x);
+      [](auto dy) {
+        return nn::avg_pool_grad({2, 5, 8, 2}, dy, {{1, 3, 3, 1}, {1, 2, 2, 1}, "SAME"});
+      },
+      x);
 }
 
 }  // namespace

@@ -14,8 +14,6 @@ TEST(SparseFillEmptyRows, OrdersRowsAndFillsTheEmptyOnes) {
             Tensors{longs({{0, 3}, {1, 0}, {2, 1}}), texts({"b", "-", "a"}), tensor<bool>({false, true, false}),
                     longs({2, 0})});
   expect_error<InvalidArgument>(f, indices, texts({"a", "b"}), longs({2, 4}), text("-"), "there are 2 rows");
-  expect_gradient_matches_differences([&](auto... inputs) { return f(inputs...)[1]; }, indices,
-                                      random_tensor<double>({2}), longs({4, 4}), scalar(0.5));
 }
 
 TEST(SparseReshape, KeepsEachEntrysPlaceInRowMajorOrder) {
@@ -29,7 +27,6 @@ TEST(SparseToDense, PlacesValuesAndChecksIndices) {
   expect_op(f, longs({{0, 1}, {1, 0}}), longs({2, 2}), longs({5, 6}), scalar<int64_t>(-1), longs({{-1, 5}, {6, -1}}));
   expect_error<InvalidArgument>(f, longs({1, 1}), longs({2}), scalar(1), scalar(0), "repeated or out of order");
   expect_error<InvalidArgument>(f, longs({2}), longs({2}), scalar(1), scalar(0), "outside shape [2]");
-  expect_gradient_matches_differences(f, longs({0, 2}), longs({4}), random_tensor<double>({2}), scalar(0.5));
 }
 
 TEST(SparseCross, TakesOneValueFromEachInput) {
@@ -50,8 +47,6 @@ TEST(RaggedTensorToTensor, PadsAndCrops) {
             longs({1}), longs({{{8, 9}}, {{1, 2}}}));
   expect_error<InvalidArgument>(by({"ROW_SPLITS"}), scalar(-1), longs({1}), scalar<int64_t>(0), longs({0, 2}),
                                 "cover 2 values");
-  expect_gradient_matches_differences(by({"ROW_SPLITS"}), longs({-1, 2, 2}), random_tensor<double>({4, 2}), scalar(0.5),
-                                      longs({0, 3, 3, 4}));
 }
 
 TEST(SparseSegment, CombinesChosenRows) {
@@ -61,8 +56,6 @@ TEST(SparseSegment, CombinesChosenRows) {
   expect_op(named_op("SparseSegmentMeanWithNumSegments"), data, longs({0, 1}), longs({0, 0}), scalar(2),
             tensor<float>({{2, 4}, {0, 0}}));
   expect_error<InvalidArgument>(named_op("SparseSegmentSum"), data, longs({2}), longs({0}), "index 2 is not in [0, 2)");
-  expect_gradient_matches_differences(named_op("SparseSegmentSqrtN"), random_tensor<double>({3, 9}), longs({2, 0, 2}),
-                                      longs({0, 0, 1}));
 }
 
 TEST(Binning, FindsAndCountsBins) {

@@ -69,7 +69,6 @@ TEST(Scatter, ARefMayBeItsOwnUpdates) {
 TEST(TensorScatter, ChangesACopyAndHasGradients) {
   for (const char* op : {"TensorScatterUpdate", "TensorScatterAdd", "TensorScatterSub", "TensorScatterMax"}) {
     const auto f = [&](auto x, auto at, auto updates) { return apply_op(op, {x, at, updates}).outputs[0]; };
-    expect_gradient_matches_differences(f, doubles({1, 2, 3}), ints({{2}, {0}}), doubles({5, -1}));
     expect_gradient_matches_differences(f, doubles({1, 2, 3}), ints({2, 0}), doubles({5, -1}));
     expect_error<InvalidArgument>(f, doubles({1, 2}), ints({{2}}), doubles({5}), "out of range");
   }

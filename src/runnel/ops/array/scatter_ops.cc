@@ -72,18 +72,23 @@ void extreme_gradient(GradientContext& g) {
   g.set(2, written_slices(g, share, indices) * taken);
 }
 
+// A step of a segment copies its input. With its shape left open the op runs alone and can work in place, which a loop
+// that changes a few rows on each pass depends on. Below some 16 KiB the copy costs less than ending the segment.
+void tensor_scatter_rule(ShapeContext& c) {
+  check_tuple_updates(c.shape(0), c.shape(1), c.shape(2));
+  constexpr int64_t cheap_copy = 4096;
+  const bool changes_little = c.running() && c.shape(0).size() - c.shape(2).size() > cheap_copy;
+  if (!changes_little) c.set_output(0, c.shape(0));
+}
+
 OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient)(GradientContext&)) {
-  const auto rule = [](ShapeContext& c) {
-    check_tuple_updates(c.shape(0), c.shape(1), c.shape(2));
-    c.set_output(0, c.shape(0));
-  };
   const auto kernel = [combine](const Attrs& attrs) -> Kernel {
     return [combine, ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
       const Scatter scatter = Scatter::at_tuples(combine, c.input(0).shape(), c.input(1), c.input(2), ignores_bad);
       scatter.apply(output_from_input(c), c.pool());
     };
   };
-  return {.name = name, .shape = rule, .kernel = kernel, .gradient = gradient};
+  return {.name = name, .shape = tensor_scatter_rule, .kernel = kernel, .gradient = gradient};
 }
 
 void row_update_rule(ShapeContext& c) {

@@ -100,7 +100,19 @@ AnyOperand apply_with_same_entries(GradientContext& g, std::string_view op, AnyO
   return apply_op(op, inputs, std::move(masks)).outputs[0];
 }
 
+/// Whether the slice is `x[i]`.
+bool picks_one_row(const GradientContext& g) {
+  const auto mask = [&](const char* name) { return g.attr<int64_t>(name); };
+  return g.input(1).shape() == Shape{1} && mask("shrink_axis_mask") == 1 &&
+         (mask("begin_mask") | mask("ellipsis_mask") | mask("new_axis_mask")) == 0;
+}
+
 void strided_slice_gradient(GradientContext& g) {
+  if (picks_one_row(g)) {
+    const AnyOperand sizes = shape<int64_t>(g.input(0));
+    const AnyOperand row = cast<int64_t>(g.input(1));
+    return g.set_sparse(0, {expand_dims(g.upstream(), 0), select(row < 0, row + slice(sizes, {0}, {1}), row), sizes});
+  }
   g.set(0, apply_with_same_entries(g, "StridedSliceGrad", shape<int64_t>(g.input(0)), {g.upstream()}));
 }
 
