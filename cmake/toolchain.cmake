@@ -18,6 +18,16 @@ set(CMAKE_CXX_FLAGS_SANITIZE
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -fno-semantic-interposition
                     -fvisibility-inlines-hidden -fno-math-errno)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # Every Arm64 CPU has NEON, so there is nothing to pick at run time. Highway 1.0 compiles its NEON for the crypto
+  # extension, and GCC inlines that only into code that is compiled likewise. No compiler emits those instructions unasked.
+  add_compile_options(-march=armv8-a+crypto -Wno-psabi)
+  add_compile_definitions(HWY_COMPILE_ONLY_STATIC)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    add_compile_definitions(_Float16=__fp16)
+  endif()
+endif()
+
 find_program(RUNNEL_CCACHE ccache)
 if(RUNNEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, checkouts in different places share their results. The rest is for precompiled headers.
