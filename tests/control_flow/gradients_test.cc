@@ -13,8 +13,7 @@ Operands repeat(int times, Operands state, const std::function<Operands(const Op
     next.push_back(now.back() + 1);
     return next;
   };
-  state = while_loop(
-      state, [&](const Operands& now) { return now.back() < times; }, counted);
+  state = while_loop(state, [&](const Operands& now) { return now.back() < times; }, counted);
   state.pop_back();
   return state;
 }
@@ -26,8 +25,7 @@ Tensor values(const Shape& shape, uint64_t seed = 1) { return random_tensor<doub
 TEST(LoopGradient, FlowsThroughNestedLoopsAndBranches) {
   const auto f = [](auto x, auto w) {
     const auto inner = [&](const Operands& s) {
-      return Operands{cond(
-          s.back() < 1, [&] { return s[0] * w; }, [&] { return math::tanh(s[0] + x); })};
+      return Operands{cond(s.back() < 1, [&] { return s[0] * w; }, [&] { return math::tanh(s[0] + x); })};
     };
     return repeat(2, {x}, [&](const Operands& s) { return repeat(3, {s[0] + w}, inner); });
   };
@@ -40,8 +38,8 @@ TEST(LoopGradient, MakesNoListOnEachPass) {
   const AnyOperand inputs = tensor_list_from_tensor(xs, {2});
   const auto cell = [&](const Operands& s) {
     const auto read = [&] { return tensor_list_get_item<double>(inputs, s.back(), {2}) * s[0]; };
-    return Operands{cond(
-        s.back() < 2, [&] { return call_function(graph, "read", read); }, [&] { return s[0].as<double>(); })};
+    return Operands{
+        cond(s.back() < 2, [&] { return call_function(graph, "read", read); }, [&] { return s[0].as<double>(); })};
   };
   const Tensor dxs = Session(graph).run({}, slope(repeat(3, {ones_like(xs[0])}, cell)[0], xs));
   const std::vector<double> x = as_doubles(values({3, 2}));
@@ -60,8 +58,7 @@ TEST(LoopGradient, MakesNoListOnEachPass) {
 TEST(StructureGradient, CanBeDifferentiatedAgain) {
   const auto f = [](auto x, auto w) {
     const auto body = [&](const Operands& s) {
-      return Operands{cond(
-          s.back() < 2, [&] { return math::tanh(s[0] * w); }, [&] { return s[0] * s[0]; })};
+      return Operands{cond(s.back() < 2, [&] { return math::tanh(s[0] * w); }, [&] { return s[0] * s[0]; })};
     };
     const AnyOperand y = repeat(3, {x}, body)[0];
     return Operands{slope(y, x), slope(y, w)};

@@ -52,9 +52,8 @@ GRADIENT_ROWS(basic_array) {
   row("TensorStridedSliceUpdate", {normal({3, 4}), begin, end, strides, normal({1, 2})});
 
   row("Gather", {normal({3, 2}), ints({{2, 0}, {2, 2}})});
-  row("GatherV2", {normal({3, 2}), longs(1), ints(0)}, [](const Operands& x) {
-    return op("GatherV2", {x[0], x[1], 0});
-  });
+  row("GatherV2", {normal({3, 2}), longs(1), ints(0)},
+      [](const Operands& x) { return op("GatherV2", {x[0], x[1], 0}); });
   row("GatherV2", {normal({2, 3, 2}), ints({{2, 0}, {2, 2}}), ints(-2)});
   row("GatherV2", {normal({2, 2, 3}), ints({{2, 0}, {1, 1}}), ints(2)}, {{"batch_dims", 1}});
   row("GatherNd", {normal({2, 3}), ints({{1}, {1}, {0}})});

@@ -44,9 +44,8 @@ void add_pooling_rows() {
   row("MaxPoolV2", {distinct(images), size, strides}, padding);
   for (const std::string name : {"MaxPoolGrad", "MaxPoolGradGrad"}) {
     const Shape upstream = name == "MaxPoolGrad" ? pooled : images;
-    row(name, {distinct(images), normal(upstream)}, [=](const Operands& x) {
-      return op(name, {x[0], op("MaxPool", {x[0]}, window), x[1]}, window);
-    });
+    row(name, {distinct(images), normal(upstream)},
+        [=](const Operands& x) { return op(name, {x[0], op("MaxPool", {x[0]}, window), x[1]}, window); });
     row(name + "V2", {distinct(images), normal(upstream)}, [=](const Operands& x) {
       return op(name + "V2", {x[0], op("MaxPool", {x[0]}, window), x[1], size, strides}, padding);
     });

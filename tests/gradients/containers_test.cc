@@ -24,34 +24,27 @@ void add_list_rows() {
     const AnyOperand list = list_of(x[0]);
     return stacked(op("TensorListSetItem", {list, 1, x[1] * item(list, 1)}));
   });
-  row("TensorListPushBack", {normal({2, 2}), normal({2})}, [](const Operands& x) {
-    return stacked(op("TensorListPushBack", {list_of(x[0]), x[1]}));
-  });
+  row("TensorListPushBack", {normal({2, 2}), normal({2})},
+      [](const Operands& x) { return stacked(op("TensorListPushBack", {list_of(x[0]), x[1]})); });
   row("TensorListPopBack", {normal({3, 2})}, [](const Operands& x) {
     const Operands parts = ops("TensorListPopBack", {list_of(x[0]), -1}, of_doubles());
     return stacked(parts[0]) * parts[1];
   });
-  row("TensorListResize", {normal({3, 2})}, [](const Operands& x) {
-    return stacked(op("TensorListResize", {list_of(x[0]), 2}));
-  });
-  row("TensorListGather", {normal({3, 2}), ints({2, 0, 2})}, [](const Operands& x) {
-    return op("TensorListGather", {list_of(x[0]), x[1], -1}, of_doubles());
-  });
-  row("TensorListScatter", {normal({2, 2}), ints({2, 0})}, [](const Operands& x) {
-    return stacked(op("TensorListScatter", {x[0], x[1], -1}));
-  });
-  row("TensorListScatterV2", {normal({2, 2}), ints({2, 0})}, [](const Operands& x) {
-    return stacked(op("TensorListScatterV2", {x[0], x[1], -1, 4}));
-  });
-  row("TensorListScatterIntoExistingList", {normal({2, 2}), normal({2, 2}), ints({3, 0})}, [](const Operands& x) {
-    return stacked(op("TensorListScatterIntoExistingList", {list_of(x[0]), x[1], x[2]}));
-  });
+  row("TensorListResize", {normal({3, 2})},
+      [](const Operands& x) { return stacked(op("TensorListResize", {list_of(x[0]), 2})); });
+  row("TensorListGather", {normal({3, 2}), ints({2, 0, 2})},
+      [](const Operands& x) { return op("TensorListGather", {list_of(x[0]), x[1], -1}, of_doubles()); });
+  row("TensorListScatter", {normal({2, 2}), ints({2, 0})},
+      [](const Operands& x) { return stacked(op("TensorListScatter", {x[0], x[1], -1})); });
+  row("TensorListScatterV2", {normal({2, 2}), ints({2, 0})},
+      [](const Operands& x) { return stacked(op("TensorListScatterV2", {x[0], x[1], -1, 4})); });
+  row("TensorListScatterIntoExistingList", {normal({2, 2}), normal({2, 2}), ints({3, 0})},
+      [](const Operands& x) { return stacked(op("TensorListScatterIntoExistingList", {list_of(x[0]), x[1], x[2]})); });
   row("TensorListSplit", {normal({3, 2}), longs({1, 2})}, [](const Operands& x) {
     return op("TensorListConcat", {op("TensorListSplit", {x[0], -1, x[1]})}, of_doubles());
   }).also({"TensorListConcat"});
-  row("TensorListConcatV2", {normal({2, 2, 1}), longs({2, 2})}, [](const Operands& x) {
-    return op("TensorListConcatV2", {list_of(x[0]), -1, x[1]}, of_doubles());
-  });
+  row("TensorListConcatV2", {normal({2, 2, 1}), longs({2, 2})},
+      [](const Operands& x) { return op("TensorListConcatV2", {list_of(x[0]), -1, x[1]}, of_doubles()); });
 }
 
 void add_array_rows() {

@@ -21,8 +21,7 @@ Operands while_op(int passes, Operands state, const Operands& constants, const B
     next.push_back(now.back() + 1);
     return next;
   };
-  state = while_loop(
-      state, [&](const Operands& now) { return now.back() < passes; }, counted);
+  state = while_loop(state, [&](const Operands& now) { return now.back() < passes; }, counted);
   state.pop_back();
   return state;
 }
@@ -54,12 +53,10 @@ void add_call_rows() {
 void add_branch_rows() {
   for (const bool truth : {true, false}) {
     row("StatelessIf", {bools(truth), normal({3}), normal({2, 2})}, [](const Operands& x) {
-      return cond(
-          x[0], [&] { return squash(x[1]) * x[1]; }, [&] { return op("Exp", {x[2]}); });
+      return cond(x[0], [&] { return squash(x[1]) * x[1]; }, [&] { return op("Exp", {x[2]}); });
     });
     row("If", {bools(truth), normal({3}), variable(normal({3}))}, [](const Operands& x) {
-      return cond(
-          x[0], [&] { return squash(x[1] * noise_like(x[1])); }, [&] { return x[1] * read(x[2]); });
+      return cond(x[0], [&] { return squash(x[1] * noise_like(x[1])); }, [&] { return x[1] * read(x[2]); });
     });
     const auto nested = [](const Operands& x) {
       const auto inner = [](const Operands& in) {
@@ -80,8 +77,7 @@ void add_branch_rows() {
           x[0], [&] { return squash(x[1] * x[2]); }, [&] { return x[1]; }, [&] { return squash(x[2]) * x[2]; });
     });
     row("Case", {ints(index), normal({3})}, [](const Operands& x) {
-      return switch_case(
-          x[0], [&] { return x[1] * noise_like(x[1]); }, [&] { return squash(x[1]); });
+      return switch_case(x[0], [&] { return x[1] * noise_like(x[1]); }, [&] { return squash(x[1]); });
     });
   }
 }
@@ -132,9 +128,8 @@ void add_loop_rows(const char* pure, const char* stateful, Loop loop) {
       .outputs({2, 3})
       .graph_only();
   row(pure, {normal({2})}, [=](const Operands& x) {
-    return loop(3, {x[0]}, {x[0]}, [](const Operands& s, const Operands& c) {
-      return Operands{op("ConcatV2", {s[0] * s[0], c[0], 0})};
-    });
+    return loop(3, {x[0]}, {x[0]},
+                [](const Operands& s, const Operands& c) { return Operands{op("ConcatV2", {s[0] * s[0], c[0], 0})}; });
   }).graph_only();
   row(pure, {normal({2}), normal({2})}, [=](const Operands& x) {
     return loop(2, {x[0]}, {x[1]}, [](const Operands& s, const Operands&) { return Operands{op("Neg", {s[0]})}; });
@@ -158,8 +153,7 @@ void add_loop_rows(const char* pure, const char* stateful, Loop loop) {
 
 void add_mixed_rows() {
   const auto inner = [](const Operands& s, const Operands& c) {
-    return Operands{cond(
-        s.back() < 1, [&] { return s[0] * c[0]; }, [&] { return squash(s[0] + c[0]); })};
+    return Operands{cond(s.back() < 1, [&] { return s[0] * c[0]; }, [&] { return squash(s[0] + c[0]); })};
   };
   row("Enter", {normal({2}), normal({2})},
       [=](const Operands& x) {

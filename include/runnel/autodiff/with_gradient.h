@@ -31,9 +31,8 @@ auto with_gradient(const F& function, const G& gradient, const Operand<T>&... xs
       return gradient(arguments..., Result::rebuild({.outputs = {ys, dys}}),
                       Result::rebuild({.outputs = {dys, all.end()}}));
     };
-    return detail::flat_result([&] {
-      return std::apply(call, detail::Parts<Arguments>::rebuild({.outputs = {all.begin(), ys}}));
-    });
+    return detail::flat_result(
+        [&] { return std::apply(call, detail::Parts<Arguments>::rebuild({.outputs = {all.begin(), ys}})); });
   };
   return Result::rebuild(
       detail::flat_with_gradient(detail::flat_function<Arguments>(function), flat_gradient, {xs...}));

@@ -32,7 +32,7 @@ AnyOperand with_slices_added(const AnyOperand& sum, const IndexedSlices& slices)
 
 IndexedSlices joined(const std::vector<IndexedSlices>& terms) {
   if (terms.size() == 1) return terms[0];
-  const auto join = [&](AnyOperand IndexedSlices::*part) {
+  const auto join = [&](AnyOperand IndexedSlices::* part) {
     std::vector<AnyOperand> inputs;
     inputs.reserve(terms.size() + 1);
     for (const IndexedSlices& term : terms) inputs.push_back(term.*part);

@@ -51,8 +51,7 @@ AnyOperand stacked_rows(const AnyOperand& y, const AnyOperand& x,
     return Operands{now[0] + 1, dx.valid() ? applied("TensorListSetItem", {now[1], now[0], dx}) : now[1]};
   };
   const Operands start{number(0, DType::int32), applied("TensorListReserve", {x_shape, count}, of_x)};
-  const AnyOperand rows = while_loop(
-      start, [&](const Operands& now) { return now[0] < count; }, add_row)[1];
+  const AnyOperand rows = while_loop(start, [&](const Operands& now) { return now[0] < count; }, add_row)[1];
   return applied("Reshape", {applied("TensorListStack", {rows, x_shape}, of_x),
                              applied("ConcatV2", {y_shape, x_shape, number(0, DType::int32)})});
 }
@@ -80,9 +79,8 @@ AnyOperand detail::graph_jacobian(const AnyOperand& y, const AnyOperand& x) {
   check_graph_arguments({&y, 1}, xs, {});
   const NameScope name(y.scope(), "jacobian");
   const std::vector<ForwardOp> ops = forward_ops({&y, 1});
-  return stacked_rows(y, xs[0], [&](const AnyOperand& dy) {
-    return reverse_sweep(ops, {&y, 1}, xs, {&dy, 1})[0].dense();
-  });
+  return stacked_rows(y, xs[0],
+                      [&](const AnyOperand& dy) { return reverse_sweep(ops, {&y, 1}, xs, {&dy, 1})[0].dense(); });
 }
 
 AnyOperand detail::tape_jacobian(Tape& tape, const AnyOperand& y, const AnyOperand& x) {

@@ -43,11 +43,8 @@ TEST(PreventGradient, RefusesToBeDifferentiated) {
 }
 
 TEST(Shape, SizeAndRankDescribeTheInput) {
-  expect_op(
-      [](auto x) {
-        return Outputs{shape<int64_t>(x), size(x), rank(x)};
-      },
-      zeros<float>({2, 0, 3}), Tensors{tensor<int64_t>({2, 0, 3}), scalar(0), scalar(3)});
+  expect_op([](auto x) { return Outputs{shape<int64_t>(x), size(x), rank(x)}; }, zeros<float>({2, 0, 3}),
+            Tensors{tensor<int64_t>({2, 0, 3}), scalar(0), scalar(3)});
 }
 
 TEST(Shape, KeepsKnownSizesThroughShapeArithmetic) {
@@ -67,11 +64,8 @@ TEST(Reshape, WorksOutOneSize) {
 }
 
 TEST(Squeeze, DropsAxesOfSizeOneThatExpandDimsAdds) {
-  expect_op(
-      [](auto x) {
-        return Outputs{squeeze(x), squeeze(x, {.squeeze_dims = {-1}}), expand_dims(x, -2)};
-      },
-      zeros<float>({1, 2, 1}), Tensors{zeros<float>({2}), zeros<float>({1, 2}), zeros<float>({1, 2, 1, 1})});
+  expect_op([](auto x) { return Outputs{squeeze(x), squeeze(x, {.squeeze_dims = {-1}}), expand_dims(x, -2)}; },
+            zeros<float>({1, 2, 1}), Tensors{zeros<float>({2}), zeros<float>({1, 2}), zeros<float>({1, 2, 1, 1})});
   expect_error<InvalidArgument>([](auto x) { return squeeze(x, {.squeeze_dims = {0}}); }, matrix(),
                                 "cannot be squeezed");
 }
@@ -137,11 +131,8 @@ TEST(BroadcastTo, StretchesOnlySizesOfOne) {
 TEST(Pad, SurroundsWithZerosOrAValue) {
   const auto f = [](auto x, auto paddings) { return pad(x, paddings); };
   expect_op(f, ints({{1, 2}}), ints({{1, 0}, {0, 1}}), ints({{0, 0, 0}, {1, 2, 0}}));
-  expect_op(
-      [](auto x) {
-        return pad(x, {{2, 1}}, "-");
-      },
-      tensor<std::string>({"a"}), tensor<std::string>({"-", "-", "a", "-"}));
+  expect_op([](auto x) { return pad(x, {{2, 1}}, "-"); }, tensor<std::string>({"a"}),
+            tensor<std::string>({"-", "-", "a", "-"}));
   expect_error<InvalidArgument>(f, ints({1}), ints({{-1, 0}}), "must not be negative");
 }
 
@@ -160,11 +151,8 @@ TEST(ZerosLike, AndOnesLikeIgnoreTheValues) {
 }
 
 TEST(OneHot, LeavesIndicesOutOfRangeOff) {
-  expect_op(
-      [](auto x) {
-        return Outputs{one_hot(x, 2, 5, -1), one_hot(x, 2, 5, -1, {.axis = 0})};
-      },
-      ints({1, -1, 2}), Tensors{ints({{-1, 5}, {-1, -1}, {-1, -1}}), ints({{-1, -1, -1}, {5, -1, -1}})});
+  expect_op([](auto x) { return Outputs{one_hot(x, 2, 5, -1), one_hot(x, 2, 5, -1, {.axis = 0})}; }, ints({1, -1, 2}),
+            Tensors{ints({{-1, 5}, {-1, -1}, {-1, -1}}), ints({{-1, -1, -1}, {5, -1, -1}})});
   expect_error<InvalidArgument>([](auto x) { return one_hot(x, -1, 1, 0); }, ints({0}), "must not be negative");
 }
 
@@ -192,11 +180,8 @@ TEST(Unique, KeepsFirstAppearancesAndEveryNan) {
 }
 
 TEST(Unique, ComparesWholeSlicesAlongAnAxis) {
-  expect_op(
-      [](auto x, auto axis) {
-        return apply_op("UniqueV2", {x, axis}).outputs;
-      },
-      ints({{1, 1, 1}, {2, 3, 2}}), ints({-1}), Tensors{ints({{1, 1}, {2, 3}}), ints({0, 1, 0})});
+  expect_op([](auto x, auto axis) { return apply_op("UniqueV2", {x, axis}).outputs; }, ints({{1, 1, 1}, {2, 3, 2}}),
+            ints({-1}), Tensors{ints({{1, 1}, {2, 3}}), ints({0, 1, 0})});
 }
 
 TEST(Unique, RebuildsALongInputFromItsDistinctValues) {

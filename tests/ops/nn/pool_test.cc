@@ -87,10 +87,7 @@ TEST(Pooling, GradientsMatchDifferences) {
   expect_gradient_matches_differences(maximum({{1, 1, 2, 2}, {1, 1, 2, 2}, "VALID", {}, "NCHW"}), x);
   expect_gradient_matches_differences(average({{1, 2, 3, 1}, {1, 1, 2, 1}, "SAME"}), x);
   expect_gradient_matches_differences(
-      [](auto dy) {
-        return nn::avg_pool_grad({2, 5, 8, 2}, dy, {{1, 3, 3, 1}, {1, 2, 2, 1}, "SAME"});
-      },
-      x);
+      [](auto dy) { return nn::avg_pool_grad({2, 5, 8, 2}, dy, {{1, 3, 3, 1}, {1, 2, 2, 1}, "SAME"}); }, x);
 }
 
 }  // namespace

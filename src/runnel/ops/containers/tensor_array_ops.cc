@@ -321,20 +321,14 @@ OpTable tensor_array_ops() {
             array.check_dtype(c.output_dtype(0));
             c.set_output(0, array.read(c.input(1).as_index()));
           },
-          [](GradientContext& g) {
-            reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()});
-          }),
+          [](GradientContext& g) { reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()}); }),
       array_op("TensorArrayGatherV3", gather_rule, gather,
-               [](GradientContext& g) {
-                 reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()});
-               }),
+               [](GradientContext& g) { reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()}); }),
       array_op("TensorArrayScatterV3", scatter_rule, scatter,
                [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayGatherV3", {g.input(1)}); }),
       array_op(
           "TensorArrayConcatV3", [](ShapeContext& c) { c.set_output(1, {unknown}); }, concat,
-          [](GradientContext& g) {
-            reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)});
-          }),
+          [](GradientContext& g) { reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)}); }),
       array_op(
           "TensorArraySplitV3",
           [](ShapeContext& c) {
