@@ -119,6 +119,18 @@ TEST(ConvStep, ConvolvesEachChannelByItself) {
   expect_exact(volume);
 }
 
+TEST(ConvStep, NeighboursShareTheSourcesOfADepthwiseWindow) {
+  for (const int64_t size : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      for (const int64_t width : {8, 13, 27}) {
+        SCOPED_TRACE(fmt::format("size {}, stride {}, width {}", size, stride, width));
+        const WindowAxis across = sliding(width, size, stride, width % size / 2, size / 2);
+        expect_exact(conv_of(2, 19, 19, sliding(5, 3, 1, 1, 1), across, 19), everything);
+      }
+    }
+  }
+}
+
 TEST(ConvStep, SharesPixelsOrPanelsBetweenThreads) {
   expect_exact(conv_of(7, 1, 32, sliding(20, 3, 1, 1, 1), sliding(19, 3, 1, 1, 1)), everything);
   expect_exact(conv_of(1, 3, 20, sliding(61, 7, 2, 3, 3), sliding(30, 7, 2, 3, 3)), everything);

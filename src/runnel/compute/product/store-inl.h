@@ -15,7 +15,7 @@
 #include "runnel/compute/product/kernels.h"
 
 // An array of vectors stays in registers only if every loop over it is unrolled and every function inlined.
-#define RUNNEL_UNROLL _Pragma("GCC unroll 16")
+#define RUNNEL_UNROLL _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::HWY_NAMESPACE {
@@ -32,6 +32,16 @@ HWY_INLINE Vector at_least(Vector limit, Vector value) {
   return hn::Max(limit, value);
 #else
   return hn::IfThenElse(value < limit, limit, value);
+#endif
+}
+
+/// The smaller of the two, and NaN if `value` is.
+template <class Vector>
+HWY_INLINE Vector at_most(Vector limit, Vector value) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  return hn::Min(limit, value);
+#else
+  return hn::IfThenElse(value > limit, limit, value);
 #endif
 }
 
@@ -65,7 +75,7 @@ HWY_INLINE void store_sums(Vector (&sums)[Rows][Vectors], const Target<T>& targe
     }
     if (target.activation == Epilogue::Activation::relu6) {
       const Vector six = hn::Set(Tag(), 6);
-      each(data, 0, [&](Vector& sum, T*) RUNNEL_VECTOR_LAMBDA { sum = hn::IfThenElse(sum > six, six, sum); });
+      each(data, 0, [&](Vector& sum, T*) RUNNEL_VECTOR_LAMBDA { sum = at_most(six, sum); });
     }
     if (target.gate) {
       each(target.gate, 1, [&](Vector& sum, const T* at) RUNNEL_VECTOR_LAMBDA {

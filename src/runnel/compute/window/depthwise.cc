@@ -33,6 +33,13 @@ struct Run {
   std::vector<Tap> taps;  // Those of the first pixel.
 };
 
+/// Neighbouring pixels of a row, which share the sources that their windows have in common.
+struct Strip {
+  int64_t source;  // Where the first window starts, which may be in the padding.
+  int64_t result;
+  uint32_t present;  // A bit for each source pixel from there on that is not padding.
+};
+
 /// The source is x and the result y, or for the input's gradient dy and dx. Offsets and steps are in elements.
 struct Plan {
   int64_t channels = 0;
@@ -41,13 +48,27 @@ struct Plan {
   int64_t source_image = 0;
   int64_t result_row = 0;
   std::vector<std::vector<Tap>> rows;  // For each row of a result's image.
-  std::vector<Run> runs;
+  std::vector<Run> runs;               // A row is covered either by these or by `strips`.
+  std::vector<Strip> strips;
+  int64_t first_weight = 0;  // Along the width, for strips.
+  int64_t weight_step = 0;
 };
 
-/// Each works on one row, which is numbered across the batch.
+/// Computes some rows, which are numbered across the batch.
+using Convolve = void(const Plan& plan, Range rows, const float* source, const float* filter,
+                      const Target<float>& target);
+
+struct StripKernel {
+  int64_t pixels;
+  int64_t size;
+  int64_t stride;
+  Convolve* convolve;
+};
+
 struct Kernels {
-  void (*convolve)(const Plan& plan, int64_t row, const float* source, const float* filter,
-                   const Target<float>& target);
+  int64_t lanes;
+  Convolve* convolve_runs;
+  std::span<const StripKernel> strip_kernels;
   void (*add_filter_gradient)(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums);
 };
 
@@ -116,7 +137,7 @@ void convolve_patch(const Plan& plan, const Patch patch, const Target<float> tar
 }
 
 // Eight sums at once hide the latency of two multiply-add units.
-void convolve(const Plan& plan, int64_t row, const float* source, const float* filter, const Target<float>& target) {
+void convolve_row(const Plan& plan, int64_t row, const float* source, const float* filter, const Target<float>& target) {
   constexpr int tile_pixels = 4;
   source += row / std::ssize(plan.rows) * plan.source_image;
   for (const Run& run : plan.runs) {
@@ -131,6 +152,82 @@ void convolve(const Plan& plan, int64_t row, const float* source, const float* f
     for (; pixel < run.count; ++pixel) convolve_patch<1, 4>(plan, patch(pixel), target);
   }
 }
+
+void convolve_runs(const Plan& plan, Range rows, const float* source, const float* filter,
+                   const Target<float>& target) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) convolve_row(plan, row, source, filter, target);
+}
+
+/// Adds one row of the filter times the sources of a strip, of which each is loaded once.
+template <int Pixels, int Size, int Stride>
+HWY_INLINE void add_filter_row(Vector (&sums)[Pixels][1], const float* source, int64_t at, int64_t step,
+                               uint32_t present, const Vector (&weights)[Size]) {
+  RUNNEL_UNROLL
+  for (int column = 0; column < (Pixels - 1) * Stride + Size; ++column, at += step) {
+    const bool may_be_padding = column < Size / 2 || column > (Pixels - 1) * Stride + Size / 2;
+    if (may_be_padding && !(present >> column & 1)) continue;
+    const Vector value = hn::LoadU(Tag(), source + at);
+    RUNNEL_UNROLL
+    for (int tap = 0; tap < Size; ++tap) {
+      const int pixel = (column - tap) / Stride;
+      if (pixel * Stride + tap != column || pixel < 0 || pixel >= Pixels) continue;
+      sums[pixel][0] = hn::MulAdd(value, weights[tap], sums[pixel][0]);
+    }
+  }
+}
+
+/// One vector of channels of some rows of an image.
+template <int Pixels, int Size, int Stride>
+HWY_NOINLINE void convolve_channels(const Plan& plan, std::span<const std::vector<Tap>> rows, const float* source,
+                                    const float* filter, const Target<float>& target) {
+  const int64_t step = plan.channels;
+  const int64_t weight_step = plan.weight_step;
+  int64_t result = 0;
+  for (const std::vector<Tap>& taps : rows) {
+    for (const Strip& strip : plan.strips) {
+      Vector sums[Pixels][1];
+      RUNNEL_UNROLL
+      for (int pixel = 0; pixel < Pixels; ++pixel) sums[pixel][0] = hn::Zero(Tag());
+      for (const Tap& row : taps) {
+        Vector weights[Size];
+        RUNNEL_UNROLL
+        for (int tap = 0; tap < Size; ++tap) weights[tap] = hn::LoadU(Tag(), filter + (row.weight + tap * weight_step));
+        add_filter_row<Pixels, Size, Stride>(sums, source, row.source + strip.source, step, strip.present, weights);
+      }
+      int64_t offsets[Pixels];
+      RUNNEL_UNROLL
+      for (int pixel = 0; pixel < Pixels; ++pixel) offsets[pixel] = result + strip.result + pixel * step;
+      store_sums(sums, target, offsets, 0, AllLanes());
+    }
+    result += plan.result_row;
+  }
+}
+
+template <int Pixels, int Size, int Stride>
+void convolve_strips(const Plan& plan, Range rows, const float* source, const float* filter,
+                     const Target<float>& target) {
+  // Rows that share their sources are done together, while those are in L1. More would defeat the prefetchers.
+  constexpr int64_t band_rows = 4;
+  const int64_t height = std::ssize(plan.rows);
+  for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
+    count = std::min({band_rows, rows.end - row, height - row % height});
+    const auto band = std::span(plan.rows).subspan(row % height, count);
+    const float* image = source + row / height * plan.source_image;
+    for (int64_t next = 0; next < plan.channels; next += lanes) {
+      // The last vector overlaps the one before it if the channels are not a whole number of them.
+      const int64_t channel = std::min(next, plan.channels - lanes);
+      convolve_channels<Pixels, Size, Stride>(plan, band, image + channel, filter + plan.first_weight + channel,
+                                              target.at(row * plan.result_row, channel));
+    }
+  }
+}
+
+template <int Pixels, int Size, int Stride>
+constexpr StripKernel strip{Pixels, Size, Stride, convolve_strips<Pixels, Size, Stride>};
+
+// Seven sums and seven weights fit in 16 registers. Four are for narrow images, and for those that seven divide badly.
+constexpr StripKernel strip_kernels[] = {strip<7, 3, 1>, strip<7, 3, 2>, strip<7, 5, 1>, strip<7, 5, 2>, strip<7, 7, 1>,
+                                         strip<4, 3, 1>, strip<4, 3, 2>, strip<4, 5, 1>, strip<4, 5, 2>};
 
 void add_products(const Plan& plan, int64_t count, const float* x, const float* dy, float* sums) {
   for_each_vector(Tag(), plan.channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
@@ -157,7 +254,7 @@ void add_filter_gradient(const Plan& plan, int64_t row, const float* x, const fl
 
 }  // namespace
 
-Kernels kernels() { return {convolve, add_filter_gradient}; }
+Kernels kernels() { return {lanes, convolve_runs, strip_kernels, add_filter_gradient}; }
 
 }  // namespace runnel::depthwise::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -176,6 +273,8 @@ struct Axis {
 
   int64_t sources() const { return is_backward ? window.output : window.input; }
   int64_t results() const { return is_backward ? window.input : window.output; }
+  /// Of the sources, if neither stride nor dilation comes into it.
+  int64_t pad_before() const { return is_backward ? window.size - 1 - window.pad_before : window.pad_before; }
 
   std::vector<Tap> taps(int64_t result, int64_t source_stride, int64_t weight_stride) const {
     std::vector<Tap> taps;
@@ -204,7 +303,42 @@ std::vector<Run> find_runs(const Axis& width, int64_t phases, int64_t channels) 
   return runs;
 }
 
-Plan make_plan(const Conv& conv) {
+/// The kernel whose strips cover a row soonest, if any takes this window. No window's middle may be padding.
+const StripKernel* choose_strips(const Conv& conv, const Kernels& kernels) {
+  const Axis width{conv.window[2], conv.pass == Conv::Pass::input_gradient};
+  const WindowAxis& w = width.window;
+  const int64_t first_middle = w.size / 2 - width.pad_before();
+  const int64_t last_middle = first_middle + (width.results() - 1) * w.stride;
+  if (conv.pass == Conv::Pass::filter_gradient || conv.input_channels < kernels.lanes || w.dilation > 1 ||
+      (width.is_backward && w.stride > 1) || first_middle < 0 || last_middle >= width.sources()) {
+    return nullptr;
+  }
+  constexpr int64_t overhead_pixels = 2;
+  const auto cost = [&](const StripKernel& k) { return ceil_div(width.results(), k.pixels) * (k.pixels + overhead_pixels); };
+  const StripKernel* best = nullptr;
+  for (const StripKernel& kernel : kernels.strip_kernels) {
+    if (kernel.size != w.size || kernel.stride != w.stride || kernel.pixels > width.results()) continue;
+    if (!best || cost(kernel) < cost(*best)) best = &kernel;
+  }
+  return best;
+}
+
+/// The last strip overlaps the one before it if the row is not a whole number of them.
+std::vector<Strip> find_strips(const Axis& width, const StripKernel& kernel, int64_t channels) {
+  std::vector<Strip> strips;
+  for (int64_t next = 0; next < width.results(); next += kernel.pixels) {
+    const int64_t pixel = std::min(next, width.results() - kernel.pixels);
+    const int64_t first = pixel * kernel.stride - width.pad_before();
+    uint32_t present = 0;
+    for (int64_t column = 0; column < (kernel.pixels - 1) * kernel.stride + kernel.size; ++column) {
+      if (first + column >= 0 && first + column < width.sources()) present |= 1U << column;
+    }
+    strips.push_back({first * channels, pixel * channels, present});
+  }
+  return strips;
+}
+
+Plan make_plan(const Conv& conv, const StripKernel* strips) {
   const bool is_backward = conv.pass == Conv::Pass::input_gradient;
   const Axis depth{conv.window[0], is_backward};
   const Axis height{conv.window[1], is_backward};
@@ -218,7 +352,13 @@ Plan make_plan(const Conv& conv) {
             .result_step = phases * channels,
             .source_image = depth.sources() * height.sources() * source_row,
             .result_row = width.results() * channels,
-            .runs = find_runs(width, phases, channels)};
+            .first_weight = is_backward ? filter_row - channels : 0,
+            .weight_step = is_backward ? -channels : channels};
+  if (strips) {
+    plan.strips = find_strips(width, *strips, channels);
+  } else {
+    plan.runs = find_runs(width, phases, channels);
+  }
   for (int64_t z = 0; z < depth.results(); ++z) {
     const std::vector<Tap> planes = depth.taps(z, height.sources() * source_row, height.window.size * filter_row);
     for (int64_t y = 0; y < height.results(); ++y) {
@@ -252,18 +392,18 @@ Step filter_gradient_step(Plan plan, Kernels kernels, int64_t rows, int64_t size
 
 Step prepare_step(const Conv& conv) {
   const Kernels chosen = HWY_DYNAMIC_DISPATCH(kernels)();
-  Plan plan = make_plan(conv);
+  const StripKernel* strips = choose_strips(conv, chosen);
+  Plan plan = make_plan(conv, strips);
   const int64_t rows = conv.batch * std::ssize(plan.rows);
   const int64_t row_cycles = ceil_div(plan.result_row * tap_count(conv.window), 6);
   if (conv.pass == Conv::Pass::filter_gradient)
     return filter_gradient_step(std::move(plan), chosen, rows, filter_size(conv), row_cycles);
+  Convolve* const convolve = strips ? strips->convolve : chosen.convolve_runs;
   return {.run = [=, plan = std::move(plan), epilogue = conv.epilogue](const StepArgs& args) {
     const Target<float> target = output_target<float>(args, epilogue, plan.channels);
     args.pool.for_ranges(rows, row_cycles, [&](int64_t first, int64_t last) {
-      for (int64_t row = first; row < last; ++row) {
-        chosen.convolve(plan, row, static_cast<const float*>(args.inputs[0]), static_cast<const float*>(args.inputs[1]),
-                        target);
-      }
+      convolve(plan, {first, last}, static_cast<const float*>(args.inputs[0]),
+               static_cast<const float*>(args.inputs[1]), target);
     });
   }};
 }
