@@ -1,7 +1,6 @@
 // Checks the rows of table.h. There is one test for each op of each family.
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 #include <map>
 #include <numeric>
@@ -14,8 +13,7 @@
 #include "runnel/graph/sources.h"
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
-#include "runnel/tensor/dispatch.h"
-#include "support/tensor_testing.h"
+#include "support/differences.h"
 
 namespace runnel::gradient_table {
 namespace {
@@ -172,7 +170,7 @@ class RowCheck {
   void run() {
     const Tensors expected = row_.expected_gradients ? given_gradients() : differences();
     ASSERT_EQ(expected.size(), xs_.size()) << "the reference must give one gradient for each differentiated input";
-    const Tolerance tolerance = is_single_ ? Tolerance{2e-3, 1e-2} : Tolerance{1e-6, 1e-6};
+    const Tolerance tolerance = difference_tolerance(is_single_);
     for (const Mode mode : {Mode::eager, Mode::known_shapes, Mode::unknown_shapes, Mode::unoptimized}) {
       if (mode == Mode::eager && !row_.runs_eagerly) continue;
       SCOPED_TRACE(describe(mode));
@@ -206,31 +204,10 @@ class RowCheck {
     return total;
   }
 
-  /// `coordinate` is a part of `point_`.
-  template <class T>
-  T slope(T& coordinate) {
-    // Near the cube root of the precision, where the errors of rounding and of curvature balance.
-    const T step = is_single_ ? 4e-3 : 2e-6;
-    const T centre = coordinate;
-    const T reach = step * std::max(T(1), std::abs(centre));
-    const T above = coordinate = centre + reach;
-    const double high = weighted_sum();
-    const T below = coordinate = centre - reach;
-    const double low = weighted_sum();
-    coordinate = centre;
-    return (high - low) / (above - below);
-  }
-
-  /// For a complex input, the slope along each part is that part of the gradient.
-  Tensors differences() {
+  Tensors differences() const {
     Tensors slopes;
-    for (const int x : xs_) {
-      Tensor coordinates = real_parts(point_[x]);
-      Tensor parts = real_parts(slopes.emplace_back(point_[x].dtype(), point_[x].shape()));
-      dispatch<Types<float, double>>(parts.dtype(), [&]<class T>() {
-        for (int64_t i = 0; i < parts.size(); ++i) parts.values<T>()[i] = slope(coordinates.values<T>()[i]);
-      });
-    }
+    for (const int x : xs_)
+      slopes.push_back(central_differences(point_[x], is_single_, [&] { return weighted_sum(); }));
     return slopes;
   }
 

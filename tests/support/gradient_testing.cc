@@ -1,7 +1,7 @@
-#include <cmath>
 #include <numeric>
 
 #include "runnel/autodiff/gradients.h"
+#include "support/differences.h"
 #include "support/fed_graph.h"
 
 namespace runnel::op_testing {
@@ -26,34 +26,12 @@ class WeightedSum {
 
   /// One for each output, and invalid for one that has no gradient.
   const std::vector<Tensor>& weights() const { return weights_; }
-  Tolerance tolerance() const { return is_single_ ? Tolerance{2e-3, 1e-2} : Tolerance{1e-6, 1e-6}; }
-
-  /// For a complex input, the slope along each part is that part of the gradient.
+  Tolerance tolerance() const { return difference_tolerance(is_single_); }
   Tensor slopes(size_t input) {
-    const Tensor result(point_[input].dtype(), point_[input].shape());
-    Tensor coordinates = real_parts(point_[input]);
-    Tensor parts = real_parts(result);
-    dispatch<Types<float, double>>(parts.dtype(), [&]<class T>() {
-      for (int64_t i = 0; i < parts.size(); ++i) parts.values<T>()[i] = slope(coordinates.values<T>()[i]);
-    });
-    return result;
+    return central_differences(point_[input], is_single_, [&] { return value(); });
   }
 
  private:
-  template <class T>
-  T slope(T& coordinate) {
-    // Near the cube root of the precision, where the errors of rounding and of curvature balance.
-    const T step = is_single_ ? 4e-3 : 2e-6;
-    const T centre = coordinate;
-    const T reach = step * std::max(T(1), std::abs(centre));
-    const T above = coordinate = centre + reach;
-    const double high = value();
-    const T below = coordinate = centre - reach;
-    const double low = value();
-    coordinate = centre;
-    return (high - low) / (above - below);
-  }
-
   double value() {
     double total = 0;
     const std::vector<Tensor> outputs = fed_.run(session_, point_, fed_.outputs);
