@@ -225,6 +225,15 @@ std::string serialize_tensor(const Tensor& tensor) {
   return serialize_message(message);
 }
 
+std::string serialize_tensor_as_content(const Tensor& tensor) {
+  proto::TensorProto message;
+  tensor_to_proto(tensor, message);
+  for (const std::string& text : message.string_val()) append_varint(*message.mutable_tensor_content(), text.size());
+  for (const std::string& text : message.string_val()) message.mutable_tensor_content()->append(text);
+  message.clear_string_val();
+  return serialize_message(message);
+}
+
 Tensor parse_tensor(std::string_view bytes) {
   proto::TensorProto message;
   if (!parse_message(bytes, message) || message.dtype() == proto::DT_INVALID) {

@@ -11,6 +11,8 @@ namespace runnel {
 
 /// Throws `Unimplemented` for a resource or variant that holds something.
 std::string serialize_tensor(const Tensor& tensor);
+/// The same, but strings too go in `tensor_content`: all their lengths, and then all their bytes.
+std::string serialize_tensor_as_content(const Tensor& tensor);
 /// Throws `InvalidArgument` if the message is damaged.
 Tensor parse_tensor(std::string_view bytes);
 

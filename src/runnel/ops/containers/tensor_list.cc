@@ -1,5 +1,6 @@
 #include "runnel/ops/containers/tensor_list.h"
 
+#include "runnel/ops/containers/summable.h"
 #include "runnel/ops/data/optional.h"
 
 namespace runnel {
@@ -14,6 +15,7 @@ Variant zeroed(const Container& original) {
 }
 
 Variant zeros_like_variant(const Tensor& handle) {
+  if (const auto* summable = dynamic_cast<const Summable*>(&any_object_of(handle))) return summable->zeros_like();
   const auto* optional = dynamic_cast<const Optional*>(&any_object_of(handle));
   return optional ? zeroed(*optional) : zeroed(object_of<TensorList>(handle));
 }

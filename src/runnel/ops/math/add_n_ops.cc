@@ -1,9 +1,10 @@
-// The sum of many tensors, or of many tensor lists or optionals, which is how gradients that reach one value are
+// The sum of many tensors, or of many variants such as lists, which is how gradients that reach one value are
 // gathered.
 
 #include <numeric>
 
 #include "runnel/compute/step.h"
+#include "runnel/ops/containers/summable.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/data/optional.h"
 #include "runnel/ops/math/elementwise.h"
@@ -68,6 +69,7 @@ Tensor add_optionals(const Optional& a, const Optional& b, ThreadPool& pool) {
 Tensor add_variants(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   if (!a.item<Variant>().object) return b;
   if (!b.item<Variant>().object) return a;
+  if (const auto* summable = dynamic_cast<const Summable*>(&any_object_of(a))) return scalar(summable->plus(b, pool));
   const auto* optional = dynamic_cast<const Optional*>(&any_object_of(a));
   if (optional) return add_optionals(*optional, object_of<Optional>(b), pool);
   return add_lists(object_of<TensorList>(a), object_of<TensorList>(b), pool);
@@ -79,8 +81,13 @@ Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   if (a.shape() != b.shape()) throw InvalidArgument("cannot add elements of shapes {} and {}", a.shape(), b.shape());
   const DType dtype = a.dtype();
   if (b.dtype() != dtype) throw InvalidArgument("cannot add elements of types {} and {}", dtype, b.dtype());
-  if (dtype == DType::variant) return add_variants(a, b, pool);
   Tensor sum(dtype, a.shape());
+  if (dtype == DType::variant) {
+    for (int64_t i = 0; i < sum.size(); ++i) {
+      sum.values<Variant>()[i] = add_variants(a.view(i, {}), b.view(i, {}), pool).item<Variant>();
+    }
+    return sum;
+  }
   const Map::Input dense{dtype, {.strides = {1}}};
   run_primitive(
       Map{.shape = {a.size()}, .inputs = {dense, dense}, .outputs = {Expr::input(0, dtype) + Expr::input(1, dtype)}},

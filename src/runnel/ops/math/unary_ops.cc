@@ -2,6 +2,7 @@
 
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/sparse/csr.h"
 
 namespace runnel {
 namespace {
@@ -37,6 +38,26 @@ OpSpec cast_op() {
           .traits = {.rearranges = true}};
 }
 
+/// It also takes a variant that holds compressed-row matrices.
+OpSpec conj_op() {
+  OpSpec op = unary_op(
+      "Conj", [](auto x) { return conj(x); },
+      [](auto, auto, auto dy) {
+        return dy.dtype() == DType::variant ? apply_op("Conj", {dy}).outputs[0] : conjugate(dy);
+      });
+  op.shape = [](ShapeContext& c) {
+    same_shape_as_input(c);
+    c.set_contents(0, {c.contents(0).begin(), c.contents(0).end()});
+  };
+  op.work = [dense = op.work](const ShapeContext& c) { return is_plain(c.dtype(0)) ? dense(c) : std::nullopt; };
+  op.kernel = plain_kernel([](KernelContext& c) {
+    const Csr& matrices = c.object<Csr>(0);
+    const Csr conjugates = matrices.with_values(conjugated(matrices.values(), c.pool()));
+    c.set_output(0, conjugates.handle().reshaped(c.output_shape(0)));
+  });
+  return op;
+}
+
 OpSpec reciprocal_op(std::string_view name) {
   return unary_op(
       name, [](auto x) { return 1 / x; }, [](auto, auto y, auto dy) { return math::reciprocal_grad(y, dy); });
@@ -61,8 +82,7 @@ OpTable unary_ops() {
                [](auto x, auto, auto dy) { return dy * math::sign(x); }),
       unary_op("Sign", sign_of,
                [](auto x, auto, auto) { return zeros_like(x); }),
-      unary_op("Conj", [](auto x) { return conj(x); },
-               [](auto, auto, auto dy) { return conjugate(dy); }),
+      conj_op(),
       unary_op("Floor", [](auto x) { return floor(x); }),
       unary_op("Square", [](auto x) { return square(x); },
                [](auto x, auto, auto dy) { return dy * (conjugate(x) * 2); }),

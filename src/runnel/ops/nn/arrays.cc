@@ -49,8 +49,11 @@ Tensor as_matrix(const Tensor& tensor) {
 
 Tensor joined(std::span<const Tensor> parts, Shape shape) {
   Tensor result(parts.front().dtype(), std::move(shape));
-  auto next = result.bytes().begin();
-  for (const Tensor& part : parts) next = std::ranges::copy(part.bytes(), next).out;
+  std::byte* next = result.bytes().data();
+  for (const Tensor& part : parts) {
+    if (part.size() > 0) copy_elements(part.dtype(), part.data(), next, part.size());
+    next += part.byte_size();
+  }
   return result;
 }
 

@@ -61,19 +61,6 @@ void to_tensor_rule(ShapeContext& c) {
   c.set_output(0, merge(asked, possible));
 }
 
-/// The splits that give each of `rows` rows the values that have its id.
-Dims splits_of_row_ids(const Dims& ids, int64_t rows) {
-  if (!std::ranges::is_sorted(ids) || (!ids.empty() && (ids[0] < 0 || ids.back() >= rows))) {
-    throw InvalidArgument("row ids must be sorted and in [0, {}), but they are {}", rows,
-                          Tensor::wrap(std::span(ids.data(), ids.size()), {std::ssize(ids)}));
-  }
-  checked_byte_size(DType::int64, {rows});
-  Dims splits(rows + 1, 0);
-  for (const int64_t id : ids) ++splits[id + 1];
-  for (int64_t row = 0; row < rows; ++row) splits[row + 1] += splits[row];
-  return splits;
-}
-
 /// The row splits of each ragged axis, checked against one another and the values.
 std::vector<Dims> read_levels(const KernelContext& c, const Partitions& partitions) {
   const Tensor& first = c.input(first_partition_input);

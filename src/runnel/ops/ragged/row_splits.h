@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "runnel/graph/shape_context.h"
 
@@ -13,6 +14,22 @@ namespace runnel {
 void check_row_splits(std::span<const int64_t> splits, int64_t value_count);
 
 int64_t longest_row(std::span<const int64_t> splits);
+/// Roughly, and at least one: for sharing rows between threads.
+inline int64_t mean_row_length(std::span<const int64_t> splits) { return 1 + splits.back() / std::ssize(splits); }
+
+/// For `rows` rows of one length.
+std::vector<int64_t> even_splits(int64_t rows, int64_t length);
+/// The row that each value is in.
+std::vector<int64_t> row_ids_of(std::span<const int64_t> splits);
+/// The splits that give each of `rows` rows the values that have its id. Throws unless the ids are sorted and in range.
+Dims splits_of_row_ids(std::span<const int64_t> ids, int64_t rows);
+/// The splits of some consecutive rows, as if those were all.
+Dims splits_from_zero(std::span<const int64_t> splits);
+
+/// A matrix of the first `count` indices, in row-major order, of an array of these sizes.
+Tensor first_indices(const Dims& sizes, int64_t count);
+/// From a matrix of the index of each row, that of each value: its row's, and then its place in the row.
+Tensor indices_within_rows(const Tensor& row_indices, std::span<const int64_t> splits);
 
 /// The indices and the shape of the sparse matrix that has these rows, each starting in column 0.
 Tensor sparse_indices_of(std::span<const int64_t> splits);

@@ -10,24 +10,30 @@
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/math/segments.h"
+#include "runnel/ops/sparse/coo.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
 void fill_rows_rule(ShapeContext& c) {
-  const Shape expected{c.with_rank(1, 1, "values")[0], c.with_rank(2, 1, "dense_shape")[0]};
-  if (!c.shape(0).compatible_with(expected)) {
-    throw InvalidArgument("indices must have shape {}, to suit values and dense_shape, not {}", expected, c.shape(0));
-  }
-  const Shape indices = merge(c.shape(0), expected);
-  if (indices[1] == 0) throw InvalidArgument("a sparse tensor of rank 0 has no rows");
+  const CooSizes input = CooSizes::of(c, 0);
+  if (input.rank == 0) throw InvalidArgument("a sparse tensor of rank 0 has no rows");
   c.with_rank(3, 0, "default_value");
-  c.set_output(0, {unknown, indices[1]});
+  c.set_output(0, {unknown, input.rank});
   c.set_output(1, {unknown});
   const Shape dense = c.running() ? Shape::unknown_rank() : c.shape_value(2);
   c.set_output(2, {dense[0]});
-  c.set_output(3, {indices[0]});
+  c.set_output(3, {input.count});
+}
+
+/// A ragged tensor's row ids and number of rows serve as the indices and shape of a sparse vector.
+void fill_ragged_rows_rule(ShapeContext& c) {
+  const Shape entries = merge(c.with_rank(0, 1, "value_rowids"), c.with_rank(1, 1, "values"));
+  c.with_rank(2, 0, "nrows");
+  c.with_rank(3, 0, "default_value");
+  for (const int output : {0, 1, 2}) c.set_output(output, {unknown});
+  c.set_output(3, entries);
 }
 
 void fill_rows_kernel(KernelContext& c) {
@@ -35,7 +41,7 @@ void fill_rows_kernel(KernelContext& c) {
   const int64_t count = c.input(1).size();
   const int64_t rank = c.input(2).size();
   const int64_t rows = c.input(2).values<int64_t>()[0];
-  if (rows < 0) throw InvalidArgument("dense_shape has {} rows", rows);
+  if (rows < 0) throw InvalidArgument("there cannot be {} rows", rows);
   const std::span<bool> is_empty = c.allocate_output(2, {rows}).values<bool>();
   std::vector<int64_t> places(rows);  // First the length of each row, and then where its next entry goes.
   for (int64_t i = 0; i < count; ++i) {
@@ -44,7 +50,7 @@ void fill_rows_kernel(KernelContext& c) {
     ++places[row];
   }
   const int64_t total = count + std::ranges::count(places, 0);
-  Tensor& new_indices = c.allocate_output(0, {total, rank});
+  Tensor& new_indices = c.allocate_output(0, with_size(c.input(0).shape(), 0, total));
   Tensor& new_values = c.allocate_output(1, {total});
   const RowCopier copy_default(c.input(3), new_values, 1);
   int64_t* const written = new_indices.values<int64_t>().data();
@@ -212,6 +218,11 @@ OpTable sparse_layout_ops() {
        .kernel = plain_kernel(fill_rows_kernel),
        .gradient = fill_rows_gradient},
       {.name = "SparseFillEmptyRowsGrad", .shape = fill_rows_grad_rule, .kernel = plain_kernel(fill_rows_grad_kernel)},
+      {.name = "RaggedFillEmptyRows",
+       .shape = fill_ragged_rows_rule,
+       .kernel = plain_kernel(fill_rows_kernel),
+       .gradient = fill_rows_gradient},
+      {.name = "RaggedFillEmptyRowsGrad", .shape = fill_rows_grad_rule, .kernel = plain_kernel(fill_rows_grad_kernel)},
       {.name = "SparseReshape", .shape = reshape_rule, .kernel = plain_kernel(reshape_kernel), .gradient = no_gradient},
       {.name = "SparseToDense", .shape = to_dense_rule, .kernel = to_dense_kernel, .gradient = to_dense_gradient}};
 }

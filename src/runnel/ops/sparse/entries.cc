@@ -1,0 +1,255 @@
+#include "runnel/ops/sparse/entries.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "runnel/compute/map/values.h"
+#include "runnel/compute/step.h"
+#include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/math/elementwise.h"
+
+namespace runnel {
+namespace {
+
+/// Sorts numbers by their bits from `low` up to but not including `high`, and keeps the order of equals.
+void radix_sort(std::vector<uint64_t>& words, int low, int high) {
+  // A pass writes to one place for each digit, and these must all stay in the cache.
+  const int widest = words.size() < 2048 ? 6 : 11;
+  const int passes = (high - low + widest - 1) / widest;
+  std::vector<uint64_t> sorted(words.size());
+  for (int pass = 0; pass < passes; ++pass) {
+    const int width = (high - low) / (passes - pass);
+    const uint64_t mask = (uint64_t{1} << width) - 1;
+    std::vector<size_t> next(mask + 1);
+    for (const uint64_t word : words) ++next[(word >> low) & mask];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
+    for (const uint64_t word : words) sorted[next[(word >> low) & mask]++] = word;
+    words.swap(sorted);
+    low += width;
+  }
+}
+
+/// The coordinates along one axis are `least` plus a number of `bits` bits.
+struct Spread {
+  uint64_t least;
+  int bits;
+};
+
+Spread spread_along(const IndexMatrix& indices, int64_t axis) {
+  int64_t least = INT64_MAX;
+  int64_t greatest = INT64_MIN;
+  for (int64_t entry = 0; entry < indices.count(); ++entry) {
+    least = std::min(least, indices[entry][axis]);
+    greatest = std::max(greatest, indices[entry][axis]);
+  }
+  const auto origin = static_cast<uint64_t>(least);
+  return {origin, static_cast<int>(std::bit_width(static_cast<uint64_t>(greatest) - origin))};
+}
+
+Tensor as_vector(const Places& places) { return Tensor::wrap(std::span(places), {std::ssize(places)}); }
+
+}  // namespace
+
+IndexMatrix::IndexMatrix(const Tensor& indices)
+    : tensor_(converted(indices, DType::int64, indices.shape(), ThreadPool::serial())),
+      count_(indices.shape()[0]),
+      rank_(indices.shape()[1]) {}
+
+IndexMatrix IndexMatrix::along(const Dims& axes) const {
+  Tensor kept(DType::int64, {count_, std::ssize(axes)});
+  gather_rows(tensor_, AroundAxis(tensor_.shape(), 1), axes, kept, ThreadPool::serial());
+  return IndexMatrix(kept);
+}
+
+IndexMatrix IndexMatrix::along(int64_t first, int64_t last) const {
+  Tensor kept(DType::int64, {count_, last - first});
+  run_primitive(Copy{DType::int64, kept.shape(), {.offset = first, .strides = {rank_, 1}}}, {tensor_.data()},
+                {kept.data()}, ThreadPool::serial());
+  return IndexMatrix(kept);
+}
+
+IndexMatrix IndexMatrix::shifted(const Dims& offsets) const {
+  Tensor moved(DType::int64, tensor_.shape());
+  const int64_t* from = tensor_.values<int64_t>().data();
+  int64_t* to = moved.values<int64_t>().data();
+  for (int64_t entry = 0; entry < count_; ++entry) {
+    for (const uint64_t offset : offsets) *to++ = static_cast<int64_t>(static_cast<uint64_t>(*from++) + offset);
+  }
+  return IndexMatrix(moved);
+}
+
+void IndexMatrix::check_inside(const Dims& sizes) const {
+  const int64_t* next = tensor_.values<int64_t>().data();
+  for (int64_t entry = 0; entry < count_; ++entry) {
+    for (const int64_t size : sizes) {
+      if (const int64_t index = *next++; index >= 0 && index < size) continue;
+      throw InvalidArgument("index {} of entry {} is outside shape {}", Dims((*this)[entry]), entry, sizes);
+    }
+  }
+}
+
+void IndexMatrix::check_rising() const {
+  for (int64_t entry = 1; entry < count_; ++entry) {
+    if (std::is_lt(compare_indices((*this)[entry - 1], (*this)[entry]))) continue;
+    throw InvalidArgument("index {} of entry {} is repeated or out of order. Sort the entries with SparseReorder.",
+                          Dims((*this)[entry]), entry);
+  }
+}
+
+bool IndexMatrix::is_sorted() const {
+  for (int64_t entry = 1; entry < count_; ++entry) {
+    if (std::is_gt(compare_indices((*this)[entry - 1], (*this)[entry]))) return false;
+  }
+  return true;
+}
+
+// Each word holds an entry's number, and above it as many bits of its index as fit, from the last axis on. One round
+// is enough unless the indices are spread very widely.
+Places IndexMatrix::sorted_order() const {
+  std::vector<uint64_t> words(count_);
+  std::iota(words.begin(), words.end(), 0);
+  if (is_sorted()) return {words.begin(), words.end()};
+  const int entry_bits = std::bit_width(words.back());
+  const uint64_t entry_mask = (uint64_t{1} << entry_bits) - 1;
+  int used = entry_bits;
+  const auto finish_round = [&] {
+    radix_sort(words, entry_bits, std::exchange(used, entry_bits));
+    for (uint64_t& word : words) word &= entry_mask;
+  };
+  for (int64_t axis = rank_; axis-- > 0;) {
+    const Spread spread = spread_along(*this, axis);
+    for (int taken = 0; taken < spread.bits;) {
+      for (uint64_t& word : words) {
+        const auto index = static_cast<uint64_t>((*this)[static_cast<int64_t>(word & entry_mask)][axis]);
+        word |= (index - spread.least) >> taken << used;
+      }
+      const int fitted = std::min(spread.bits - taken, 64 - used);
+      taken += fitted;
+      used += fitted;
+      if (used == 64) finish_round();
+    }
+  }
+  finish_round();
+  return {words.begin(), words.end()};
+}
+
+Places IndexMatrix::offsets(const Dims& strides) const {
+  Places offsets(count_);
+  const int64_t* next = tensor_.values<int64_t>().data();
+  for (int64_t& offset : offsets) {
+    offset = std::inner_product(strides.begin(), strides.end(), next, int64_t{0});
+    next += rank_;
+  }
+  return offsets;
+}
+
+Groups::Groups(const IndexMatrix& indices) : of_entry(indices.count()) {
+  for (const int64_t entry : indices.sorted_order()) {
+    if (firsts.empty() || std::is_neq(compare_indices(indices[firsts.back()], indices[entry]))) firsts.push_back(entry);
+    of_entry[entry] = count() - 1;
+  }
+}
+
+Merged::Merged(const IndexMatrix& a, const IndexMatrix& b) {
+  const int64_t most = a.count() + b.count();
+  indices = Tensor(DType::int64, {most, a.rank()});
+  from_a.reserve(most);
+  from_b.reserve(most);
+  int64_t* written = indices.values<int64_t>().data();
+  for (int64_t i = 0, j = 0; i + j < most;) {
+    const std::strong_ordering order =
+        i < a.count() && j < b.count() ? compare_indices(a[i], b[j]) : (j < b.count()) <=> (i < a.count());
+    for (const int64_t index : std::is_lteq(order) ? a[i] : b[j]) *written++ = index;
+    from_a.push_back(std::is_lteq(order) ? i++ : absent);
+    from_b.push_back(std::is_gteq(order) ? j++ : absent);
+  }
+  indices = indices.rows(0, std::ssize(from_a));
+}
+
+Tensor Merged::combine(const Tensor& a, const Tensor& b, BinaryRecipe recipe, ThreadPool& pool) const {
+  return combined(picked_or_zero(a, from_a, pool), picked_or_zero(b, from_b, pool), recipe, pool);
+}
+
+Places find_entries(const IndexMatrix& wanted, const IndexMatrix& stored) {
+  const Places wanted_order = wanted.sorted_order();
+  const Places stored_order = stored.sorted_order();
+  Places found(wanted.count(), absent);
+  for (size_t i = 0, j = 0; i < wanted_order.size() && j < stored_order.size();) {
+    const std::strong_ordering order = compare_indices(wanted[wanted_order[i]], stored[stored_order[j]]);
+    if (std::is_eq(order)) found[wanted_order[i]] = stored_order[j];
+    if (std::is_lteq(order)) ++i;
+    if (std::is_gteq(order)) ++j;
+  }
+  return found;
+}
+
+Tensor picked(const Tensor& values, std::span<const int64_t> places, ThreadPool& pool) {
+  Tensor rows(values.dtype(), with_size(values.shape(), 0, std::ssize(places)));
+  gather_rows(values, AroundAxis(values.shape(), 0), places, rows, pool);
+  return rows;
+}
+
+Tensor picked_or_zero(const Tensor& values, std::span<const int64_t> places, ThreadPool& pool) {
+  // With a zero in front, no branch depends on the places.
+  Tensor padded(values.dtype(), {values.size() + 1});
+  run_primitive(ZeroPad{values.dtype(), values.shape(), {-absent}, {0}}, {values.data()}, {padded.data()}, pool);
+  Tensor rows(values.dtype(), {std::ssize(places)});
+  const RowCopier copy(padded, rows, 1);
+  pool.for_ranges(rows.size(), 4, [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) copy(places[i] - absent, i);
+  });
+  return rows;
+}
+
+Tensor combined(const Tensor& x, const Tensor& y, Expr (*recipe)(Expr x, Expr y), ThreadPool& pool) {
+  const Shape shape = broadcast(x.shape(), y.shape());
+  const Expr value = recipe(Expr::input(0, x.dtype()), Expr::input(1, y.dtype()));
+  Tensor result(value.dtype(), shape);
+  run_primitive(Map{.shape = shape,
+                    .inputs = {{x.dtype(), broadcast_strides(x.shape(), shape)},
+                               {y.dtype(), broadcast_strides(y.shape(), shape)}},
+                    .outputs = {value}},
+                {x.data(), y.data()}, {result.data()}, pool);
+  return result;
+}
+
+Tensor multiplied(const Tensor& x, const Tensor& y, ThreadPool& pool) {
+  return combined(
+      x, y, [](Expr a, Expr b) { return a * b; }, pool);
+}
+
+Tensor conjugated(const Tensor& x, ThreadPool& pool) {
+  const auto first_conjugate = [](Expr a, Expr) { return conj(a); };
+  return complexes.contains(x.dtype()) ? combined(x, x, first_conjugate, pool) : x;
+}
+
+Tensor widened(const Tensor& x, ThreadPool& pool) {
+  return converted(x, map::computed_type(x.dtype()), x.shape(), pool);
+}
+
+void scatter_entries(Combine how, const Tensor& values, const Places& ids, Tensor& totals, ThreadPool& pool) {
+  Scatter::at_rows(how, totals.shape(), as_vector(ids), values).apply(totals, pool);
+}
+
+Tensor reduce_groups(Combine how, const Tensor& values, const Places& ids, int64_t count, ThreadPool& pool) {
+  const Tensor wide = widened(values, pool);
+  Tensor totals = Tensor::zeros(wide.dtype(), {count});
+  // A maximum starts from one of its own values, which may all be below zero.
+  if (how != Combine::add) scatter_entries(Combine::replace, wide, ids, totals, pool);
+  scatter_entries(how, wide, ids, totals, pool);
+  return converted(totals, values.dtype(), totals.shape(), pool);
+}
+
+Tensor softmax_in_groups(const Tensor& values, const Places& ids, int64_t count, ThreadPool& pool) {
+  const auto with_own_group = [&](const Tensor& x, Combine how, Expr (*recipe)(Expr, Expr)) {
+    return combined(x, picked(reduce_groups(how, x, ids, count, pool), ids, pool), recipe, pool);
+  };
+  const Tensor powers =
+      with_own_group(widened(values, pool), Combine::max, [](Expr x, Expr top) { return exp(x - top); });
+  const Tensor shares = with_own_group(powers, Combine::add, [](Expr x, Expr sum) { return x / sum; });
+  return converted(shares, values.dtype(), values.shape(), pool);
+}
+
+}  // namespace runnel
