@@ -5,101 +5,10 @@
 
 #include <random>
 
-#include "runnel/compiler/passes.h"
-#include "runnel/compiler/segment.h"
-#include "runnel/graph/variable_state.h"
-#include "runnel/runnel.h"
-#include "support/tensor_testing.h"
+#include "compiler/model.h"
 
 namespace runnel {
 namespace {
-
-class Model {
- public:
-  Operand<float> input(const Shape& shape) {
-    const auto x = placeholder<float>(graph_, graph_.unique_name("x"), shape);
-    feeds_.emplace_back(x, random_tensor<float>(shape, feeds_.size() + 100));
-    return x;
-  }
-  Variable<float> weights(const Shape& shape, double low = -1) {
-    return Variable(constant<float>(graph_, random_tensor<float>(shape, graph_.node_count(), low, 1)));
-  }
-
-  void also_run(Operation update) { updates_.push_back(update.node()); }
-
-  /// Compares three runs each way, so that what a run writes is checked by the next.
-  void expect_same_answers(const std::vector<AnyOperand>& outputs) {
-    const Operation initialize = initialize_variables(graph_);
-    Session optimized(graph_, {.threads = 2});
-    Session as_written(graph_, {.threads = 1, .optimize = false});
-    optimized.run({}, initialize);
-    as_written.run({}, initialize);
-    for (int run = 0; run < 3; ++run) {
-      const std::vector<Tensor> actual = optimized.run(feeds_, endpoints(outputs), updates_);
-      const std::vector<Tensor> expected = as_written.run(feeds_, endpoints(outputs), updates_);
-      for (size_t i = 0; i < outputs.size(); ++i) expect_near(actual[i], expected[i], Tolerance{1e-4, 1e-4});
-    }
-  }
-
-  /// The steps of a steady run, such as "MatMul Map", for a graph that is one segment. Checks the answers too.
-  std::string steps(const std::vector<AnyOperand>& outputs) {
-    expect_same_answers(outputs);
-    Subgraph subgraph{.fetches = endpoints(outputs), .targets = updates_};
-    for (const Feed& feed : feeds_) subgraph.feeds.push_back(feed.target);
-    Resources resources;
-    give_variables_values(resources);
-    const Program program = compile(subgraph, graph_, resources, ThreadPool::serial(), /*optimize=*/true);
-    std::vector<Tensor> slots(program.values.size());
-    for (size_t i = 0; i < feeds_.size(); ++i) slots[program.arguments[i]] = feeds_[i].value;
-    const int count = static_cast<int>(program.main.instructions.size());
-    Trace traced = trace({program, program.main, 0, count}, slots, resources);
-    EXPECT_EQ(traced.end, count);
-    optimize(traced);
-    const Segment segment = prepare_segment(std::move(traced), ThreadPool::serial(), nullptr);
-    arena_bytes_ = segment.arena_bytes;
-    std::string names;
-    for (const PlannedStep& planned : segment.steps) names += (names.empty() ? "" : " ") + name_of(planned.task);
-    return names;
-  }
-
-  size_t arena_bytes() const { return arena_bytes_; }
-
- private:
-  static std::vector<Endpoint> endpoints(const std::vector<AnyOperand>& operands) {
-    std::vector<Endpoint> result(operands.size());
-    std::ranges::transform(operands, result.begin(), &AnyOperand::endpoint);
-    return result;
-  }
-
-  static std::string name_of(const Task& task) {
-    if (task.as<Map>()) return "Map";
-    if (task.as<MatMul>()) return "MatMul";
-    if (task.as<Conv>()) return "Conv";
-    return task.origin->source->name();
-  }
-
-  void give_variables_values(Resources& resources) const {
-    for (int id = 0; id < graph_.node_count(); ++id) {
-      const Node& node = graph_.node(id);
-      if (node.op->name() != "VarHandleOp") continue;
-      Tensor handle;
-      BoundOp(*node.op, node.attrs)
-          .run({ThreadPool::serial(), resources, node.name, &resources.op_state(node.name)}, {}, {&handle, 1});
-      auto& variable = object_of<VariableState>(handle);
-      VariableLock(variable).assign(variable,
-                                    Tensor::zeros(node.attrs.get<DType>("dtype"), node.attrs.get<Shape>("shape")));
-    }
-  }
-
-  Graph graph_;
-  std::vector<Feed> feeds_;
-  std::vector<const Node*> updates_;
-  size_t arena_bytes_ = 0;
-};
-
-Operand<float> conv(const Operand<float>& x, const Variable<float>& w, const char* padding = "SAME") {
-  return nn::conv2d(x, w, {.strides = {1, 1, 1, 1}, .padding = padding});
-}
 
 TEST(Fusion, PaddingBatchNormResidualAndReluGoIntoTheConvolution) {
   Model m;

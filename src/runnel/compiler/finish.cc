@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "runnel/compiler/passes.h"
+#include "runnel/compiler/traced_list.h"
 
 namespace runnel {
 namespace {
@@ -10,7 +11,12 @@ using Kind = Instruction::Kind;
 
 /// Whether a segment could hold the instruction, for some shapes.
 bool can_specialise(const Program& program, const Instruction& instruction) {
-  if (instruction.kind == Kind::forward) return true;
+  if (instruction.kind == Kind::forward || is_list_op(instruction)) return true;
+  if (instruction.kind == Kind::branch || (instruction.kind == Kind::loop && instruction.has_test())) {
+    return std::ranges::all_of(instruction.regions, [](const Region& region) {
+      return std::ranges::all_of(region.instructions, &Instruction::is_traceable);
+    });
+  }
   if (instruction.kind != Kind::op && instruction.kind != Kind::read_ref) return false;
   const auto is_array = [&](ValueId id) {
     const ArgType type = program.values[id].type;
@@ -19,10 +25,17 @@ bool can_specialise(const Program& program, const Instruction& instruction) {
   const auto is_fixed_variable = [&](ValueId id) {
     if (!variable_behind(program.values[id].constant)) return false;
     // A write to a ref shows through earlier reads, which nothing orders it with, so fusion must not move it.
-    return instruction.reads_variable() || (!program.values[id].type.is_ref && instruction.source->spec.work);
+    return instruction.only_reads_variable() || (!program.values[id].type.is_ref && instruction.source->spec.work);
   };
   return !instruction.blocks && std::ranges::all_of(instruction.outputs, is_array) &&
          std::ranges::all_of(instruction.inputs, [&](ValueId id) { return is_array(id) || is_fixed_variable(id); });
+}
+
+/// A segment cannot take a list from before it, and a branch is worth tracing only where its choice is a constant.
+bool can_start_segment(const Program& program, const Instruction& instruction) {
+  const auto is_list = [&](ValueId id) { return id != no_value && program.values[id].type.dtype == DType::variant; };
+  return instruction.is_traceable && instruction.kind != Kind::branch &&
+         std::ranges::none_of(instruction.inputs, is_list);
 }
 
 class Finisher {
@@ -56,9 +69,8 @@ class Finisher {
     for (const ValueId id : instruction.after) is_read_[id] = true;
     instruction.checks_deadness = !instruction.runs_when_dead &&
                                   (!instruction.after.empty() || std::ranges::any_of(instruction.inputs, may_be_dead));
-    if (can_specialise(program_, instruction)) instruction.site = program_.site_count++;
 
-    if (instruction.kind != Kind::forward && !instruction.reads_variable()) {
+    if (instruction.kind != Kind::forward && !instruction.only_reads_variable()) {
       for (const ValueId id : instruction.inputs) {
         const VariableState* variable = id == no_value ? nullptr : variable_behind(program_.values[id].constant);
         if (variable) program_.written_variables.insert(variable);
@@ -71,6 +83,8 @@ class Finisher {
     } else {
       for (Region& region : instruction.regions) finish_region(region, instruction.parameters);
     }
+    instruction.is_traceable = can_specialise(program_, instruction);
+    if (can_start_segment(program_, instruction)) instruction.site = program_.site_count++;
   }
 
   void plan_lifetimes(Region& region, std::span<const ValueId> parameters, bool keeps_all) {

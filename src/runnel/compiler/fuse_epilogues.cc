@@ -20,19 +20,25 @@ const Expr* beside_constant(const Expr& expr, ScalarOp op, double value) {
   return is_constant(expr.args()[0], value) ? &expr.args().back() : nullptr;
 }
 
-/// A map that is the only reader of an array, seen as one more operation on it.
+/// One operation of a map that is the only reader of an array, the subject.
 class Follower {
  public:
-  Follower(const Task& task, ArrayId subject) : task_(task), map_(*task.as<Map>()), subject_(subject) {}
+  /// The operations that lead from the subject to the map's result, or none if that is not one short chain.
+  static std::vector<Follower> chain_of(const Task& task, ArrayId subject) {
+    std::vector<Follower> chain;
+    return Follower(task, subject).extend(task.as<Map>()->outputs[0], chain, 0) ? chain : std::vector<Follower>();
+  }
 
-  const Expr& recipe() const { return map_.outputs[0]; }
+  const Expr& recipe() const { return *recipe_; }
   ArrayId array_of(const Expr& input) const { return task_.inputs[input.input_index()]; }
 
   /// Whether `expr` reads a float array of the map's own shape, in order.
   bool is_whole(const Expr& expr) const {
     return is_float_input(expr) && is_dense(map_.inputs[expr.input_index()].layout, map_.shape);
   }
-  bool is_subject(const Expr* expr) const { return expr && is_whole(*expr) && array_of(*expr) == subject_; }
+  /// Whether `expr` reads the subject again, which a store cannot.
+  bool rereads(const Expr& expr) const { return expr.op() == ScalarOp::input && array_of(expr) == subject_; }
+  bool is_subject(const Expr* expr) const { return expr == inner_; }
 
   /// How `expr` reads its array along the last axis, if it varies along no other.
   std::optional<Strided> channel_layout(const Expr& expr, int64_t channels) const {
@@ -52,11 +58,28 @@ class Follower {
     if (recipe().op() != ScalarOp::select) return no_array;
     const std::span<const Expr> args = recipe().args();
     const bool matches = args[0].op() == ScalarOp::less && is_constant(args[0].args()[0], 0) &&
-                         is_whole(args[0].args()[1]) && is_subject(&args[1]) && is_constant(args[2], 0);
+                         is_whole(args[0].args()[1]) && !rereads(args[0].args()[1]) && is_subject(&args[1]) &&
+                         is_constant(args[2], 0);
     return matches ? array_of(args[0].args()[1]) : no_array;
   }
 
  private:
+  Follower(const Task& task, ArrayId subject) : task_(task), map_(*task.as<Map>()), subject_(subject) {}
+
+  bool extend(const Expr& expr, std::vector<Follower>& chain, int depth) const {
+    constexpr int max_depth = 6;
+    if (expr.op() == ScalarOp::input) return is_whole(expr) && array_of(expr) == subject_;
+    if (depth == max_depth || expr.dtype() != DType::float32) return false;
+    for (const Expr& arg : expr.args()) {
+      if (!extend(arg, chain, depth + 1)) continue;
+      Follower& link = chain.emplace_back(*this);
+      link.recipe_ = &expr;
+      link.inner_ = &arg;
+      return true;
+    }
+    return false;
+  }
+
   static bool is_float_input(const Expr& expr) {
     return expr.op() == ScalarOp::input && expr.dtype() == DType::float32;
   }
@@ -64,6 +87,8 @@ class Follower {
   const Task& task_;
   const Map& map_;
   ArrayId subject_;
+  const Expr* recipe_ = nullptr;
+  const Expr* inner_ = nullptr;  // The argument that comes from the subject.
 };
 
 /// Collects what follows a product. Any chain of sums and products with per-channel weights, such as a bias and then a
@@ -72,16 +97,14 @@ class Follower {
 /// order.
 class EpilogueBuilder {
  public:
-  EpilogueBuilder(const Trace& trace, int64_t channels) : trace_(trace), vectors_{.shape = {channels}} {}
+  EpilogueBuilder(const Trace& trace, int64_t channels) : trace_(&trace), vectors_{.shape = {channels}} {}
 
-  bool absorb(const Follower& next) {
-    if (gate_ != no_array) return false;
-    if ((gate_ = next.gate()) != no_array) return true;
-    if (activation_ == Activation::relu && next.is_subject(beside_constant(next.recipe(), ScalarOp::min, 6))) {
-      activation_ = Activation::relu6;
-      return true;
-    }
-    return activation_ == Activation::none && (absorb_activation(next) || absorb_arithmetic(next));
+  /// Takes all of the chain or none.
+  bool absorb(std::span<const Follower> chain) {
+    EpilogueBuilder extended = *this;
+    if (!std::ranges::all_of(chain, [&](const Follower& next) { return extended.absorb_one(next); })) return false;
+    *this = std::move(extended);
+    return true;
   }
 
   /// Gives `product` the epilogue and its inputs, and adds the tasks that compute the scale and the bias.
@@ -96,22 +119,33 @@ class EpilogueBuilder {
   }
 
  private:
+  bool absorb_one(const Follower& next) {
+    if (gate_ != no_array) return false;
+    if ((gate_ = next.gate()) != no_array) return true;
+    if (activation_ == Activation::relu && next.is_subject(beside_constant(next.recipe(), ScalarOp::min, 6))) {
+      activation_ = Activation::relu6;
+      return true;
+    }
+    return activation_ == Activation::none && (absorb_activation(next) || absorb_arithmetic(next));
+  }
+
   bool absorb_activation(const Follower& next) {
-    const Expr* capped = beside_constant(next.recipe(), ScalarOp::min, 6);
-    if (!next.is_subject(beside_constant(capped ? *capped : next.recipe(), ScalarOp::max, 0))) return false;
-    activation_ = capped ? Activation::relu6 : Activation::relu;
+    if (!next.is_subject(beside_constant(next.recipe(), ScalarOp::max, 0))) return false;
+    activation_ = Activation::relu;
     return true;
   }
 
   bool absorb_arithmetic(const Follower& next) {
     const ScalarOp op = next.recipe().op();
-    if (residual_ != no_array || (op != ScalarOp::add && op != ScalarOp::sub && op != ScalarOp::mul)) return false;
+    if (op != ScalarOp::add && op != ScalarOp::sub && op != ScalarOp::mul) return false;
     const std::span<const Expr> args = next.recipe().args();
     const bool subject_is_first = next.is_subject(&args.front());
     if (!subject_is_first && (op == ScalarOp::sub || !next.is_subject(&args.back()))) return false;
     const Expr& other = args[subject_is_first ? 1 : 0];
-    const bool is_weight = other.op() == ScalarOp::input && trace_.arrays[next.array_of(other)].is_steady;
-    const bool regroups = bias_ || (scale_ && op == ScalarOp::mul);
+    if (next.rereads(other) || (residual_ != no_array && op == ScalarOp::mul)) return false;
+    const Array* array = other.op() == ScalarOp::input ? &trace_->arrays[next.array_of(other)] : nullptr;
+    const bool is_weight = array && (array->is_steady || array->source == Array::Source::variable);
+    const bool regroups = bias_ || residual_ != no_array || (scale_ && op == ScalarOp::mul);
     const bool is_allowed = !regroups || (is_weight && has_only_weights_);
     if (const std::optional<Expr> vector = is_allowed ? as_vector(next, other) : std::nullopt) {
       has_only_weights_ &= is_weight;
@@ -124,7 +158,7 @@ class EpilogueBuilder {
       }
       return true;
     }
-    if (op != ScalarOp::add || !next.is_whole(other)) return false;
+    if (op != ScalarOp::add || residual_ != no_array || !next.is_whole(other)) return false;
     residual_ = next.array_of(other);
     return true;
   }
@@ -149,7 +183,7 @@ class EpilogueBuilder {
     return array;
   }
 
-  const Trace& trace_;
+  const Trace* trace_;
   bool has_only_weights_ = true;
   Map vectors_;
   std::vector<ArrayId> vector_arrays_;
@@ -197,30 +231,34 @@ class EpilogueFuser {
       return fuse_product(task, position, channels, conv->epilogue);
     }
     if (Pool* pool = task.as<Pool>(); pool && pool->pass == Pool::Pass::max_gradient) {
-      pool->gate_by_input = follow(task, position, [&](const Follower& next) { return next.gate() == task.inputs[0]; });
+      pool->gate_by_input = follow(task, position, [&](std::span<const Follower> chain) {
+        return chain.size() == 1 && chain[0].gate() == task.inputs[0];
+      });
     }
     return position;
   }
 
   int fuse_product(Task& task, int position, int64_t channels, Epilogue& epilogue) {
     EpilogueBuilder builder(trace_, channels);
-    while (follow(task, position, [&](const Follower& next) { return builder.absorb(next); })) {
+    while (follow(task, position, [&](std::span<const Follower> chain) { return builder.absorb(chain); })) {
     }
     builder.finish(trace_, task, epilogue, places_[position].tasks);
     return position;
   }
 
   /// If the only reader of the task's output is a map that `accept` takes, the task takes over its output and place.
-  bool follow(Task& task, int& position, FunctionRef<bool(const Follower&)> accept) {
+  bool follow(Task& task, int& position, FunctionRef<bool(std::span<const Follower>)> accept) {
     const ArrayId subject = task.outputs[0];
     const int reader = readers_[subject];
     if (uses_[subject] != 1 || reader < 0 || places_[reader].is_taken) return false;
     const Task& next = trace_.tasks[reader];
     const Map* map = next.as<Map>();
     if (!map || map->reduction || next.outputs.size() != 1 || next.is_pinned || trace_.writes_variable(next) ||
-        map->shape.size() != trace_.arrays[subject].shape.size() || !accept(Follower(next, subject))) {
+        map->shape.size() != trace_.arrays[subject].shape.size()) {
       return false;
     }
+    if (const std::vector<Follower> chain = Follower::chain_of(next, subject); chain.empty() || !accept(chain))
+      return false;
     places_[reader].is_taken = true;
     task.absorb(next);
     task.outputs = next.outputs;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "runnel/compiler/fuse.h"
+#include "runnel/compiler/rewriting.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -106,7 +107,7 @@ bool absorb(const Task& producer, Task& task, size_t input) {
 
 }  // namespace
 
-void fuse_inputs(Trace& trace) {
+void fuse_inputs(Trace& trace, bool keeps_parts) {
   std::vector<const Task*> producers(trace.arrays.size());
   for (Task& task : trace.tasks) {
     if (task.is_steady) continue;
@@ -117,6 +118,7 @@ void fuse_inputs(Trace& trace) {
       task.absorb(*producer);
     }
     if (Map* map = task.as<Map>()) inline_scalars(trace, task, *map);
+    if (const Copy* copy = task.as<Copy>(); copy && keeps_parts && is_contiguous(*copy)) continue;
     for (const ArrayId output : task.outputs) producers[output] = &task;
   }
 }

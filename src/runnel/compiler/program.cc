@@ -2,12 +2,17 @@
 
 #include <algorithm>
 
+#include "runnel/graph/function_builder.h"
 #include "runnel/graph/node.h"
 
 namespace runnel {
 
 bool Instruction::reads_variable() const {
   return kind == Kind::read_ref || (kind == Kind::op && source->name() == "ReadVariableOp");
+}
+
+bool Instruction::only_reads_variable() const {
+  return reads_variable() || (kind == Kind::op && runnel::only_reads_variable(*source));
 }
 
 bool Instruction::may_write_ref() const {

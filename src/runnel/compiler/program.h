@@ -91,12 +91,16 @@ struct Instruction {
   bool checks_deadness = false;
   std::vector<bool> is_last_use;  // Of each input.
   std::vector<ValueId> releases;
+  /// A segment could hold it, for some shapes.
+  bool is_traceable = false;
   /// Its number among the instructions at which a specialised segment can start, or -1.
   int site = -1;
 
   bool has_test() const { return !regions[test].results.empty(); }
   bool is_pure() const { return kind == Kind::forward || (kind == Kind::op && op->is_pure()); }
   bool reads_variable() const;
+  /// That, or another op that uses a resource variable and leaves it as it is.
+  bool only_reads_variable() const;
   bool may_write_ref() const;
   /// How an error in it starts.
   std::string describe() const;

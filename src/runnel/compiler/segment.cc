@@ -1,6 +1,7 @@
 #include "runnel/compiler/segment.h"
 
 #include <algorithm>
+#include <map>
 
 #include "runnel/base/memory.h"
 #include "runnel/compiler/fuse.h"
@@ -25,6 +26,15 @@ void drop_unused(Trace& trace) {
   trace.tasks = std::move(kept);
 }
 
+void fuse(Trace& trace, bool keeps_parts) {
+  fuse_inputs(trace, keeps_parts);
+  for (const auto pass : {fuse_epilogues, fuse_maps}) {
+    drop_unused(trace);
+    pass(trace);
+  }
+  drop_unused(trace);
+}
+
 /// A primitive that cannot be prepared becomes a step that throws, since the run may never reach it.
 Step prepare_or_defer(const Primitive& primitive, const StepOptions& options) {
   try {
@@ -34,28 +44,76 @@ Step prepare_or_defer(const Primitive& primitive, const StepOptions& options) {
   }
 }
 
-bool has_steady_weights(const Trace& trace, const Task& task) {
+bool may_pack_weights(const Task& task) {
   const Conv* conv = task.as<Conv>();
-  const bool is_product = task.as<MatMul>() || (conv && conv->pass != Conv::Pass::filter_gradient);
-  return is_product && !task.is_steady && trace.arrays[task.inputs[1]].is_steady;
+  return !task.is_steady && (task.as<MatMul>() || (conv && conv->pass != Conv::Pass::filter_gradient));
 }
 
-/// Makes `product` read its weights in the form that its step asks for, and returns the step that makes that form.
-PlannedStep pack_weights(Trace& trace, PlannedStep& product) {
-  const Packing& packing = *product.step.packing;
-  // A tensor starts on a cache line unless it is tiny.
-  constexpr size_t granule = 1024;
-  const auto bytes = static_cast<int64_t>(round_up(packing.bytes + 1, granule));
-  const ArrayId packed = trace.add_array({.dtype = DType::uint8, .shape = {bytes}, .is_steady = true});
-  const ArrayId weights = std::exchange(product.task.inputs[1], packed);
-  return {.task = {.origin = product.task.origin,
-                   .inputs = {weights},
-                   .outputs = {packed},
-                   .is_steady = true,
-                   .recipe = packing.name},
-          .step = {.run = [pack = packing.pack](const StepArgs& args) {
-            pack(args.inputs[0], args.outputs[0], args.pool);
-          }}};
+/// Weights are packed ahead if they are steady, or if enough of a run's products read them.
+std::vector<StepOptions> choose_options(const Trace& trace, int threads, bool has_device) {
+  std::vector<int> readers(trace.arrays.size());
+  std::vector<int> fork_of(trace.arrays.size(), Task::no_fork);
+  for (const Task& task : trace.tasks) {
+    if (may_pack_weights(task)) ++readers[task.inputs[1]];
+    for (const ArrayId output : task.outputs) fork_of[output] = task.fork;
+  }
+  std::vector<StepOptions> options;
+  options.reserve(trace.tasks.size());
+  for (const Task& task : trace.tasks) {
+    StepOptions& chosen = options.emplace_back(task.fork == Task::no_fork ? threads : 1);
+    if (!may_pack_weights(task)) continue;
+    const ArrayId weights = task.inputs[1];
+    // Packing comes before the product's fork, so the weights have to exist by then.
+    const bool is_ready =
+        trace.arrays[weights].whole == no_array && (task.fork == Task::no_fork || fork_of[weights] != task.fork);
+    chosen.steady_weights =
+        trace.arrays[weights].is_steady || (!has_device && is_ready && readers[weights] >= min_uses_to_pack);
+  }
+  return options;
+}
+
+/// Makes products read their weights in the forms that their steps ask for.
+class WeightPacker {
+ public:
+  explicit WeightPacker(Trace& trace) : trace_(trace) {}
+
+  /// Gives the step that makes the form, unless an earlier product has asked for the same.
+  std::optional<PlannedStep> pack(PlannedStep& product) {
+    const Packing& packing = *product.step.packing;
+    const ArrayId weights = product.task.inputs[1];
+    const auto [entry, is_new] = packed_.try_emplace({weights, packing.name});
+    const bool is_steady = trace_.arrays[weights].is_steady;
+    if (is_new) {
+      // A tensor starts on a cache line unless it is tiny.
+      constexpr size_t granule = 1024;
+      const auto bytes = static_cast<int64_t>(round_up(packing.bytes + 1, granule));
+      entry->second = trace_.add_array({.dtype = DType::uint8, .shape = {bytes}, .is_steady = is_steady});
+    }
+    product.task.inputs[1] = entry->second;
+    if (!is_new) return std::nullopt;
+    return PlannedStep{.task = {.origin = product.task.origin,
+                                .inputs = {weights},
+                                .outputs = {entry->second},
+                                .is_steady = is_steady,
+                                .recipe = packing.name},
+                       .step = {.run = [pack = packing.pack](const StepArgs& args) {
+                         pack(args.inputs[0], args.outputs[0], args.pool);
+                       }}};
+  }
+
+ private:
+  Trace& trace_;
+  std::map<std::pair<ArrayId, std::string>, ArrayId> packed_;
+};
+
+/// Moves the steps of the fork that has just ended, if there is one, to the segment.
+void end_fork(std::vector<PlannedStep>& fork, Segment& segment) {
+  for (size_t i = 0; i < fork.size(); ++i) {
+    if (i == 0 || fork[i].task.lane != fork[i - 1].task.lane) fork[0].lane_sizes.push_back(0);
+    ++fork[0].lane_sizes.back();
+  }
+  std::ranges::move(fork, std::back_inserter(segment.steps));
+  fork.clear();
 }
 
 /// An update reads its variable under the lock that it writes with, so that concurrent updates all count.
@@ -71,21 +129,32 @@ void find_reads_in_place(const Trace& trace, PlannedStep& planned) {
 
 }  // namespace
 
-void optimize(Trace& trace) {
-  for (const auto pass : {fuse_inputs, fuse_epilogues, fuse_maps}) {
-    pass(trace);
-    drop_unused(trace);
-  }
+void optimize(Trace& trace) { fuse(trace, /*keeps_parts=*/false); }
+
+void optimize_for_cpu(Trace& trace, int threads) {
+  drop_unused(trace);
+  merge_products(trace);
+  drop_unused(trace);
+  fuse(trace, /*keeps_parts=*/true);
+  fuse_bands(trace, threads);
+  fuse_spacing(trace);
+  drop_unused(trace);
+  fork_branches(trace, threads);
+  fuse_parts(trace);
 }
 
 Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Device>& device) {
-  std::vector<StepOptions> options;
-  options.reserve(trace.tasks.size());
-  for (const Task& task : trace.tasks) options.push_back({pool.threads(), has_steady_weights(trace, task)});
+  const std::vector<StepOptions> options = choose_options(trace, pool.threads(), device != nullptr);
   std::vector<std::optional<Step>> device_steps;
   if (device) device_steps = prepare_on_device(trace, options, *device, pool);
 
   Segment segment;
+  WeightPacker packer(trace);
+  std::vector<PlannedStep> fork;
+  const auto add = [&](PlannedStep planned) {
+    const bool is_forked = planned.task.fork != Task::no_fork;
+    (planned.task.is_steady ? segment.steady_steps : is_forked ? fork : segment.steps).push_back(std::move(planned));
+  };
   std::vector<Task> tasks = std::exchange(trace.tasks, {});
   for (size_t i = 0; i < tasks.size(); ++i) {
     PlannedStep planned{.task = std::move(tasks[i])};
@@ -96,11 +165,14 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
     } else if (planned.task.primitive) {
       planned.step = prepare_or_defer(*planned.task.primitive, options[i]);
     }
-    if (planned.step.packing) segment.steady_steps.push_back(pack_weights(trace, planned));
+    if (!fork.empty() && planned.task.fork != fork[0].task.fork) end_fork(fork, segment);
+    if (std::optional<PlannedStep> packing = planned.step.packing ? packer.pack(planned) : std::nullopt)
+      add(*std::move(packing));
     planned.writes_variable = trace.writes_variable(planned.task);
     if (planned.writes_variable) find_reads_in_place(trace, planned);
-    (planned.task.is_steady ? segment.steady_steps : segment.steps).push_back(std::move(planned));
+    add(std::move(planned));
   }
+  end_fork(fork, segment);
   segment.trace = std::move(trace);
   if (segment.device) {
     add_transfers(segment);

@@ -19,12 +19,14 @@ struct Place {
     steady,    // With the segment's weights.
     arena,
     held,  // In a tensor of its own, since it escapes, owns memory or is a variable's snapshot.
+    part,  // Inside its root.
     device_arena,
     device_variable,  // In its variable's copy on the device.
   };
 
   Kind kind = Kind::none;
-  size_t offset = 0;  // In its arena.
+  size_t offset = 0;        // In its arena, or its root.
+  ArrayId root = no_array;  // The outermost array that it is a part of, or else itself.
 };
 
 struct PlannedStep {
@@ -35,6 +37,8 @@ struct PlannedStep {
   /// Held outputs to allocate before the step, and held arrays to let go of after it.
   std::vector<ArrayId> allocates;
   std::vector<ArrayId> releases;
+  /// For the first step of a fork, the number of steps in each lane. It allocates for them all, and the last releases.
+  std::vector<int> lane_sizes;
   bool writes_variable = false;
   /// For a step that writes variables: whether each input is read from its variable, under the same lock.
   std::vector<bool> reads_in_place;
@@ -50,14 +54,19 @@ struct Segment {
   std::vector<PlannedStep> steady_steps;
   std::vector<PlannedStep> steps;
   std::vector<Place> places;
+  /// For each root, the arrays inside it.
+  std::vector<std::vector<ArrayId>> parts;
   size_t arena_bytes = 0;
   /// Null if every step runs on the host.
   std::shared_ptr<Device> device;
   size_t device_arena_bytes = 0;
 };
 
-/// Fuses the trace's tasks, and drops those that nothing needs any more.
+/// Fuses the trace's tasks, and drops those that nothing needs any more. This much suits any device.
 void optimize(Trace& trace);
+
+/// Does that and more, for a CPU with this many threads.
+void optimize_for_cpu(Trace& trace, int threads);
 
 /// Picks each task's algorithm, and plans the memory. Given a device, it gives that all the tasks that it can run.
 Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Device>& device);

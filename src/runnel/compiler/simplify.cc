@@ -161,7 +161,7 @@ class Simplifier {
 
   /// Forgets what `instruction` may make stale.
   void forget_reads(const Instruction& instruction, Available& available) const {
-    if (instruction.is_pure() || instruction.reads_variable()) return;
+    if (instruction.is_pure() || instruction.only_reads_variable()) return;
     bool may_write_any = instruction.kind != Kind::op;
     bool may_write_some = may_write_any;
     for (const ValueId id : instruction.inputs) {

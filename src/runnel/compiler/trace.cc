@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "runnel/compiler/traced_list.h"
+#include "runnel/compute/scalar_op.h"
+#include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
 
 namespace runnel {
@@ -10,6 +13,21 @@ namespace {
 
 // Results up to this size are kept even when they are larger than what they were made from.
 constexpr size_t small_bytes = size_t{64} << 10;
+
+// Unrolling takes a few microseconds for each instruction, and a plan a few hundred bytes.
+constexpr int max_unrolled_instructions = 30'000;
+
+/// Whether the task's one output would be its one input over again.
+bool only_copies(const Work& work, const Array& input, const Array& output) {
+  if (!work.updates.empty() || input.source != Array::Source::computed || input.dtype != output.dtype ||
+      input.shape.size() != output.shape.size() || input.shape.size() == 0) {
+    return false;
+  }
+  if (const Copy* copy = std::get_if<Copy>(&work.primitive)) return is_dense(copy->from, copy->shape);
+  const Map* map = std::get_if<Map>(&work.primitive);
+  return map && map->outputs.size() == 1 && map->outputs[0].op() == ScalarOp::input &&
+         map->shape.size() == input.shape.size() && is_dense(map->inputs[0].layout, map->shape);
+}
 
 std::string recipe_of(const Task& task) {
   const BoundOp& op = *task.origin->op;
@@ -24,16 +42,26 @@ class Tracer {
   Tracer(const Stretch& stretch, std::span<const Tensor> slots, Resources& resources)
       : stretch_(stretch), program_(stretch.program), slots_(slots), resources_(resources) {}
 
-  Trace run() {
+  /// Gives nothing if the stretch has to be traced again, up to `safe_end`.
+  std::optional<Trace> run() {
     const std::vector<Instruction>& instructions = stretch_.region.instructions;
-    int position = stretch_.begin;
-    for (; position < stretch_.limit && instructions[position].site >= 0; ++position) {
+    int position = safe_end_ = stretch_.begin;
+    for (int lists_needed_until = -1; position < stretch_.limit && instructions[position].is_traceable; ++position) {
+      const Instruction& instruction = instructions[position];
       const size_t inputs_before = trace_.inputs.size();
-      if (try_trace(instructions[position])) continue;
-      // What only the refused instruction reads must not guard the segment: its shape may change at every run.
-      trace_.inputs.erase(trace_.inputs.begin() + static_cast<ptrdiff_t>(inputs_before), trace_.inputs.end());
-      break;
+      const size_t tasks_before = trace_.tasks.size();
+      if (!try_trace(instruction)) {
+        if (trace_.tasks.size() > tasks_before) return std::nullopt;
+        // What only the refused instruction reads must not guard the segment: its shape may change at every run.
+        trace_.inputs.erase(trace_.inputs.begin() + static_cast<ptrdiff_t>(inputs_before), trace_.inputs.end());
+        break;
+      }
+      for (const ValueId id : instruction.outputs) {
+        if (lists_.contains(id)) lists_needed_until = std::max(lists_needed_until, program_.values[id].last_use);
+      }
+      if (lists_needed_until <= position) safe_end_ = position + 1;
     }
+    if (safe_end_ < position) return std::nullopt;
     trace_.end = position;
     for (const Instruction& instruction : std::span(instructions).subspan(stretch_.begin, position - stretch_.begin)) {
       for_each_definition(instruction, [&](ValueId id) { export_if_needed(id); });
@@ -43,6 +71,9 @@ class Tracer {
     return std::move(trace_);
   }
 
+  /// The last position at which no list was still needed, since a traced list cannot leave its segment.
+  int safe_end() const { return safe_end_; }
+
  private:
   void export_if_needed(ValueId id) {
     const View& view = views_.at(id);
@@ -51,21 +82,43 @@ class Tracer {
     trace_.outputs.push_back({id, view});
   }
 
-  View constant_view(Tensor value) {
-    Array array{.source = Array::Source::constant, .dtype = value.dtype(), .shape = value.shape(), .is_steady = true};
-    array.constant = std::move(value);
-    const ArrayId id = trace_.add_array(std::move(array));
-    return {id, trace_.arrays[id].shape};
-  }
-
   View view_of(ValueId id) {
     if (const auto found = views_.find(id); found != views_.end()) return found->second;
-    if (program_.is_constant(id)) return views_[id] = constant_view(program_.values[id].constant);
+    if (program_.is_constant(id)) return views_[id] = trace_.add_constant(program_.values[id].constant);
     const Tensor& tensor = slots_[id];
     const ArrayId array =
         tensor.valid() ? trace_.add_array({Array::Source::input, tensor.dtype(), tensor.shape()}) : no_array;
     trace_.inputs.push_back({id, array, TensorGuard(tensor)});
     return views_[id] = {array, tensor.shape()};
+  }
+
+  TracedValue value_of(ValueId id) {
+    const auto list = lists_.find(id);
+    return list == lists_.end() ? TracedValue{view_of(id)} : TracedValue{.list = list->second};
+  }
+
+  std::vector<TracedValue> values_of(std::span<const ValueId> ids) {
+    std::vector<TracedValue> values;
+    values.reserve(ids.size());
+    for (const ValueId id : ids) values.push_back(id == no_value ? TracedValue() : value_of(id));
+    return values;
+  }
+
+  /// Lets go of the lists that nothing later needs, so that they can be changed in place.
+  std::vector<TracedValue> take_inputs(const Instruction& instruction) {
+    std::vector<TracedValue> values = values_of(instruction.inputs);
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (instruction.is_last_use[i]) lists_.erase(instruction.inputs[i]);
+    }
+    return values;
+  }
+
+  void define(std::span<const ValueId> ids, std::vector<TracedValue> values) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      views_[ids[i]] = std::move(values[i].view);
+      lists_.erase(ids[i]);
+      if (values[i].list) lists_[ids[i]] = std::move(values[i].list);
+    }
   }
 
   bool is_constant(const View& view) const { return trace_.arrays[view.array].source == Array::Source::constant; }
@@ -97,18 +150,79 @@ class Tracer {
 
   bool trace_instruction(const Instruction& instruction) {
     bool is_dead = false;
-    for_each_use(instruction, [&](ValueId id) { is_dead |= view_of(id).array == no_array; });
+    for (const std::vector<ValueId>* ids : {&instruction.inputs, &instruction.after}) {
+      for (const ValueId id : *ids) is_dead |= id != no_value && value_of(id).is_dead();
+    }
     if (is_dead && !instruction.runs_when_dead) {
-      for_each_definition(instruction, [&](ValueId id) { views_[id] = {}; });
+      for_each_definition(instruction, [&](ValueId id) { define({&id, 1}, {{}}); });
       return true;
     }
-    if (instruction.kind == Instruction::Kind::forward) {
-      for (size_t i = 0; i < instruction.outputs.size(); ++i)
-        views_[instruction.outputs[i]] = view_of(instruction.inputs[i]);
-    } else if (!(instruction.reads_variable() ? trace_read(instruction) : trace_op(instruction))) {
-      return false;
+    if (!trace_live(instruction)) return false;
+    if (instruction.token != no_value) views_[instruction.token] = token_;
+    return true;
+  }
+
+  bool trace_live(const Instruction& instruction) {
+    using Kind = Instruction::Kind;
+    if (instruction.kind == Kind::forward) {
+      define(instruction.outputs, take_inputs(instruction));
+      return true;
     }
-    if (instruction.token != no_value) views_[instruction.token] = constant_view(live_token());
+    if (instruction.kind == Kind::branch) return stretch_.may_unroll && trace_branch(instruction);
+    if (instruction.kind == Kind::loop) return stretch_.may_unroll && unroll(instruction);
+    if (!is_list_op(instruction)) return instruction.reads_variable() ? trace_read(instruction) : trace_op(instruction);
+    if (!stretch_.may_unroll) return false;
+    std::vector<TracedValue> inputs = take_inputs(instruction);
+    define(instruction.outputs, trace_list_op(instruction, inputs, trace_));
+    return true;
+  }
+
+  /// Gives the region's results.
+  std::optional<std::vector<TracedValue>> trace_region(const Region& region, bool keeps_values = false) {
+    unrolled_instructions_ += 1 + static_cast<int>(region.instructions.size());
+    if (unrolled_instructions_ > max_unrolled_instructions) return std::nullopt;
+    for (const Instruction& instruction : region.instructions) {
+      if (!trace_instruction(instruction)) return std::nullopt;
+    }
+    std::vector<TracedValue> results = values_of(region.results);
+    for (const ValueId id : region.leftovers) {
+      if (!keeps_values) lists_.erase(id);
+    }
+    return results;
+  }
+
+  std::optional<Tensor> constant_of(const TracedValue& value) const {
+    return value.view.array != no_array && is_constant(value.view) ? std::optional(constant_of(value.view))
+                                                                   : std::nullopt;
+  }
+
+  bool trace_branch(const Instruction& branch) {
+    const std::optional<Tensor> choice = constant_of(value_of(branch.inputs[0]));
+    if (!choice) return false;
+    const Region& region = branch.regions[pick_branch(*choice, branch.picks_by_index, branch.regions.size())];
+    std::vector<TracedValue> inputs = take_inputs(branch);
+    inputs.erase(inputs.begin());
+    define(branch.parameters, std::move(inputs));
+    std::optional<std::vector<TracedValue>> results = trace_region(region);
+    if (results) define(branch.outputs, *std::move(results));
+    return results.has_value();
+  }
+
+  bool unroll(const Instruction& loop) {
+    trace_.tried_unrolling = true;
+    define(loop.parameters, take_inputs(loop));
+    for (bool is_first = true;; is_first = false) {
+      const std::optional<std::vector<TracedValue>> test = trace_region(loop.regions[Instruction::test]);
+      const std::optional<Tensor> goes_on = test ? constant_of(test->front()) : std::nullopt;
+      if (!goes_on) return false;
+      if (!is_true(*goes_on)) break;
+      if (is_first && !trace_region(loop.regions[Instruction::hoisted], /*keeps_values=*/true)) return false;
+      std::optional<std::vector<TracedValue>> carried = trace_region(loop.regions[Instruction::body]);
+      if (!carried || std::ranges::any_of(*carried, &TracedValue::is_dead)) return false;
+      define(loop.parameters, *std::move(carried));
+    }
+    define(loop.outputs, values_of(loop.parameters));
+    for (const ValueId id : loop.parameters) lists_.erase(id);
     return true;
   }
 
@@ -125,7 +239,7 @@ class Tracer {
     const auto input = std::ranges::find(trace_.inputs, view.array, &Trace::Input::array);
     if (input == trace_.inputs.end() || !TensorGuard::can_pin(slots_[input->slot])) return false;
     input->guard.pin(slots_[input->slot]);
-    views_[id] = constant_view(slots_[input->slot].copy().reshaped(view.shape));
+    views_[id] = trace_.add_constant(slots_[input->slot].copy().reshaped(view.shape));
     return true;
   }
 
@@ -158,15 +272,36 @@ class Tracer {
       task.rechecks = missing != analysis->consulted.end();
       // A value that only moves an offset stays a run-time argument of the kernel. One that decides more is pinned.
       if (analysis->knows_shapes() && (!task.rechecks || op.kernel())) return add_outputs(std::move(task), *analysis);
-      if (!task.rechecks || !pin(instruction.inputs[*missing])) return false;
+      if (!task.rechecks) return run_on_constants(task);
+      if (!pin(instruction.inputs[*missing])) return false;
     }
+  }
+
+  /// Shape arithmetic sometimes goes through an op whose sizes depend on its data, such as `DynamicStitch`.
+  bool run_on_constants(const Task& task) {
+    const Instruction& instruction = *task.origin;
+    std::vector<Tensor> values;
+    values.reserve(task.operands.size());
+    SmallVector<KernelContext::Input, 8> inputs;
+    for (const View& operand : task.operands) {
+      if (!is_constant(operand) || operand.shape.size() > max_rank) return false;
+      inputs.push_back({&values.emplace_back(constant_of(operand)), false});
+    }
+    const auto is_index = [](ArgType type) { return integers.contains(type.dtype); };
+    if (!instruction.is_pure() || !std::ranges::all_of(instruction.op->output_types(), is_index)) return false;
+    std::vector<Tensor> outputs(instruction.outputs.size());
+    instruction.op->run({ThreadPool::serial(), resources_, instruction.name}, inputs, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      views_[instruction.outputs[i]] = trace_.add_constant(std::move(outputs[i]).retained());
+    }
+    return true;
   }
 
   std::optional<std::vector<Tensor>> known_outputs(const Task& task, const BoundOp::Analysis& analysis) const {
     const Instruction& instruction = *task.origin;
     std::vector<Tensor> values;
-    if (task.rechecks || !instruction.is_pure()) return std::nullopt;
-    if (analysis.knows_values()) {
+    if (task.rechecks) return std::nullopt;
+    if (analysis.knows_values() && (instruction.is_pure() || instruction.only_reads_variable())) {
       for (const ValueInfo& output : analysis.outputs) values.push_back(output.value);
       return values;
     }
@@ -174,6 +309,7 @@ class Tracer {
       if (!is_constant(operand)) return std::nullopt;
       values.push_back(constant_of(operand));
     }
+    if (!instruction.is_pure()) return std::nullopt;
     return instruction.op->fold(std::move(values), small_bytes, {ThreadPool::serial(), resources_, instruction.name});
   }
 
@@ -186,7 +322,7 @@ class Tracer {
       return true;
     }
     if (std::optional<std::vector<Tensor>> values = known_outputs(task, analysis)) {
-      for (size_t i = 0; i < outputs.size(); ++i) views_[outputs[i]] = constant_view(std::move((*values)[i]));
+      for (size_t i = 0; i < outputs.size(); ++i) views_[outputs[i]] = trace_.add_constant(std::move((*values)[i]));
       return true;
     }
     if (analysis.stages && !task.rechecks) {
@@ -195,12 +331,21 @@ class Tracer {
     }
     const bool has_work = analysis.work && !task.rechecks;
     const auto is_handle = [&](const View& view) { return trace_.arrays[view.array].dtype == DType::resource; };
-    if (!has_work && std::ranges::any_of(task.operands, is_handle)) return false;
+    // A kernel that reads a variable keeps its place among the writes, which a device would run out of order.
+    const bool may_use_handle = has_work || (stretch_.may_unroll && instruction.only_reads_variable());
+    if (!may_use_handle && std::ranges::any_of(task.operands, is_handle)) return false;
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueInfo& info = analysis.outputs[i];
       task.outputs.push_back(trace_.add_array({Array::Source::computed, info.dtype, info.shape}));
       views_[outputs[i]] = {task.outputs.back(), info.shape};
+    }
+    if (has_work && outputs.size() == 1 && analysis.work->inputs.size() == 1) {
+      const ArrayId input = task.operands[analysis.work->inputs[0]].array;
+      if (only_copies(*analysis.work, trace_.arrays[input], trace_.arrays[task.outputs[0]])) {
+        views_[outputs[0]].array = input;
+        return true;
+      }
     }
     if (has_work) {
       take_work(task, *std::move(analysis.work));
@@ -258,7 +403,11 @@ class Tracer {
   std::span<const Tensor> slots_;
   Resources& resources_;
   Trace trace_;
+  const View token_ = trace_.add_constant(live_token());
   std::unordered_map<ValueId, View> views_;
+  std::unordered_map<ValueId, std::shared_ptr<TracedList>> lists_;
+  int unrolled_instructions_ = 0;
+  int safe_end_ = 0;
   std::unordered_map<const VariableState*, ArrayId> contents_;
 };
 
@@ -267,6 +416,16 @@ class Tracer {
 ArrayId Trace::add_array(Array array) {
   arrays.push_back(std::move(array));
   return static_cast<ArrayId>(arrays.size() - 1);
+}
+
+View Trace::add_constant(Tensor value) {
+  const Shape shape = value.shape();
+  return {add_array({.source = Array::Source::constant,
+                     .dtype = value.dtype(),
+                     .shape = shape,
+                     .constant = std::move(value),
+                     .is_steady = true}),
+          shape};
 }
 
 void Trace::mark_if_steady(Task& task) {
@@ -297,7 +456,12 @@ bool Trace::writes_variable(const Task& task) const {
 }
 
 Trace trace(const Stretch& stretch, std::span<const Tensor> slots, Resources& resources) {
-  return Tracer(stretch, slots, resources).run();
+  Tracer tracer(stretch, slots, resources);
+  if (std::optional<Trace> whole = tracer.run()) return *std::move(whole);
+  Trace shorter =
+      trace({stretch.program, stretch.region, stretch.begin, tracer.safe_end(), stretch.may_unroll}, slots, resources);
+  shorter.tried_unrolling = stretch.may_unroll;
+  return shorter;
 }
 
 bool is_dense(const Strided& layout, const Shape& shape) {

@@ -37,6 +37,9 @@ struct Array {
   bool escapes = false;
   /// Its elements are in a device's memory.
   bool on_device = false;
+  /// If there is one, its elements lie inside this other array, from `offset` bytes on.
+  ArrayId whole = no_array;
+  size_t offset = 0;
 
   size_t bytes() const { return checked_byte_size(dtype, shape); }
   bool fits(const Tensor& value) const { return value.dtype() == dtype && value.shape() == shape; }
@@ -49,6 +52,8 @@ struct View {
 };
 
 struct Task {
+  static constexpr int no_fork = -1;
+
   /// The instruction that an error is blamed on.
   const Instruction* origin = nullptr;
   /// The other instructions whose work it has taken over.
@@ -66,6 +71,10 @@ struct Task {
   bool is_steady = false;
   /// Steady tasks with the same recipe give the same results from the same operands. Empty if that is not known.
   std::string recipe;
+  /// The tasks of one fork are consecutive, and in the order of their lanes. Lanes run side by side, each on one
+  /// thread.
+  int fork = no_fork;
+  int lane = 0;
 
   void absorb(const Task& other) {
     absorbed.push_back(other.origin);
@@ -106,8 +115,12 @@ struct Trace {
   std::vector<Variable> variables;
   /// Values from before the segment that nothing after it needs.
   std::vector<ValueId> releases;
+  int fork_count = 0;
+  /// Whether tracing set out to unroll a loop, which takes far longer than the rest.
+  bool tried_unrolling = false;
 
   ArrayId add_array(Array array);
+  View add_constant(Tensor value);
   /// Marks the task and its outputs steady, if they are and are worth keeping.
   void mark_if_steady(Task& task);
   /// For each array, how many inputs of tasks read it. Escaping counts as one more.
@@ -121,6 +134,8 @@ struct Stretch {
   const Region& region;
   int begin;
   int limit;
+  /// It may take in lists, and loops whose number of passes the shapes decide.
+  bool may_unroll = false;
 };
 
 /// Runs the shape rules over the stretch on the values in `slots`, until it ends or a size depends on data.

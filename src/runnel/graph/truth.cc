@@ -14,4 +14,11 @@ bool is_true(const Tensor& condition) {
   return result;
 }
 
+size_t pick_branch(const Tensor& choice, bool is_index, size_t count) {
+  if (!is_index) return is_true(choice) ? 0 : 1;
+  if (!choice.shape().is_scalar())
+    throw InvalidArgument("the branch index must be a scalar, but its shape is {}", choice.shape());
+  return std::min(static_cast<size_t>(choice.as_index()), count - 1);
+}
+
 }  // namespace runnel

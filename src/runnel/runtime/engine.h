@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runnel/base/block_cache.h"
 #include "runnel/base/memory.h"
 #include "runnel/runtime/device_context.h"
 #include "runnel/runtime/lender.h"
@@ -18,8 +19,13 @@ class Profiler;
 
 /// The threads and the state that ops run with. An eager context shares its own with the functions traced in it.
 struct Host {
+  struct SpareBlocks {
+    ~SpareBlocks() { free_spare_blocks(); }
+  };
+
   explicit Host(int threads) : pool(threads) {}
 
+  SpareBlocks spare_blocks;  // First, so that it goes after the variables.
   ThreadPool pool;
   Resources resources;
 };

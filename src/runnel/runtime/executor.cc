@@ -20,13 +20,6 @@ const Tensor& checked_scalar(const Tensor& tensor, std::string_view what) {
   return tensor;
 }
 
-/// An index out of range picks the last branch.
-size_t pick_branch(const Instruction& branch, const Tensor& choice) {
-  if (!branch.picks_by_index) return is_true(choice) ? 0 : 1;
-  const auto index = static_cast<size_t>(checked_scalar(choice, "the branch index").as_index());
-  return std::min(index, branch.regions.size() - 1);
-}
-
 /// Runs `body`, and names the instruction's node in whatever it throws.
 template <class Body>
 auto blaming(const Instruction& instruction, const Body& body) {
@@ -263,7 +256,8 @@ bool Executor::start_next_pass(const Instruction& loop) {
 
 bool Executor::run_branch(const Instruction& branch, Progress& progress) {
   if (!std::exchange(progress.has_started, true)) {
-    progress.region = blaming(branch, [&] { return pick_branch(branch, slots_[branch.inputs[0]]); });
+    progress.region = blaming(
+        branch, [&] { return pick_branch(slots_[branch.inputs[0]], branch.picks_by_index, branch.regions.size()); });
     for (size_t i = 0; i < branch.parameters.size(); ++i) slots_[branch.parameters[i]] = take_input(branch, i + 1);
   }
   const Region& region = branch.regions[progress.region];

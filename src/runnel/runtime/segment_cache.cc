@@ -13,6 +13,9 @@ constexpr size_t max_segments = 16;
 // Specialising a short stretch takes about as long as running it unspecialised this many times.
 constexpr int64_t specialising_cost = 16;
 constexpr int64_t max_debt = specialising_cost * int64_t{max_segments};
+// The same for unrolling a loop, which the first few shapes get whatever it costs.
+constexpr int64_t unrolling_cost = 1024;
+constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
 
 }  // namespace
 
@@ -37,10 +40,18 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   }
 
   Engine& engine = run.engine;
-  Trace traced = trace(stretch, slots, engine.resources);
+  const bool is_for_cpu = engine.options.optimize && !engine.device;
+  Stretch wanted = stretch;
+  wanted.may_unroll = is_for_cpu && may_unroll();
+  Trace traced = trace(wanted, slots, engine.resources);
+  if (traced.tried_unrolling) note_unrolling();
   const int end = traced.end;
   if (end == stretch.begin) return {false, end + 1};
-  if (engine.options.optimize) optimize(traced);
+  if (is_for_cpu) {
+    optimize_for_cpu(traced, engine.pool.threads());
+  } else if (engine.options.optimize) {
+    optimize(traced);
+  }
   refused = nullptr;
   Segment segment = prepare_segment(std::move(traced), engine.pool, engine.device ? engine.device->device() : nullptr);
   if (engine.device && engine.options.log_placement) {
@@ -53,6 +64,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
 std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(int64_t hits) {
   const std::scoped_lock lock(mutex_);
   debt_ = std::max<int64_t>(0, debt_ - hits - 1);
+  unrolling_debt_ = std::max<int64_t>(0, unrolling_debt_ - hits - 1);
   return recent_;
 }
 
@@ -61,6 +73,16 @@ void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   std::erase(recent_, segment);
   if (recent_.size() == max_segments) recent_.pop_back();
   recent_.insert(recent_.begin(), segment);
+}
+
+bool SegmentCache::may_unroll() {
+  const std::scoped_lock lock(mutex_);
+  return unrolling_debt_ < max_unrolling_debt - unrolling_cost / 2;
+}
+
+void SegmentCache::note_unrolling() {
+  const std::scoped_lock lock(mutex_);
+  unrolling_debt_ += unrolling_cost;
 }
 
 /// Where shapes keep changing the debt stays at its limit, and one run in `specialising_cost` tries again.

@@ -32,11 +32,14 @@ class SegmentCache {
   std::vector<std::shared_ptr<SharedSegment>> candidates(int64_t hits);
   void note_use(const std::shared_ptr<SharedSegment>& segment);
   bool should_specialise();
+  bool may_unroll();
+  void note_unrolling();
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<SharedSegment>> recent_;  // Most recently used first.
   /// What specialising has cost and hits have not yet paid back, in runs.
   int64_t debt_ = 0;
+  int64_t unrolling_debt_ = 0;
 };
 
 }  // namespace runnel

@@ -44,7 +44,7 @@ SegmentRunner::SegmentRunner(std::shared_ptr<SharedSegment> shared)
   for (ArrayId id = 0; id < std::ssize(trace_.arrays); ++id) {
     if (segment_.places[id].kind == Place::Kind::constant) {
       tensors_[id] = &trace_.arrays[id].constant;
-      addresses_[id] = address_of(*tensors_[id]);
+      bind(id, address_of(*tensors_[id]));
     } else if (segment_.places[id].kind == Place::Kind::held) {
       tensors_[id] = &held_[id];
       held_arrays_.push_back(id);
@@ -66,7 +66,7 @@ bool SegmentRunner::try_run(std::span<Tensor> slots, const Run& run) {
   for (const Trace::Input& input : trace_.inputs) {
     if (input.array == no_array) continue;
     tensors_[input.array] = &slots[input.slot];
-    addresses_[input.array] = slots[input.slot].data();
+    bind(input.array, slots[input.slot].data());
   }
   if (segment_.device) {
     run_with_device(run);
@@ -84,10 +84,10 @@ bool SegmentRunner::bind_weights(Engine& engine) {
   weights_ = nullptr;
   weights_ = shared_->current_weights(engine);
   if (!weights_) return false;
-  for (size_t id = 0; id < addresses_.size(); ++id) {
+  for (ArrayId id = 0; id < std::ssize(addresses_); ++id) {
     if (segment_.places[id].kind != Place::Kind::steady) continue;
     tensors_[id] = weights_->arrays[id].get();
-    addresses_[id] = address_of(*tensors_[id]);
+    bind(id, address_of(*tensors_[id]));
   }
   return true;
 }
@@ -109,14 +109,21 @@ bool SegmentRunner::snapshot_variables() {
 
 void SegmentRunner::bind_arena(std::byte* arena) {
   arena_ = arena;
-  for (size_t id = 0; id < addresses_.size(); ++id) {
-    if (segment_.places[id].kind == Place::Kind::arena) addresses_[id] = arena + segment_.places[id].offset;
+  for (ArrayId id = 0; id < std::ssize(addresses_); ++id) {
+    if (segment_.places[id].kind == Place::Kind::arena) bind(id, arena + segment_.places[id].offset);
+  }
+}
+
+void SegmentRunner::bind(ArrayId root, void* address) {
+  addresses_[root] = address;
+  for (const ArrayId part : segment_.parts[root]) {
+    addresses_[part] = static_cast<std::byte*>(address) + segment_.places[part].offset;
   }
 }
 
 void SegmentRunner::hold(ArrayId array, Tensor tensor) {
-  addresses_[array] = tensor.data();
   held_[array] = std::move(tensor);
+  bind(array, held_[array].data());
 }
 
 void SegmentRunner::release_held() {
@@ -151,26 +158,57 @@ void SegmentRunner::run_with_device(const Run& run) {
 }
 
 void SegmentRunner::run_steps(std::span<const PlannedStep> steps, const Run& run) {
-  for (const PlannedStep& planned : steps) {
-    const auto start = run.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
-    try {
-      if (run.deadline) run.check_still_wanted();
-      for (const ArrayId array : planned.allocates)
-        hold(array, Tensor(trace_.arrays[array].dtype, trace_.arrays[array].shape));
-      if (planned.writes_variable) {
-        run_update(planned, run.engine.pool);
-      } else if (planned.step.run) {
-        run_step(planned, run.engine.pool);
+  try {
+    for (const PlannedStep* next = steps.data(); next != std::to_address(steps.end()); ++next) {
+      if (!next->allocates.empty()) allocate_for(*next);
+      if (next->lane_sizes.empty()) {
+        run_one(*next, run, run.engine.pool);
       } else {
-        run_kernel(planned, run.engine);
+        next = run_fork(next, run);
       }
-    } catch (...) {
-      release_held();
-      rethrow_with_context(planned.task.origin->describe());
+      for (const ArrayId array : next->releases) held_[array].reset();
     }
-    for (const ArrayId array : planned.releases) held_[array].reset();
-    if (run.profiler) run.profiler->record(&planned, start, [&] { return describe_step(trace_, planned.task); });
+  } catch (...) {
+    release_held();
+    throw;
   }
+}
+
+void SegmentRunner::allocate_for(const PlannedStep& planned) {
+  try {
+    for (const ArrayId array : planned.allocates)
+      hold(array, Tensor(trace_.arrays[array].dtype, trace_.arrays[array].shape));
+  } catch (...) {
+    rethrow_with_context(planned.task.origin->describe());
+  }
+}
+
+/// Gives the fork's last step.
+const PlannedStep* SegmentRunner::run_fork(const PlannedStep* first, const Run& run) {
+  SmallVector<const PlannedStep*, 16> starts{first};
+  for (const int size : first->lane_sizes) starts.push_back(starts.back() + size);
+  run.engine.pool.run(std::ssize(first->lane_sizes), [&](int64_t lane) {
+    for (const PlannedStep& planned : std::span(starts[lane], starts[lane + 1]))
+      run_one(planned, run, ThreadPool::serial());
+  });
+  return starts.back() - 1;
+}
+
+void SegmentRunner::run_one(const PlannedStep& planned, const Run& run, ThreadPool& pool) {
+  const auto start = run.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
+  try {
+    if (run.deadline || run.engine.is_closed.load(std::memory_order_relaxed)) run.check_still_wanted();
+    if (planned.writes_variable) {
+      run_update(planned, pool);
+    } else if (planned.step.run) {
+      run_step(planned, pool);
+    } else {
+      run_kernel(planned, run.engine);
+    }
+  } catch (...) {
+    rethrow_with_context(planned.task.origin->describe());
+  }
+  if (run.profiler) run.profiler->record(&planned, start, [&] { return describe_step(trace_, planned.task); });
 }
 
 void SegmentRunner::run_step(const PlannedStep& planned, ThreadPool& pool) {

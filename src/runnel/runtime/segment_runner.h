@@ -45,10 +45,14 @@ class SegmentRunner {
   bool bind_weights(Engine& engine);
   bool snapshot_variables();
   void bind_arena(std::byte* arena);
+  void bind(ArrayId root, void* address);
   void hold(ArrayId array, Tensor tensor);
   Tensor tensor_of(const View& view) const;
   void run_with_device(const Run& run);
   void run_steps(std::span<const PlannedStep> steps, const Run& run);
+  void allocate_for(const PlannedStep& planned);
+  const PlannedStep* run_fork(const PlannedStep* first, const Run& run);
+  void run_one(const PlannedStep& planned, const Run& run, ThreadPool& pool);
   void run_step(const PlannedStep& planned, ThreadPool& pool);
   void run_update(const PlannedStep& planned, ThreadPool& pool);
   void run_kernel(const PlannedStep& planned, Engine& engine);

@@ -7,6 +7,7 @@
 #include <memory>
 #include <ostream>
 
+#include "runnel/base/block_cache.h"
 #include "runnel/base/memory.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -24,7 +25,7 @@ struct Tensor::Allocation : Owner {
   static Allocation* create(DType dtype, int64_t size, size_t bytes) {
     // Plain malloc is several times as fast as an aligned one, and a few elements gain nothing from alignment.
     constexpr size_t small_bytes = 256;
-    void* block = bytes <= small_bytes ? std::malloc(header_bytes + bytes) : allocate_aligned(header_bytes + bytes);
+    void* block = bytes <= small_bytes ? std::malloc(header_bytes + bytes) : take_block(header_bytes + bytes);
     if (!block) throw std::bad_alloc();
     auto* self = new (block) Allocation{{.destroy = destroy_allocation}, size, dtype};
     if (!is_plain(dtype)) {
@@ -41,7 +42,7 @@ struct Tensor::Allocation : Owner {
       dispatch<Owners>(self->dtype,
                        [&]<class T>() { std::destroy_n(reinterpret_cast<T*>(self->elements()), self->size); });
     }
-    std::free(self);
+    return_block(self, header_bytes + self->size * size_of(self->dtype));
   }
 };
 

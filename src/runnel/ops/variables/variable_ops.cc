@@ -93,12 +93,7 @@ void read(KernelContext& c) {
 void sizes_shape(ShapeContext& c) {
   const Shape held = variable_contents(c, 0, Code::not_found).shape;
   c.set_output(0, {held.rank()});
-  if (held.has_rank() && !c.running()) c.set_sizes(0, held.dims(), {held.rank()});
-}
-
-void sizes(KernelContext& c) {
-  const Shape shape = c.variable(0).read().shape();
-  c.set_output(0, Tensor::from_indices(c.output_dtype(0), shape.dims(), {shape.rank()}));
+  if (held.has_rank()) c.set_sizes(0, held.dims(), {held.rank()});
 }
 
 OpSpec is_initialized_op(std::string_view name) {
@@ -135,7 +130,7 @@ OpTable variable_ops() {
        .shape = read_shape,
        .kernel = plain_kernel(read),
        .gradient = [](GradientContext& g) { g.pass_on(0, 0); }},
-      {.name = "VariableShape", .shape = sizes_shape, .kernel = plain_kernel(sizes), .gradient = no_gradient},
+      {.name = "VariableShape", .shape = sizes_shape, .gradient = no_gradient, .traits = {.reads_only_shapes = true}},
       {.name = "DestroyResourceOp", .shape = [](ShapeContext&) {}, .kernel = destroy},
       // Reads never copy here, so all that is left to do is to check that there is a value.
       {.name = "DisableCopyOnRead", .shape = [](ShapeContext&) {}, .kernel = plain_kernel([](KernelContext& c) {
