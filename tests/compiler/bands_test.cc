@@ -41,8 +41,8 @@ TEST(Bands, SumsOverTheBatchAreAddedUpFromTheBands) {
 TEST(Spacing, AttentionsHeadsAreNeverCopied) {
   Model m;
   const auto heads = [&] { return transpose(m.input({2, 5, 3, 4}), {0, 2, 1, 3}); };
-  const auto scores = nn::softmax(linalg::batch_matmul(heads(), heads(), {.adj_y = true}));
-  EXPECT_EQ(m.steps({transpose(linalg::batch_matmul(scores, heads()), {0, 2, 1, 3})}), "MatMul Softmax MatMul");
+  const auto scores = nn::softmax(linalg::batch_matmul_v2(heads(), heads(), {.adj_y = true}));
+  EXPECT_EQ(m.steps({transpose(linalg::batch_matmul_v2(scores, heads()), {0, 2, 1, 3})}), "MatMul Softmax MatMul");
 }
 
 TEST(Parts, ContiguousSlicesAndConcatenationsAreNoSteps) {
