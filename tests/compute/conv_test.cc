@@ -203,6 +203,23 @@ TEST(Winograd, MatchesTheDirectSumsWithSmallTiles) {
   expect_passes(conv, Arrays(conv, fine_values), winograd_tolerance);
 }
 
+TEST(Winograd, TakesAnySizeAndChannelCount) {
+  for (const auto& [side, in, out] : {std::array<int64_t, 3>{14, 24, 40}, {13, 35, 67}, {10, 70, 21}}) {
+    Conv conv = conv_of(3, in, out, sliding(side, 3, 1, 1, 1), sliding(side + 3, 3, 1, 1, 0));
+    EXPECT_TRUE(algorithm_of(conv).starts_with("winograd"));
+    conv.epilogue = everything;
+    expect_passes(conv, Arrays(conv, fine_values), winograd_tolerance);
+  }
+}
+
+TEST(Winograd, SumsOverThePlanesOfAVolume) {
+  Conv conv = conv_of(2, 20, 32, sliding(8, 3, 1, 1, 1), sliding(10, 3, 1, 1, 1));
+  conv.window[0] = sliding(4, 3, 1, 2, 1);
+  EXPECT_TRUE(algorithm_of(conv).starts_with("winograd"));
+  conv.epilogue = everything;
+  expect_passes(conv, Arrays(conv, fine_values), winograd_tolerance);
+}
+
 TEST(Winograd, KeepsInfinityAndNaNWithinTheirWindows) {
   const Conv conv = conv_of(2, 32, 32, sliding(12, 3, 1, 1, 1), sliding(16, 3, 1, 1, 1));
   EXPECT_TRUE(algorithm_of(conv).starts_with("winograd"));

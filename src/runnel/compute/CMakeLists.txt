@@ -4,3 +4,7 @@ runnel_layer(compute hwy::hwy)
 # That leaves scalar, SSE4, AVX2, AVX-512 and NEON. Tiles need a vector length that is known when they are compiled.
 target_compile_definitions(runnel_compute
   PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
+# These fill the vector registers by hand. The vectorizer would take some for addresses, and spill sums in their place.
+set_source_files_properties(product/kernels.cc window/depthwise.cc window/winograd_kernels.cc
+  PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize")

@@ -25,6 +25,9 @@ struct Kernels {
   using Tag = hn::ScalableTag<T>;
   using Vector = hn::Vec<Tag>;
   static constexpr int64_t lanes = lanes_of<Tag>;
+  // Some processors split a vector of 512 bits in two, and so take half the time over half of one.
+  static constexpr bool has_cheap_halves = HWY_TARGET == HWY_AVX3 && std::is_same_v<T, float>;
+  using Half = std::conditional_t<has_cheap_halves, hn::Half<Tag>, Tag>;
 
   /// A walk through memory that will be needed soon. It is an integer because it may pass the end of an array.
   struct Lookahead {
@@ -61,6 +64,17 @@ struct Kernels {
     }
   }
 
+  /// Stores one vector of each row, or as much of it as lies within the columns.
+  template <int Rows>
+  static HWY_NOINLINE void store_column(const T* vectors, const PanelProduct<T>& product,
+                                        const int64_t (&offsets)[Rows], int64_t column) {
+    Vector sums[Rows][1];
+    RUNNEL_UNROLL
+    for (int row = 0; row < Rows; ++row) sums[row][0] = hn::Load(Tag(), vectors + row * lanes);
+    if (column + lanes <= product.columns) return store_sums(sums, product.target, offsets, column, AllLanes());
+    store_sums(sums, product.target, offsets, column, FirstLanes{product.columns - column});
+  }
+
   template <int Rows, int Vectors>
   static HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const PanelProduct<T>& product, int64_t first_row) {
     int64_t offsets[Rows];
@@ -68,30 +82,36 @@ struct Kernels {
     for (int row = 0; row < Rows; ++row) offsets[row] = product.target.rows[first_row + row];
     if (product.columns == Vectors * lanes) return store_sums(sums, product.target, offsets, 0, AllLanes());
 
-    HWY_ALIGN T ragged[Rows][Vectors * lanes];
+    HWY_ALIGN T ragged[Vectors][Rows * lanes];
+    int64_t ragged_offsets[Rows];
     RUNNEL_UNROLL
     for (int row = 0; row < Rows; ++row) {
+      ragged_offsets[row] = offsets[row];
       RUNNEL_UNROLL
-      for (int i = 0; i < Vectors; ++i) hn::Store(sums[row][i], Tag(), ragged[row] + i * lanes);
+      for (int i = 0; i < Vectors; ++i) hn::Store(sums[row][i], Tag(), ragged[i] + row * lanes);
     }
-    for (int row = 0; row < Rows; ++row) {
-      sum_row(ragged[row], 1, 0, product.columns, product.target, product.target.rows[first_row + row]);
-    }
+    for (int i = 0; i < Vectors; ++i) store_column(ragged[i], product, ragged_offsets, i * lanes);
   }
 
-  template <int Rows, int Vectors>
+  /// With `EndsInHalf`, only the lower half of the last vector is computed.
+  template <int Rows, int Vectors, bool EndsInHalf = false>
   static HWY_NOINLINE void multiply_tile(const PanelProduct<T>& product, int64_t first_row, Lookahead ahead) {
     const LeftRows<T>& left = product.left;
     const T* rows[Rows];
+    constexpr int whole = EndsInHalf ? Vectors - 1 : Vectors;
     Vector sums[Rows][Vectors];
+    [[maybe_unused]] hn::Vec<Half> halves[Rows];
     RUNNEL_UNROLL
     for (int row = 0; row < Rows; ++row) {
+      halves[row] = hn::Zero(Half());
       rows[row] = left.data + left.rows[first_row + row];
       RUNNEL_UNROLL
       for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::Zero(Tag());
     }
     const T* panel = product.panel;
+    const int64_t* panel_run = product.panel_runs;
     for (int64_t at : left.runs) {
+      if (panel_run) panel = product.panel + *panel_run++;
       for (const int64_t end = at + left.run_length * left.step; at != end; at += left.step) {
         Vector right[Vectors];
         RUNNEL_UNROLL
@@ -108,9 +128,16 @@ struct Kernels {
         for (int row = 0; row < Rows; ++row) {
           const Vector factor = hn::Set(Tag(), rows[row][at]);
           RUNNEL_UNROLL
-          for (int i = 0; i < Vectors; ++i) sums[row][i] = hn::MulAdd(factor, right[i], sums[row][i]);
+          for (int i = 0; i < whole; ++i) sums[row][i] = hn::MulAdd(factor, right[i], sums[row][i]);
+          if constexpr (EndsInHalf) {
+            halves[row] = hn::MulAdd(LowerHalf(factor), LowerHalf(right[whole]), halves[row]);
+          }
         }
       }
+    }
+    if constexpr (EndsInHalf) {
+      RUNNEL_UNROLL
+      for (int row = 0; row < Rows; ++row) sums[row][whole] = ZeroExtendVector(Tag(), halves[row]);
     }
     store_tile(sums, product, first_row);
   }
@@ -127,10 +154,13 @@ struct Kernels {
       ahead = {upcoming.address,
                static_cast<uintptr_t>(upcoming.stride ? upcoming.stride : ceil_div(upcoming.bytes, steps))};
     }
+    const auto multiply_full_tile = product.columns <= Vectors * lanes - lanes / 2
+                                        ? multiply_tile<tile_rows, Vectors, has_cheap_halves>
+                                        : multiply_tile<tile_rows, Vectors>;
     int64_t row = 0;
     for (; row < tiles * tile_rows; row += tile_rows) {
       if (product.prefetch_target) prefetch_target(product, row);
-      multiply_tile<tile_rows, Vectors>(product, row, ahead);
+      multiply_full_tile(product, row, ahead);
       ahead.address += upcoming.stride ? fetched_lines<Vectors> * cache_line_bytes : ahead.step * product.left.depth();
       if (ahead.address - upcoming.address >= static_cast<uintptr_t>(upcoming.bytes)) ahead = nothing;
     }
@@ -163,8 +193,9 @@ struct Kernels {
   /// swap the bits of the row with those of the column.
   static HWY_INLINE void transpose([[maybe_unused]] Vector (&square)[lanes]) {
 #if HWY_TARGET != HWY_SCALAR
+    constexpr int rounds = std::countr_zero(uint64_t{lanes});
     RUNNEL_UNROLL
-    for (int round = 0; round < std::countr_zero(uint64_t{lanes}); ++round) {
+    for (int round = 0; round < rounds; ++round) {
       Vector separated[lanes];
       RUNNEL_UNROLL
       for (int i = 0; i < lanes / 2; ++i) {

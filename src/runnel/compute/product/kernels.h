@@ -91,6 +91,8 @@ struct PanelProduct {
   LeftRows<T> left;
   const T* panel = nullptr;
   int64_t panel_stride = 0;
+  /// If not null, where in the panel each run of the left side starts. Otherwise each follows the one before.
+  const int64_t* panel_runs = nullptr;
   Target<T> target;
   int64_t rows = 0;
   int64_t columns = 0;

@@ -22,6 +22,7 @@ namespace runnel::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using map::HWY_NAMESPACE::AllLanes;
+using map::HWY_NAMESPACE::FirstLanes;
 using map::HWY_NAMESPACE::for_each_vector;
 using map::HWY_NAMESPACE::lanes_of;
 
@@ -65,9 +66,18 @@ HWY_INLINE void store_sums(Vector (&sums)[Rows][Vectors], const Target<T>& targe
   if constexpr (std::is_same_v<T, float>) {
     const Vector zero = hn::Zero(Tag());
     if (target.scale) {
-      each(target.scale, 0, [&](Vector& sum, const T* at) RUNNEL_VECTOR_LAMBDA { sum *= access.load(Tag(), at); });
+      RUNNEL_UNROLL
+      for (int i = 0; i < Vectors; ++i) {
+        const int64_t at = column + i * lanes_of<Tag>;
+        const Vector scale = access.load(Tag(), target.scale + at);
+        // Adding -0 changes nothing, not even the sign of a zero.
+        const Vector bias = target.bias ? access.load(Tag(), target.bias + at) : hn::Set(Tag(), -0.0F);
+        RUNNEL_UNROLL
+        for (int row = 0; row < Rows; ++row) sums[row][i] = hn::MulAdd(sums[row][i], scale, bias);
+      }
+    } else if (target.bias) {
+      each(target.bias, 0, add);
     }
-    if (target.bias) each(target.bias, 0, add);
     if (target.residual) each(target.residual, 1, add);
 
     if (target.activation != Epilogue::Activation::none) {

@@ -137,7 +137,8 @@ void convolve_patch(const Plan& plan, const Patch patch, const Target<float> tar
 }
 
 // Eight sums at once hide the latency of two multiply-add units.
-void convolve_row(const Plan& plan, int64_t row, const float* source, const float* filter, const Target<float>& target) {
+void convolve_row(const Plan& plan, int64_t row, const float* source, const float* filter,
+                  const Target<float>& target) {
   constexpr int tile_pixels = 4;
   source += row / std::ssize(plan.rows) * plan.source_image;
   for (const Run& run : plan.runs) {
@@ -314,7 +315,9 @@ const StripKernel* choose_strips(const Conv& conv, const Kernels& kernels) {
     return nullptr;
   }
   constexpr int64_t overhead_pixels = 2;
-  const auto cost = [&](const StripKernel& k) { return ceil_div(width.results(), k.pixels) * (k.pixels + overhead_pixels); };
+  const auto cost = [&](const StripKernel& k) {
+    return ceil_div(width.results(), k.pixels) * (k.pixels + overhead_pixels);
+  };
   const StripKernel* best = nullptr;
   for (const StripKernel& kernel : kernels.strip_kernels) {
     if (kernel.size != w.size || kernel.stride != w.stride || kernel.pixels > width.results()) continue;

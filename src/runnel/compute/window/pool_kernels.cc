@@ -56,10 +56,7 @@ struct Pooling {
     const PoolRow<T> row = given;
     for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
       Vector best = hn::Set(Tag(), row.lowest);
-      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
-        const Vector x = access.load(Tag(), row.x + at);
-        best = hn::IfThenElse(x > best, x, best);
-      });
+      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { best = at_least(access.load(Tag(), row.x + at), best); });
       access.store(best, Tag(), row.y + out);
     });
   }
@@ -76,7 +73,7 @@ struct Pooling {
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
         const Vector x = access.load(Tag(), row.x + at);
         const auto is_better = x > best;
-        best = hn::IfThenElse(is_better, x, best);
+        best = at_least(x, best);
         best_number = hn::IfThenElse(hn::RebindMask(numbers, is_better), number, best_number);
         number += hn::Set(numbers, 1);
       });

@@ -112,76 +112,147 @@ struct LargeTile {
   }
 };
 
-/// Applies `Transform` down each column of a square, and then along each row. `load_column(j)` gives a column, and
-/// `store_row(i, line)` takes a row.
+/// Applies `Transform` along each row of a square, and then down each column. `load_row(i)` gives a row, and
+/// `store_column(j, line)` takes a column.
 template <int From, int To, Line<To> (*Transform)(const Line<From>&), class Load, class Store>
-HWY_INLINE void transform_square(int64_t rows, const Load& load_column, const Store& store_row) {
+HWY_INLINE void transform_square(const Load& load_row, const Store& store_column) {
   Line<From> halfway[To];
   RUNNEL_UNROLL
-  for (int j = 0; j < From; ++j) {
-    const Line<To> column = Transform(load_column(j));
+  for (int i = 0; i < From; ++i) {
+    const Line<To> row = Transform(load_row(i));
     RUNNEL_UNROLL
-    for (int i = 0; i < To; ++i) halfway[i].at[j] = column.at[i];
+    for (int j = 0; j < To; ++j) halfway[j].at[i] = row.at[j];
   }
   RUNNEL_UNROLL
+  for (int j = 0; j < To; ++j) store_column(j, Transform(halfway[j]));
+}
+
+/// A bit for each of the first `Size` numbers that is in `range`.
+template <int Size>
+HWY_INLINE uint32_t bits_of(Range range) {
+  const auto below = [](int64_t end) { return (1U << std::clamp<int64_t>(end, 0, Size)) - 1; };
+  return below(range.end) & ~below(range.begin);
+}
+
+/// Calls `body(number in row-major order, offset)` for each pixel of a square that exists.
+template <class Body>
+HWY_INLINE void for_each_existing(const Patch patch, int64_t side, const Body& body) {
+  for (int64_t i = std::max<int64_t>(patch.rows.begin, 0); i < std::min(patch.rows.end, side); ++i) {
+    for (int64_t j = std::max<int64_t>(patch.columns.begin, 0); j < std::min(patch.columns.end, side); ++j) {
+      body(i * side + j, patch.corner + i * patch.row_stride + j * patch.column_stride);
+    }
+  }
+}
+
+// This and `reduce_vector` are not inlined, or the compiler would work out and spill every address ahead of the loop.
+template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
+HWY_NOINLINE void expand_vector(const float* from, const Patch& patch, uint32_t rows, uint32_t columns, float* to,
+                                int64_t point_stride) {
+  constexpr uint32_t all = (1U << From) - 1;
+  const int64_t step = patch.column_stride;
+  const auto load_row = [&](int i) RUNNEL_VECTOR_LAMBDA {
+    const int64_t left = patch.corner + i * patch.row_stride;
+    const uint32_t present = rows >> i & 1 ? columns : 0;
+    Line<From> row;
+    if (HWY_LIKELY(present == all)) {
+      RUNNEL_UNROLL
+      for (int j = 0; j < From; ++j) row.at[j] = hn::LoadU(Tag(), from + left + j * step);
+    } else {
+      RUNNEL_UNROLL
+      for (int j = 0; j < From; ++j) {
+        row.at[j] = present >> j & 1 ? hn::LoadU(Tag(), from + (left + j * step)) : hn::Zero(Tag());
+      }
+    }
+    return row;
+  };
+  transform_square<From, To, Transform>(load_row, [&](int j, const Line<To>& column) RUNNEL_VECTOR_LAMBDA {
+    RUNNEL_UNROLL
+    for (int i = 0; i < To; ++i) hn::StoreU(column.at[i], Tag(), to + (j * To + i) * point_stride);
+  });
+}
+
+/// Copies `count` channels of each pixel of a square that exists into a vector of its own.
+HWY_NOINLINE void widen_existing(const float* from, const Patch& patch, int64_t side, int64_t count, float* to) {
+  for_each_existing(patch, side, [&](int64_t pixel, int64_t offset) RUNNEL_VECTOR_LAMBDA {
+    hn::Store(FirstLanes{count}.load(Tag(), from + offset), Tag(), to + pixel * lanes);
+  });
+}
+
+template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
+void expand(const float* from, const Patch& patch, int64_t channels, float* to, int64_t point_stride) {
+  const uint32_t rows = bits_of<From>(patch.rows);
+  const uint32_t columns = bits_of<From>(patch.columns);
+  int64_t channel = 0;
+  for (; channel + lanes <= channels; channel += lanes) {
+    expand_vector<From, To, Transform>(from + channel, patch, rows, columns, to + channel, point_stride);
+  }
+  if (channel == channels) return;
+  HWY_ALIGN float pixels[From * From * lanes];
+  widen_existing(from + channel, patch, From, channels - channel, pixels);
+  expand_vector<From, To, Transform>(pixels, {0, From * lanes, lanes}, rows, columns, to + channel, point_stride);
+}
+
+/// Stores those of a square of vectors that exist, and returns whether they are finite.
+template <class Access>
+HWY_NOINLINE bool store_existing(const float* pixels, int64_t side, const Target<float> to, const Patch& patch,
+                                 int64_t channel, Access access) {
+  Vector total = hn::Zero(Tag());
+  for_each_existing(patch, side, [&](int64_t pixel, int64_t offset) RUNNEL_VECTOR_LAMBDA {
+    Vector sum[1][1] = {{hn::Load(Tag(), pixels + pixel * lanes)}};
+    total += sum[0][0];
+    store_sums(sum, to, {offset}, channel, access);
+  });
+  return hn::AllTrue(Tag(), hn::IsFinite(access.pad(Tag(), total, hn::Zero(Tag()))));
+}
+
+template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
+HWY_NOINLINE bool reduce_vector(const float* from, int64_t point_stride, int64_t channel, int64_t count,
+                                const Target<float>& to, const Patch& patch, bool is_whole) {
+  // Points are in column-major order, so this goes down the columns first.
+  const auto load_column = [&](int j) RUNNEL_VECTOR_LAMBDA {
+    Line<From> column;
+    RUNNEL_UNROLL
+    for (int i = 0; i < From; ++i) column.at[i] = hn::LoadU(Tag(), from + (j * From + i) * point_stride);
+    return column;
+  };
+  Vector sums[To * To][1];
+  transform_square<From, To, Transform>(load_column, [&](int i, const Line<To>& row) RUNNEL_VECTOR_LAMBDA {
+    RUNNEL_UNROLL
+    for (int j = 0; j < To; ++j) sums[i * To + j][0] = row.at[j];
+  });
+  if (!is_whole || count < lanes) {
+    HWY_ALIGN float pixels[To * To * lanes];
+    RUNNEL_UNROLL
+    for (int i = 0; i < To * To; ++i) hn::Store(sums[i][0], Tag(), pixels + i * lanes);
+    return count < lanes ? store_existing(pixels, To, to, patch, channel, FirstLanes{count})
+                         : store_existing(pixels, To, to, patch, channel, AllLanes());
+  }
+  int64_t offsets[To * To];
+  Vector total = hn::Zero(Tag());
+  RUNNEL_UNROLL
   for (int i = 0; i < To; ++i) {
-    if (i < rows) store_row(i, Transform(halfway[i]));
+    Vector row_total = sums[i * To][0];
+    RUNNEL_UNROLL
+    for (int j = 0; j < To; ++j) {
+      offsets[i * To + j] = patch.corner + i * patch.row_stride + j * patch.column_stride;
+      if (j > 0) row_total += sums[i * To + j][0];
+    }
+    total += row_total;
   }
+  store_sums(sums, to, offsets, channel, AllLanes());
+  return hn::AllTrue(Tag(), hn::IsFinite(total));
 }
 
 template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
-void expand(const float* from, const Patch& given, int64_t channels, float* to, int64_t point_stride) {
-  const Patch patch = given;
+bool reduce(const float* from, int64_t point_stride, int64_t channels, const Target<float>& to, const Patch& patch) {
+  const bool is_whole =
+      patch.rows.begin <= 0 && patch.columns.begin <= 0 && patch.rows.end >= To && patch.columns.end >= To;
+  bool all_finite = true;
   for (int64_t channel = 0; channel < channels; channel += lanes) {
-    const auto load_column = [&](int j) RUNNEL_VECTOR_LAMBDA {
-      const int64_t top = patch.corner + j * patch.column_stride + channel;
-      const int64_t end = j >= patch.columns.begin && j < patch.columns.end ? patch.rows.end : 0;
-      Line<From> column;
-      RUNNEL_UNROLL
-      for (int i = 0; i < From; ++i) {
-        const bool exists = i >= patch.rows.begin && i < end;
-        column.at[i] = HWY_LIKELY(exists) ? hn::LoadU(Tag(), from + (top + i * patch.row_stride)) : hn::Zero(Tag());
-      }
-      return column;
-    };
-    const auto store_row = [&](int i, const Line<To>& row) RUNNEL_VECTOR_LAMBDA {
-      RUNNEL_UNROLL
-      for (int j = 0; j < To; ++j) hn::StoreU(row.at[j], Tag(), to + (i * To + j) * point_stride + channel);
-    };
-    transform_square<From, To, Transform>(To, load_column, store_row);
+    all_finite &= reduce_vector<From, To, Transform>(from + channel, point_stride, channel, channels - channel, to,
+                                                     patch, is_whole);
   }
-}
-
-template <int From, int To, Line<To> (*Transform)(const Line<From>&)>
-bool reduce(const float* from, int64_t point_stride, int64_t channels, const Target<float>& to, const Patch& given) {
-  const Patch patch = given;
-  // Zero times a sum is NaN unless the sum is finite.
-  Vector probe = hn::Zero(Tag());
-  for (int64_t channel = 0; channel < channels; channel += lanes) {
-    const auto load_column = [&](int j) RUNNEL_VECTOR_LAMBDA {
-      Line<From> column;
-      RUNNEL_UNROLL
-      for (int i = 0; i < From; ++i) column.at[i] = hn::LoadU(Tag(), from + (i * From + j) * point_stride + channel);
-      return column;
-    };
-    const auto store_row = [&](int i, const Line<To>& row) RUNNEL_VECTOR_LAMBDA {
-      Vector sums[To][1];
-      int64_t offsets[To];
-      Vector total = hn::Zero(Tag());
-      // A pixel that does not exist repeats the last one that does, so that the whole row is stored alike.
-      RUNNEL_UNROLL
-      for (int j = 0; j < To; ++j) {
-        const bool exists = j == 0 || j < patch.columns.end;
-        sums[j][0] = exists ? row.at[j] : sums[j - 1][0];
-        offsets[j] = exists ? patch.corner + i * patch.row_stride + j * patch.column_stride : offsets[j - 1];
-        total = j == 0 ? row.at[0] : total + row.at[j];
-      }
-      probe = hn::MulAdd(total, hn::Zero(Tag()), probe);
-      store_sums(sums, to, offsets, channel, AllLanes());
-    };
-    transform_square<From, To, Transform>(std::min<int64_t>(patch.rows.end, To), load_column, store_row);
-  }
-  return hn::AllTrue(Tag(), probe == hn::Zero(Tag()));
+  return all_finite;
 }
 
 template <class Tile, int Size = Tile::size>

@@ -20,9 +20,10 @@ struct Patch {
   Range columns;
 };
 
-/// Every count of channels is a multiple of the vector length.
+/// The channels of each point are padded to whole vectors, and those of each pixel are not.
 struct WinogradKernels {
-  /// Transforms a patch, with zeros for the pixels that it lacks, into points that are `point_stride` apart.
+  /// Transforms a patch, with zeros for the pixels that it lacks, into points that are `point_stride` apart, in
+  /// column-major order.
   using Expand = void(const float* from, const Patch& patch, int64_t channels, float* to, int64_t point_stride);
   /// The reverse. It stores the pixels that exist, and returns whether all sums were finite.
   using Reduce = bool(const float* from, int64_t point_stride, int64_t channels, const Target<float>& to,
