@@ -132,7 +132,7 @@ TEST(ConvStep, NeighboursShareTheSourcesOfADepthwiseWindow) {
 }
 
 TEST(ConvStep, SharesPixelsOrPanelsBetweenThreads) {
-  expect_exact(conv_of(7, 1, 32, sliding(20, 3, 1, 1, 1), sliding(19, 3, 1, 1, 1)), everything);
+  expect_exact(conv_of(7, 1, 32, sliding(20, 3, 1, 1, 1), sliding(19, 4, 1, 1, 2)), everything);
   expect_exact(conv_of(1, 3, 20, sliding(61, 7, 2, 3, 3), sliding(30, 7, 2, 3, 3)), everything);
   expect_exact(conv_of(1, 70, 200, sliding(4, 3, 2, 1, 1), sliding(4, 3, 1, 1, 1)), everything);
   expect_exact(conv_of(1, 300, 5, sliding(4, 2), sliding(5, 2)), everything);

@@ -6,5 +6,6 @@ target_compile_definitions(runnel_compute
   PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
 # These fill the vector registers by hand. The vectorizer would take some for addresses, and spill sums in their place.
+# A precompiled header would bring back the options that it was made with.
 set_source_files_properties(product/kernels.cc window/depthwise.cc window/winograd_kernels.cc
-  PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize")
+  PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
