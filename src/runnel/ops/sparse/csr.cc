@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runnel/graph/call.h"
+#include "runnel/ops/array/row_copier.h"
 
 namespace runnel {
 
@@ -17,41 +18,35 @@ CsrPattern::CsrPattern(const Dims& sizes) {
   splits.resize(batch() * height() + 1);
 }
 
-Csr Csr::by_rows(const Coo& entries, bool transposes, ThreadPool& pool) {
-  const int rank = checked_matrices(entries.sizes).rank();
+Csr Csr::by_rows(const Coo& entries, bool transposes) {
+  checked_matrices(entries.sizes);
   CsrPattern pattern(transposes ? transposed_shape(entries.sizes).dims() : entries.sizes);
-  const int row_axis = rank - (transposes ? 1 : 2);
-  const int column_axis = rank - (transposes ? 2 : 1);
-  const uint64_t batch = pattern.batch();
-  const uint64_t height = pattern.height();
-  const uint64_t width = pattern.width();
-  const auto for_each_entry = [&](const auto& visit) {
-    const int64_t* index = entries.indices.tensor().values<int64_t>().data();
-    for (int64_t entry = 0, count = entries.count(); entry < count; ++entry, index += rank) {
-      const uint64_t matrix = rank == 3 ? index[0] : 0;
-      const uint64_t row = index[row_axis];
-      const uint64_t column = index[column_axis];
-      if (matrix >= batch || row >= height || column >= width) entries.indices.check_inside(entries.sizes);
-      visit(entry, matrix * height + row, static_cast<int32_t>(column));
-    }
-  };
   pattern.columns.resize(entries.count());
-  bool is_grouped = true;
-  uint64_t previous = 0;
-  for_each_entry([&](int64_t entry, uint64_t row, int32_t column) {
-    ++pattern.splits[row + 1];
-    pattern.columns[entry] = column;
-    is_grouped &= std::exchange(previous, row) <= row;
+  int32_t* const columns = pattern.columns.data();
+  int64_t* const ends = pattern.splits.data() + 1;
+  int64_t previous = 0;
+  const bool is_grouped = visit_entries(entries, transposes, [&](int64_t entry, int64_t row, int64_t column) {
+    ends[row] = entry + 1;
+    columns[entry] = static_cast<int32_t>(column);
+    return std::exchange(previous, row) <= row;
   });
-  std::partial_sum(pattern.splits.begin(), pattern.splits.end(), pattern.splits.begin());
-  if (is_grouped) return {std::move(pattern), entries.values};
-  Places next = pattern.splits;
-  Places sources(entries.count());
-  for_each_entry([&](int64_t entry, uint64_t row, int32_t column) {
-    pattern.columns[next[row]] = column;
-    sources[next[row]++] = entry;
+  if (is_grouped) {
+    std::partial_sum(pattern.splits.begin(), pattern.splits.end(), pattern.splits.begin(), std::ranges::max);
+    return {std::move(pattern), entries.values};
+  }
+  // A counting sort. Each row's end holds its length, then its start, and then moves on as the row is filled.
+  std::ranges::fill(pattern.splits, 0);
+  visit_entries(entries, transposes, [&](int64_t, int64_t row, int64_t) { return ++ends[row] > 0; });
+  std::exclusive_scan(ends, ends + pattern.total_rows(), ends, int64_t{0});
+  Tensor values(entries.values.dtype(), entries.values.shape());
+  const RowCopier copy(entries.values, values, 1);
+  visit_entries(entries, transposes, [&](int64_t entry, int64_t row, int64_t column) {
+    const int64_t place = ends[row]++;
+    columns[place] = static_cast<int32_t>(column);
+    copy(entry, place);
+    return true;
   });
-  return {std::move(pattern), picked(entries.values, sources, pool)};
+  return {std::move(pattern), values};
 }
 
 const Csr& Csr::of(const KernelContext& c, int input, DType dtype) {
@@ -80,7 +75,7 @@ Coo Csr::entries() const {
 }
 
 Csr Csr::transposed(bool conjugates, ThreadPool& pool) const {
-  return by_rows(with_values(conjugates ? conjugated(values_, pool) : values_).entries(), true, pool);
+  return by_rows(with_values(conjugates ? conjugated(values_, pool) : values_).entries(), true);
 }
 
 Csr Csr::added(const Csr& other, ThreadPool& pool) const {
@@ -93,7 +88,7 @@ Csr Csr::added(const Csr& other, ThreadPool& pool) const {
   }
   const Merged merged(entries().indices, other.entries().indices);
   const Tensor sums = merged.combine(values_, other.values_, sum_recipe, pool);
-  return by_rows({IndexMatrix(merged.indices), sums, shape().dims()}, false, pool);
+  return by_rows({IndexMatrix(merged.indices), sums, shape().dims()}, false);
 }
 
 Variant Csr::zeros_like() const { return Csr(CsrPattern(shape().dims()), Tensor(values_.dtype(), {0})).as_variant(); }

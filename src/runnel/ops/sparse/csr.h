@@ -36,9 +36,9 @@ class Csr final : public Summable {
   Csr(CsrPattern pattern, Tensor values) : Csr(std::make_shared<CsrPattern>(std::move(pattern)), std::move(values)) {}
 
   /// Checks the indices, and sorts them.
-  static Csr from(const Coo& entries, ThreadPool& pool) { return by_rows(entries.sorted(pool), false, pool); }
+  static Csr from(const Coo& entries, ThreadPool& pool) { return by_rows(entries.sorted(pool), false); }
   /// The same, perhaps of the transposes, but each row keeps its entries in the order in which they came.
-  static Csr by_rows(const Coo& entries, bool transposes, ThreadPool& pool);
+  static Csr by_rows(const Coo& entries, bool transposes);
   /// The value of an input. Throws `InvalidArgument` unless it holds matrices of `dtype`.
   static const Csr& of(const KernelContext& c, int input, DType dtype);
 
@@ -67,6 +67,27 @@ class Csr final : public Summable {
   std::shared_ptr<const CsrPattern> pattern_;
   Tensor values_;
 };
+
+/// Calls `visit(entry, row, column)` for the entries of matrices or their transposes while it gives true, and says
+/// whether it always did. Rows are numbered as in a pattern. Throws `InvalidArgument` for an index outside the shape.
+template <class Visit>
+bool visit_entries(const Coo& entries, bool transposes, const Visit& visit) {
+  const int rank = entries.rank();
+  const int row_axis = rank - (transposes ? 1 : 2);
+  const int column_axis = rank - (transposes ? 2 : 1);
+  const uint64_t batch = rank == 3 ? entries.sizes[0] : 1;
+  const uint64_t height = entries.sizes[row_axis];
+  const uint64_t width = entries.sizes[column_axis];
+  const int64_t* index = entries.indices.tensor().values<int64_t>().data();
+  for (int64_t entry = 0, count = entries.count(); entry < count; ++entry, index += rank) {
+    const uint64_t matrix = rank == 3 ? index[0] : 0;
+    const uint64_t row = index[row_axis];
+    const uint64_t column = index[column_axis];
+    if (matrix >= batch || row >= height || column >= width) entries.indices.check_inside(entries.sizes);
+    if (!visit(entry, static_cast<int64_t>(matrix * height + row), static_cast<int64_t>(column))) return false;
+  }
+  return true;
+}
 
 /// `shape`, after a check that it may be that of a matrix or a batch of them.
 const Shape& checked_matrices(const Shape& shape);

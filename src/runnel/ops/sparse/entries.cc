@@ -1,6 +1,7 @@
 #include "runnel/ops/sparse/entries.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <numeric>
 
@@ -152,20 +153,35 @@ Groups::Groups(const IndexMatrix& indices) : of_entry(indices.count()) {
   }
 }
 
-Merged::Merged(const IndexMatrix& a, const IndexMatrix& b) {
-  const int64_t most = a.count() + b.count();
-  indices = Tensor(DType::int64, {most, a.rank()});
-  from_a.reserve(most);
-  from_b.reserve(most);
+// Which list is ahead cannot be predicted, so nothing here branches on it.
+Merged::Merged(const IndexMatrix& a, const IndexMatrix& b)
+    : indices(DType::int64, {a.count() + b.count(), a.rank()}),
+      from_a(a.count() + b.count()),
+      from_b(a.count() + b.count()) {
+  const int64_t rank = a.rank();
+  const int64_t* const a_indices = a.tensor().values<int64_t>().data();
+  const int64_t* const b_indices = b.tensor().values<int64_t>().data();
   int64_t* written = indices.values<int64_t>().data();
-  for (int64_t i = 0, j = 0; i + j < most;) {
-    const std::strong_ordering order =
-        i < a.count() && j < b.count() ? compare_indices(a[i], b[j]) : (j < b.count()) <=> (i < a.count());
-    for (const int64_t index : std::is_lteq(order) ? a[i] : b[j]) *written++ = index;
-    from_a.push_back(std::is_lteq(order) ? i++ : absent);
-    from_b.push_back(std::is_gteq(order) ? j++ : absent);
+  int64_t count = 0;
+  for (int64_t i = 0, j = 0, a_count = a.count(), b_count = b.count(); i < a_count || j < b_count; ++count) {
+    const std::array heads{a_indices + i * rank, b_indices + j * rank};
+    bool takes_a = i < a_count;
+    bool takes_b = j < b_count;
+    for (int64_t axis = takes_a && takes_b ? rank : 0; axis-- > 0;) {
+      const int64_t x = heads[0][axis];
+      const int64_t y = heads[1][axis];
+      takes_a = (x < y) | ((x == y) & takes_a);
+      takes_b = (y < x) | ((x == y) & takes_b);
+    }
+    for (int64_t axis = 0; axis < rank; ++axis) *written++ = heads[!takes_a][axis];
+    from_a[count] = (i - absent) * takes_a + absent;
+    from_b[count] = (j - absent) * takes_b + absent;
+    i += takes_a;
+    j += takes_b;
   }
-  indices = indices.rows(0, std::ssize(from_a));
+  indices = indices.rows(0, count);
+  from_a.resize(count);
+  from_b.resize(count);
 }
 
 Tensor Merged::combine(const Tensor& a, const Tensor& b, BinaryRecipe recipe, ThreadPool& pool) const {

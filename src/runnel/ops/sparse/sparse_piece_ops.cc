@@ -50,10 +50,14 @@ void concat_kernel(KernelContext& c, int64_t concat_dim) {
 }
 
 /// These entries of `whole`, as a tensor of these `sizes` whose corner is at `start`.
-Coo box_of(const Coo& whole, const Places& entries, Dims start, Dims sizes, ThreadPool& pool) {
-  const Coo part = whole.only(entries, pool);
-  for (int64_t& index : start) index = static_cast<int64_t>(-static_cast<uint64_t>(index));
-  return {part.indices.shifted(start), part.values, std::move(sizes)};
+Coo box_of(const Coo& whole, const Places& entries, const Dims& start, const Dims& sizes, ThreadPool& pool) {
+  Tensor indices(DType::int64, {std::ssize(entries), whole.rank()});
+  int64_t* written = indices.values<int64_t>().data();
+  for (const int64_t entry : entries) {
+    const int64_t* index = whole.indices[entry].data();
+    for (const int64_t corner : start) *written++ = *index++ - corner;
+  }
+  return {IndexMatrix(indices), picked(whole.values, entries, pool), sizes};
 }
 
 void split_rule(ShapeContext& c) {
@@ -95,8 +99,25 @@ void slice_rule(ShapeContext& c) {
   CooSizes{unknown, common_rank(CooSizes::of(c, 0).rank, box_rank)}.set_outputs(c);
 }
 
-/// How far `to` lies past `from`, which is not above it. That may not fit in 63 bits.
+/// How far `to` lies past `from`. That may not fit in 63 bits.
 uint64_t distance_between(int64_t from, int64_t to) { return static_cast<uint64_t>(to) - static_cast<uint64_t>(from); }
+
+Places entries_in_box(const IndexMatrix& indices, std::span<const int64_t> start, std::span<const int64_t> sizes) {
+  Places entries(indices.count());
+  size_t count = 0;
+  const int64_t* index = indices.tensor().values<int64_t>().data();
+  for (int64_t entry = 0; entry < std::ssize(entries); ++entry) {
+    // An index before the start wraps round to a distance beyond any size that the box can have.
+    bool is_inside = true;
+    for (size_t axis = 0; axis < start.size(); ++axis) {
+      is_inside &= distance_between(start[axis], *index++) < static_cast<uint64_t>(sizes[axis]);
+    }
+    entries[count] = entry;
+    count += is_inside;
+  }
+  entries.resize(count);
+  return entries;
+}
 
 void slice_kernel(KernelContext& c) {
   const Coo whole = Coo::from(c, 0);
@@ -107,20 +128,7 @@ void slice_kernel(KernelContext& c) {
     const uint64_t rest = distance_between(std::min(start[axis], whole.sizes[axis]), whole.sizes[axis]);
     sizes[axis] = static_cast<int64_t>(std::min<uint64_t>(sizes[axis], rest));
   }
-  const auto is_in_box = [&](std::span<const int64_t> index) {
-    for (size_t axis = 0; axis < index.size(); ++axis) {
-      if (index[axis] < start[axis] ||
-          std::cmp_greater_equal(distance_between(start[axis], index[axis]), sizes[axis])) {
-        return false;
-      }
-    }
-    return true;
-  };
-  Places entries;
-  for (int64_t entry = 0; entry < whole.count(); ++entry) {
-    if (is_in_box(whole.indices[entry])) entries.push_back(entry);
-  }
-  box_of(whole, entries, start, sizes, c.pool()).set_outputs(c);
+  box_of(whole, entries_in_box(whole.indices, start, sizes), start, sizes, c.pool()).set_outputs(c);
 }
 
 void slice_gradient(GradientContext& g) {

@@ -131,6 +131,27 @@ Tensor times_dense(const Csr& a, const Tensor& b, ThreadPool& pool) {
   return converted(product, b.dtype(), product.shape(), pool);
 }
 
+/// For one column, compressing the rows would take longer than the product.
+Tensor times_column(const Coo& a, bool transposes, const Tensor& b, ThreadPool& pool) {
+  const Tensor weights = widened(a.values, pool);
+  const Tensor column = widened(b, pool);
+  Tensor product = Tensor::zeros(column.dtype(), {a.sizes[transposes ? 1 : 0], 1});
+  dispatch<Join<Inexact, Indices>>(product.dtype(), [&]<class T>() {
+    const T* const left = weights.values<T>().data();
+    const T* const right = column.values<T>().data();
+    T* const sums = product.values<T>().data();
+    // A row's sum stays in a register while its entries follow one another.
+    T sum{};
+    int64_t current = 0;
+    visit_entries(a, transposes, [&](int64_t entry, int64_t row, int64_t at) {
+      if (std::exchange(current, row) != row) sum = sums[row];
+      sums[row] = sum = multiply_add(left[entry], right[at], sum);
+      return true;
+    });
+  });
+  return converted(product, b.dtype(), product.shape(), pool);
+}
+
 /// The gradient of the sparse factor's values at `indices`. `upstream` and `b` are in the product's own form.
 AnyOperand entries_gradient(const AnyOperand& indices, Form a, const AnyOperand& upstream, const AnyOperand& b) {
   const AnyOperand rows = indices[{Slice{}, Slice{.stop = -1}}];
@@ -149,8 +170,9 @@ Kernel coo_product_kernel(const Attrs& attrs) {
   return [forms = Forms(attrs)](KernelContext& c) {
     Coo a = Coo::from(c, 0);
     if (forms.a.conjugates) a.values = conjugated(a.values, c.pool());
-    const Csr rows = Csr::by_rows(a, forms.a.transposes, c.pool());
-    c.set_output(0, times_dense(rows, forms.b.of(c.input(3), c.pool()), c.pool()));
+    const Tensor b = forms.b.of(c.input(3), c.pool());
+    c.set_output(0, b.shape()[1] == 1 ? times_column(a, forms.a.transposes, b, c.pool())
+                                      : times_dense(Csr::by_rows(a, forms.a.transposes), b, c.pool()));
   };
 }
 
@@ -188,33 +210,43 @@ void csr_product_gradient(GradientContext& g) {
   g.set(1, apply_op("SparseMatrixMatMul", {forms.a.of_csr(g.input(0), dtype), upstream}, attrs).outputs[0]);
 }
 
-/// The columns that one row of a product has reached.
+/// The columns that one row of a product has reached: a bit for each, a bit for each word of those, and a list of the
+/// second words that are in use. So listing them needs almost no sorting, and never a scan of the whole width.
 class ColumnSet {
  public:
-  explicit ColumnSet(int64_t width) : words_((width + word_bits - 1) / word_bits) {}
+  explicit ColumnSet(int64_t width) : words_(width / word_bits + 1), blocks_(words_.size() / word_bits + 1) {}
 
-  void add(int32_t column) {
-    uint64_t& word = words_[column / word_bits];
-    if (word == 0) used_words_.push_back(column / word_bits);
-    word |= uint64_t{1} << (column % word_bits);
+  void add(uint32_t column) {
+    const uint32_t word = column / word_bits;
+    const uint32_t block = word / word_bits;
+    if (blocks_[block] == 0) used_blocks_.push_back(block);
+    blocks_[block] |= uint64_t{1} << (word % word_bits);
+    words_[word] |= uint64_t{1} << (column % word_bits);
   }
 
-  /// Appends the columns in order, and empties the set.
-  void move_to(std::vector<int32_t>& columns) {
-    std::ranges::sort(used_words_);
-    for (const int32_t at : used_words_) {
-      for (uint64_t& word = words_[at]; word != 0; word &= word - 1) {
-        columns.push_back(at * word_bits + std::countr_zero(word));
-      }
+  /// Visits the columns in order, and empties the set.
+  template <class Visit>
+  void drain(const Visit& visit) {
+    std::ranges::sort(used_blocks_);
+    for (const uint32_t block : used_blocks_) {
+      drain_word(blocks_, block, [&](uint32_t word) { drain_word(words_, word, visit); });
     }
-    used_words_.clear();
+    used_blocks_.clear();
   }
 
  private:
-  static constexpr int32_t word_bits = 64;
+  static constexpr uint32_t word_bits = 64;
+
+  template <class Visit>
+  static void drain_word(std::vector<uint64_t>& words, uint32_t at, const Visit& visit) {
+    for (uint64_t bits = std::exchange(words[at], 0); bits != 0; bits &= bits - 1) {
+      visit(at * word_bits + std::countr_zero(bits));
+    }
+  }
 
   std::vector<uint64_t> words_;
-  std::vector<int32_t> used_words_;
+  std::vector<uint64_t> blocks_;
+  std::vector<uint32_t> used_blocks_;
 };
 
 /// Some consecutive rows of a product of sparse matrices.
@@ -245,9 +277,12 @@ ProductRows multiply_sparse_rows(const Csr& a, const Csr& b, int64_t first, int6
         reached.add(column);
       }
     }
-    reached.move_to(columns);
-    product.splits[row + 1] = std::ssize(columns) - std::ssize(values);
-    while (values.size() < columns.size()) values.push_back(std::exchange(sums[columns[values.size()]], T{}));
+    const int64_t start = std::ssize(columns);
+    reached.drain([&](uint32_t column) {
+      columns.push_back(static_cast<int32_t>(column));
+      values.push_back(std::exchange(sums[column], T{}));
+    });
+    product.splits[row + 1] = std::ssize(columns) - start;
   }
   return {std::move(columns), Tensor::from<T>(values, {std::ssize(values)})};
 }
