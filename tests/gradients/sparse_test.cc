@@ -68,17 +68,15 @@ void compressed_rows() {
       [](const Operands& x) {
         return dense(op("SparseMatrixAdd", {csr(some(), x[0]), csr(others(), x[1]), x[2], x[3]}));
       });
-  row("SparseMatrixMul", {complex_normal({4}), complex_normal({2, 1, 1})}, [](const Operands& x) {
-    return dense(op("SparseMatrixMul", {batch_of_two(x[0]), x[1]}));
-  });
+  row("SparseMatrixMul", {complex_normal({4}), complex_normal({2, 1, 1})},
+      [](const Operands& x) { return dense(op("SparseMatrixMul", {batch_of_two(x[0]), x[1]})); });
   row("SparseMatrixSoftmax", {normal({4})}, [](const Operands& x) {
     return dense(op("SparseMatrixSoftmax", {batch_of_two(x[0])}, {{"type", x[0].dtype()}}), x[0].dtype());
   });
   for (const Attrs& forms : {Attrs{}, Attrs{{"adjoint_a", true}, {"transpose_b", true}, {"conjugate_output", true}},
                              Attrs{{"transpose_a", true}, {"adjoint_b", true}, {"transpose_output", true}}}) {
-    row("SparseMatrixMatMul", {complex_normal({4}), complex_normal({2, 3, 3})}, [=](const Operands& x) {
-      return op("SparseMatrixMatMul", {batch_of_two(x[0]), x[1]}, forms);
-    });
+    row("SparseMatrixMatMul", {complex_normal({4}), complex_normal({2, 3, 3})},
+        [=](const Operands& x) { return op("SparseMatrixMatMul", {batch_of_two(x[0]), x[1]}, forms); });
   }
   for (Attrs forms : {Attrs{}, Attrs{{"adjoint_a", true}, {"transpose_b", true}}}) {
     forms.set("type", DType::complex128);

@@ -33,6 +33,21 @@ TEST(SparseMatrixZeros, HasNoEntries) {
   expect_error<InvalidArgument>(f, longs({3}), "rank 2 or 3");
 }
 
+TEST(SparseMatrixZeros, GoesThroughEveryOpWhateverItsShape) {
+  for (const Shape& shape : {Shape{0, 0}, Shape{3, 3}, Shape{0, 2, 2}, Shape{2, 0, 0}}) {
+    const Tensor nothing = zeros<double>(shape);
+    const AnyOperand a = op("SparseMatrixZeros", {constant<int64_t>(shape)}, of_doubles());
+    expect_near(op("SparseMatrixMatMul", {a, constant(nothing)}, {{"adjoint_a", true}}), nothing);
+    expect_near(dense(op("SparseMatrixSparseMatMul", {a, a}, of_doubles())), nothing);
+    expect_near(dense(op("SparseMatrixSoftmax", {a}, of_doubles())), nothing);
+    expect_near(dense(op("SparseMatrixSoftmaxGrad", {a, a}, of_doubles())), nothing);
+    expect_near(dense(op("SparseMatrixAdd", {a, a, constant(1.0), constant(2.0)})), nothing);
+    const AnyOperand order = op("SparseMatrixOrderingAMD", {a});
+    EXPECT_EQ(order.shape(), shape.slice(0, shape.rank() - 1));
+    if (shape.size() == 0) expect_near(dense(op("SparseMatrixSparseCholesky", {a, order}, of_doubles())), nothing);
+  }
+}
+
 TEST(SparseMatrixAdd, ScalesAndSumsOverBothPatterns) {
   const auto f = [](auto a, auto b, auto alpha, auto beta) {
     return dense(op("SparseMatrixAdd", {csr(a), csr(b), alpha, beta}));
@@ -74,7 +89,7 @@ TEST(SparseMatrix, CanBeConjugated) {
 TEST(SparseMatrixSparseMatMul, MatchesTheDenseProduct) {
   for (const DType dtype : {DType::float32, DType::complex128}) {
     const AnyOperand a = mostly_zeros(dtype, {3, 30, 40}, 1);
-    const AnyOperand b = mostly_zeros(dtype, {3, 30, 140}, 3);
+    const AnyOperand b = mostly_zeros(dtype, {3, 30, 4200}, 3);
     const Tensor expected = op("BatchMatMulV2", {a, b}, {{"adj_x", true}}).tensor();
     expect_near(dense(op("SparseMatrixSparseMatMul", {csr(a), csr(b)}, {{"type", dtype}, {"adjoint_a", true}}), dtype),
                 expected);

@@ -215,10 +215,7 @@ OpTable csr_ops() {
        .kernel = csr_kernel([](KernelContext& c, DType) { return Csr::from(Coo::from(c, 0), c.pool()); }),
        .gradient = [](GradientContext& g) { g.set(1, upstream_at(g, g.input(0))); }},
       {.name = "CSRSparseMatrixToSparseTensor",
-       .shape =
-           [](ShapeContext& c) {
-             CooSizes{unknown, csr_shape(c, 0).rank()}.set_outputs(c);
-           },
+       .shape = [](ShapeContext& c) { CooSizes{unknown, csr_shape(c, 0).rank()}.set_outputs(c); },
        .kernel = plain_kernel([](KernelContext& c) { Csr::of(c, 0, c.output_dtype(1)).entries().set_outputs(c); }),
        .gradient = to_sparse_gradient},
       {.name = "DenseToCSRSparseMatrix",

@@ -283,10 +283,7 @@ int64_t sparse_count_rank(const ShapeContext& c) { return std::min<int64_t>(CooS
 OpSpec count_op(std::string_view name, int64_t (*result_rank)(const ShapeContext&),
                 Tally (*read)(const KernelContext&)) {
   return {.name = name,
-          .shape =
-              [=](ShapeContext& c) {
-                CooSizes{unknown, result_rank(c)}.set_outputs(c);
-              },
+          .shape = [=](ShapeContext& c) { CooSizes{unknown, result_rank(c)}.set_outputs(c); },
           .kernel = [=](const Attrs& attrs) -> Kernel { return Counter(attrs, read); }};
 }
 
@@ -302,8 +299,7 @@ OpTable set_ops() {
            .gradient = no_gradient},
           count_op("DenseCountSparseOutput", dense_count_rank, dense_tally),
           count_op("SparseCountSparseOutput", sparse_count_rank, sparse_tally),
-          count_op(
-              "RaggedCountSparseOutput", [](const ShapeContext&) { return int64_t{2}; }, ragged_tally)};
+          count_op("RaggedCountSparseOutput", [](const ShapeContext&) { return int64_t{2}; }, ragged_tally)};
 }
 
 }  // namespace runnel

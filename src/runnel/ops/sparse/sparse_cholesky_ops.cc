@@ -7,7 +7,6 @@
 
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/nn/arrays.h"
-#include "runnel/ops/ragged/row_splits.h"
 #include "runnel/ops/sparse/csr.h"
 #include "runnel/ops/sparse/minimum_degree.h"
 
@@ -28,11 +27,7 @@ void ordering_kernel(KernelContext& c) {
   const std::span<int32_t> orders = c.allocate_output(0, orders_shape(pattern.shape)).values<int32_t>();
   const int64_t size = pattern.height();
   c.pool().run(pattern.batch(), [&](int64_t matrix) {
-    const std::span<const int64_t> splits = pattern.splits_of(matrix);
-    const Tensor own_splits = Tensor::from_indices(DType::int32, splits_from_zero(splits), {size + 1});
-    order_by_minimum_degree(own_splits.values<int32_t>(),
-                            std::span(pattern.columns).subspan(splits.front(), splits.back() - splits.front()),
-                            orders.subspan(matrix * size, size));
+    order_by_minimum_degree(pattern.splits_of(matrix), pattern.columns, orders.subspan(matrix * size, size));
   });
 }
 

@@ -113,11 +113,12 @@ Tensor times_dense(const Csr& a, const Tensor& b, ThreadPool& pool) {
   const Tensor weights = widened(a.values(), pool);
   const Tensor tables = widened(b, pool);
   Tensor product(tables.dtype(), with_size(b.shape(), b.rank() - 2, pattern.height()));
+  if (product.size() == 0) return {b.dtype(), product.shape()};
   const int64_t height = pattern.height();
   const int64_t width = b.shape()[-1];
   const int64_t row_cycles = mean_row_length(pattern.splits) * (3 + width / 8);
   dispatch<Join<Inexact, Indices>>(product.dtype(), [&]<class T>() {
-    pool.for_ranges(width == 0 ? 0 : pattern.total_rows(), row_cycles, [&](int64_t first, int64_t last) {
+    pool.for_ranges(pattern.total_rows(), row_cycles, [&](int64_t first, int64_t last) {
       for (int64_t matrix = first / height; first < last; ++matrix) {
         const int64_t end = std::min(last, (matrix + 1) * height);
         const std::span<const int64_t> splits = std::span(pattern.splits).subspan(first, end - first + 1);
