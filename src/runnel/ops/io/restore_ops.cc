@@ -4,6 +4,7 @@
 #include "runnel/formats/checkpoint_v1.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/ops/io/checkpoint_access.h"
 
 namespace runnel {
 namespace {
@@ -24,19 +25,6 @@ std::vector<std::string> v1_files(const KernelContext& c) {
   });
   std::erase_if(paths, folder_exists);
   return paths;
-}
-
-/// Any of a V2 checkpoint's files may be a link to somewhere else.
-void check_v2_files(const KernelContext& c, const std::string& prefix) {
-  const PathGuard guard(c, 0, PathGuard::Kind::checkpoint);
-  if (guard.trusts(prefix)) return;
-  guard.check_read(prefix);
-  guard.check_read(prefix + ".index");
-  const std::string folder = folder_of(prefix);
-  const std::string shards = prefix + ".data-";
-  for (const std::string& name : list_folder(folder)) {
-    if (const std::string path = folder + name; path.starts_with(shards)) guard.check_read(path);
-  }
 }
 
 void restore_shape(ShapeContext& c) {

@@ -15,6 +15,7 @@
 #include "runnel/base/text.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/ops/random/alias_table.h"
 #include "runnel/ops/random/random_stream.h"
 
 namespace runnel {
@@ -107,59 +108,22 @@ class LearnedLaw final : public ClassLaw {
   uint32_t total_;
 };
 
-/// Given weights, drawn by Walker's alias method: each class has an equal slot, which it shares with one heavy class.
+/// Given weights.
 class FixedLaw final : public ClassLaw {
  public:
   explicit FixedLaw(std::vector<float> weights)
-      : weights_(std::move(weights)), total_(std::accumulate(weights_.begin(), weights_.end(), 0.0F)) {
-    if (std::ranges::any_of(weights_, [](float weight) { return weight < 0; }) || !std::isnormal(total_)) {
-      throw InvalidArgument("the unigram weights must not be negative, and need a finite sum above zero. It is {}",
-                            total_);
-    }
-    share_slots();
-  }
+      : weights_(std::move(weights)),
+        total_(std::accumulate(weights_.begin(), weights_.end(), 0.0F)),
+        table_(weights_, "unigram weights") {}
 
-  int64_t sample(RandomNumbers& random) const override {
-    const float level = random.uniform_float();
-    const uint32_t id = random.below(slots_.size());
-    return level < slots_[id].own_share ? id : slots_[id].alias;
-  }
+  int64_t sample(RandomNumbers& random) const override { return table_.sample(random); }
   float chance(int64_t id) const override { return weights_[id] / total_; }
   int64_t support() const override { return std::ssize(weights_) - std::ranges::count(weights_, 0.0F); }
 
  private:
-  struct Slot {
-    float own_share = 1;
-    uint32_t alias = 0;
-  };
-
-  void share_slots() {
-    const double sum = std::accumulate(weights_.begin(), weights_.end(), 0.0);
-    std::vector<double> unplaced(weights_.size());  // In slots.
-    std::vector<uint32_t> light;
-    std::vector<uint32_t> heavy;
-    for (uint32_t id = 0; id < weights_.size(); ++id) {
-      unplaced[id] = weights_[id] * static_cast<double>(weights_.size()) / sum;
-      (unplaced[id] < 1 ? light : heavy).push_back(id);
-    }
-    slots_.resize(weights_.size());
-    while (!light.empty() && !heavy.empty()) {
-      const uint32_t owner = light.back();
-      const uint32_t guest = heavy.back();
-      slots_[owner] = {static_cast<float>(unplaced[owner]), guest};
-      unplaced[guest] -= 1 - unplaced[owner];
-      if (unplaced[guest] < 1) {
-        light.back() = guest;
-        heavy.pop_back();
-      } else {
-        light.pop_back();
-      }
-    }
-  }
-
   std::vector<float> weights_;
   float total_;
-  std::vector<Slot> slots_;
+  AliasTable table_;
 };
 
 /// The last of the comma-separated fields of each line that is not empty.

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "runnel/tensor/dispatch.h"
+
 namespace runnel {
 namespace {
 
@@ -21,12 +23,23 @@ Shape checked_shape(const VariableUpdate& update, const ShapeContext& c) {
     }
     shape = merge(shape, held.shape);
   }
-  for (int input = update.variable_count; input < c.input_count(); ++input) {
-    if (input != update.delta_input && c.shape(input).rank() > 0) {
+  for (int input = 0; input < c.input_count(); ++input) {
+    if (update.is_scalar(input) && c.shape(input).rank() > 0) {
       throw InvalidArgument("'{}' must be a scalar, but its shape is {}", input_name(update, c, input), c.shape(input));
     }
   }
   return shape;
+}
+
+void check_known_scalars(const VariableUpdate& update, const ShapeContext& c) {
+  std::vector<double> numbers(c.input_count());
+  for (int input = 0; input < c.input_count(); ++input) {
+    if (!update.is_scalar(input)) continue;
+    const Tensor* value = c.value(input);
+    if (value == nullptr) return;
+    numbers[input] = real_scalar(*value);
+  }
+  update.check_scalars(numbers, c.attrs());
 }
 
 std::vector<int> first_inputs(int count) {
@@ -35,9 +48,15 @@ std::vector<int> first_inputs(int count) {
   return inputs;
 }
 
-Work update_work(const VariableUpdate& update, const ShapeContext& c) {
+std::optional<Work> update_work(const VariableUpdate& update, const ShapeContext& c) {
+  double constant = 0;
+  if (update.constant_input) {
+    const Tensor* value = c.value(*update.constant_input);
+    if (value == nullptr) return std::nullopt;
+    constant = real_scalar(*value);
+  }
   Work work = elementwise(c, c.shape(update.delta_input), first_inputs(c.input_count()),
-                          [&](std::span<const Expr> inputs) { return update.new_values(inputs, c.attrs()); });
+                          [&](std::span<const Expr> inputs) { return update.recipes(inputs, c.attrs(), constant); });
   work.updates = first_inputs(update.variable_count);
   return work;
 }
@@ -72,12 +91,26 @@ LockedVariable::LockedVariable(const KernelContext& context, DType dtype)
   check_variable_type(value().dtype(), dtype);
 }
 
+std::vector<Expr> VariableUpdate::recipes(std::span<const Expr> inputs, const Attrs& attrs, double constant) const {
+  std::vector<Expr> given(inputs.begin(), inputs.end());
+  if (constant_input) given[*constant_input] = Expr::constant(constant, given[*constant_input].dtype());
+  return new_values(given, attrs);
+}
+
+double real_scalar(const Tensor& tensor) {
+  double number = 0;
+  dispatch<Floats>(tensor.dtype(), [&]<class T>() { number = static_cast<Widened<T>>(tensor.item<T>()); });
+  return number;
+}
+
 void add_update_ops(OpTable& table, const VariableUpdate& update) {
   for (const std::string_view name : {update.ref_op, update.resource_op}) {
+    if (name.empty()) continue;
     table.push_back({.name = name,
                      .shape =
                          [update](ShapeContext& c) {
                            Shape shape = checked_shape(update, c);
+                           if (update.check_scalars && c.running()) check_known_scalars(update, c);
                            if (c.is_ref(0)) c.set_output(0, std::move(shape));
                          },
                      .work = [update](const ShapeContext& c) { return update_work(update, c); },

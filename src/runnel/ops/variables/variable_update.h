@@ -2,6 +2,7 @@
 
 // What the ops that read and change variables share, whether a ref or a resource names the variable.
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -37,7 +38,7 @@ class LockedVariable {
 
 /// An elementwise change to some variables of one shape, which are the op's first inputs.
 struct VariableUpdate {
-  std::string_view ref_op;
+  std::string_view ref_op;  // Empty if there is no such form.
   std::string_view resource_op;
   int variable_count = 1;
   /// The input that has the variables' shape. The remaining ones are scalars.
@@ -46,7 +47,18 @@ struct VariableUpdate {
   std::vector<Expr> (*new_values)(std::span<const Expr> inputs, const Attrs& attrs) = nullptr;
   /// The error of the resource form for a variable with no value. The ref form's is `FailedPrecondition`.
   Code if_unset = Code::failed_precondition;
+  /// A scalar input that seldom changes. `new_values` gets it as a constant, and so can choose cheaper arithmetic.
+  std::optional<int> constant_input;
+  /// Throws if a scalar is out of range. It gets a number for each input, which is zero for the others.
+  void (*check_scalars)(std::span<const double> inputs, const Attrs& attrs) = nullptr;
+
+  bool is_scalar(int input) const { return input >= variable_count && input != delta_input; }
+  /// `new_values`, where the `constant_input`, if there is one, is `constant`.
+  std::vector<Expr> recipes(std::span<const Expr> inputs, const Attrs& attrs, double constant) const;
 };
+
+/// The only element of a tensor of real floats.
+double real_scalar(const Tensor& tensor);
 
 /// Adds the ref form and the resource form of the update.
 void add_update_ops(OpTable& table, const VariableUpdate& update);
