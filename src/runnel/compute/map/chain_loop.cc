@@ -50,6 +50,12 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       case Link::code_of(Link::Op::abs):
         ((x = hn::Abs(x)), ...);
         break;
+      case Link::code_of(Link::Op::floor):
+        ((x = floor_lanes(d, x)), ...);
+        break;
+      case Link::code_of(Link::Op::round):
+        ((x = round_lanes(d, x)), ...);
+        break;
       case Link::code_of(Link::Op::store):
         operand += index;
         ((lanes.store(x, d, operand), operand += step), ...);

@@ -23,6 +23,16 @@ namespace vector_math = runnel::HWY_NAMESPACE::vector_math;
 template <class D>
 constexpr int64_t lanes_of = hn::MaxLanes(D());
 
+template <class D>
+HWY_INLINE hn::Vec<D> floor_lanes(D d, hn::Vec<D> x) {
+  return lanes_of<D> == 1 ? hn::Set(d, std::floor(hn::GetLane(x))) : hn::Floor(x);
+}
+
+template <class D>
+HWY_INLINE hn::Vec<D> round_lanes(D d, hn::Vec<D> x) {
+  return lanes_of<D> == 1 ? hn::Set(d, std::nearbyint(hn::GetLane(x))) : hn::Round(x);
+}
+
 /// Moves whole vectors.
 struct AllLanes {
   template <class D>
@@ -87,7 +97,7 @@ template <class D, class Body>
 HWY_INLINE void for_each_vector(D, int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + lanes_of<D> <= count; i += lanes_of<D>) body(i, AllLanes());
-  if constexpr (lanes_of<D> > 1) {
+  if constexpr (lanes_of < D >> 1) {
     if (i < count) body(i, FirstLanes{count - i});
   }
 }

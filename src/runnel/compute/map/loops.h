@@ -22,7 +22,11 @@ struct Folds {
 
 /// One step of a machine that has one accumulator, which it keeps in vector registers.
 struct Link {
-  enum class Op : uint8_t { load, add, sub, sub_from, mul, div, div_into, max, min, sqrt, neg, abs, store, stop };
+  // clang-format off
+  enum class Op : uint8_t {
+    load, add, sub, sub_from, mul, div, div_into, max, min, sqrt, neg, abs, floor, round, store, stop
+  };
+  // clang-format on
 
   /// One number, so that decoding is one jump. A `uniform` operand is one element.
   static constexpr int code_of(Op op, bool uniform = false) { return 2 * static_cast<int>(op) + (uniform ? 1 : 0); }

@@ -53,6 +53,8 @@ std::optional<Link::Op> link_for(const Value& value, int held) {
     case ScalarOp::sqrt: return Op::sqrt;
     case ScalarOp::neg: return Op::neg;
     case ScalarOp::abs: return Op::abs;
+    case ScalarOp::floor: return Op::floor;
+    case ScalarOp::round: return Op::round;
     default: return std::nullopt;
   }
   // clang-format on

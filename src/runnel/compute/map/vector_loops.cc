@@ -47,10 +47,8 @@ HWY_INLINE V apply(D d, V x) {
   // clang-format off
   if constexpr (Op == neg) return hn::Neg(x);
   else if constexpr (Op == abs) return hn::Abs(x);
-  else if constexpr (Op == floor && lanes_of<D> == 1) return hn::Set(d, std::floor(hn::GetLane(x)));
-  else if constexpr (Op == floor) return hn::Floor(x);
-  else if constexpr (Op == round && lanes_of<D> == 1) return hn::Set(d, std::nearbyint(hn::GetLane(x)));
-  else if constexpr (Op == round) return hn::Round(x);
+  else if constexpr (Op == floor) return floor_lanes(d, x);
+  else if constexpr (Op == round) return round_lanes(d, x);
   else if constexpr (Op == sqrt) return hn::Sqrt(x);
   else if constexpr (Op == exp) return vector_math::exp(d, x);
   else if constexpr (Op == log) return vector_math::log(d, x);
@@ -239,7 +237,6 @@ using Stored = std::conditional_t<std::is_class_v<T>, uint16_t, T>;
 /// Agrees with `scalar_cast`. `d` has the lanes of the result.
 template <class From, class To, class D, class V>
 HWY_INLINE hn::Vec<D> convert(D d, V x) {
-  const hn::Rebind<float, D> df;
   const hn::Rebind<int32_t, D> di;
   const hn::Rebind<uint32_t, D> du;
   const hn::Rebind<hwy::float16_t, D> dh;
@@ -255,11 +252,18 @@ HWY_INLINE hn::Vec<D> convert(D d, V x) {
     const auto rounded = hn::Add(hn::Add(bits, odd), hn::Set(du, 0x7fff));
     const auto quiet = hn::Or(bits, hn::Set(du, 0x400000));
     return hn::TruncateTo(d, hn::ShiftRight<16>(hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(x)), quiet, rounded)));
-  } else if constexpr (std::is_same_v<From, uint8_t>) {
+  } else if constexpr (sizeof(From) == 1 && std::is_same_v<To, float>) {
     return hn::ConvertTo(d, hn::PromoteTo(di, x));
-  } else if constexpr (std::is_same_v<To, int32_t>) {
-    const auto lowest = hn::Set(df, -0x1p31f);
-    return hn::ConvertTo(d, hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Neg(lowest)), x, lowest));
+  } else if constexpr (sizeof(To) == 1) {
+    return hn::TruncateTo(d, hn::BitCast(du, x));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_same_v<To, int32_t>) {
+    const auto lowest = hn::Set(hn::Rebind<From, D>(), -0x1p31f);
+    const auto fitting = hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Neg(lowest)), x, lowest);
+    if constexpr (std::is_same_v<From, double>) {
+      return hn::DemoteTo(d, fitting);
+    } else {
+      return hn::ConvertTo(d, fitting);
+    }
   } else if constexpr (sizeof(From) < sizeof(To)) {
     return hn::PromoteTo(d, x);
   } else if constexpr (sizeof(From) > sizeof(To)) {
@@ -409,6 +413,7 @@ Loop cast_for([[maybe_unused]] DType from, [[maybe_unused]] DType to) {
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
   if (to == DType::float32) {
     if (from == DType::uint8 || from == DType::boolean) return cast_loop<uint8_t, float>;
+    if (from == DType::int8) return cast_loop<int8_t, float>;
     if (from == DType::int32) return cast_loop<int32_t, float>;
     if (from == DType::float64) return cast_loop<double, float>;
     if (from == DType::float16) return cast_loop<Half, float>;
@@ -418,6 +423,13 @@ Loop cast_for([[maybe_unused]] DType from, [[maybe_unused]] DType to) {
     if (to == DType::float64) return cast_loop<float, double>;
     if (to == DType::float16) return cast_loop<float, Half>;
     if (to == DType::bfloat16) return cast_loop<float, BFloat16>;
+  } else if (to == DType::int32) {
+    if (from == DType::uint8) return cast_loop<uint8_t, int32_t>;
+    if (from == DType::int8) return cast_loop<int8_t, int32_t>;
+    if (from == DType::float64) return cast_loop<double, int32_t>;
+  } else if (from == DType::int32) {
+    if (to == DType::uint8 || to == DType::int8) return cast_loop<int32_t, uint8_t>;
+    if (to == DType::float64) return cast_loop<int32_t, double>;
   }
 #endif
   return nullptr;
