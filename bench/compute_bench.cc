@@ -102,13 +102,13 @@ Window square_window(int64_t side, int64_t size, int64_t stride) {
 }
 
 Case conv(Conv::Pass pass, int64_t batch, int64_t in, int64_t out, const Window& window, Weights weights,
-          const Epilogue& epilogue = {}) {
-  const Conv conv{DType::float32, pass, batch, in, out, 1, window, epilogue};
+          const Epilogue& epilogue = {}, int64_t groups = 1) {
+  const Conv conv{DType::float32, pass, batch, in, out, groups, window, epilogue};
   const int64_t x = batch * input_pixels(window) * in;
   const int64_t y = batch * output_pixels(window) * out;
   const int64_t filter = filter_size(conv);
-  const std::string shape =
-      fmt::format("{}x{}x{}to{}/size{}/stride{}", batch, window[1].input, in, out, window[1].size, window[1].stride);
+  const std::string shape = fmt::format("{}x{}x{}to{}/size{}/stride{}{}", batch, window[1].input, in, out,
+                                        window[1].size, window[1].stride, groups > 1 ? "/depthwise" : "");
   Case c = pass == Conv::Pass::forward          ? Case{"conv/" + shape, conv, {x, filter}, y}
            : pass == Conv::Pass::input_gradient ? Case{"conv_dx/" + shape, conv, {y, filter}, x}
                                                 : Case{"conv_dw/" + shape, conv, {x, y}, filter};
@@ -160,6 +160,24 @@ void add_resnet_layers(std::vector<Case>& cases) {
     add(side, width, width, 3, 1);
     epilogue.residual = true;
     add(side, width, 4 * width, 1, 1);
+  }
+}
+
+/// The inverted residual blocks of MobileNet and EfficientNet.
+void add_mobile_layers(std::vector<Case>& cases) {
+  using enum Conv::Pass;
+  constexpr Epilogue epilogue{.scale = true, .bias = true, .activation = Epilogue::Activation::relu6};
+  for (const auto& [side, narrow, size, stride] :
+       {std::array<int64_t, 4>{56, 24, 3, 1}, {56, 24, 3, 2}, {28, 40, 5, 1}, {14, 64, 3, 1}, {7, 192, 5, 1}}) {
+    const int64_t wide = 6 * narrow;
+    const Window window = square_window(side, size, stride);
+    cases.push_back(conv(forward, 1, wide, wide, window, Weights::steady, epilogue, wide));
+    for (const Conv::Pass pass : {input_gradient, filter_gradient}) {
+      cases.push_back(conv(pass, 1, wide, wide, window, Weights::changing, {}, wide));
+    }
+    if (stride > 1) continue;
+    cases.push_back(matmul(side * side, wide, narrow, "NN", Weights::steady, epilogue));
+    cases.push_back(matmul(side * side, narrow, wide, "NN", Weights::steady, epilogue));
   }
 }
 
@@ -226,6 +244,7 @@ void register_cases() {
   std::vector<Case> cases;
   add_matmuls(cases);
   add_resnet_layers(cases);
+  add_mobile_layers(cases);
   add_small_convolutions(cases);
   for (const Case& c : cases) {
     const char* suffix = c.weights == Weights::cold ? "/cold" : c.weights == Weights::steady ? "/steady" : "";

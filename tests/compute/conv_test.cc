@@ -129,6 +129,7 @@ TEST(ConvStep, NeighboursShareTheSourcesOfADepthwiseWindow) {
       }
     }
   }
+  expect_exact(conv_of(1, 512, 512, sliding(3, 3, 1, 1, 1), sliding(9, 3, 1, 1, 1), 512), everything);
 }
 
 TEST(ConvStep, SharesPixelsOrPanelsBetweenThreads) {

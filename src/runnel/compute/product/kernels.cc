@@ -130,7 +130,8 @@ struct Kernels {
           RUNNEL_UNROLL
           for (int i = 0; i < whole; ++i) sums[row][i] = hn::MulAdd(factor, right[i], sums[row][i]);
           if constexpr (EndsInHalf) {
-            halves[row] = hn::MulAdd(LowerHalf(factor), LowerHalf(right[whole]), halves[row]);
+            const auto half_factor = whole > 0 ? LowerHalf(factor) : hn::Set(Half(), rows[row][at]);
+            halves[row] = hn::MulAdd(half_factor, LowerHalf(right[whole]), halves[row]);
           }
         }
       }

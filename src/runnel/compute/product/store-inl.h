@@ -26,6 +26,16 @@ using map::HWY_NAMESPACE::FirstLanes;
 using map::HWY_NAMESPACE::for_each_vector;
 using map::HWY_NAMESPACE::lanes_of;
 
+/// Loads a vector that has several uses. On x86 the compiler would otherwise load it again for each.
+template <class D>
+HWY_INLINE hn::Vec<D> load_once(D d, const hn::TFromD<D>* from) {
+  hn::Vec<D> values = hn::LoadU(d, from);
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(values.raw));
+#endif
+  return values;
+}
+
 /// The larger of the two, and NaN if `value` is. Only x86's instruction does that, by taking its second operand.
 template <class Vector>
 HWY_INLINE Vector at_least(Vector limit, Vector value) {

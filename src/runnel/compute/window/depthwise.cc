@@ -52,24 +52,33 @@ struct Plan {
   std::vector<Strip> strips;
   int64_t first_weight = 0;  // Along the width, for strips.
   int64_t weight_step = 0;
+  WindowAxis width;
 };
+
+/// Whether pixels this many floats apart fall into two of L1's sets, so that not even one row of them would stay there.
+constexpr bool crowd_the_cache(int64_t step) { return step * sizeof(float) % 2048 == 0; }
 
 /// Computes some rows, which are numbered across the batch.
 using Convolve = void(const Plan& plan, Range rows, const float* source, const float* filter,
                       const Target<float>& target);
 
+/// Adds the share of one such row to the filter's gradient.
+using AddFilterGradient = void(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums);
+
+/// For windows of one size and stride along the width, with no dilation.
 struct StripKernel {
   int64_t pixels;
   int64_t size;
   int64_t stride;
   Convolve* convolve;
+  AddFilterGradient* add_filter_gradient;
 };
 
 struct Kernels {
   int64_t lanes;
   Convolve* convolve_runs;
+  AddFilterGradient* add_filter_gradient;
   std::span<const StripKernel> strip_kernels;
-  void (*add_filter_gradient)(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums);
 };
 
 }  // namespace runnel::depthwise
@@ -82,6 +91,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using runnel::HWY_NAMESPACE::AllLanes;
 using runnel::HWY_NAMESPACE::for_each_vector;
+using runnel::HWY_NAMESPACE::load_once;
 using runnel::HWY_NAMESPACE::store_sums;
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
@@ -167,7 +177,7 @@ HWY_INLINE void add_filter_row(Vector (&sums)[Pixels][1], const float* source, i
   for (int column = 0; column < (Pixels - 1) * Stride + Size; ++column, at += step) {
     const bool may_be_padding = column < Size / 2 || column > (Pixels - 1) * Stride + Size / 2;
     if (may_be_padding && !(present >> column & 1)) continue;
-    const Vector value = hn::LoadU(Tag(), source + at);
+    const Vector value = load_once(Tag(), source + at);
     RUNNEL_UNROLL
     for (int tap = 0; tap < Size; ++tap) {
       const int pixel = (column - tap) / Stride;
@@ -177,15 +187,16 @@ HWY_INLINE void add_filter_row(Vector (&sums)[Pixels][1], const float* source, i
   }
 }
 
-/// One vector of channels of some rows of an image.
+/// One vector of channels of some strips of some rows of an image.
 template <int Pixels, int Size, int Stride>
-HWY_NOINLINE void convolve_channels(const Plan& plan, std::span<const std::vector<Tap>> rows, const float* source,
-                                    const float* filter, const Target<float>& target) {
+HWY_NOINLINE void convolve_channels(const Plan& plan, std::span<const std::vector<Tap>> rows,
+                                    std::span<const Strip> strips, const float* source, const float* filter,
+                                    const Target<float>& target) {
   const int64_t step = plan.channels;
   const int64_t weight_step = plan.weight_step;
   int64_t result = 0;
   for (const std::vector<Tap>& taps : rows) {
-    for (const Strip& strip : plan.strips) {
+    for (const Strip& strip : strips) {
       Vector sums[Pixels][1];
       RUNNEL_UNROLL
       for (int pixel = 0; pixel < Pixels; ++pixel) sums[pixel][0] = hn::Zero(Tag());
@@ -208,23 +219,71 @@ template <int Pixels, int Size, int Stride>
 void convolve_strips(const Plan& plan, Range rows, const float* source, const float* filter,
                      const Target<float>& target) {
   // Rows that share their sources are done together, while those are in L1. More would defeat the prefetchers.
-  constexpr int64_t band_rows = 4;
+  const bool is_crowded = crowd_the_cache(plan.channels);
+  const int64_t band_rows = is_crowded ? 1 : 4;
+  const size_t band_strips = is_crowded ? 1 : plan.strips.size();
   const int64_t height = std::ssize(plan.rows);
   for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
     count = std::min({band_rows, rows.end - row, height - row % height});
     const auto band = std::span(plan.rows).subspan(row % height, count);
     const float* image = source + row / height * plan.source_image;
-    for (int64_t next = 0; next < plan.channels; next += lanes) {
-      // The last vector overlaps the one before it if the channels are not a whole number of them.
-      const int64_t channel = std::min(next, plan.channels - lanes);
-      convolve_channels<Pixels, Size, Stride>(plan, band, image + channel, filter + plan.first_weight + channel,
-                                              target.at(row * plan.result_row, channel));
+    for (size_t strip = 0; strip < plan.strips.size(); strip += band_strips) {
+      for (int64_t next = 0; next < plan.channels; next += lanes) {
+        // The last vector overlaps the one before it if the channels are not a whole number of them.
+        const int64_t channel = std::min(next, plan.channels - lanes);
+        convolve_channels<Pixels, Size, Stride>(plan, band, {&plan.strips[strip], band_strips}, image + channel,
+                                                filter + plan.first_weight + channel,
+                                                target.at(row * plan.result_row, channel));
+      }
     }
   }
 }
 
+/// Slides a window of `x` along a row in registers, and adds its products with `dy` to one row of the filter.
+template <int Size, int Stride, class Access>
+HWY_INLINE void slide_window(const Plan& plan, const float* x, const float* dy, float* sums, Access access) {
+  const int64_t step = plan.channels;
+  const int64_t inputs = plan.width.input;
+  int64_t column = -plan.width.pad_before;
+  Vector window[Size];
+  const auto advance = [&]() RUNNEL_VECTOR_LAMBDA {
+    RUNNEL_UNROLL
+    for (int tap = 0; tap + 1 < Size; ++tap) window[tap] = window[tap + 1];
+    window[Size - 1] = column >= 0 && column < inputs ? access.load(Tag(), x + column * step) : hn::Zero(Tag());
+    ++column;
+  };
+  Vector totals[Size];
+  RUNNEL_UNROLL
+  for (int tap = 0; tap < Size; ++tap) window[tap] = totals[tap] = hn::Zero(Tag());
+  RUNNEL_UNROLL
+  for (int tap = Stride; tap < Size; ++tap) advance();
+  for (int64_t at = 0; at < plan.result_row; at += step) {
+    RUNNEL_UNROLL
+    for (int tap = 0; tap < Stride; ++tap) advance();
+    const Vector upstream = access.load(Tag(), dy + at);
+    RUNNEL_UNROLL
+    for (int tap = 0; tap < Size; ++tap) totals[tap] = hn::MulAdd(window[tap], upstream, totals[tap]);
+  }
+  RUNNEL_UNROLL
+  for (int tap = 0; tap < Size; ++tap) {
+    access.store(access.load(Tag(), sums + tap * step) + totals[tap], Tag(), sums + tap * step);
+  }
+}
+
+template <int Size, int Stride>
+void add_by_sliding(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums) {
+  x += row / std::ssize(plan.rows) * plan.source_image;
+  dy += row * plan.result_row;
+  const std::span<const Tap> lines = plan.rows[row % plan.rows.size()];
+  for_each_vector(Tag(), plan.channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
+    for (const Tap& line : lines) {
+      slide_window<Size, Stride>(plan, x + line.source + channel, dy + channel, sums + line.weight + channel, access);
+    }
+  });
+}
+
 template <int Pixels, int Size, int Stride>
-constexpr StripKernel strip{Pixels, Size, Stride, convolve_strips<Pixels, Size, Stride>};
+constexpr StripKernel strip{Pixels, Size, Stride, convolve_strips<Pixels, Size, Stride>, add_by_sliding<Size, Stride>};
 
 // Seven sums and seven weights fit in 16 registers. Four are for narrow images, and for those that seven divide badly.
 constexpr StripKernel strip_kernels[] = {strip<7, 3, 1>, strip<7, 3, 2>, strip<7, 5, 1>, strip<7, 5, 2>, strip<7, 7, 1>,
@@ -255,7 +314,7 @@ void add_filter_gradient(const Plan& plan, int64_t row, const float* x, const fl
 
 }  // namespace
 
-Kernels kernels() { return {lanes, convolve_runs, strip_kernels, add_filter_gradient}; }
+Kernels kernels() { return {lanes, convolve_runs, add_filter_gradient, strip_kernels}; }
 
 }  // namespace runnel::depthwise::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -310,8 +369,13 @@ const StripKernel* choose_strips(const Conv& conv, const Kernels& kernels) {
   const WindowAxis& w = width.window;
   const int64_t first_middle = w.size / 2 - width.pad_before();
   const int64_t last_middle = first_middle + (width.results() - 1) * w.stride;
-  if (conv.pass == Conv::Pass::filter_gradient || conv.input_channels < kernels.lanes || w.dilation > 1 ||
-      (width.is_backward && w.stride > 1) || first_middle < 0 || last_middle >= width.sources()) {
+  if (conv.input_channels < kernels.lanes || w.dilation > 1 || (width.is_backward && w.stride > 1) ||
+      first_middle < 0 || last_middle >= width.sources()) {
+    return nullptr;
+  }
+  // A strip takes one vector of each pixel, so it would fetch a line again for each vector in it.
+  const bool splits_lines = kernels.lanes * sizeof(float) < cache_line_bytes;
+  if (splits_lines && crowd_the_cache(conv.input_channels * w.stride) && conv.pass != Conv::Pass::filter_gradient) {
     return nullptr;
   }
   constexpr int64_t overhead_pixels = 2;
@@ -356,7 +420,8 @@ Plan make_plan(const Conv& conv, const StripKernel* strips) {
             .source_image = depth.sources() * height.sources() * source_row,
             .result_row = width.results() * channels,
             .first_weight = is_backward ? filter_row - channels : 0,
-            .weight_step = is_backward ? -channels : channels};
+            .weight_step = is_backward ? -channels : channels,
+            .width = width.window};
   if (strips) {
     plan.strips = find_strips(width, *strips, channels);
   } else {
@@ -375,16 +440,17 @@ Plan make_plan(const Conv& conv, const StripKernel* strips) {
 }
 
 /// Shares of the rows are summed apart and then added in order, so the result does not depend on the threads.
-Step filter_gradient_step(Plan plan, Kernels kernels, int64_t rows, int64_t size, int64_t row_cycles) {
-  const int64_t shares = std::min<int64_t>(rows, 16);
+Step filter_gradient_step(Plan plan, AddFilterGradient* add, int64_t rows, int64_t size, int64_t row_cycles) {
+  constexpr int64_t min_share_rows = 4;
+  const int64_t shares = std::clamp<int64_t>(rows / min_share_rows, 1, 16);
   const auto run = [=, plan = std::move(plan)](const StepArgs& args) {
     auto* const sums = reinterpret_cast<float*>(args.scratch);
     args.pool.for_ranges(shares, rows / shares * row_cycles, [&](int64_t first, int64_t last) {
       std::fill(sums + first * size, sums + last * size, 0.0F);
       for (int64_t share = first; share < last; ++share) {
         for (int64_t row = rows * share / shares; row < rows * (share + 1) / shares; ++row) {
-          kernels.add_filter_gradient(plan, row, static_cast<const float*>(args.inputs[0]),
-                                      static_cast<const float*>(args.inputs[1]), sums + share * size);
+          add(plan, row, static_cast<const float*>(args.inputs[0]), static_cast<const float*>(args.inputs[1]),
+              sums + share * size);
         }
       }
     });
@@ -399,8 +465,10 @@ Step prepare_step(const Conv& conv) {
   Plan plan = make_plan(conv, strips);
   const int64_t rows = conv.batch * std::ssize(plan.rows);
   const int64_t row_cycles = ceil_div(plan.result_row * tap_count(conv.window), 6);
-  if (conv.pass == Conv::Pass::filter_gradient)
-    return filter_gradient_step(std::move(plan), chosen, rows, filter_size(conv), row_cycles);
+  if (conv.pass == Conv::Pass::filter_gradient) {
+    AddFilterGradient* const add = strips ? strips->add_filter_gradient : chosen.add_filter_gradient;
+    return filter_gradient_step(std::move(plan), add, rows, filter_size(conv), row_cycles);
+  }
   Convolve* const convolve = strips ? strips->convolve : chosen.convolve_runs;
   return {.run = [=, plan = std::move(plan), epilogue = conv.epilogue](const StepArgs& args) {
     const Target<float> target = output_target<float>(args, epilogue, plan.channels);

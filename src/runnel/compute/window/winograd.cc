@@ -245,6 +245,9 @@ class WinogradFilterGradient {
   }
 
  private:
+  // In a narrower panel, going from one tile to the next by a table costs more than it saves.
+  static constexpr int64_t min_width_to_skip = 32;
+
   int64_t sum_size() const { return tiling_.points() * point_size_; }
 
   /// Adds up the partial sums, and turns them into taps. Returns whether those are finite.
@@ -290,8 +293,7 @@ class WinogradFilterGradient {
                                   .columns = width,
                                   .prefetch_target = true};
       for (int64_t point = 0; point < t.points(); ++point) {
-        // Going from one tile to the next by a table costs more than it saves in a panel of one vector.
-        const PointUsers::Rows* users = width > t.products.lanes ? point_users.of(point) : nullptr;
+        const PointUsers::Rows* users = width >= min_width_to_skip ? point_users.of(point) : nullptr;
         product.left.runs = users ? users->sources : single_run;
         product.left.run_length = users ? 1 : tiles.size();
         product.panel = upstream + point * upstream_stride;
