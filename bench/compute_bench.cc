@@ -7,70 +7,18 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 #include <string>
 #include <vector>
 
 #include "runnel/base/denormals.h"
 #include "runnel/base/memory.h"
+#include "runnel/compute/peak.h"
 #include "runnel/compute/step.h"
 #include "runnel/compute/window/geometry.h"
 
 namespace runnel {
 namespace {
-
-constexpr int64_t peak_rounds = 1 << 20;
-
-using Floats4 [[gnu::vector_size(16)]] = float;
-using Floats8 [[gnu::vector_size(32)]] = float;
-using Floats16 [[gnu::vector_size(64)]] = float;
-
-/// Runs twelve independent chains of multiply-adds, and returns how many it did.
-template <class Vector>
-[[gnu::always_inline]] inline double multiply_add_registers() {
-  constexpr int chains = 12;
-  float seed = 0.5F;
-  benchmark::DoNotOptimize(seed);
-  const Vector factor = Vector{} + seed;
-  Vector sums[chains];
-#pragma GCC unroll 12
-  for (int i = 0; i < chains; ++i) sums[i] = factor + static_cast<float>(i);
-  for (int64_t round = 0; round < peak_rounds; ++round) {
-#pragma GCC unroll 12
-    for (int i = 0; i < chains; ++i) sums[i] = sums[i] * factor + factor;
-  }
-  Vector total{};
-#pragma GCC unroll 12
-  for (int i = 0; i < chains; ++i) total += sums[i];
-  seed = total[0];
-  benchmark::DoNotOptimize(seed);
-  return double{peak_rounds} * chains * sizeof(Vector) / sizeof(float);
-}
-
-#if defined(__x86_64__)
-[[gnu::target("avx512f")]] double multiply_add_avx512() { return multiply_add_registers<Floats16>(); }
-[[gnu::target("avx2,fma")]] double multiply_add_avx2() { return multiply_add_registers<Floats8>(); }
-#endif
-
-double multiply_add_widest() {
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) return multiply_add_avx512();
-  if (__builtin_cpu_supports("fma")) return multiply_add_avx2();
-#endif
-  return multiply_add_registers<Floats4>();
-}
-
-/// Multiply-adds a second on one core, at best.
-double measure_peak() {
-  double peak = 0;
-  for (int attempt = 0; attempt < 20; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
-    const double count = multiply_add_widest();
-    peak = std::max(peak, count / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return peak;
-}
 
 enum class Weights : uint8_t { changing, steady, cold };
 
@@ -239,7 +187,7 @@ void run_case(benchmark::State& state, const Case& c, double peak) {
 }
 
 void register_cases() {
-  const double peak = measure_peak();
+  const double peak = measure_peak_flops(ThreadPool::serial()) / 2;  // In multiply-adds.
   benchmark::AddCustomContext("peak GFLOPS of a core", fmt::format("{:.1f}", 2 * peak / 1e9));
   std::vector<Case> cases;
   add_matmuls(cases);

@@ -2,10 +2,13 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 
 #include "runnel/base/file.h"
+#include "runnel/formats/graph_def.h"
 #include "runnel/formats/npy.h"
 #include "runnel/graph/literal.h"
+#include "runnel/graph/sources.h"
 #include "support/tensor_testing.h"
 #include "support/test_files.h"
 
@@ -13,6 +16,7 @@ namespace runnel {
 namespace {
 
 using testing::AllOf;
+using testing::ContainsRegex;
 using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
@@ -23,6 +27,29 @@ Tensor ramp(const Shape& shape, int step = 1) {
   Tensor tensor(dtype_of<T>, shape);
   for (int i = 0; i < tensor.size(); ++i) tensor.values<T>()[i] = static_cast<T>(i * step);
   return tensor;
+}
+
+/// A model that squares a matrix of two by two three times, and takes the tanh.
+void write_chain_model(const std::string& folder) {
+  Graph graph;
+  const AnyOperand x = placeholder<float>(graph, "x", {2, 2});
+  Endpoint last = x.endpoint();
+  for (const char* name : {"first", "second", "third"}) {
+    last = {&graph.add({.name = name, .op = &op_named("MatMul"), .inputs = {last, last}})};
+  }
+  graph.add({.name = "y", .op = &op_named("Tanh"), .inputs = {last}});
+  const auto entry = [](std::string_view key, const std::string& value) {
+    return bytes_field(1, key) + bytes_field(2, value);
+  };
+  const std::string side = bytes_field(2, number_field(1, 2));
+  const auto tensor = [&](const std::string& name) {
+    return entry(name, bytes_field(1, name + ":0") + number_field(2, 1) + bytes_field(3, side + side));
+  };
+  const std::string signature = entry("serving_default", bytes_field(1, tensor("x")) + bytes_field(2, tensor("y")));
+  create_folders(folder);
+  write_file(join_path(folder, "saved_model.pb"),
+             {bytes_field(2, bytes_field(1, bytes_field(4, "serve")) + bytes_field(2, export_graph_def(graph)) +
+                                 bytes_field(5, signature))});
 }
 
 /// Runs the command in a folder that holds the sample model as "model".
@@ -62,8 +89,8 @@ class Command : public testing::Test {
 TEST_F(Command, HelpSucceedsAndWrongUsageExitsWith2) {
   EXPECT_EQ(runnel("run --help"), 0);
   EXPECT_THAT(out, HasSubstr("--output-dir DIR"));
-  for (const char* arguments :
-       {"", "frobnicate", "run model", "run model -o results --batch 0", "bench model --seconds nan"}) {
+  for (const char* arguments : {"", "frobnicate", "run model", "run model -o results --batch 0",
+                                "bench model --seconds nan", "profile model --top 0"}) {
     EXPECT_EQ(runnel(arguments), 2) << arguments;
     EXPECT_THAT(err, HasSubstr("--help"));
   }
@@ -143,6 +170,33 @@ TEST_F(Command, BenchMakesUpInputs) {
   EXPECT_EQ(runnel("bench model --batch 3 --seconds 0"), 0);
   EXPECT_THAT(out, AllOf(HasSubstr("image: float32[3, 2, 2, 1]"), HasSubstr("first answer"), HasSubstr("p99"),
                          HasSubstr("(5 calls)"), HasSubstr("MiB")));
+}
+
+TEST_F(Command, ProfileGroupsEqualStepsUnlessAskedForAll) {
+  write_chain_model(folder / "chain");
+  EXPECT_EQ(runnel("profile chain --seconds 0 --threads 1"), 0) << err;
+  EXPECT_THAT(out, AllOf(ContainsRegex(" 3  cpu .* matmul 2x2x2 +first \\+2\n"), HasSubstr("GB/s, on 1 thread\n"),
+                         HasSubstr("medians of 5 runs"), HasSubstr("in 4 steps\n")));
+  EXPECT_EQ(runnel("profile chain --seconds 0 --top 1"), 0);
+  EXPECT_THAT(out, HasSubstr("in 1 more"));
+  EXPECT_EQ(runnel("profile chain --seconds 0 --all"), 0);
+  EXPECT_THAT(out, ContainsRegex(" first\n.* second\n.* third\n.* y\n"));
+}
+
+TEST_F(Command, ProfileWritesATraceAndAGraph) {
+  write_chain_model(folder / "chain");
+  ASSERT_EQ(runnel("profile chain --seconds 0 --trace run.json --graph plan.dot"), 0) << err;
+  const nlohmann::json events = nlohmann::json::parse(read_file(folder / "run.json")).at("traceEvents");
+  ASSERT_EQ(events.size(), 5);
+  EXPECT_EQ(events[1].at("name"), "matmul 2x2x2");
+  EXPECT_EQ(events[1].at("ph"), "X");
+  EXPECT_EQ(events[1].at("args").at("nodes").at(0), "second");
+  EXPECT_GE(events[1].at("ts"), events[0].at("ts"));
+  EXPECT_EQ(events[4].at("args").at("name"), "caller");
+  EXPECT_THAT(read_file(folder / "plan.dot"),
+              AllOf(HasSubstr("s1 [label=\"matmul 2x2x2\\l"), HasSubstr("\\lsecond\\l\""), HasSubstr("s0 -> s1;"),
+                    HasSubstr("s2 -> s3;"), Not(HasSubstr("s0 -> s2;"))));
+  expect_failure(runnel("profile chain --seconds 0 --graph absent/plan.dot"), "absent/plan.dot");
 }
 
 TEST_F(Command, OpsListsTheRegistry) {

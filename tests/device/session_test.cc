@@ -3,6 +3,7 @@
 #include "device/device_testing.h"
 #include "device/host_device.h"
 #include "runnel/runnel.h"
+#include "runnel/runtime/profile.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
 
@@ -60,6 +61,27 @@ class OnDevice : public testing::TestWithParam<bool> {
 
 INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, testing::Bool(),
                          [](const auto& info) { return info.param ? "Gpu" : "Test"; });
+
+TEST_P(OnDevice, AProfileHasTheStepsOnTheDevice) {
+  Graph graph;
+  const Classifier model(graph);
+  Session session(graph, options());
+  session.run({}, model.initialize);
+  const std::array feeds{Feed(model.images, random_tensor<float>({2, 6, 6, 2}))};
+  const std::array fetches{model.logits.endpoint()};
+  const Tensor expected = session.run(feeds, fetches)[0];
+  Profile profile;
+  for (int i = 0; i < runs; ++i) {
+    expect_near(session.run(feeds, fetches, {}, {.profile = &profile})[0], expected);
+    expect_near(session.run(feeds, fetches)[0], expected);
+  }
+  const auto product = std::ranges::find(profile.steps, "matmul 2x3x36", &Profile::Step::work);
+  ASSERT_NE(product, profile.steps.end());
+  EXPECT_EQ(product->device, "gpu");
+  ASSERT_EQ(product->after.size(), 1);
+  EXPECT_TRUE(profile.steps[product->after[0]].work.starts_with("max-pool"));
+  EXPECT_EQ(profile.steps.back().work, "transfer");
+}
 
 TEST_P(OnDevice, TrainsAndPredictsAsTheCpuDoes) {
   Graph graph;

@@ -1,24 +1,10 @@
-#include <algorithm>
-#include <chrono>
 #include <fstream>
-#include <random>
 
-#include "runnel/base/function_ref.h"
 #include "runnel/cli/commands.h"
-#include "runnel/cli/convert.h"
-#include "runnel/cli/inputs.h"
+#include "runnel/cli/measuring.h"
 
 namespace runnel::cli {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-std::string duration_text(double seconds) {
-  if (seconds < 1e-3) return fmt::format("{:.2f} us", seconds * 1e6);
-  return seconds < 1 ? fmt::format("{:.2f} ms", seconds * 1e3) : fmt::format("{:.2f} s", seconds);
-}
 
 /// getrusage would count what the parent process had before it started this one.
 std::string peak_memory_text() {
@@ -30,51 +16,6 @@ std::string peak_memory_text() {
   return "unknown";
 }
 
-/// Floats are uniform in [0, 1). Integers are 1, which is a valid index or length and is not padding.
-Tensor make_up(const ModelTensor& input, const BenchArguments& arguments) {
-  if (!input.shape.has_rank()) {
-    throw InvalidArgument("the model does not say what shape input '{0}' has. Give one with --input {0}=FILE.npy.",
-                          input.key);
-  }
-  Dims dims = input.shape.dims();
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (dims[axis] == unknown) dims[axis] = axis == 0 ? arguments.batch : arguments.size;
-  }
-  if (!(floats | integers | DType::boolean).contains(input.dtype)) return Tensor::zeros(input.dtype, dims);
-  Tensor values(DType::float32, dims);
-  std::minstd_rand engine;
-  std::uniform_real_distribution<float> uniform;
-  std::ranges::generate(values.values<float>(), [&] { return floats.contains(input.dtype) ? uniform(engine) : 1; });
-  return input.dtype == DType::float32 ? values : convert_numbers(values, input.dtype);
-}
-
-std::vector<ModelInput> bench_inputs(const ModelSignature& signature, const BenchArguments& arguments) {
-  std::vector<ModelInput> inputs = read_inputs(signature, arguments.inputs, false);
-  for (const ModelTensor& input : signature.inputs) {
-    if (std::ranges::count(inputs, input.key, &ModelInput::key) == 0) {
-      inputs.push_back({input.key, make_up(input, arguments)});
-    }
-  }
-  return inputs;
-}
-
-/// How long each call took, in order of that.
-std::vector<double> time_calls(FunctionRef<void()> call, double seconds) {
-  constexpr size_t min_calls = 5;
-  constexpr size_t max_calls = 1'000'000;
-  std::vector<double> times;
-  const Clock::time_point start = Clock::now();
-  while (times.size() < min_calls || (times.size() < max_calls && seconds_since(start) < seconds)) {
-    const Clock::time_point before = Clock::now();
-    call();
-    times.push_back(seconds_since(before));
-  }
-  std::ranges::sort(times);
-  return times;
-}
-
-void print_row(std::string_view label, std::string_view value) { fmt::print("{:<14}{}\n", label, value); }
-
 }  // namespace
 
 void bench(const ModelArguments& model_arguments, const BenchArguments& arguments) {
@@ -83,12 +24,8 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
   const double load_seconds = seconds_since(load_start);
 
   const ModelSignature& signature = model.signature(model_arguments.signature);
-  const std::vector<ModelInput> inputs = bench_inputs(signature, arguments);
+  const std::vector<ModelInput> inputs = sample_inputs(signature, arguments);
   const auto call = [&] { model.run(signature.key, inputs); };
-  print_row("signature", signature.key);
-  for (const ModelInput& input : inputs) {
-    print_row("input", to_string(ModelTensor{std::string(input.key), "", input.value.dtype(), input.value.shape()}));
-  }
 
   const Clock::time_point first_start = Clock::now();
   call();

@@ -29,9 +29,17 @@ struct BenchArguments {
   double seconds = 2;
 };
 
+struct ProfileArguments : BenchArguments {
+  size_t top = 20;
+  bool all = false;
+  std::string trace_file;
+  std::string graph_file;
+};
+
 void inspect(const ModelArguments& arguments);
 void run(const ModelArguments& model_arguments, const RunArguments& arguments);
 void bench(const ModelArguments& model_arguments, const BenchArguments& arguments);
+void profile(const ModelArguments& model_arguments, const ProfileArguments& arguments);
 void list_ops(bool as_tsv);
 
 }  // namespace runnel::cli

@@ -58,8 +58,7 @@ void add_run(CLI::App& app, ModelArguments& model, RunArguments& arguments) {
   command.callback([&] { run(model, arguments); });
 }
 
-void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) {
-  CLI::App& command = add_model_command(app, "bench", "Measure a model's start-up time, latency and memory", model);
+void add_timing_options(CLI::App& command, ModelArguments& model, BenchArguments& arguments) {
   add_call_options(command, model, arguments.inputs, "Use a file for an input, instead of made-up values");
   command.add_option("--batch", arguments.batch, "The size of a made-up input's unknown first axis (default: 1)")
       ->check(whole_number(1, INT32_MAX))
@@ -72,7 +71,28 @@ void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) 
       ->check(
           [](const std::string& text) { return std::isnan(std::strtod(text.c_str(), nullptr)) ? "not a number" : ""; })
       ->type_name("S");
+}
+
+void add_bench(CLI::App& app, ModelArguments& model, BenchArguments& arguments) {
+  CLI::App& command = add_model_command(app, "bench", "Measure a model's start-up time, latency and memory", model);
+  add_timing_options(command, model, arguments);
   command.callback([&] { bench(model, arguments); });
+}
+
+void add_profile(CLI::App& app, ModelArguments& model, ProfileArguments& arguments) {
+  CLI::App& command = add_model_command(app, "profile", "Show where a model's time goes, step by step", model);
+  add_timing_options(command, model, arguments);
+  CLI::Option* top =
+      command.add_option("--top", arguments.top, "How many of the costliest steps to show (default: 20)")
+          ->check(whole_number(1, INT32_MAX))
+          ->type_name("N");
+  command.add_flag("--all", arguments.all, "Show every step in the order of the plan, with all its nodes")
+      ->excludes(top);
+  command.add_option("--trace", arguments.trace_file, "Write one run as a Chrome trace, for Perfetto")
+      ->type_name("FILE");
+  command.add_option("--graph", arguments.graph_file, "Write the plan for Graphviz")->type_name("FILE");
+  command.footer("Example:\n  runnel profile classifier --graph plan.dot && dot -Tsvg -O plan.dot");
+  command.callback([&] { profile(model, arguments); });
 }
 
 void add_ops(CLI::App& app, bool& as_tsv) {
@@ -90,10 +110,12 @@ int parse_and_run(int argc, char** argv) {
   ModelArguments model;
   RunArguments run_arguments;
   BenchArguments bench_arguments;
+  ProfileArguments profile_arguments;
   bool as_tsv = false;
   add_inspect(app, model);
   add_run(app, model, run_arguments);
   add_bench(app, model, bench_arguments);
+  add_profile(app, model, profile_arguments);
   add_ops(app, as_tsv);
   app.footer("`runnel SUBCOMMAND --help` lists its options. The exit status is 1 on failure, and 2 on wrong usage.");
   try {

@@ -1,6 +1,8 @@
 #include "runnel/compiler/describe.h"
 
+#include <algorithm>
 #include <array>
+#include <limits>
 
 #include "runnel/compute/window/geometry.h"
 
@@ -76,9 +78,16 @@ double count_flops(const Task& task) {
 }
 
 double count_bytes(const Trace& trace, const Task& task) {
+  // A map or a copy may read only a slice of its input.
+  int64_t most = std::numeric_limits<int64_t>::max();
+  if (const Map* map = task.as<Map>()) most = map->shape.size();
+  if (const Copy* copy = task.as<Copy>()) most = copy->shape.size();
   double bytes = 0;
   for (const std::vector<ArrayId>* arrays : {&task.inputs, &task.outputs}) {
-    for (const ArrayId array : *arrays) bytes += static_cast<double>(trace.arrays[array].bytes());
+    for (const ArrayId id : *arrays) {
+      const Array& array = trace.arrays[id];
+      bytes += product_of({std::min(array.shape.size(), most), static_cast<int64_t>(size_of(array.dtype))});
+    }
   }
   return bytes;
 }

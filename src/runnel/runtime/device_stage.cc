@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/graph/variable_state.h"
+#include "runnel/runtime/profiler.h"
 
 namespace runnel {
 namespace {
@@ -62,7 +63,7 @@ DeviceStage::DeviceStage(const Segment& segment, std::span<const PlannedStep> st
   outside_addresses_.resize(outside_.size());
 }
 
-void DeviceStage::run(std::span<void* const> addresses, std::byte* arena) {
+void DeviceStage::run(std::span<void* const> addresses, std::byte* arena, Profiler* profiler) {
   VariableLock lock(variables_);
   const bool had_run = std::exchange(has_run_, false);
   bool has_moved = update(arena_, arena) || !had_run;
@@ -76,7 +77,12 @@ void DeviceStage::run(std::span<void* const> addresses, std::byte* arena) {
   }
   for (VariableState* variable : written_) lock.note_device_write(*variable);
   try {
-    queue(addresses, has_moved);
+    if (has_moved) replay_ = nullptr;
+    if (profiler) {
+      run_timed(addresses, *profiler);
+    } else {
+      queue(addresses, has_moved);
+    }
   } catch (...) {
     segment_.device->synchronize();  // What was queued must end before the variables are let go.
     throw;
@@ -87,7 +93,6 @@ void DeviceStage::run(std::span<void* const> addresses, std::byte* arena) {
 
 void DeviceStage::queue(std::span<void* const> addresses, bool has_moved) {
   if (has_moved) {
-    replay_ = nullptr;
     for (const Device::Command& command : commands(addresses)) command.queue();
     return;
   }
@@ -97,6 +102,16 @@ void DeviceStage::queue(std::span<void* const> addresses, bool has_moved) {
     replay_ = segment_.device->record(all);
   }
   replay_();
+}
+
+void DeviceStage::run_timed(std::span<void* const> addresses, Profiler& profiler) const {
+  const std::vector<Device::Command> all = commands(addresses);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Profiler::Clock::time_point start = Profiler::Clock::now();
+    all[i].queue();
+    segment_.device->synchronize();
+    profiler.record(segment_, steps_[i], start, 1, [&](ArrayId array) { return address_of(array, addresses); });
+  }
 }
 
 void* DeviceStage::address_of(ArrayId array, std::span<void* const> addresses) const {

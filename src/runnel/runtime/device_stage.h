@@ -8,6 +8,8 @@
 
 namespace runnel {
 
+class Profiler;
+
 /// Consecutive steps of a segment that run on its device. They are one atomic change to the variables that live there.
 /// The second run at the same addresses records them, and later ones replay that. One thread at a time may use it.
 class DeviceStage {
@@ -17,11 +19,13 @@ class DeviceStage {
   std::span<const PlannedStep> steps() const { return steps_; }
 
   /// `addresses`, by array, has those of the steady arrays and of the host arena. It returns when the device is done.
-  void run(std::span<void* const> addresses, std::byte* arena);
+  /// With a profiler, it waits for each step before it queues the next.
+  void run(std::span<void* const> addresses, std::byte* arena, Profiler* profiler);
 
  private:
   void* address_of(ArrayId array, std::span<void* const> addresses) const;
   void queue(std::span<void* const> addresses, bool has_moved);
+  void run_timed(std::span<void* const> addresses, Profiler& profiler) const;
   std::vector<Device::Command> commands(std::span<void* const> addresses) const;
   void order(std::span<Device::Command> commands, std::span<void* const> addresses) const;
 

@@ -179,13 +179,11 @@ bool Executor::run_op(const Instruction& instruction, Progress& progress) {
                                         ? std::span<Tensor>()
                                         : slots_.subspan(instruction.outputs[0], instruction.outputs.size());
   Engine& engine = run_.engine;
-  const auto start = run_.profiler ? Profiler::Clock::now() : Profiler::Clock::time_point();
+  std::optional<Profiler::OpStart> start;
+  if (run_.profiler) start.emplace(inputs);
   const bool is_done = instruction.op->run(
       {engine.pool, engine.resources, instruction.name, instruction.state, &progress.pending}, inputs, outputs);
-  if (run_.profiler) {
-    run_.profiler->record(&instruction, start,
-                          [&] { return Profile::Step{instruction.source->name(), {instruction.name}, "cpu"}; });
-  }
+  if (start) run_.profiler->record(instruction, *start, engine.pool.threads(), outputs);
   if (!is_done) release(instruction.outputs);
   return is_done;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runnel/compiler/describe.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/profiler.h"
 
@@ -11,15 +10,6 @@ namespace {
 
 /// Steps only read through the addresses of their inputs.
 void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data()); }
-
-Profile::Step describe_step(const Trace& trace, const Task& task) {
-  Profile::Step step{describe_work(task), {task.origin->name}, "cpu", count_flops(task), count_bytes(trace, task)};
-  std::unordered_set<const Instruction*> named{task.origin};
-  for (const Instruction* other : task.absorbed) {
-    if (named.insert(other).second) step.nodes.push_back(other->name);
-  }
-  return step;
-}
 
 }  // namespace
 
@@ -147,7 +137,7 @@ void SegmentRunner::run_with_device(const Run& run) {
     for (DeviceStage& stage : shared_->stages()) {
       run_steps({next, stage.steps().data()}, run);
       if (run.deadline) run.check_still_wanted();
-      stage.run(addresses_, device_arena);
+      stage.run(addresses_, device_arena, run.profiler);
       next = std::to_address(stage.steps().end());
     }
     run_steps({next, std::to_address(segment_.steps.end())}, run);
@@ -208,7 +198,9 @@ void SegmentRunner::run_one(const PlannedStep& planned, const Run& run, ThreadPo
   } catch (...) {
     rethrow_with_context(planned.task.origin->describe());
   }
-  if (run.profiler) run.profiler->record(&planned, start, [&] { return describe_step(trace_, planned.task); });
+  if (run.profiler) {
+    run.profiler->record(segment_, planned, start, pool.threads(), [&](ArrayId array) { return addresses_[array]; });
+  }
 }
 
 void SegmentRunner::run_step(const PlannedStep& planned, ThreadPool& pool) {
