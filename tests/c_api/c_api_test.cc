@@ -190,6 +190,29 @@ TEST_F(CApi, RunMetadataAlwaysPointsSomewhere) {
   EXPECT_NE(metadata->data, nullptr);
 }
 
+TEST_F(CApi, ATraceLevelFillsTheStepStats) {
+  start_squares();
+  const auto metadata_for = [&](int trace_level) {
+    const std::string bytes = number_field(1, trace_level);
+    const auto run_options = owned(TF_NewBufferFromString(bytes.data(), bytes.size()));
+    const auto value = float_tensor({2}, {3, 4});
+    const std::array values{value.get()};
+    const TF_Output feed = output("x");
+    const TF_Output fetch = output("Square");
+    return filled([&](TF_Buffer* metadata) {
+      TF_Tensor* result = nullptr;
+      TF_SessionRun(session, run_options.get(), &feed, values.data(), 1, &fetch, &result, 1, nullptr, 0, metadata,
+                    status);
+      EXPECT_THAT(floats_in(owned(result)), ElementsAre(9, 16));
+    });
+  };
+  EXPECT_EQ(metadata_for(0), "");
+  const std::string traced = metadata_for(3);
+  EXPECT_THAT(traced, HasSubstr(bytes_field(1, "/job:localhost/replica:0/task:0/device:CPU:0")));
+  EXPECT_THAT(traced, HasSubstr(bytes_field(1, "Square")));
+  EXPECT_THAT(traced, HasSubstr(bytes_field(8, "Square = map [2] 1->1()")));
+}
+
 TEST_F(CApi, StringsAndHandlesCanBeFetchedAndFedBack) {
   load();
   const auto words = run(output("read_words"));

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "runnel/c_api/handles.h"
+#include "runnel/c_api/run_metadata.h"
 #include "runnel/formats/session_config.h"
 #include "runnel/runtime/model_folder.h"
 
@@ -52,10 +53,12 @@ std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions
                                       RunOptions{.timeout = config.timeout});
 }
 
-RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options) {
+/// `profile` is used only if the options ask for a trace.
+RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options, Profile* profile = nullptr) {
   if (!run_options) return session.defaults;
-  const std::chrono::milliseconds timeout = parse_run_options_timeout(bytes_of(*run_options));
-  return timeout.count() > 0 ? RunOptions{.timeout = timeout} : session.defaults;
+  const RunConfig config = parse_run_options(bytes_of(*run_options));
+  return {.timeout = config.timeout.count() > 0 ? config.timeout : session.defaults.timeout,
+          .profile = config.traces ? profile : nullptr};
 }
 
 /// A run's arguments in the session's terms. Those of all but the widest models fit on the stack.
@@ -180,8 +183,12 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
                    TF_Status* status) {
   serve(session, inputs, input_values, input_count, outputs, output_values, output_count, targets, target_count, status,
         [&](const Request& request) {
-          std::vector<Tensor> results = request.run(session->session, options_for(*session, run_options));
-          if (run_metadata) fill_buffer(*run_metadata, "");  // Clients read through the pointer whatever the length.
+          if (!run_metadata) return request.run(session->session, options_for(*session, run_options));
+          Profile profile;
+          const RunOptions options = options_for(*session, run_options, &profile);
+          std::vector<Tensor> results = request.run(session->session, options);
+          // Clients read through the pointer whatever the length.
+          fill_buffer(*run_metadata, options.profile ? run_metadata_of(profile) : "");
           return results;
         });
 }

@@ -14,6 +14,19 @@ std::chrono::milliseconds timeout_from(int64_t milliseconds) {
   return milliseconds > 0 && timeout < std::chrono::years(100) ? timeout : std::chrono::milliseconds(0);
 }
 
+void stats_to_proto(const NodeStats& call, proto::RunMetadata::NodeExecStats& message) {
+  constexpr std::chrono::microseconds micro(1);
+  message.set_node_name(call.name);
+  message.set_timeline_label(call.label);
+  message.set_thread_id(call.thread);
+  message.set_all_start_micros(call.start / micro);
+  message.set_op_end_rel_micros(call.duration / micro);
+  message.set_all_end_rel_micros(call.duration / micro);
+  message.set_all_start_nanos(call.start.count());
+  message.set_op_end_rel_nanos(call.duration.count());
+  message.set_all_end_rel_nanos(call.duration.count());
+}
+
 }  // namespace
 
 SessionConfig parse_config_proto(std::string_view bytes) {
@@ -24,10 +37,21 @@ SessionConfig parse_config_proto(std::string_view bytes) {
           .timeout = timeout_from(message.operation_timeout_in_ms())};
 }
 
-std::chrono::milliseconds parse_run_options_timeout(std::string_view bytes) {
+RunConfig parse_run_options(std::string_view bytes) {
   proto::RunOptions message;
   if (!parse_message(bytes, message)) throw InvalidArgument("the {} bytes are not binary RunOptions", bytes.size());
-  return timeout_from(message.timeout_in_ms());
+  return {.timeout = timeout_from(message.timeout_in_ms()), .traces = message.trace_level() > 0};
+}
+
+std::string serialize_run_metadata(const std::map<std::string, std::vector<NodeStats>>& devices) {
+  proto::RunMetadata message;
+  proto::RunMetadata::StepStats& step_stats = *message.mutable_step_stats();
+  for (const auto& [name, calls] : devices) {
+    proto::RunMetadata::DeviceStepStats& device = *step_stats.add_dev_stats();
+    device.set_device(name);
+    for (const NodeStats& call : calls) stats_to_proto(call, *device.add_node_stats());
+  }
+  return serialize_message(message);
 }
 
 }  // namespace runnel

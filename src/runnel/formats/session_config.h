@@ -1,7 +1,10 @@
 #pragma once
 
 #include <chrono>
+#include <map>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace runnel {
 
@@ -12,8 +15,26 @@ struct SessionConfig {
   std::chrono::milliseconds timeout{0};
 };
 
+/// What it uses of a `RunOptions`.
+struct RunConfig {
+  std::chrono::milliseconds timeout{0};
+  bool traces = false;
+};
+
 /// These read binary messages, and throw `InvalidArgument` for anything else.
 SessionConfig parse_config_proto(std::string_view bytes);
-std::chrono::milliseconds parse_run_options_timeout(std::string_view bytes);
+RunConfig parse_run_options(std::string_view bytes);
+
+/// One call in the `step_stats` of a `RunMetadata`.
+struct NodeStats {
+  std::string name;
+  std::string label;
+  int thread = 0;
+  std::chrono::nanoseconds start;  // Since 1970.
+  std::chrono::nanoseconds duration;
+};
+
+/// A binary `RunMetadata`, from the calls of each device.
+std::string serialize_run_metadata(const std::map<std::string, std::vector<NodeStats>>& devices);
 
 }  // namespace runnel
