@@ -3,64 +3,18 @@
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-Record = dict[str, Any]
-
-XLA = {"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit", "TF_ENABLE_ONEDNN_OPTS": "0"}
-CALLER_THREAD = "28ffffffffffffffffff01"  # ConfigProto.inter_op_parallelism_threads = -1
-TENSORFLOW_CONFIGS = {
-    "eigen": ({"TF_ENABLE_ONEDNN_OPTS": "0"}, ""),
-    "onednn": ({"TF_ENABLE_ONEDNN_OPTS": "1"}, ""),
-    "xla": (XLA, ""),
-    "eigen-inline": ({"TF_ENABLE_ONEDNN_OPTS": "0"}, CALLER_THREAD),
-    "onednn-inline": ({"TF_ENABLE_ONEDNN_OPTS": "1"}, CALLER_THREAD),
-}
-TOLERANCE = 2e-3  # Of the largest magnitude; training losses drift a little within four steps.
-# By TF_DataType. Other types must match exactly.
-FLOAT_PARTS = {1: np.float32, 2: np.float64, 8: np.float32, 18: np.float64, 19: np.float16}
-
-
-def measure(driver: Path, library: str, workload: Path, seconds: float, env: dict[str, str], config: str) -> Record:
-    answer = driver.parent / "answer"
-    try:
-        done = subprocess.run(
-            [driver, library, workload, str(seconds), config, answer],
-            capture_output=True,
-            text=True,
-            env={**os.environ, **env},
-            timeout=180,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return {"error": "timed out"}
-    if done.returncode:
-        return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:150]}
-    run = json.loads(done.stdout.splitlines()[-1])
-    return {**run, "answer": np.fromfile(answer, FLOAT_PARTS.get(run["dtype"], np.uint8))}
-
-
-def agrees(run: Record, reference: Record) -> bool:
-    got, want = run["answer"], reference["answer"]
-    if run["dtype"] != reference["dtype"] or got.shape != want.shape:
-        return False
-    if run["dtype"] not in FLOAT_PARTS:
-        return bool((got == want).all())
-    return bool(np.abs(got - want).max() <= TOLERANCE * np.abs(want).max())
+from driver import TENSORFLOW_CONFIGS, Record, agrees, built_driver, measure
 
 
 def compare(driver: Path, workload: Path, args: argparse.Namespace) -> Record:
     def tensorflow(config: str, seconds: float) -> Record:
         name, build = config.split("/")
-        return measure(driver, args.tensorflow[int(build)], workload, seconds, *TENSORFLOW_CONFIGS[name])
+        env, proto = TENSORFLOW_CONFIGS[name]
+        return measure(driver, args.tensorflow[int(build)], workload, env, seconds=seconds, config=proto)
 
     configs = [f"{name}/{build}" for build in range(len(args.tensorflow)) for name in args.configs.split(",")]
     trials = {config: tensorflow(config, args.seconds / 2) for config in configs}
@@ -72,7 +26,7 @@ def compare(driver: Path, workload: Path, args: argparse.Namespace) -> Record:
     row: Record = {"config": best, "trials": {config: run["seconds"] for config, run in trials.items()}}
     ours, theirs = [], []
     for _ in range(args.rounds):  # Alternating rounds share whatever noise the machine has.
-        ours.append(measure(driver, args.lib, workload, args.seconds, {}, ""))
+        ours.append(measure(driver, args.lib, workload, {}, seconds=args.seconds))
         if "error" in ours[-1] or not agrees(ours[-1], reference):
             return {**row, "error": ours[-1].get("error", "wrong answer")}
         theirs.append(tensorflow(best, args.seconds))
@@ -101,15 +55,7 @@ def main() -> int:
     print(
         f"{'workload':32}{'ms':>10}{'TF ms':>10}{'speed-up':>9}  {'TF config':16}{'first answer s':>16}{'peak MB':>14}"
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        driver = Path(scratch) / "driver"
-        own_runtime = [
-            "-static-libstdc++",
-            "-static-libgcc",
-        ]  # So that each library loads the C++ runtime it was built for.
-        subprocess.run(
-            ["g++", "-std=c++20", "-O2", *own_runtime, Path(__file__).with_name("driver.cc"), "-o", driver], check=True
-        )
+    with built_driver() as driver:
         for workload in args.workloads:
             row = rows[workload.name] = compare(driver, workload, args)
             if "error" in row:

@@ -1,5 +1,11 @@
 // Times one workload on any library that exports the TensorFlow C API, and prints one JSON line.
-// usage: driver LIBRARY WORKLOAD_DIR SECONDS CONFIG_PROTO_HEX ANSWER_FILE
+// usage: driver LIBRARY WORKLOAD_DIR [NAME=VALUE...]
+//   seconds   how long to call for
+//   config    a ConfigProto, in hexadecimal
+//   answer    a file for the first four results
+//   callers   how many threads call at a time, shared out between `sessions` sessions
+//   sizes     if not 0, `axis` of every input takes each size from 1 to this, in a shuffled order
+//   idle      for how many seconds after the last call to count the processor time
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -8,9 +14,16 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
+#include <deque>
 #include <fstream>
+#include <iterator>
+#include <map>
+#include <random>
+#include <span>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -48,10 +61,10 @@ void check(Handle status) {
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-long peak_memory_kb() {
+double peak_memory_mb() {
   std::ifstream status("/proc/self/status");
   for (std::string line; std::getline(status, line);)
-    if (line.starts_with("VmHWM:")) return std::stol(line.substr(6));
+    if (line.starts_with("VmHWM:")) return std::stod(line.substr(6)) / 1024;
   return 0;
 }
 
@@ -62,98 +75,205 @@ Output find_output(Handle graph, const std::string& name) {
   return {operation, std::stoi(name.substr(colon + 1))};
 }
 
-// A file holds raw elements, or for strings a 32-bit length before each.
+// A file holds raw elements, or for strings a 32-bit length before each. They repeat if `dims` holds more.
 Handle read_tensor(const std::string& path, int dtype, const std::vector<int64_t>& dims) {
   std::ifstream file(path, std::ios::binary);
   const std::string bytes{std::istreambuf_iterator<char>(file), {}};
+  if (bytes.empty()) fail("cannot read " + path);
   size_t count = 1;
   for (int64_t dim : dims) count *= dim;
-  const size_t size = dtype == string_type ? count * string_cell_bytes : bytes.size();
+  const size_t size = count * (dtype == string_type ? string_cell_bytes : call<size_t>("TF_DataTypeSize", dtype));
   Handle tensor = call<Handle>("TF_AllocateTensor", dtype, dims.data(), int(dims.size()), size);
   char* data = call<char*>("TF_TensorData", tensor);
-  if (dtype != string_type) return std::memcpy(data, bytes.data(), size), tensor;
+  if (dtype != string_type) {
+    for (size_t at = 0; at < size; at += bytes.size()) bytes.copy(data + at, size - at);
+    return tensor;
+  }
   for (size_t i = 0, at = 0; i < count; ++i) {
     uint32_t length;
     std::memcpy(&length, &bytes[at], sizeof length);
     call("TF_StringInit", data + i * string_cell_bytes);
     call("TF_StringCopy", data + i * string_cell_bytes, &bytes[at + sizeof length], size_t{length});
-    at += sizeof length + length;
+    at = (at + sizeof length + length) % bytes.size();
   }
   return tensor;
+}
+
+/// The arguments after the first two, each of which is NAME=VALUE.
+class Options {
+ public:
+  explicit Options(std::span<char*> arguments) {
+    for (const std::string argument : arguments) {
+      const size_t equals = argument.find('=');
+      const auto option = values_.find(argument.substr(0, equals));
+      if (option == values_.end() || equals == std::string::npos) fail("unknown option " + argument);
+      option->second = argument.substr(equals + 1);
+    }
+  }
+
+  const std::string& text(const char* name) const { return values_.at(name); }
+  int count(const char* name) const { return std::stoi(text(name)); }
+  double number(const char* name) const { return std::stod(text(name)); }
+
+ private:
+  std::map<std::string, std::string> values_{{"seconds", "1"}, {"config", ""},    {"answer", "/dev/null"},
+                                             {"callers", "1"}, {"sessions", "1"}, {"sizes", "0"},
+                                             {"axis", "0"},    {"idle", "0"}};
+};
+
+/// What a workload's folder says to feed and fetch. The calls take turns between the sets of inputs.
+struct Workload {
+  Workload(const std::string& folder, const Options& options) {
+    const int sizes = options.count("sizes");
+    inputs.resize(sizes > 0 ? sizes : variants);
+    std::ifstream manifest(folder + "/workload.txt");
+    for (std::string line; std::getline(manifest, line);) {
+      std::istringstream words(line);
+      std::string kind, name, key;
+      int dtype = 0;
+      words >> kind >> name >> key >> dtype;
+      (kind == "feed" ? feeds : fetches).push_back(name);
+      if (kind != "feed") continue;
+      const std::vector<int64_t> dims{std::istream_iterator<int64_t>(words), {}};
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        std::vector<int64_t> wanted = dims;
+        if (sizes > 0) wanted.at(options.count("axis")) = int64_t(i) + 1;
+        inputs[i].push_back(read_tensor(folder + "/" + key + "." + std::to_string(i % variants), dtype, wanted));
+      }
+    }
+    if (sizes > 0) std::ranges::shuffle(inputs, std::minstd_rand());
+  }
+
+  std::vector<std::string> feeds, fetches;
+  std::vector<std::vector<Handle>> inputs;
+};
+
+struct Model {
+  Model(const std::string& folder, const std::string& config_hex, const Workload& workload) {
+    Handle status = call<Handle>("TF_NewStatus"), graph = call<Handle>("TF_NewGraph");
+    Handle options = call<Handle>("TF_NewSessionOptions");
+    std::string config;
+    for (size_t i = 0; i < config_hex.size(); i += 2) config += char(std::stoi(config_hex.substr(i, 2), nullptr, 16));
+    call("TF_SetConfig", options, config.data(), config.size(), status);
+    check(status);
+    const char* tag = "serve";
+    session = call<Handle>("TF_LoadSessionFromSavedModel", options, Handle{}, (folder + "/saved_model").c_str(), &tag,
+                           1, graph, Handle{}, status);
+    check(status);
+    for (const std::string& name : workload.feeds) feeds.push_back(find_output(graph, name));
+    for (const std::string& name : workload.fetches) fetches.push_back(find_output(graph, name));
+  }
+
+  Handle session;
+  std::vector<Output> feeds, fetches;
+};
+
+/// One thread's calls of a model.
+class Caller {
+ public:
+  Caller(const Model& model, const Workload& workload) : model_(model), workload_(workload) {}
+
+  /// Gives how long the call took.
+  double run(std::ofstream* record = nullptr) {
+    const std::vector<Handle>& inputs = workload_.inputs[calls_++ % workload_.inputs.size()];
+    const double begin = now();
+    session_run_(model_.session, nullptr, model_.feeds.data(), inputs.data(), int(inputs.size()), model_.fetches.data(),
+                 results_.data(), int(results_.size()), nullptr, 0, nullptr, status_);
+    const double seconds = now() - begin;
+    if (get_code_(status_) != 0) check(status_);
+    for (Handle result : results_) {
+      if (record) {
+        record->write(call<char*>("TF_TensorData", result), call<size_t>("TF_TensorByteSize", result));
+        result_dtype = call<int>("TF_TensorType", result);
+      }
+      delete_tensor_(result);
+    }
+    return seconds;
+  }
+
+  /// Calls until `stop`, and then until the count is a multiple of `round`. Gives the times of the first calls.
+  std::vector<double> run_until(double stop, size_t round) {
+    constexpr size_t min_calls = 5, max_times = 100000;
+    std::vector<double> times;
+    const double begin = now();
+    size_t count = 0;
+    for (; count < min_calls || count % round != 0 || now() < stop; ++count) {
+      const double seconds = run();
+      if (count < max_times) times.push_back(seconds);
+    }
+    calls_per_second = double(count) / (now() - begin);
+    return times;
+  }
+
+  int result_dtype = 0;
+  double calls_per_second = 0;
+
+ private:
+  using SessionRun = void(Handle, Handle, const Output*, const Handle*, int, const Output*, Handle*, int, Handle, int,
+                          Handle, Handle);
+
+  const Model& model_;
+  const Workload& workload_;
+  SessionRun* session_run_ = reinterpret_cast<SessionRun*>(symbol("TF_SessionRun"));
+  int (*get_code_)(Handle) = reinterpret_cast<int (*)(Handle)>(symbol("TF_GetCode"));
+  void (*delete_tensor_)(Handle) = reinterpret_cast<void (*)(Handle)>(symbol("TF_DeleteTensor"));
+  Handle status_ = call<Handle>("TF_NewStatus");
+  std::vector<Handle> results_{model_.fetches.size()};
+  size_t calls_ = 0;
+};
+
+/// The processor time that all threads use while this one sleeps.
+double idle_cpu_seconds(double seconds) {
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  return double(std::clock() - before) / CLOCKS_PER_SEC;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 6) fail("usage: driver LIBRARY WORKLOAD_DIR SECONDS CONFIG_PROTO_HEX ANSWER_FILE");
-  const std::string dir = argv[2], hex = argv[4], answer_file = argv[5];
-  const double start = now();
+  if (argc < 3) fail("usage: driver LIBRARY WORKLOAD_DIR [NAME=VALUE...]");
+  const Options options({argv + 3, argv + argc});
+  const double open_start = now();
   library = dlopen(argv[1], RTLD_LAZY | RTLD_GLOBAL);
   if (!library) fail(dlerror());
+  double first_answer_seconds = now() - open_start;
 
-  Handle status = call<Handle>("TF_NewStatus"), graph = call<Handle>("TF_NewGraph");
-  Handle options = call<Handle>("TF_NewSessionOptions");
-  std::string config;
-  for (size_t i = 0; i < hex.size(); i += 2) config += char(std::stoi(hex.substr(i, 2), nullptr, 16));
-  call("TF_SetConfig", options, config.data(), config.size(), status);
-  check(status);
-  const char* tag = "serve";
-  Handle session = call<Handle>("TF_LoadSessionFromSavedModel", options, Handle{}, (dir + "/saved_model").c_str(), &tag,
-                                1, graph, Handle{}, status);
-  check(status);
-  const double load_seconds = now() - start;
+  const Workload workload(argv[2], options);
+  const double load_start = now();
+  std::deque<Model> models;
+  for (int i = 0; i < options.count("sessions"); ++i) models.emplace_back(argv[2], options.text("config"), workload);
+  first_answer_seconds += now() - load_start;
 
-  std::vector<Output> feeds, fetches;
-  std::vector<Handle> inputs[variants];
-  std::ifstream manifest(dir + "/workload.txt");
-  for (std::string line; std::getline(manifest, line);) {
-    std::istringstream words(line);
-    std::string kind, name, key;
-    words >> kind >> name >> key;
-    if (kind == "fetch") fetches.push_back(find_output(graph, name));
-    if (kind != "feed") continue;
-    int dtype;
-    words >> dtype;
-    std::vector<int64_t> dims;
-    for (int64_t dim; words >> dim;) dims.push_back(dim);
-    feeds.push_back(find_output(graph, name));
-    for (int v = 0; v < variants; ++v)
-      inputs[v].push_back(read_tensor(dir + "/" + key + "." + std::to_string(v), dtype, dims));
-  }
-
-  const auto session_run =
-      reinterpret_cast<void (*)(Handle, Handle, const Output*, const Handle*, int, const Output*, Handle*, int, Handle,
-                                int, Handle, Handle)>(symbol("TF_SessionRun"));
-  const auto delete_tensor = reinterpret_cast<void (*)(Handle)>(symbol("TF_DeleteTensor"));
-  std::vector<Handle> results(fetches.size());
-  int result_dtype = 0;
-  const auto timed_run = [&](int step, std::ofstream* record) {
-    const double begin = now();
-    session_run(session, nullptr, feeds.data(), inputs[step % variants].data(), int(feeds.size()), fetches.data(),
-                results.data(), int(fetches.size()), nullptr, 0, nullptr, status);
-    const double seconds = now() - begin;
-    check(status);
-    for (Handle result : results) {
-      if (record) {
-        record->write(call<char*>("TF_TensorData", result), call<size_t>("TF_TensorByteSize", result));
-        result_dtype = call<int>("TF_TensorType", result);
-      }
-      delete_tensor(result);
-    }
-    return seconds;
-  };
-
-  std::ofstream record(answer_file, std::ios::binary);
-  const double first_seconds = timed_run(0, &record);
-  for (int step = 1; step < variants; ++step) timed_run(step, &record);
+  std::deque<Caller> callers;
+  for (int i = 0; i < options.count("callers"); ++i) callers.emplace_back(models[i % models.size()], workload);
+  std::ofstream record(options.text("answer"), std::ios::binary);
+  first_answer_seconds += callers[0].run(&record);
+  for (int i = 1; i < variants; ++i) callers[0].run(&record);
   record.close();
+  for (size_t i = 1; i < callers.size(); ++i) callers[i].run();
 
-  std::vector<double> times;
-  for (const double stop = now() + std::atof(argv[3]); times.size() < 5 || (now() < stop && times.size() < 100000);)
-    times.push_back(timed_run(int(times.size()), nullptr));
-  std::sort(times.begin(), times.end());
-  std::printf("{\"seconds\": %.9f, \"first_answer_seconds\": %.6f, \"peak_mb\": %.1f, \"dtype\": %d}\n",
-              times[times.size() / 2], load_seconds + first_seconds, peak_memory_kb() / 1024.0, result_dtype);
+  // With changing sizes, the first round is timed apart: in it, nearly every size is one that the library has not seen.
+  const size_t round = std::max(options.count("sizes"), 1);
+  if (round > 1) callers[0].run_until(0, round);
+  const double first_round_rate = callers[0].calls_per_second, first_round_mb = peak_memory_mb();
+
+  const double stop = now() + options.number("seconds");
+  std::vector<std::jthread> threads;
+  for (size_t i = 1; i < callers.size(); ++i) threads.emplace_back([&, i] { callers[i].run_until(stop, round); });
+  std::vector<double> times = callers[0].run_until(stop, round);
+  threads.clear();
+  const double idle_seconds = idle_cpu_seconds(options.number("idle"));
+
+  std::ranges::sort(times);
+  double rate = 0;
+  for (const Caller& caller : callers) rate += caller.calls_per_second;
+  std::printf(
+      R"({"seconds": %.9f, "calls_per_second": %.3f, "first_answer_seconds": %.6f, "peak_mb": %.1f, "dtype": %d, )"
+      R"("first_round_calls_per_second": %.3f, "first_round_peak_mb": %.1f, "idle_cpu_seconds": %.6f})"
+      "\n",
+      times[times.size() / 2], rate, first_answer_seconds, peak_memory_mb(), callers[0].result_dtype, first_round_rate,
+      first_round_mb, idle_seconds);
   std::fflush(stdout);
   std::_Exit(0);
 }

@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
+from manifest import VARIANTS
+
 # Workloads take TensorFlow from here, so that it is imported after its log level is set.
 __all__ = ["Inputs", "Workload", "holder", "ids", "inference", "keras", "main", "normal", "np", "rng", "tf", "training"]
 
-VARIANTS = 4
 rng = np.random.default_rng(0)
 Inputs = Callable[[], dict[str, np.ndarray]]
 Workload = tuple[tf.Module, Callable[..., tf.Tensor], Inputs]
@@ -59,12 +60,13 @@ def training(model: keras.Model, optimizer: keras.Optimizer, inputs: Inputs) -> 
     return holder(model, optimizer), step, inputs
 
 
-def export(workload: Workload, folder: Path) -> None:
-    """The first axis of every input is left unknown, as exporters do by default."""
+def export(workload: Workload, folder: Path, free_axes: int) -> None:
+    """The first `free_axes` axes of every input are left unknown. Exporters leave one so by default."""
     module, function, inputs = workload
     batches = [inputs() for _ in range(VARIANTS)]
     specs = {
-        key: tf.TensorSpec((None, *value.shape[1:]), tf.as_dtype(value.dtype), key) for key, value in batches[0].items()
+        key: tf.TensorSpec((None,) * free_axes + value.shape[free_axes:], tf.as_dtype(value.dtype), key)
+        for key, value in batches[0].items()
     }
     signature = tf.function(lambda **named: {"out": function(**named)}).get_concrete_function(**specs)
     tf.saved_model.save(module, str(folder / "saved_model"), signatures=signature)
@@ -88,11 +90,11 @@ def export(workload: Workload, folder: Path) -> None:
     (folder / "workload.txt").write_text("\n".join(lines) + "\n")
 
 
-def main(workloads: dict[str, Callable[[], Workload]]) -> None:
+def main(workloads: dict[str, Callable[[], Workload]], free_axes: int = 1) -> None:
     if len(sys.argv) < 2:
         sys.exit(f"usage: {sys.argv[0]} OUT_DIR [NAME...]\nworkloads: {' '.join(workloads)}")
     for name in sys.argv[2:] or workloads:
         keras.backend.clear_session()
         keras.utils.set_random_seed(0)
-        export(workloads[name](), Path(sys.argv[1]) / name)
+        export(workloads[name](), Path(sys.argv[1]) / name, free_axes)
         print(name, flush=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compare import Record, agrees, measure
+from driver import Record, agrees, built_driver, measure
 from gpu_peers import PEERS, random_inputs
 
 HERE = Path(__file__).resolve().parent
@@ -49,7 +49,9 @@ def with_batch(workload: Path, batch: int, folder: Path) -> Path:
 
 def time_runnel(driver: Path, workload: Path, args: argparse.Namespace) -> Record:
     def run(seconds: float, **env: str) -> Record:
-        record = measure(driver, args.lib, workload, seconds, {"RUNNEL_CACHE_DIR": str(workload / "cache"), **env}, "")
+        record = measure(
+            driver, args.lib, workload, {"RUNNEL_CACHE_DIR": str(workload / "cache"), **env}, seconds=seconds
+        )
         if "error" in record:
             sys.exit(f"{workload.name}: {record['error']}")
         return record
@@ -100,9 +102,7 @@ def main() -> None:
     args = parser.parse_args()
 
     ours = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        driver = Path(scratch) / "driver"
-        subprocess.run(["g++", "-std=c++20", "-O2", HERE / "driver.cc", "-o", driver, "-ldl"], check=True)
+    with tempfile.TemporaryDirectory() as scratch, built_driver() as driver:
         for name in args.only:
             for batch in BATCHES[name]:
                 case = f"{model_of(name)}_b{batch}"

@@ -15,17 +15,22 @@ def dense_stack(inputs: int, widths: list[int], activation: str) -> keras.Model:
     return keras.Sequential([keras.Input((inputs,)), *hidden, layers.Dense(widths[-1])])
 
 
-def transformer(
-    vocabulary: int, length: int, width: int, heads: int, depth: int, outputs: int, causal: bool
-) -> keras.Model:
-    tokens = keras.Input((length,), dtype="int32")
-    x = layers.Embedding(vocabulary, width)(tokens) + 0.02 * normal(length, width)
+def transformer_layers(x: keras.KerasTensor, heads: int, depth: int, causal: bool) -> keras.KerasTensor:
+    width = x.shape[-1]
     for _ in range(depth):
         x = layers.LayerNormalization()(
             x + layers.MultiHeadAttention(heads, width // heads)(x, x, use_causal_mask=causal)
         )
         x = layers.LayerNormalization()(x + layers.Dense(width)(layers.Dense(4 * width, "gelu")(x)))
-    return keras.Model(tokens, layers.Dense(outputs)(x))
+    return x
+
+
+def transformer(
+    vocabulary: int, length: int, width: int, heads: int, depth: int, outputs: int, causal: bool
+) -> keras.Model:
+    tokens = keras.Input((length,), dtype="int32")
+    x = layers.Embedding(vocabulary, width)(tokens) + 0.02 * normal(length, width)
+    return keras.Model(tokens, layers.Dense(outputs)(transformer_layers(x, heads, depth, causal)))
 
 
 def small_cnn(size: int, channels: int) -> keras.Model:
@@ -70,10 +75,10 @@ def unet() -> Workload:
     return inference(keras.Model(image, layers.Conv2D(2, 1)(x)), lambda: {"x": normal(1, 128, 128, 3)})
 
 
-def bilstm() -> Workload:
+def bilstm(length: int | None = 64) -> Workload:
     model = keras.Sequential(
         [
-            keras.Input((64,), dtype="int32"),
+            keras.Input((length,), dtype="int32"),
             layers.Embedding(20000, 128),
             layers.Bidirectional(layers.LSTM(128, return_sequences=True)),
             layers.Dense(17),

@@ -1,0 +1,67 @@
+"""Builds and runs driver.cc, and checks its answers."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Record = dict[str, Any]
+
+XLA = {"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit", "TF_ENABLE_ONEDNN_OPTS": "0"}
+CALLER_THREAD = "28ffffffffffffffffff01"  # ConfigProto.inter_op_parallelism_threads = -1
+TENSORFLOW_CONFIGS = {
+    "eigen": ({"TF_ENABLE_ONEDNN_OPTS": "0"}, ""),
+    "onednn": ({"TF_ENABLE_ONEDNN_OPTS": "1"}, ""),
+    "xla": (XLA, ""),
+    "eigen-inline": ({"TF_ENABLE_ONEDNN_OPTS": "0"}, CALLER_THREAD),
+    "onednn-inline": ({"TF_ENABLE_ONEDNN_OPTS": "1"}, CALLER_THREAD),
+}
+TOLERANCE = 2e-3  # Of the largest magnitude; training losses drift a little within four steps.
+# By TF_DataType. Other types must match exactly.
+FLOAT_PARTS = {1: np.float32, 2: np.float64, 8: np.float32, 18: np.float64, 19: np.float16}
+
+
+@contextmanager
+def built_driver() -> Iterator[Path]:
+    """The driver has a C++ runtime of its own, so that each library loads the one that it was built for."""
+    with tempfile.TemporaryDirectory() as scratch:
+        driver, source = Path(scratch) / "driver", Path(__file__).with_name("driver.cc")
+        subprocess.run(
+            ["g++", "-std=c++20", "-O2", "-static-libstdc++", "-static-libgcc", source, "-o", driver], check=True
+        )
+        yield driver
+
+
+def measure(driver: Path, library: str, workload: Path, env: dict[str, str], **options: object) -> Record:
+    """Gives the driver's figures and the answers, or else an error. driver.cc lists the options."""
+    answer = driver.parent / "answer"
+    try:
+        done = subprocess.run(
+            [driver, library, workload, f"answer={answer}", *(f"{name}={value}" for name, value in options.items())],
+            capture_output=True,
+            text=True,
+            env={**os.environ, **env},
+            timeout=180,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return {"error": "timed out"}
+    if done.returncode:
+        return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:150]}
+    run = json.loads(done.stdout.splitlines()[-1])
+    return {**run, "answer": np.fromfile(answer, FLOAT_PARTS.get(run["dtype"], np.uint8))}
+
+
+def agrees(run: Record, reference: Record) -> bool:
+    got, want = run["answer"], reference["answer"]
+    if run["dtype"] != reference["dtype"] or got.shape != want.shape:
+        return False
+    if run["dtype"] not in FLOAT_PARTS:
+        return bool((got == want).all())
+    return bool(np.abs(got - want).max() <= TOLERANCE * np.abs(want).max())
