@@ -46,6 +46,11 @@ def to_onnx(saved_model: Path, feed: Feed, path: Path) -> None:
     model, _ = tf2onnx.convert.from_function(
         call, [spec], opset=OPSET, custom_op_handlers={"Erfc": (erfc_from_erf, [])}
     )
+    # tf2onnx makes an input of each constant that the model captured, such as the mean of a Normalization.
+    captured = {inner.name: outer for outer, inner in call.get_concrete_function(spec).graph.captures}
+    for extra in [value for value in model.graph.input if value.name in captured]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(captured[extra.name].numpy(), extra.name))
+        model.graph.input.remove(extra)
     onnx.checker.check_model(model)
     onnx.save(model, path)
 

@@ -24,7 +24,7 @@ from manifest import VARIANTS, read_feeds
 CPUS = os.sched_getaffinity(0)
 FLOAT32 = 1
 INPUT_TYPES = {FLOAT32: np.float32, 3: np.int32}  # By TF_DataType.
-ONE_THREAD_LIMIT = 3e-3  # A model that takes longer than this is not tried on one thread.
+ONE_THREAD_LIMIT = 3e-3  # A model that takes longer than this is not tried with one thread for each op.
 SPIN_SECONDS = 0.15  # The workers of both runtimes spin for a while after a call, and would slow the next contender.
 
 
@@ -38,18 +38,18 @@ class Prepared(NamedTuple):
 class Setting(NamedTuple):
     name: str
     model: Path
-    threads: int
+    threads: int  # For each op.
     prepare: Callable[[Path, int, list[np.ndarray]], Prepared]
 
 
 def prepare_onnxruntime(model: Path, threads: int, inputs: list[np.ndarray], parallel: bool = False) -> Prepared:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = 1 if parallel else threads
+    options.intra_op_num_threads = threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     if parallel:
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
-        options.inter_op_num_threads = threads
+        options.inter_op_num_threads = len(CPUS)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     feed, fetch = session.get_inputs()[0].name, session.get_outputs()[0].name
     result = np.zeros_like(session.run(None, {feed: inputs[0]})[0])
@@ -88,7 +88,7 @@ def settings_for(workload: Path) -> dict[str, list[Setting]]:
     return {
         "onnxruntime": [
             *(Setting(f"threads={count}", onnx, count, prepare_onnxruntime) for count in counts),
-            Setting("parallel nodes", onnx, len(CPUS), side_by_side),
+            Setting("parallel nodes", onnx, 1, side_by_side),
         ],
         "openvino": [
             Setting(f"from {source}, threads={count}", model, count, prepare_openvino)
@@ -180,7 +180,7 @@ def peer_text(peer: Record, ours: float) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lib", required=True, help="the library under test")
-    parser.add_argument("--seconds", type=float, default=0.5)
+    parser.add_argument("--seconds", type=float, default=0.4)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path)
     parser.add_argument("workloads", nargs="+", type=Path, help="folders written by workloads.py")
