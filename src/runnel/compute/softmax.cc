@@ -33,9 +33,18 @@ HWY_INLINE hn::Vec<D> sum_of_powers(D d, const T* x, hn::Vec<D> shift, T* terms,
   auto total = hn::Zero(d);
   for (int64_t start = 0; start < count; start += part_size) {
     auto part = hn::Zero(d);
-    for_each_vector(d, std::min(part_size, count - start), [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-      const auto powers = vector_math::exp(d, hn::Sub(lanes.load(d, x + start + i), shift));
-      if (terms) lanes.store(powers, d, terms + start + i);
+    const int64_t end = std::min(start + part_size, count);
+    int64_t done = start;
+    // Several at once overlap in the pipeline.
+    const auto interleaved = [&](auto... i) RUNNEL_VECTOR_LAMBDA {
+      const hn::Vec<D> powers[] = {vector_math::exp(d, hn::Sub(hn::LoadU(d, x + done + i * lanes_of<D>), shift))...};
+      if (terms) (hn::StoreU(powers[i], d, terms + done + i * lanes_of<D>), ...);
+      part = hn::Add(part, (powers[i] + ...));
+    };
+    for (; lanes_of<D> > 4 && done + 4 * lanes_of<D> <= end; done += 4 * lanes_of<D>) interleaved(0, 1, 2, 3);
+    for_each_vector(d, end - done, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
+      const auto powers = vector_math::exp(d, hn::Sub(lanes.load(d, x + done + i), shift));
+      if (terms) lanes.store(powers, d, terms + done + i);
       part = hn::Add(part, lanes.pad(d, powers, hn::Zero(d)));
     });
     total = hn::Add(total, part);

@@ -30,6 +30,8 @@ struct Format {
   static constexpr T infinity = std::numeric_limits<T>::infinity();
   /// Adding this rounds a small number to an integer, which is then the sum's low bits.
   static constexpr T rounder = T{1.5} * (Bits{1} << mantissa_bits);
+  /// Beyond this in either direction, e^x is zero or infinite.
+  static constexpr T exp_limit = is_float ? 105 : 746;
   /// The first part of ln 2 is short enough that its product with any exponent is exact.
   static constexpr T ln2_high = is_float ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   static constexpr T ln2_low = is_float ? 1.4286068203094172e-6 : 1.9082149292705877e-10;
@@ -50,7 +52,11 @@ HWY_INLINE V min(V a, V b) {
 /// Keeps a NaN.
 template <class V>
 HWY_INLINE V at_most(V x, V limit) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  return hn::Min(limit, x);  // x86's instruction takes its second operand if either is NaN.
+#else
   return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+#endif
 }
 
 /// The sum of `Coefficient(i)` times x^(i - First), for `i` from `First` to `Last`.
@@ -107,8 +113,7 @@ HWY_INLINE V join_exp(D d, V p, V n) {
 /// Within 1.5 ULP.
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {
-  // Beyond this the result is zero or infinite.
-  const V limit = hn::Set(d, Format<hn::TFromD<D>>::is_float ? 105 : 746);
+  const V limit = hn::Set(d, Format<hn::TFromD<D>>::exp_limit);
   V n;
   const V p = split_exp(d, hn::IfThenElse(hn::Gt(hn::Abs(x), limit), hn::CopySignToAbs(limit, x), x), n);
   return join_exp(d, p, n);
@@ -162,7 +167,9 @@ template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   // An exponent at or below zero cannot overflow, so the far negative tail keeps its precision.
   const V one = hn::Set(d, 1);
-  const V e = exp(d, hn::Neg(hn::Abs(x)));
+  V n;
+  const V p = split_exp(d, hn::Neg(at_most(hn::Abs(x), hn::Set(d, Format<hn::TFromD<D>>::exp_limit))), n);
+  const V e = join_exp(d, p, n);
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), e, one), hn::Add(one, e));
 }
 

@@ -24,6 +24,21 @@ constexpr size_t accumulator_vectors = 8;
     ((y = lanes.load(d, operand), x = (value), operand += step), ...); \
     break
 
+/// Processors multiply and add on different units, so the two together take no longer than either. The product is
+/// still rounded, as it is between two ops.
+template <class T, class Lanes, class Factor, class... V>
+HWY_INLINE void multiply_and_add(const Link& sum, void* const* slots, int64_t at, Lanes lanes, const Factor& factor,
+                                 V&... x) {
+  using D = hn::ScalableTag<T>;
+  const T* term = static_cast<const T*>(slots[sum.slot]);
+  if (sum.code == Link::code_of(Link::Op::add, true)) {
+    const auto uniform = hn::Set(D(), *term);
+    ((x = hn::Add(hn::Mul(x, factor(at)), uniform), at += lanes_of<D>), ...);
+  } else {
+    ((x = hn::Add(hn::Mul(x, factor(at)), lanes.load(D(), term + at)), at += lanes_of<D>), ...);
+  }
+}
+
 template <class T, class Lanes, class... V>
 HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, Lanes lanes, V... x) {
   using D = hn::ScalableTag<T>;
@@ -41,6 +56,15 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       RUNNEL_BINARY_LINK(div_into, hn::Div(y, x));
       RUNNEL_BINARY_LINK(max, vector_math::max(x, y));
       RUNNEL_BINARY_LINK(min, vector_math::min(x, y));
+      case Link::code_of(Link::Op::mul_add, true):
+        y = hn::Set(d, *operand);
+        multiply_and_add<T>(*++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);
+        break;
+      case Link::code_of(Link::Op::mul_add, false):
+        multiply_and_add<T>(
+            *++link, slots, index, lanes, [&](int64_t at) RUNNEL_VECTOR_LAMBDA { return lanes.load(d, operand + at); },
+            x...);
+        break;
       case Link::code_of(Link::Op::sqrt):
         ((x = hn::Sqrt(x)), ...);
         break;

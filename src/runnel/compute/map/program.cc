@@ -238,6 +238,12 @@ class Compiler {
 
   Program::Instruction chain(std::span<const int> order) {
     const auto link = [&](Link::Op op, int slot) {
+      if (op == Link::Op::add) {
+        Link& last = program_.links.back();
+        const bool is_uniform = facts_[last.slot].uniform;
+        if (last.code == Link::code_of(Link::Op::mul, is_uniform))
+          last.code = Link::code_of(Link::Op::mul_add, is_uniform);
+      }
       program_.links.push_back({Link::code_of(op, facts_[slot].uniform), slot});
     };
     const int first_link = static_cast<int>(program_.links.size());

@@ -28,7 +28,7 @@ Tiling::Tiling(const Map& map, int64_t max_block_size) : input_strides_(map.inpu
   // With no dense output the axes may come in any order.
   const int first = first_block_axis();
   if (map.outputs.size() == 1 && first > 0 && size_from(first) < small_block_size) collapse(map, true);
-  split(max_block_size);
+  split(has_long_scattered_rows() ? std::min(max_block_size, sizes_.back()) : max_block_size);
 
   output_strides_.resize(rank());
   for (int axis = 0; axis < rank(); ++axis) output_strides_[axis] = size_from(axis + 1);
@@ -85,6 +85,16 @@ int Tiling::first_block_axis() const {
 
 int64_t Tiling::size_from(int axis) const {
   return std::accumulate(sizes_.begin() + axis, sizes_.end(), int64_t{1}, std::multiplies());
+}
+
+/// A block of several rows has to gather an input whose rows are not consecutive, and a block of one row does not.
+bool Tiling::has_long_scattered_rows() const {
+  constexpr int64_t long_row = 256;
+  if (rank() < 2 || sizes_.back() < long_row) return false;
+  return std::ranges::any_of(input_strides_, [&](const Dims& strides) {
+    const int64_t between_rows = strides[rank() - 2];
+    return between_rows != 0 && (strides.back() == 0 || (strides.back() == 1 && between_rows != sizes_.back()));
+  });
 }
 
 void Tiling::split(int64_t max_block_size) {

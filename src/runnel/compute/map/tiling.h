@@ -60,6 +60,7 @@ class Tiling {
   int run_start(int axis) const;
   int first_block_axis() const;
   int64_t size_from(int axis) const;
+  bool has_long_scattered_rows() const;
   void split(int64_t max_block_size);
   int64_t blocks_along(int axis) const { return axis == split_axis_ ? blocks_along_split_ : sizes_[axis]; }
   int64_t block_size_along(int axis) const { return axis == split_axis_ ? steps_ : sizes_[axis]; }

@@ -86,8 +86,20 @@ HWY_INLINE auto combine(V a, V b) {
 template <ScalarOp Op, class T>
 void unary_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
   const hn::ScalableTag<T> d;
+  const T* from = static_cast<const T*>(a);
+  T* to = static_cast<T*>(out);
+  // These are long chains of dependent operations, and the processor looks too little ahead to overlap them itself.
+  if constexpr (std::is_same_v<T, float> && (Op == exp || Op == log || Op == tanh || Op == sigmoid)) {
+    constexpr int64_t width = lanes_of<hn::ScalableTag<T>>;
+    const auto interleaved = [&](auto... i) RUNNEL_VECTOR_LAMBDA {
+      const hn::Vec<decltype(d)> results[] = {apply<Op>(d, hn::LoadU(d, from + i * width))...};
+      (hn::StoreU(results[i], d, to + i * width), ...);
+    };
+    for (; width > 4 && count >= 4 * width; count -= 4 * width, from += 4 * width, to += 4 * width)
+      interleaved(0, 1, 2, 3);
+  }
   for_each_vector(d, count, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-    lanes.store(apply<Op>(d, lanes.load(d, static_cast<const T*>(a) + i)), d, static_cast<T*>(out) + i);
+    lanes.store(apply<Op>(d, lanes.load(d, from + i)), d, to + i);
   });
 }
 
