@@ -37,6 +37,9 @@ TEST(Fusion, OnlyWhatVariesAlongChannelsBecomesABias) {
   EXPECT_EQ(m.steps({matmul(x, m.weights({4, 4})) + m.weights({4, 1})}), "MatMul Map");
   EXPECT_EQ(m.steps({m.weights({4}) - matmul(x, m.weights({4, 4}))}), "MatMul Map");
   EXPECT_EQ(m.steps({reshape(matmul(x, m.weights({4, 4})), {2, 8}) + m.weights({8})}), "MatMul Map");
+  EXPECT_EQ(m.steps({reshape(matmul(x, m.weights({4, 6})), {4, 2, 3}) + m.weights({2, 3})}), "MatMul");
+  EXPECT_EQ(m.steps({reshape(matmul(x, m.weights({4, 6})), {4, 2, 3}) + m.weights({2, 1})}), "MatMul Map");
+  EXPECT_EQ(m.steps({reshape(matmul(x, m.weights({4, 6})), {4, 2, 3}) + m.weights({3})}), "MatMul Map");
 }
 
 TEST(Fusion, AProductThatIsNeededTwiceIsKept) {

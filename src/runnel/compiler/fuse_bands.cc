@@ -18,9 +18,11 @@ namespace {
 
 using Reading = Bands::Reading;
 
-// What a task reads and writes in one band should leave room in a 1 MB cache for weights and workspace.
-constexpr double wanted_band_bytes = 384 << 10;
-constexpr double max_band_bytes = 768 << 10;
+// What a task reads and writes in one band. Bands of a third of this measured slower: their products are less
+// efficient.
+constexpr double wanted_band_bytes = 1 << 20;
+constexpr double max_band_bytes = 4 << 20;
+// Weights up to this size stay in a core's own cache from band to band.
 constexpr double cached_weight_bytes = 700 << 10;
 // Bounds the size of a plan, and the time to make it.
 constexpr int64_t max_bands = 128;
@@ -87,10 +89,23 @@ struct Piece {
 /// whole, and so keeps to memory that no other core touches.
 using LanePieces = std::unordered_map<ArrayId, std::vector<Piece>>;
 
+/// What all the groups of a trace share.
+struct Banding {
+  Trace& trace;
+  int threads;
+  std::vector<int> uses = trace.count_uses();
+  std::vector<int> uses_as_weights = count_uses_as_weights(trace);
+  LanePieces lane_pieces;
+};
+
 class Group {
  public:
-  Group(Trace& trace, const std::vector<int>& uses, LanePieces& lane_pieces, int threads)
-      : trace_(trace), uses_(uses), lane_pieces_(lane_pieces), threads_(threads) {}
+  explicit Group(Banding& banding)
+      : trace_(banding.trace),
+        uses_(banding.uses),
+        uses_as_weights_(banding.uses_as_weights),
+        lane_pieces_(banding.lane_pieces),
+        threads_(banding.threads) {}
 
   bool makes(ArrayId array) const { return makers_.contains(array); }
   bool is_sum(ArrayId array) const { return sums_.contains(array); }
@@ -130,7 +145,7 @@ class Group {
     double cycles = 0;
     for (const Member& member : members_) cycles += member.cycles;
     const auto working = std::ranges::count_if(members_, [](const Member& member) { return member.cycles > 0; });
-    if (threads_ == 1) return working > 1 && limits_.peak_bytes > max_band_bytes;
+    if (threads_ == 1) return working > 1 && limits_.peak_bytes > 2 * wanted_band_bytes;
     const auto is_in_lanes = [&](ArrayId array) { return lane_pieces_.contains(array); };
     return std::ranges::any_of(streams_, is_in_lanes) || (working > 1 && cycles > min_cycles);
   }
@@ -243,7 +258,7 @@ class Group {
   void limit_by_product(const Task& task, const Bands& bands, Limits& limits) const {
     constexpr double min_rows = 8;
     constexpr double min_rows_if_streamed = 48;
-    constexpr double min_rows_if_unpacked = 96;
+    constexpr double min_rows_if_unpacked = 192;
     constexpr double min_summed_rows = 256;
     constexpr double tile_pixels = 12;  // Allowing for those at the edges.
     const MatMul* product = task.as<MatMul>();
@@ -253,7 +268,7 @@ class Group {
     if (product && bands.sums_last_output()) rows = real(product->k);
     if (conv && may_be_tiled(*conv)) rows /= bands.sums_last_output() ? 4 : 2 * tile_pixels;
     const ArrayId weights = task.inputs[1];
-    const bool is_packed = conv || trace_.arrays[weights].is_steady || uses_[weights] >= min_uses_to_pack;
+    const bool is_packed = conv || trace_.arrays[weights].is_steady || uses_as_weights_[weights] >= min_uses_to_pack;
     const double needed = bands.sums_last_output() ? min_summed_rows : is_packed ? min_rows : min_rows_if_unpacked;
     limits.most = std::min(limits.most, rows / needed);
     if (conv && may_be_tiled(*conv)) rows *= 3;
@@ -307,6 +322,7 @@ class Group {
 
   Trace& trace_;
   const std::vector<int>& uses_;
+  const std::vector<int>& uses_as_weights_;
   LanePieces& lane_pieces_;
   int threads_;
   std::vector<Member> members_;
@@ -333,9 +349,12 @@ void grow(Group& group, Trace& trace, std::deque<Task>& pending, std::vector<Tas
     const bool waits = reads([&](ArrayId id) { return deferred_arrays.contains(id) || group.is_sum(id); });
     const bool is_aside = !waits && !reads([&](ArrayId id) { return group.makes(id); });
     const bool is_small = task.is_steady || estimate_cycles(trace, task) < small_cycles;
+    // A transposition that ran far ahead of its product could no longer become that product's strides.
+    const bool runs_ahead = !deferred.empty() && task.as<Copy>() && !is_contiguous(*task.as<Copy>());
+    const bool is_welcome = !runs_ahead && (group.is_related(task) || !task.as<Conv>());
     if (is_aside && (task.is_pinned ? !defers_effect : is_small) && !trace.writes_variable(task)) {
       tasks.push_back(std::move(task));
-    } else if (!waits && (group.is_related(task) || !task.as<Conv>()) && group.try_add(task)) {
+    } else if (!waits && is_welcome && group.try_add(task)) {
       skipped = 0;
     } else {
       defers_effect |= has_effect(trace, task);
@@ -351,14 +370,13 @@ void grow(Group& group, Trace& trace, std::deque<Task>& pending, std::vector<Tas
 
 void fuse_bands(Trace& trace, int threads) {
   constexpr double min_first_cycles = 4'000;
-  const std::vector<int> uses = trace.count_uses();
+  Banding banding{trace, threads};
   std::deque<Task> pending(std::move_iterator(trace.tasks.begin()), std::move_iterator(trace.tasks.end()));
-  LanePieces lane_pieces;
   std::vector<Task> tasks;
   while (!pending.empty()) {
     Task first = std::move(pending.front());
     pending.pop_front();
-    Group group(trace, uses, lane_pieces, threads);
+    Group group(banding);
     if (estimate_cycles(trace, first) < min_first_cycles || !group.try_add(first)) {
       tasks.push_back(std::move(first));
       continue;

@@ -40,15 +40,18 @@ class Follower {
   bool rereads(const Expr& expr) const { return expr.op() == ScalarOp::input && array_of(expr) == subject_; }
   bool is_subject(const Expr* expr) const { return expr == inner_; }
 
-  /// How `expr` reads its array along the last axis, if it varies along no other.
+  /// How `expr` reads its array along the channels, if it varies along no other.
   std::optional<Strided> channel_layout(const Expr& expr, int64_t channels) const {
     if (!is_float_input(expr)) return std::nullopt;
     const Strided& layout = map_.inputs[expr.input_index()].layout;
     Strided along{layout.offset, {0}};
-    for (int axis = 0; axis < map_.shape.rank(); ++axis) {
-      if (map_.shape[axis] == 1 || layout.strides[axis] == 0) continue;
-      if (axis != map_.shape.rank() - 1 || map_.shape[axis] != channels) return std::nullopt;
-      along.strides[0] = layout.strides[axis];
+    int64_t spanned = 1;  // By the last axes, which together may be the channels.
+    for (int axis = map_.shape.rank(); axis-- > 0; spanned *= map_.shape[axis]) {
+      if (map_.shape[axis] == 1) continue;
+      if (spanned == 1 && channels > 1) along.strides[0] = layout.strides[axis];
+      const bool is_channel = spanned < channels;
+      if (layout.strides[axis] != (is_channel ? along.strides[0] * spanned : 0)) return std::nullopt;
+      if (is_channel && along.strides[0] != 0 && channels % (spanned * map_.shape[axis]) != 0) return std::nullopt;
     }
     return along;
   }

@@ -15,6 +15,19 @@ std::vector<int> find_producers(const Trace& trace) {
 
 bool has_effect(const Trace& trace, const Task& task) { return task.is_pinned || trace.writes_variable(task); }
 
+bool may_pack_weights(const Task& task) {
+  const Conv* conv = task.as<Conv>();
+  return !task.is_steady && (task.as<MatMul>() || (conv && conv->pass != Conv::Pass::filter_gradient));
+}
+
+std::vector<int> count_uses_as_weights(const Trace& trace) {
+  std::vector<int> uses(trace.arrays.size());
+  for (const Task& task : trace.tasks) {
+    if (may_pack_weights(task)) ++uses[task.inputs[1]];
+  }
+  return uses;
+}
+
 bool is_contiguous(const Copy& copy) { return is_dense({0, copy.from.strides}, copy.shape); }
 
 double estimate_cycles(const Trace& trace, const Task& task) {

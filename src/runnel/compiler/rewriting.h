@@ -19,6 +19,12 @@ std::vector<int> find_producers(const Trace& trace);
 /// Whether the task has to keep its order among the others of which this is true.
 bool has_effect(const Trace& trace, const Task& task);
 
+/// Whether the task is a product whose input 1 is worth preparing ahead.
+bool may_pack_weights(const Task& task);
+
+/// For each array, how many such products read it so.
+std::vector<int> count_uses_as_weights(const Trace& trace);
+
 /// Whether the copy takes consecutive elements, in order.
 bool is_contiguous(const Copy& copy);
 

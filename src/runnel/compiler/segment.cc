@@ -6,6 +6,7 @@
 #include "runnel/base/memory.h"
 #include "runnel/compiler/fuse.h"
 #include "runnel/compiler/offload.h"
+#include "runnel/compiler/rewriting.h"
 
 namespace runnel {
 namespace {
@@ -44,17 +45,11 @@ Step prepare_or_defer(const Primitive& primitive, const StepOptions& options) {
   }
 }
 
-bool may_pack_weights(const Task& task) {
-  const Conv* conv = task.as<Conv>();
-  return !task.is_steady && (task.as<MatMul>() || (conv && conv->pass != Conv::Pass::filter_gradient));
-}
-
 /// Weights are packed ahead if they are steady, or if enough of a run's products read them.
 std::vector<StepOptions> choose_options(const Trace& trace, int threads, bool has_device) {
-  std::vector<int> readers(trace.arrays.size());
+  const std::vector<int> readers = count_uses_as_weights(trace);
   std::vector<int> fork_of(trace.arrays.size(), Task::no_fork);
   for (const Task& task : trace.tasks) {
-    if (may_pack_weights(task)) ++readers[task.inputs[1]];
     for (const ArrayId output : task.outputs) fork_of[output] = task.fork;
   }
   std::vector<StepOptions> options;
