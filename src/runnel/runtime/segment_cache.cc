@@ -5,6 +5,7 @@
 
 #include "runnel/base/log.h"
 #include "runnel/compiler/offload.h"
+#include "runnel/compiler/rewriting.h"
 
 namespace runnel {
 namespace {
@@ -16,6 +17,17 @@ constexpr int64_t max_debt = specialising_cost * int64_t{max_segments};
 // The same for unrolling a loop, which the first few shapes get whatever it costs.
 constexpr int64_t unrolling_cost = 1024;
 constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
+
+/// What specialising has cost, in the runs that it takes to save as much. Where the work itself takes long, fusing it
+/// and packing its weights pay within the first run.
+int64_t cost_in_runs(const Trace& trace) {
+  constexpr double cycles_to_plan_task = 10'000;
+  constexpr double saved_share = 0.5;
+  double cycles = 1;
+  for (const Task& task : trace.tasks) cycles += task.is_steady ? 0 : estimate_cycles(trace, task);
+  const double runs = cycles_to_plan_task * static_cast<double>(trace.tasks.size() + 1) / (saved_share * cycles);
+  return static_cast<int64_t>(std::min<double>(runs, specialising_cost));
+}
 
 }  // namespace
 
@@ -48,6 +60,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   const int end = traced.end;
   if (end == stretch.begin) return {false, end + 1};
   if (is_for_cpu) {
+    refund(specialising_cost - cost_in_runs(traced));
     optimize_for_cpu(traced, engine.pool.threads());
   } else if (engine.options.optimize) {
     optimize(traced);
@@ -73,6 +86,11 @@ void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   std::erase(recent_, segment);
   if (recent_.size() == max_segments) recent_.pop_back();
   recent_.insert(recent_.begin(), segment);
+}
+
+void SegmentCache::refund(int64_t runs) {
+  const std::scoped_lock lock(mutex_);
+  debt_ = std::max<int64_t>(0, debt_ - runs);
 }
 
 bool SegmentCache::may_unroll() {

@@ -32,6 +32,7 @@ class SegmentCache {
   std::vector<std::shared_ptr<SharedSegment>> candidates(int64_t hits);
   void note_use(const std::shared_ptr<SharedSegment>& segment);
   bool should_specialise();
+  void refund(int64_t runs);
   bool may_unroll();
   void note_unrolling();
 
