@@ -167,6 +167,7 @@ void run_case(benchmark::State& state, const Case& c, double peak) {
   const size_t packed_bytes = step.packing ? step.packing->bytes : 0;
   const size_t copies = c.weights == Weights::cold ? std::min(ceil_div(cold_bytes, packed_bytes), max_copies) : 1;
   std::vector<ScratchBuffer> packed(step.packing ? copies : 0);
+  if (step.packing && step.packing->needs_original) inputs.push_back(inputs[1]);
   for (ScratchBuffer& copy : packed) step.packing->pack(inputs[1], copy.reserve(packed_bytes), pool);
 
   ScratchBuffer output;

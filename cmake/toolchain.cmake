@@ -32,7 +32,7 @@ find_program(RUNNEL_CCACHE ccache)
 if(RUNNEL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With a base folder, checkouts in different places share their results. The rest is for precompiled headers.
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-                                  CCACHE_SLOPPINESS=pch_defines,time_macros
+                                  CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
                                   ${RUNNEL_CCACHE})
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 endif()

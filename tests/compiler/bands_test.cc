@@ -14,7 +14,7 @@ Operand<float> depthwise(const Operand<float>& x, const Variable<float>& w, cons
 TEST(Bands, AWideLayerBetweenNarrowOnesIsNeverWhole) {
   for (const int threads : {1, 2, 3}) {
     Model m(threads);
-    const auto wide = nn::relu(conv(m.input({1, 96, 64, 4}), m.weights({1, 1, 4, 96})));
+    const auto wide = nn::relu(conv(m.input({1, 192, 128, 4}), m.weights({1, 1, 4, 96})));
     m.steps({conv(depthwise(wide, m.weights({3, 3, 96, 1}), "SAME", 2), m.weights({1, 1, 96, 4}))});
     EXPECT_EQ(m.forks(), 1);
     EXPECT_LT(m.arena_bytes(), wide.shape().size() * sizeof(float) / 2);

@@ -35,6 +35,14 @@ Tensor filled(DType dtype, const Shape& shape, double value) {
 
 #define EXPECT_IDENTICAL(actual, expected) EXPECT_PRED2(identical, actual, expected)
 
+TEST(Map, AProductIsRoundedBeforeItIsAdded) {
+  const double x = 1 + 0x1p-13;  // Its square is 1 + 2^-12 + 2^-26, and float has no room for the last term.
+  for_each_instruction_set([&] {
+    const auto excess = [](const Expr& element) { return element * element + -(1 + 0x1p-12); };
+    EXPECT_IDENTICAL(map_unary(excess, filled(DType::float32, {300}, x)), filled(DType::float32, {300}, 0));
+  });
+}
+
 TEST(Expr, SubstitutionKeepsWhatWasShared) {
   const Expr shared = exp(input(0));
   const std::vector<Expr> replaced = substitute(std::vector{shared + 1, shared * 2}, std::vector{input(3) - input(4)});

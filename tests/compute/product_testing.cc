@@ -98,6 +98,7 @@ Values run_step(const Primitive& primitive, DType dtype, const std::vector<Value
   ScratchBuffer packed;
   if (step.packing) {
     step.packing->pack(pointers[1], packed.reserve(step.packing->bytes), pool);
+    if (step.packing->needs_original) pointers.push_back(pointers[1]);
     pointers[1] = packed.reserve(step.packing->bytes);
   }
   // All ones is NaN in every float type, so whatever the step fails to write shows.

@@ -290,6 +290,7 @@ void expect_same_as_cpu(const PrimitiveCase& sample, const Step& step, Device& d
   if (step.packing) {
     std::byte* packed = scratch.reserve(step.packing->bytes);
     step.packing->pack(host_inputs[1], packed, ThreadPool::serial());
+    if (step.packing->needs_original) inputs.push_back(inputs[1]);
     inputs[1] = upload(packed, step.packing->bytes);
   }
   std::vector<Tensor> expected;

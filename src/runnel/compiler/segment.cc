@@ -85,6 +85,7 @@ class WeightPacker {
       entry->second = trace_.add_array({.dtype = DType::uint8, .shape = {bytes}, .is_steady = is_steady});
     }
     product.task.inputs[1] = entry->second;
+    if (packing.needs_original) product.task.inputs.push_back(weights);
     if (!is_new) return std::nullopt;
     return PlannedStep{.task = {.origin = product.task.origin,
                                 .inputs = {weights},

@@ -10,8 +10,9 @@ target_compile_definitions(runnel_compute
 set_source_files_properties(product/kernels.cc window/depthwise.cc window/winograd_kernels.cc
   PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
 # Fusing ops must not change how they round.
-set_source_files_properties(map/chain_loop.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(map/chain_loop.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 # On x86, GCC leaves independent chains of operations one after another unless it is asked to interleave them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(map/vector_loops.cc softmax.cc PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+  set_source_files_properties(map/vector_loops.cc softmax.cc
+    PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure" SKIP_PRECOMPILE_HEADERS ON)
 endif()

@@ -28,6 +28,8 @@ struct Packing {
   size_t bytes = 0;
   /// `packed` starts on a cache line.
   std::function<void(const void* weights, void* packed, ThreadPool& pool)> pack;
+  /// The step also takes the weights as they were, after all its other inputs.
+  bool needs_original = false;
 };
 
 /// Immutable, since concurrent runs share it.

@@ -70,6 +70,7 @@ Step with_packing_as_needed(Step packed, const StepOptions& options) {
   auto run = [packed = std::move(packed), offset](const StepArgs& args) {
     Inputs inputs(args.inputs);
     packed.packing->pack(inputs[1], args.scratch + offset, args.pool);
+    if (packed.packing->needs_original) inputs.push_back(inputs[1]);
     inputs[1] = args.scratch + offset;
     packed.run({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
   };

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <memory>
 
 #include "runnel/compute/product/adapters.h"
@@ -373,25 +372,25 @@ Step prepare_filter_gradient(const Tiling& tiling, int threads, Step direct) {
   return {.run = std::move(run), .scratch_bytes = std::max(gradient.scratch_bytes(), direct.scratch_bytes)};
 }
 
-/// The packed form is the transformed filter and then the original, which the direct method needs.
+/// The transform cannot be undone exactly, so the direct method needs the original filter.
 Step prepare_correlation(const Conv& conv, const Tiling& tiling, const StepOptions& options, Step direct) {
   const WinogradCorrelation correlation(tiling, options.threads);
-  const int64_t original = correlation.filter_floats();
-  const size_t original_bytes = filter_size(conv) * sizeof(float);
   Packing packing{.name = fmt::format("winograd {} reversed={} {}x{}x{} {}", tiling.transforms.tile, tiling.is_reversed,
                                       tiling.depth.size, tiling.sources, tiling.results, tiling.products.panel_columns),
-                  .bytes = original * sizeof(float) + original_bytes,
-                  .pack = [correlation, original, original_bytes](const void* filter, void* packed, ThreadPool& pool) {
-                    correlation.transform_filter(static_cast<const float*>(filter), static_cast<float*>(packed), pool);
-                    std::memcpy(static_cast<float*>(packed) + original, filter, original_bytes);
-                  }};
-  auto run = [correlation, original, channels = tiling.results, epilogue = conv.epilogue,
+                  .bytes = correlation.filter_floats() * sizeof(float),
+                  .pack =
+                      [correlation](const void* filter, void* packed, ThreadPool& pool) {
+                        correlation.transform_filter(static_cast<const float*>(filter), static_cast<float*>(packed),
+                                                     pool);
+                      },
+                  .needs_original = true};
+  auto run = [correlation, channels = tiling.results, epilogue = conv.epilogue,
               run_direct = std::move(direct.run)](const StepArgs& args) {
     const auto* packed = static_cast<const float*>(args.inputs[1]);
     const Target<float> output = output_target<float>(args, epilogue, channels);
     if (correlation.run(static_cast<const float*>(args.inputs[0]), packed, output, args)) return;
-    SmallVector<const void*, 6> inputs(args.inputs);
-    inputs[1] = packed + original;
+    SmallVector<const void*, 6> inputs(args.inputs.first(args.inputs.size() - 1));
+    inputs[1] = args.inputs.back();
     run_direct({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
   };
   return with_packing_as_needed({.run = std::move(run),
