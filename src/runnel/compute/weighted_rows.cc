@@ -1,6 +1,7 @@
 #include "runnel/compute/weighted_rows.h"
 
 #include <type_traits>
+#include <utility>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -16,56 +17,63 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <class T>
-void sum_rows(const T* rows, std::span<const float> weights, std::span<float> sums) {
-  const hn::ScalableTag<float> tag;
-  const int64_t width = std::ssize(sums);
-  map::HWY_NAMESPACE::for_each_vector(tag, width, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
-    auto sum = hn::Zero(tag);
-    for (int64_t row = 0; row < std::ssize(weights); ++row) {
-      const auto values = access.load(hn::Rebind<T, decltype(tag)>(), rows + row * width + at);
-      if constexpr (std::is_same_v<T, float>) {
-        sum = hn::MulAdd(values, hn::Set(tag, weights[row]), sum);
-      } else {
-        const auto widened = hn::PromoteTo(hn::Rebind<int32_t, decltype(tag)>(), values);
-        sum = hn::MulAdd(hn::ConvertTo(tag, widened), hn::Set(tag, weights[row]), sum);
-      }
-    }
-    access.store(sum, tag, sums.data() + at);
-  });
+template <class Tag, class T, class Access>
+HWY_INLINE hn::Vec<Tag> load_widened(Tag tag, const T* from, Access access) {
+  const auto values = access.load(hn::Rebind<T, Tag>(), from);
+  if constexpr (std::is_floating_point_v<T>) {
+    return values;
+  } else {
+    return hn::ConvertTo(tag, hn::PromoteTo(hn::Rebind<int32_t, Tag>(), values));
+  }
 }
 
-/// Sums `Vectors` vectors of one sparse row's product, which stay in registers until its last entry.
-template <int Vectors, class T, class Access>
-HWY_INLINE void sum_strip(const SparseRows<T>& rows, size_t row, const T* table, int64_t width, T* sums,
-                          Access access) {
+/// Sums `Vectors` vectors, from column `at` on, of the rows that `term(i)` gives with their weights. They stay in
+/// registers until the last row, and several hide the latency of each sum.
+template <int Vectors, class T, class Term, class Access>
+HWY_INLINE void sum_strip(int64_t terms, const Term& term, int64_t at, T* sums, Access access) {
   const hn::ScalableTag<T> tag;
   constexpr int64_t lanes = map::HWY_NAMESPACE::lanes_of<decltype(tag)>;
   hn::Vec<decltype(tag)> totals[Vectors];
   for (auto& total : totals) total = hn::Zero(tag);
-  for (int64_t entry = rows.splits[row]; entry < rows.splits[row + 1]; ++entry) {
-    const T* const picked = table + rows.columns[entry] * width;
-    const auto weight = hn::Set(tag, rows.weights[entry]);
+  for (int64_t index = 0; index < terms; ++index) {
+    const auto [row, weight] = term(index);
 #pragma GCC unroll 4
-    for (int i = 0; i < Vectors; ++i) totals[i] = hn::MulAdd(access.load(tag, picked + i * lanes), weight, totals[i]);
+    for (int i = 0; i < Vectors; ++i) {
+      totals[i] = hn::MulAdd(load_widened(tag, row + at + i * lanes, access), hn::Set(tag, weight), totals[i]);
+    }
   }
 #pragma GCC unroll 4
-  for (int i = 0; i < Vectors; ++i) access.store(totals[i], tag, sums + i * lanes);
+  for (int i = 0; i < Vectors; ++i) access.store(totals[i], tag, sums + at + i * lanes);
 }
 
-template <class T>
-void sum_sparse_rows(const SparseRows<T>& rows, const T* table, int64_t width, T* product) {
+template <class T, class Term>
+HWY_INLINE void sum_terms(int64_t terms, const Term& term, int64_t width, T* sums) {
   const hn::ScalableTag<T> tag;
   constexpr int vectors = 4;
   constexpr int64_t strip = vectors * map::HWY_NAMESPACE::lanes_of<decltype(tag)>;
   const int64_t whole = width / strip * strip;
+  for (int64_t at = 0; at < whole; at += strip)
+    sum_strip<vectors>(terms, term, at, sums, map::HWY_NAMESPACE::AllLanes());
+  map::HWY_NAMESPACE::for_each_vector(tag, width - whole, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+    sum_strip<1>(terms, term, whole + at, sums, access);
+  });
+}
+
+template <class T>
+void sum_rows(const T* rows, std::span<const float> weights, std::span<float> sums) {
+  const int64_t width = std::ssize(sums);
+  const auto term = [&](int64_t row) { return std::pair{rows + row * width, weights[row]}; };
+  sum_terms(std::ssize(weights), term, width, sums.data());
+}
+
+template <class T>
+void sum_sparse_rows(const SparseRows<T>& rows, const T* table, int64_t width, T* product) {
   for (size_t row = 0; row + 1 < rows.splits.size(); ++row, product += width) {
-    for (int64_t at = 0; at < whole; at += strip) {
-      sum_strip<vectors>(rows, row, table + at, width, product + at, map::HWY_NAMESPACE::AllLanes());
-    }
-    map::HWY_NAMESPACE::for_each_vector(tag, width - whole, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
-      sum_strip<1>(rows, row, table + whole + at, width, product + whole + at, access);
-    });
+    const int64_t first = rows.splits[row];
+    const auto term = [&](int64_t i) {
+      return std::pair{table + rows.columns[first + i] * width, rows.weights[first + i]};
+    };
+    sum_terms(rows.splits[row + 1] - first, term, width, product);
   }
 }
 

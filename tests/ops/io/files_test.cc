@@ -46,6 +46,25 @@ TEST(ParseExample, GivesSparseDenseAndRaggedFeatures) {
   }
 }
 
+TEST(ParseExample, FindsKeysAndValuesOfAnyLength) {
+  for (const size_t length : {0, 1, 2, 4, 7, 8, 9, 60, 200}) {
+    // The keys differ only in the middle.
+    const std::string side(length, 'k');
+    const std::string key = side + "a" + side;
+    const std::string examples =
+        example_with(key, 1, bytes_field(1, side)) + example_with(side + "b" + side, 1, bytes_field(1, "other"));
+    const auto f = named_op("ParseExample", {{"sparse_types", std::vector<DType>()},
+                                             {"Nsparse", 0},
+                                             {"Ndense", 1},
+                                             {"dense_shapes", std::vector{Shape()}}});
+    const auto parse = [&](const AnyOperand& serialized) {
+      const auto given = [&](const Tensor& value) { return constant(serialized.scope(), value); };
+      return f(serialized, given(texts({})), given(text(key)), given(text("missing")));
+    };
+    expect_op(parse, texts({examples}), Tensors{texts({side})});
+  }
+}
+
 TEST(ParseSequenceExample, PadsDenseListsAndSplitsRaggedOnes) {
   const std::vector int64s{DType::int64};
   const auto f = named_op("ParseSequenceExampleV2", {{"Nfeature_list_dense", 1},

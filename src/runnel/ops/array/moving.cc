@@ -53,6 +53,10 @@ void gather_from_table(DType dtype, const std::byte* from, int64_t row_size, std
       return gather_short_rows<8>(from, rows, to);
     case 16:
       return gather_short_rows<16>(from, rows, to);
+    case 32:
+      return gather_short_rows<32>(from, rows, to);
+    case 64:
+      return gather_short_rows<64>(from, rows, to);
     default:
       return gather_far_rows(dtype, from, row_size, rows, to);
   }

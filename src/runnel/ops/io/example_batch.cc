@@ -9,6 +9,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "runnel/base/hash.h"
+#include "runnel/ops/array/row_copier.h"
 
 namespace runnel {
 namespace {
@@ -22,6 +23,19 @@ std::string_view take_bytes(pbf_reader& reader) {
   if (reader.wire_type() != pbf_wire_type::length_delimited) throw InvalidArgument("a field has the wrong encoding");
   const protozero::data_view view = reader.get_view();
   return {view.data(), view.size()};
+}
+
+/// Takes the first field of a message if it has this number and holds under 128 bytes, as nearly all in an Example do.
+/// Its header is then two bytes, and reading them here is several times as fast as the general way.
+inline bool take_short_field(std::string_view& message, uint32_t field, std::string_view& contents) {
+  constexpr size_t header = 2;
+  const uint32_t key = field << 3 | static_cast<uint32_t>(pbf_wire_type::length_delimited);
+  if (message.size() < header || static_cast<uint8_t>(message[0]) != key) return false;
+  const size_t size = static_cast<uint8_t>(message[1]);
+  if (size >= 0x80 || header + size > message.size()) return false;
+  contents = {message.data() + header, size};
+  message.remove_prefix(header + size);
+  return true;
 }
 
 /// A list of numbers may be in pieces, each either packed or one number. Gives a piece's bytes.
@@ -47,15 +61,29 @@ size_t count_varints(std::string_view bytes) {
   return count;
 }
 
-size_t count_piece(pbf_reader& list, DType dtype) {
-  if (dtype == DType::string) {
-    take_bytes(list);
-    return 1;
-  }
-  const std::string_view bytes = take_numbers(list, dtype);
+std::string_view take_piece(pbf_reader& list, DType dtype) {
+  return dtype == DType::string ? take_bytes(list) : take_numbers(list, dtype);
+}
+
+inline size_t count_piece(std::string_view bytes, DType dtype) {
+  if (dtype == DType::string) return 1;
   if (dtype == DType::int64) return count_varints(bytes);
   if (bytes.size() % sizeof(float) != 0) throw InvalidArgument("a float is cut off");
   return bytes.size() / sizeof(float);
+}
+
+/// Gives the end of what it wrote.
+inline void* read_piece(std::string_view bytes, DType dtype, void* values) {
+  if (dtype == DType::string) return &(*static_cast<std::string*>(values) = bytes) + 1;
+  if (dtype == DType::float32) {
+    copy_row_bytes(reinterpret_cast<const std::byte*>(bytes.data()), static_cast<std::byte*>(values), bytes.size());
+    return static_cast<std::byte*>(values) + bytes.size();
+  }
+  auto* number = static_cast<int64_t*>(values);
+  for (const char *at = bytes.data(), *end = at + bytes.size(); at < end;) {
+    *number++ = static_cast<int64_t>(protozero::decode_varint(&at, end));
+  }
+  return number;
 }
 
 /// Finds a key's place among those that are wanted.
@@ -63,56 +91,100 @@ class KeyIndex {
  public:
   static constexpr size_t absent = SIZE_MAX;
 
-  explicit KeyIndex(std::span<const std::string_view> keys)
-      : keys_(keys), slots_(std::bit_ceil(4 * keys.size() + 1), absent) {
-    for (size_t place = keys.size(); place-- > 0;) slots_[slot_of(keys[place])] = place;
+  explicit KeyIndex(std::span<const std::string_view> keys) : keys_(keys), slots_(std::bit_ceil(4 * keys.size() + 1)) {
+    for (size_t place = keys.size(); place-- > 0;) slots_[slot_of(keys[place])] = {Ends(keys[place]), place};
   }
 
-  size_t find(std::string_view key) const { return slots_[slot_of(key)]; }
+  size_t find(std::string_view key) const { return slots_[slot_of(key)].place; }
 
  private:
-  // Keys are short, and often differ only at one end.
-  static size_t hash(std::string_view key) {
-    uint64_t ends[2] = {0, 0};
-    if (key.size() >= sizeof(uint64_t)) {
-      std::memcpy(&ends[0], key.data(), sizeof(uint64_t));
-      std::memcpy(&ends[1], key.data() + key.size() - sizeof(uint64_t), sizeof(uint64_t));
-    } else {
-      for (const unsigned char byte : key) ends[1] = ends[1] << 8 | byte;
+  /// Keys are short, and often differ only at one end. These are the whole of one that has up to 16 bytes.
+  struct Ends {
+    explicit Ends(std::string_view key = {}) : size(key.size()) {
+      if (size >= sizeof(uint64_t)) {
+        take<uint64_t>(key);
+      } else if (size >= sizeof(uint32_t)) {
+        take<uint32_t>(key);
+      } else {
+        for (const unsigned char byte : key) last = last << 8 | byte;
+      }
     }
-    return hash_combine(hash_combine(ends[0], ends[1] >> 32), ends[1] + key.size());
-  }
+    template <class Word>
+    void take(std::string_view key) {
+      Word words[2];
+      std::memcpy(&words[0], key.data(), sizeof(Word));
+      std::memcpy(&words[1], key.data() + size - sizeof(Word), sizeof(Word));
+      first = words[0];
+      last = words[1];
+    }
+    bool is_whole_key() const { return size <= sizeof(first) + sizeof(last); }
+    bool operator==(const Ends&) const = default;
+
+    uint64_t first = 0;
+    uint64_t last = 0;
+    size_t size;
+  };
+  struct Slot {
+    Ends ends{};
+    size_t place = absent;
+  };
 
   size_t slot_of(std::string_view key) const {
-    for (size_t probe = hash(key);; ++probe) {
-      const size_t slot = probe & (slots_.size() - 1);
-      if (slots_[slot] == absent || keys_[slots_[slot]] == key) return slot;
+    const Ends ends(key);
+    for (size_t probe = hash_combine(hash_combine(ends.first, ends.last >> 32), ends.last + ends.size);; ++probe) {
+      const size_t at = probe & (slots_.size() - 1);
+      const Slot& slot = slots_[at];
+      if (slot.place == absent || (slot.ends == ends && (ends.is_whole_key() || keys_[slot.place] == key))) return at;
     }
   }
 
   std::span<const std::string_view> keys_;
-  std::vector<size_t> slots_;
+  std::vector<Slot> slots_;
 };
 
+constexpr DType dtype_of_field[] = {DType::invalid, DType::string, DType::float32, DType::int64};
 constexpr uint32_t features_field = 1;
 constexpr uint32_t feature_lists_field = 2;
+
+struct Entry {
+  std::string_view key;
+  std::string_view value;
+};
+
+/// Takes a map's next entry, however it is encoded.
+std::optional<Entry> take_any_entry(std::string_view& map) {
+  pbf_reader entries = reader_of(map);
+  if (!entries.next(1)) return std::nullopt;
+  Entry entry;
+  for (pbf_reader fields = reader_of(take_bytes(entries)); fields.next();) {
+    if (fields.tag() > 2) {
+      fields.skip();
+    } else {
+      std::string_view& field = fields.tag() == 1 ? entry.key : entry.value;  // First, since reading may clear the tag.
+      field = take_bytes(fields);
+    }
+  }
+  map.remove_prefix(map.size() - entries.length());
+  return entry;
+}
+
+inline std::optional<Entry> take_entry(std::string_view& map) {
+  std::string_view rest = map;
+  std::string_view fields;
+  Entry entry;
+  const bool is_short = take_short_field(rest, 1, fields) && take_short_field(fields, 1, entry.key) &&
+                        take_short_field(fields, 2, entry.value) && fields.empty();
+  if (!is_short) return take_any_entry(map);
+  map = rest;
+  return entry;
+}
 
 /// Calls `found(k, value)` for each entry of one of a message's maps whose key is number `k` of those wanted.
 template <class Found>
 void find_entries(std::string_view serialized, uint32_t map_field, const KeyIndex& index, const Found& found) {
   for (pbf_reader example = reader_of(serialized); example.next(map_field, pbf_wire_type::length_delimited);) {
-    for (pbf_reader map = example.get_message(); map.next(1);) {
-      std::string_view key;
-      std::string_view value;
-      for (pbf_reader entry = reader_of(take_bytes(map)); entry.next();) {
-        if (entry.tag() > 2) {
-          entry.skip();
-        } else {
-          std::string_view& field = entry.tag() == 1 ? key : value;  // First, since reading may clear the tag.
-          field = take_bytes(entry);
-        }
-      }
-      if (const size_t place = index.find(key); place != KeyIndex::absent) found(place, value);
+    for (std::string_view map = take_bytes(example); const std::optional<Entry> entry = take_entry(map);) {
+      if (const size_t place = index.find(entry->key); place != KeyIndex::absent) found(place, entry->value);
     }
   }
 }
@@ -153,31 +225,34 @@ FeatureLists split_into_steps(std::span<const std::optional<std::string_view>> l
 }  // namespace
 
 Feature::Feature(std::string_view message) {
-  constexpr DType dtype_of_field[] = {DType::invalid, DType::string, DType::float32, DType::int64};
+  const uint32_t kind = message.empty() ? 0 : static_cast<uint8_t>(message[0]) >> 3;
+  std::string_view rest = message;
+  std::string_view list;
+  is_one_piece_ = kind > 0 && kind < std::size(dtype_of_field) && take_short_field(rest, kind, list) &&
+                  take_short_field(list, 1, list_) && list.empty();
+  if (!is_one_piece_) {
+    find_pieces(message);
+    return;
+  }
+  dtype_ = dtype_of_field[kind];
+  size_ = count_piece(list_, dtype_);
+}
+
+void Feature::find_pieces(std::string_view message) {
   pbf_reader feature = reader_of(message);
   if (!feature.next()) return;
   if (feature.tag() >= std::size(dtype_of_field)) throw InvalidArgument("a feature has an unknown kind of list");
   dtype_ = dtype_of_field[feature.tag()];
   list_ = take_bytes(feature);
-  for (pbf_reader list = reader_of(list_); list.next(1);) size_ += count_piece(list, dtype_);
+  for (pbf_reader list = reader_of(list_); list.next(1);) size_ += count_piece(take_piece(list, dtype_), dtype_);
 }
 
 void Feature::read(void* values) const {
-  for (pbf_reader list = reader_of(list_); list.next(1);) {
-    if (dtype_ == DType::string) {
-      auto* text = static_cast<std::string*>(values);
-      *text = take_bytes(list);
-      values = text + 1;
-    } else if (const std::string_view bytes = take_numbers(list, dtype_); dtype_ == DType::float32) {
-      values = std::ranges::copy(bytes, static_cast<char*>(values)).out;
-    } else {
-      auto* number = static_cast<int64_t*>(values);
-      for (const char *at = bytes.data(), *end = at + bytes.size(); at < end;) {
-        *number++ = static_cast<int64_t>(protozero::decode_varint(&at, end));
-      }
-      values = number;
-    }
+  if (is_one_piece_) {
+    read_piece(list_, dtype_, values);
+    return;
   }
+  for (pbf_reader list = reader_of(list_); list.next(1);) values = read_piece(take_piece(list, dtype_), dtype_, values);
 }
 
 ExampleBatch::ExampleBatch(std::span<const std::string> serialized, std::span<const std::string_view> keys,

@@ -27,9 +27,13 @@ class Feature {
   void read(void* values) const;
 
  private:
+  void find_pieces(std::string_view message);
+
   std::string_view list_;
   uint32_t size_ = 0;
   DType dtype_ = DType::invalid;
+  /// Whether `list_` is the bytes of one string or one run of numbers, with no header.
+  bool is_one_piece_ = false;
 };
 
 /// Some features of each of several serialized `tf.Example` messages, which must outlive it.
