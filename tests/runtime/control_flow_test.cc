@@ -12,35 +12,6 @@ RUNNEL_PLAN_SUITE(PartialRuns);
 
 constexpr DType int32 = DType::int32;
 
-/// `for (state = start; keep_going(state); state = step(state))`, spelled with frames. Gives the last state.
-Operands frame_loop(Graph& graph, const std::string& name, const Operands& start,
-                    const std::function<AnyOperand(const Operands&)>& keep_going,
-                    const std::function<Operands(const Operands&)>& step) {
-  Operands merged;
-  for (const AnyOperand& value : start) {
-    const Endpoint entered = enter(value, {.frame_name = name}).endpoint();
-    merged.emplace_back(Endpoint{&graph.add({graph.unique_name("Merge"), &op_named("Merge"), {entered, {}}})});
-  }
-  const auto goes_on = loop_cond(keep_going(merged));
-  Operands inside;
-  Operands last;
-  for (const AnyOperand& value : merged) {
-    const auto sides = switch_(value, goes_on);
-    inside.push_back(identity(sides.output_true));
-    last.push_back(exit_(sides.output_false));
-  }
-  const Operands next = step(inside);
-  for (size_t i = 0; i < next.size(); ++i)
-    graph.close_loop(*merged[i].endpoint().node, 1, next_iteration(next[i]).endpoint());
-  return last;
-}
-
-/// A constant that is in the frame of `pivot`, and live when that is.
-Operand<int32_t> beside(const AnyOperand& pivot, int32_t value) {
-  const ControlDependencies after(pivot.scope(), {pivot});
-  return constant(pivot.scope(), value);
-}
-
 AnyOperand call(const FunctionName& function, const Operands& arguments) {
   return stateful_partitioned_call(arguments, {.tout = {int32}, .f = function})[0];
 }
@@ -93,7 +64,9 @@ TEST_P(Deadness, ItIsResetOnEachPassOfNestedFrames) {
         const AnyOperand even = identity(sides.output_false);
         const Operands counted = frame_loop(
             graph, "inner", {beside(even, 0), even}, [](const Operands& t) { return t[0] < t[1]; },
-            [](const Operands& t) { return Operands{t[0] + beside(t[0], 1), t[1]}; });
+            [](const Operands& t) {
+              return Operands{t[0] + beside(t[0], 1), t[1]};
+            });
         return Operands{s[0] + beside(s[0], 1), s[1] + merge({counted[0], sides.output_true}).output};
       });
   for (const int n : {0, 6, 5}) EXPECT_EQ(session.run({{limit, scalar(n)}}, last[1]).item<int32_t>(), n * (n - 1) / 2);
@@ -157,8 +130,9 @@ TEST_P(Calls, AFunctionMayCallItselfButNotForever) {
 }
 
 TEST_P(Calls, ShapesAreInferredThroughNestedCalls) {
-  const FunctionName twice = define_function(
-      graph, "twice", {int32}, [](Graph&, const Operands& in) { return FunctionOutputs{{concat({in[0], in[0]}, 0)}}; });
+  const FunctionName twice = define_function(graph, "twice", {int32}, [](Graph&, const Operands& in) {
+    return FunctionOutputs{{concat({in[0], in[0]}, 0)}};
+  });
   const FunctionName four_times = define_function(graph, "four_times", {int32}, [&](Graph&, const Operands& in) {
     return FunctionOutputs{{call(twice, {call(twice, in)})}};
   });
@@ -285,7 +259,9 @@ TEST_P(PartialRuns, FeedALoopFromWhatAnEarlierCallGave) {
   const auto doubled = first * 2;
   const Operands last = frame_loop(
       graph, "loop", {doubled, second}, [](const Operands& state) { return state[0] > beside(state[0], 0); },
-      [](const Operands& state) { return Operands{state[0] - beside(state[0], 1), state[1] + state[0]}; });
+      [](const Operands& state) {
+        return Operands{state[0] - beside(state[0], 1), state[1] + state[0]};
+      });
   PartialRun run = session.start_partial_run(endpoints({first, second}), endpoints({doubled, last[0], last[1]}));
   const int32_t early = fetch_part(run, {{first, scalar(2)}}, doubled);
   expect_throws([&] { fetch_part(run, {}, last[0]); }, "'second:0', which has not been fed");

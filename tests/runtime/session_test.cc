@@ -76,8 +76,11 @@ TEST_P(Feeds, AMistakeIsOneClearErrorAndTheSessionGoesOn) {
   Graph other;
   expect_throws([&] { session.run({}, y); }, "node 'x' (Placeholder)");
   expect_throws([&] { session.run({{x, zeros<int32_t>({1, 2})}}, y); }, "'x:0' takes float32, but it was fed int32");
-  expect_throws([&] { session.run({{x, zeros<float>({1, 3})}}, y); },
-                "takes shape [?, 2], but it was fed shape [1, 3]");
+  expect_throws(
+      [&] {
+        session.run({{x, zeros<float>({1, 3})}}, y);
+      },
+      "takes shape [?, 2], but it was fed shape [1, 3]");
   expect_throws([&] { session.run({{x, good}, {x, good}}, y); }, "fed more than once");
   expect_throws([&] { session.run({}, constant(other, 1)); }, "not in this session's graph");
   expect_near(session.run({{x, good}}, y), tensor<float>({{-1, -2}}));
@@ -138,6 +141,22 @@ TEST_P(Errors, AnImportedNodeThatFailsItsRuleFailsOnlyIfItRuns) {
   EXPECT_FALSE(bad.outputs[0].shape.has_rank());
   expect_throws([&] { session.run({}, Operation(bad)); }, "node 'bad' (AddV2): shapes [2] and [3] do not broadcast");
   expect_near(session.run({}, x + x), tensor<float>({2, 4}));
+}
+
+TEST_P(Errors, AMistakeThatNoStateCouldMendIsReportedBeforeAnUninitializedVariable) {
+  const Variable<float> v(graph, tensor<float>({1, 2}));
+  const auto three = constant(graph, {1.0F, 2.0F, 3.0F});
+  const auto add = [&](const char* name, const AnyOperand& x) {
+    return AnyOperand(
+        Endpoint{&graph.add({name, &op_named("AddV2"), {x.endpoint(), three.endpoint()}}, Graph::Checks::at_run)});
+  };
+  const AnyOperand certain = add("certain", reshape(v.read(), {2}));
+  expect_throws<InvalidArgument>([&] { session.run({}, certain); }, "node 'certain'");
+  // A variable may be given another shape, and a branch may not be taken.
+  const AnyOperand mendable = add("mendable", v.read());
+  expect_throws<FailedPrecondition>([&] { session.run({}, mendable); }, "variable");
+  const AnyOperand avoidable = add("avoidable", reshape(switch_(v.read(), false).output_true, {2}));
+  expect_throws<FailedPrecondition>([&] { session.run({}, avoidable); }, "variable");
 }
 
 TEST_P(Errors, RunningOutOfMemoryLeavesTheSessionWorking) {

@@ -37,7 +37,10 @@ Program compile(const Subgraph& subgraph, const Graph& library, Resources& resou
   for_each_instruction(program.main, [&](const Instruction& instruction) {
     program.blocks |= instruction.op && instruction.op->traits().blocks;
   });
-  if (optimize) simplify(program, resources, pool);
+  if (optimize) {
+    simplify(program, resources, pool);
+    split_passes(program);
+  }
   finish(program);
   return program;
 }

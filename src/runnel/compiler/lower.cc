@@ -201,7 +201,8 @@ class GraphLowering {
             .name = subgraph_.prefix + original_form(node).name,
             .source = node.op,
             .inputs = std::move(inputs),
-            .after = std::move(after)};
+            .after = std::move(after),
+            .max_parallel_passes = node.attrs.get_or<int64_t>("parallel_iterations", 1)};
   }
 
   /// Gives the instruction outputs of these types and a token, and adds it to the frame.

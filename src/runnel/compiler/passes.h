@@ -34,6 +34,9 @@ std::vector<std::string> missing_ops(const Program& program);
 /// Drops identities, folds constants, merges equal instructions and hoists what a loop does not change.
 void simplify(Program& program, Resources& resources, ThreadPool& pool);
 
+/// Puts the body of each loop whose passes share nothing in the three parts of a `PassSplit`.
+void split_passes(Program& program);
+
 /// Cuts a region that can block into strands, and orders it by them.
 void cut_into_strands(Region& region);
 
@@ -42,5 +45,8 @@ void finish(Program& program);
 
 /// All of the above. Throws one `Unimplemented` for all the ops that have no kernel.
 Program compile(const Subgraph& subgraph, const Graph& library, Resources& resources, ThreadPool& pool, bool optimize);
+
+/// Throws the first shape error that every run of the program would reach, whatever its feeds and variables held.
+void throw_certain_error(const Program& program, const Graph& library);
 
 }  // namespace runnel

@@ -49,6 +49,22 @@ struct Region {
   std::vector<ValueId> leftovers;
 };
 
+/// The body of a loop whose passes share nothing, in three parts. The first steps the counters, and needs no other
+/// carried value. The second, the work, has no effects, and needs only the first and values from outside. The third
+/// stores what the work gave, or adds it up.
+struct PassSplit {
+  /// Among the program's split loops.
+  int number = 0;
+  int work_begin = 0;
+  int work_end = 0;
+  /// The numbers of the parameters that the first part steps.
+  std::vector<int> counters;
+  /// The values of a pass that outlast the part that has them first.
+  std::vector<ValueId> passed_on;
+  /// What the work reads that is the same in every pass, constants aside.
+  std::vector<ValueId> from_outside;
+};
+
 struct Instruction {
   enum class Kind : uint8_t {
     op,
@@ -85,6 +101,10 @@ struct Instruction {
   std::vector<Region> regions;
   bool picks_by_index = false;  // `Case`, as against `If`.
   FunctionName callee;
+  /// A loop's `parallel_iterations`.
+  int64_t max_parallel_passes = 1;
+  /// Null unless it is a loop whose passes may run side by side.
+  std::shared_ptr<const PassSplit> split;
 
   // Set by `finish`.
   bool blocks = false;
@@ -112,6 +132,7 @@ struct Program {
   Region main;
   bool blocks = false;
   int site_count = 0;
+  int split_loop_count = 0;
   /// The variables that it names by constant handles and may write.
   std::unordered_set<const VariableState*> written_variables;
 

@@ -38,8 +38,8 @@ struct FedPaths {
   std::span<const std::string> paths;
 };
 
-/// What belongs to one run of a session, and that no other run may see. Impure ops run on the thread of the call, so
-/// they find it there.
+/// What belongs to one run of a session, and that no other run may see. Ops find it on their thread. Only the thread
+/// of the call runs those that change it.
 struct RunState {
   /// Makes a state the calling thread's, while it lasts.
   class Current {

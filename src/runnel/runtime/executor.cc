@@ -5,6 +5,7 @@
 #include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/profiler.h"
+#include "runnel/runtime/wave.h"
 
 namespace runnel {
 namespace {
@@ -60,7 +61,7 @@ Executor::~Executor() {
 
 bool Executor::advance() { return run_region(plan_.program().main, progress_); }
 
-void Executor::finish() {
+void Executor::finish() try {
   const Resources& resources = run_.engine.resources;
   while (true) {
     const uint64_t epoch = plan_.program().blocks ? resources.epoch() : 0;
@@ -68,20 +69,26 @@ void Executor::finish() {
     run_.check_still_wanted();
     resources.wait(epoch, run_.deadline);
   }
+} catch (const Error& error) {
+  // Setting up the missing state would be in vain if the graph itself is wrong, which TensorFlow too reports first.
+  if (error.code() == Code::failed_precondition || error.code() == Code::not_found) {
+    throw_certain_error(plan_.program(), run_.engine.graph);
+  }
+  throw;
 }
 
 std::vector<Tensor> Executor::take_results() {
-  std::vector<Tensor> results = take_results(plan_.program().main);
+  gather_results(plan_.program().main);
   is_clean_ = true;
-  return results;
+  return std::move(results_);
 }
 
-std::vector<Tensor> Executor::take_results(const Region& region) {
-  std::vector<Tensor> results;
-  results.reserve(region.results.size());
-  for (const ValueId id : region.results) results.push_back(id == no_value ? Tensor() : slots_[id]);
+std::span<Tensor> Executor::gather_results(const Region& region) {
+  results_.clear();
+  results_.reserve(region.results.size());
+  for (const ValueId id : region.results) results_.push_back(id == no_value ? Tensor() : slots_[id]);
   release(region.leftovers);
-  return results;
+  return results_;
 }
 
 void Executor::release(std::span<const ValueId> values) {
@@ -217,18 +224,15 @@ bool Executor::run_loop(const Instruction& loop, Progress& progress) {
     progress.region = loop.has_test() ? Instruction::test : Instruction::body;
   }
   while (true) {
-    run_.check_still_wanted();
+    check_still_wanted();
     if (progress.region == Instruction::test) {
-      const Region& test = loop.regions[Instruction::test];
-      if (!run_region(test, progress.in_region)) return false;
-      const bool goes_on = blaming(loop, [&] { return is_true(slots_[test.results[0]]); });
-      release(test.leftovers);
-      if (!goes_on) break;
+      if (!run_region(loop.regions[Instruction::test], progress.in_region)) return false;
+      if (!take_verdict(loop)) break;
       progress.region = Instruction::body;
     }
     if (!std::exchange(progress.has_hoisted, true)) run_region(loop.regions[Instruction::hoisted], progress.in_region);
-    if (!run_region(loop.regions[Instruction::body], progress.in_region)) return false;
-    if (!start_next_pass(loop)) break;
+    if (!loop.split && !run_region(loop.regions[Instruction::body], progress.in_region)) return false;
+    if (!(loop.split ? Wave::run(*this, loop) : start_next_pass(loop))) break;
     if (loop.has_test()) progress.region = Instruction::test;
   }
   for (size_t i = 0; i < loop.outputs.size() && loop.has_test(); ++i)
@@ -237,10 +241,30 @@ bool Executor::run_loop(const Instruction& loop, Progress& progress) {
   return true;
 }
 
+void Executor::check_still_wanted() const {
+  run_.check_still_wanted();
+  if (is_unwanted_ && *is_unwanted_) throw Cancelled("an earlier pass of the loop has failed");
+}
+
+/// Whether the test, which has just run, holds.
+bool Executor::take_verdict(const Instruction& loop) {
+  const Region& test = loop.regions[Instruction::test];
+  const bool holds = blaming(loop, [&] { return is_true(slots_[test.results[0]]); });
+  release(test.leftovers);
+  return holds;
+}
+
+/// For a test that cannot block.
+bool Executor::test_holds(const Instruction& loop) {
+  const Region& test = loop.regions[Instruction::test];
+  run_range(test, 0, static_cast<int>(test.instructions.size()));
+  return take_verdict(loop);
+}
+
 /// Hands the body's results on. Returns false if a loop without a test has ended.
 bool Executor::start_next_pass(const Instruction& loop) {
-  std::vector<Tensor> results = take_results(loop.regions[Instruction::body]);
-  const std::span<Tensor> carried = std::span(results).first(loop.parameters.size());
+  const std::span<Tensor> results = gather_results(loop.regions[Instruction::body]);
+  const std::span<Tensor> carried = results.first(loop.parameters.size());
   if (loop.has_test() && !std::ranges::all_of(carried, &Tensor::valid)) {
     throw InvalidArgument("{}: the body gave a value from a branch that was not taken", loop.describe());
   }
@@ -260,8 +284,7 @@ bool Executor::run_branch(const Instruction& branch, Progress& progress) {
   }
   const Region& region = branch.regions[progress.region];
   if (!run_region(region, progress.in_region)) return false;
-  std::vector<Tensor> results = take_results(region);
-  store(branch.outputs, results);
+  store(branch.outputs, gather_results(region));
   return true;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <vector>
@@ -25,6 +26,7 @@ class Executor {
   std::vector<Tensor> take_results();
 
  private:
+  class Wave;
   struct Progress;
   struct StrandProgress;
   using RegionProgress = std::vector<StrandProgress>;
@@ -35,13 +37,17 @@ class Executor {
   bool run_op(const Instruction& instruction, Progress& progress);
   void run_plumbing(const Instruction& instruction);
   bool run_loop(const Instruction& loop, Progress& progress);
+  bool test_holds(const Instruction& loop);
+  bool take_verdict(const Instruction& loop);
   bool start_next_pass(const Instruction& loop);
   bool run_branch(const Instruction& branch, Progress& progress);
   bool run_call(const Instruction& call, Progress& progress);
 
+  void check_still_wanted() const;
   bool is_dead(const Instruction& instruction) const;
   Tensor take_input(const Instruction& instruction, size_t index);
-  std::vector<Tensor> take_results(const Region& region);
+  /// They last until the next call.
+  std::span<Tensor> gather_results(const Region& region);
   void release(std::span<const ValueId> values);
   void store(std::span<const ValueId> values, std::span<Tensor> tensors);
 
@@ -51,6 +57,9 @@ class Executor {
   Lender<Frame>::Loan frame_;
   std::span<Tensor> slots_;
   RegionProgress progress_;
+  std::vector<Tensor> results_;
+  /// Null unless it does the work of a pass for a `Wave`.
+  const std::atomic<bool>* is_unwanted_ = nullptr;
   bool is_clean_ = false;
 };
 

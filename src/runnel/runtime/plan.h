@@ -4,19 +4,21 @@
 
 #include "runnel/compiler/passes.h"
 #include "runnel/runtime/lender.h"
+#include "runnel/runtime/pass_costs.h"
 #include "runnel/runtime/segment_cache.h"
 
 namespace runnel {
 
 /// The values of one run of a program. Between runs only its constants are set.
 struct Frame {
-  explicit Frame(const Program& program) : sites(program.site_count) {
+  explicit Frame(const Program& program) : sites(program.site_count), pass_costs(program.split_loop_count) {
     slots.reserve(program.values.size());
     for (const Value& value : program.values) slots.push_back(value.constant);
   }
 
   std::vector<Tensor> slots;
   std::vector<SiteMemory> sites;
+  std::vector<PassCosts> pass_costs;
 };
 
 /// A program, and the segments that its runs have made so far.
