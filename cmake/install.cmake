@@ -19,13 +19,13 @@ write_basic_package_version_file(${package_dir}/runnel-config-version.cmake COMP
 install(FILES ${package_dir}/runnel-config.cmake ${package_dir}/runnel-config-version.cmake
         DESTINATION lib/cmake/runnel)
 
-function(install_pkg_config name version description requires)
+function(install_pkg_config name version description requires flags)
   configure_file(cmake/library.pc.in ${package_dir}/${name}.pc @ONLY)
   install(FILES ${package_dir}/${name}.pc DESTINATION lib/pkgconfig)
 endfunction()
-install_pkg_config(runnel ${PROJECT_VERSION} "TensorFlow's ops and models in C++20" fmt)
+install_pkg_config(runnel ${PROJECT_VERSION} "TensorFlow's ops and models in C++20" fmt "${RUNNEL_PKG_CONFIG_FLAGS}")
 # Clients ask for a version of TensorFlow, so this is the one that TF_Version gives.
-install_pkg_config(tensorflow 2.19.1 "TensorFlow's C API, as Runnel implements it" "")
+install_pkg_config(tensorflow 2.19.1 "TensorFlow's C API, as Runnel implements it" "" "")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ DEB)

@@ -11,6 +11,10 @@ set(RUNNEL_GENERATED_DIR ${PROJECT_BINARY_DIR}/generated)
 
 # -O3 doubles the compile time, and the loops that matter are vectorized by hand.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# With no build type, as in many a project that fetches this one, nothing would be optimized.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
+endif()
 set(CMAKE_CXX_FLAGS_SANITIZE
     "-Og -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
 
@@ -23,8 +27,13 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # extension, and GCC inlines that only into code that is compiled likewise. No compiler emits those instructions unasked.
   add_compile_options(-march=armv8-a+crypto -Wno-psabi)
   add_compile_definitions(HWY_COMPILE_ONLY_STATIC)
+  # The public headers use _Float16, which GCC 12 calls __fp16 in C++. A user's compiler need not be this one, so the
+  # targets ask which it is. pkg-config cannot, and assumes that it is.
+  set(old_gcc "$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>>")
+  set(RUNNEL_PUBLIC_DEFINITIONS "$<${old_gcc}:_Float16=__fp16>")
+  add_compile_definitions(${RUNNEL_PUBLIC_DEFINITIONS})
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    add_compile_definitions(_Float16=__fp16)
+    set(RUNNEL_PKG_CONFIG_FLAGS -D_Float16=__fp16)
   endif()
 endif()
 
