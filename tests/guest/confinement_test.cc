@@ -1,8 +1,12 @@
 // What a loaded model may do to its host.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "guest/guest_testing.h"
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/formats/checkpoint_v1.h"
 #include "runnel/formats/checkpoint_writer.h"
 #include "runnel/graph/control_flow.h"
 
@@ -105,14 +109,55 @@ TEST_F(Confined, NorDoTheFilesOfACheckpoint) {
 }
 
 TEST_F(Confined, AModelInADownloadCacheMayFollowItsLinksToTheBlobs) {
-  create_folders(folder / "blobs");
-  for (const char* blob : {"blobs/1", "blobs/2"}) write_file(folder / blob, {"stored"});
-  link("blobs/2", "model/words");
-  const AnyOperand words = op("ReadFile", {given(folder / "model/words")});
-  expect_denied(words);
-  link("blobs/1", "model/saved_model.pb");
+  for (const char* name : {"repository/blobs", "repository/snapshots/main"}) create_folders(folder / name);
+  for (const char* blob : {"repository/blobs/1", "repository/blobs/2"}) write_file(folder / blob, {"stored"});
+  link("repository/blobs/1", "repository/snapshots/main/saved_model.pb");
+  link("repository/blobs/2", "repository/snapshots/main/words");
+  session.confine_files(folder / "repository/snapshots/main");
+  expect_near(run(op("ReadFile", {given(folder / "repository/snapshots/main/words")})), text("stored"));
+
+  link("repository/blobs/1", "model/saved_model.pb");
   session.confine_files(folder / "model");
-  expect_near(run(words), text("stored"));
+  expect_denied(op("ReadFile", {given(folder / "repository/blobs/2")}));
+}
+
+TEST_F(Confined, ItsFolderMayHaveWildcardsInItsName) {
+  create_folders(folder / "copy [1]");
+  session.confine_files(folder / "copy [1]");
+  expect_throws<NotFound>([&] { run(restore(given(folder / "copy [1]/absent"))); }, "absent.index");
+  write_v1_checkpoint(folder / "copy [1]/weights-0", std::vector<SavedTensor>{{"w", text("v")}});
+  expect_near(run(restore(given(folder / "copy [1]/weights-?"))), text("v"));
+}
+
+TEST_F(Confined, WritingLeavesAPipeOrALinkInItsPlace) {
+  const Operation write = apply_op("WriteFile", {fed, given("new")}).operation;
+  link("secret", "link");
+  run(write, folder / "link");
+  EXPECT_EQ(read_file(secret), "new");
+
+  const std::string pipe = folder / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const int reader = open(pipe.c_str(), O_RDONLY | O_NONBLOCK);
+  run(write, pipe);
+  std::string heard(3, ' ');
+  EXPECT_EQ(read(reader, heard.data(), heard.size()), 3);
+  EXPECT_EQ(heard, "new");
+  close(reader);
+}
+
+TEST_F(Confined, WritingInAnOpenFolderFollowsNoLinkOutOfIt) {
+  create_folders(folder / "open");
+  session.open_folder(folder / "open");
+  link("secret", "open/link");
+  expect_denied(apply_op("WriteFile", {given(folder / "open/link"), given("new")}).operation);
+  link("absent", "open/dangling");
+  run(apply_op("WriteFile", {given(folder / "open/dangling"), given("new")}).operation);
+  EXPECT_FALSE(file_exists(folder / "absent"));
+
+  // Saving over a checkpoint passes through one with a shard more.
+  link("secret", "open/weights.data-00001-of-00002");
+  for (int i = 0; i < 2; ++i) run(save(given(folder / "open/weights")));
+  EXPECT_EQ(read_file(secret), "outside");
 }
 
 TEST_F(Confined, AFedPathIsAllowedToTheInputThatItReaches) {
@@ -176,7 +221,7 @@ TEST_F(Confined, AFedPathIsExtendedOnlyAsSaversDo) {
   EXPECT_FALSE(folder_exists(prefix + "_temp_1a"));
   run(save(extended("-00000-of-00002")), prefix);
 
-  for (const char* ending : {"2", "/x", "_temp", "_temp/../x", "_temp/part/../../x", "_tempest/part", "-x"}) {
+  for (const char* ending : {"2", "/x", "_temp", "_temp/../x", "_temp/part/../../x", "_tempest/part", "-x", "-100"}) {
     expect_denied(save(extended(ending)), prefix);
   }
   expect_denied(apply_op("WriteFile", {extended("_temp/part"), fed}).operation, prefix);

@@ -12,17 +12,18 @@ namespace {
 /// gives the file whose path the node "remember" has put in a variable.
 std::string sample_graph() {
   Graph graph;
-  const auto name = [&](const char* node, const Results& results) {
-    graph.add({node, &op_named("NoOp"), {}, {results.operation.node()}});
+  const auto name = [&](const char* node, const auto&... results) {
+    graph.add({node, &op_named("NoOp"), {}, {results.operation.node()...}});
   };
   const auto variable = [&](const char* node, DType dtype) {
     return AnyOperand(
         Endpoint{&graph.add({node, &op_named("VariableV2"), {}, {}, {{"dtype", dtype}, {"shape", Shape{}}}})});
   };
   const auto one = [&](const char* value) { return constant(graph, text(value).reshaped({1})); };
-  const AnyOperand saved = op("RestoreV2", {placeholder<std::string>(graph, "prefix"), one("w"), one("")},
-                              {{"dtypes", std::vector{DType::float32}}});
-  name("restore", apply_op("Assign", {variable("w", DType::float32), saved}));
+  const AnyOperand prefix = placeholder<std::string>(graph, "prefix");
+  const Results noted = apply_op("Assign", {variable("restored_from", DType::string), prefix});
+  const AnyOperand saved = op("RestoreV2", {prefix, one("w"), one("")}, {{"dtypes", std::vector{DType::float32}}});
+  name("restore", apply_op("Assign", {variable("w", DType::float32), saved}), noted);
   const AnyOperand path = variable("path", DType::string);
   name("remember", apply_op("Assign", {path, placeholder<std::string>(graph, "asset")}));
   graph.add({"read", &op_named("ReadFile"), {path.endpoint()}});
@@ -78,6 +79,30 @@ TEST_F(Loading, SoDoesOneInMemory) {
   SavedModel model =
       SavedModel::from_checkpoint({{"a/meta", meta_graph}, {"b/v1-0-of-1", shard}}, "a/meta", "b/v1-?-of-1");
   expect_near(model.read_variable("w"), scalar(4.0F));
+}
+
+TEST_F(Loading, AFileThatIsNamedLikeTheCheckpointIsKept) {
+  const std::string meta_graph = sample_meta_graph();
+  const std::string shard = read_file(folder / "v1-0-of-1");
+  SavedModel model = SavedModel::from_checkpoint(
+      {{"model.meta", meta_graph}, {"model", shard}, {"model_words", "one two"}}, "model.meta", "model");
+  const std::string prefix = model.fetch({}, {"restored_from"})[0].item<std::string>();
+  model.fetch({{"asset", text(prefix + "_words")}}, {}, {"remember"});
+  expect_near(model.fetch({}, {"read"})[0], text("one two"));
+}
+
+TEST(TextGraph, AMistakeIsGivenWithItsLine) {
+  const std::string graph = "node { name: 'a' op: 'NoOp' }\nnode { name: b }";
+  expect_throws<InvalidArgument>([&] { SavedModel::from_graph_def(graph); }, "(line 2: Expected string");
+  const std::string model = "meta_graphs { graph_def {\n" + graph + "} }";
+  expect_throws<DataLoss>([&] { SavedModel::from_bytes({{"saved_model.pbtxt", model}}); }, "(line 3: Expected string");
+  const std::string cut_off = sample_graph().substr(0, 20);
+  EXPECT_THAT(error_of([&] { SavedModel::from_graph_def(cut_off); }), testing::EndsWith("are cut off"));
+  expect_throws<InvalidArgument>([] { SavedModel::from_graph_def(""); }, "no nodes");
+}
+
+TEST(TextGraph, MayComeFromAWindowsEditor) {
+  EXPECT_TRUE(SavedModel::from_graph_def("\xEF\xBB\xBFnode {\r\n name: 'a' op: 'NoOp' }\r\n").graph().find("a"));
 }
 
 TEST_F(Loading, AssetsOutliveTheBytesAndLeadToNoOtherModels) {

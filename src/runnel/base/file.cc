@@ -76,6 +76,32 @@ mode_t type_of(const std::string& path) {
   return stat(system_path(path), &facts) == 0 ? facts.st_mode & S_IFMT : 0;
 }
 
+/// Whether the path is a device, a pipe or a link to something, which a new file must not take the place of.
+bool is_written_in_place(const std::string& path) {
+  struct stat facts{};
+  return lstat(writable_path(path), &facts) == 0 && !S_ISREG(facts.st_mode) && type_of(path) != 0;
+}
+
+/// Gives the `errno` of a failure, or 0.
+int write_parts(const std::string& path, std::initializer_list<std::string_view> parts) {
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (!file) return errno;
+  int problem = 0;
+  for (const std::string_view part : parts) {
+    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file) != 1) problem = errno;
+  }
+  return std::fclose(file) == 0 ? problem : errno;
+}
+
+int replace_with_parts(const std::string& path, std::initializer_list<std::string_view> parts) {
+  static std::atomic<uint64_t> files_written = 0;
+  const std::string temporary = fmt::format("{}.{}-{}.tmp", path, getpid(), files_written++);
+  int problem = write_parts(temporary, parts);
+  if (problem == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
+  if (problem != 0) std::remove(temporary.c_str());
+  return problem;
+}
+
 }  // namespace
 
 InputFile::InputFile(std::string path) : path_(std::move(path)), descriptor_(in_memory) {
@@ -136,20 +162,8 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
-  static std::atomic<uint64_t> files_written = 0;
-  const std::string temporary = fmt::format("{}.{}-{}.tmp", writable_path(path), getpid(), files_written++);
-  std::FILE* file = std::fopen(temporary.c_str(), "wbe");
-  if (!file) throw_errno(errno, "write", path);
-  int problem = 0;
-  for (const std::string_view part : parts) {
-    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file) != 1) problem = errno;
-  }
-  if (std::fclose(file) != 0) problem = errno;
-  if (problem == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
-  if (problem != 0) {
-    std::remove(temporary.c_str());
-    throw_errno(problem, "write", path);
-  }
+  const int problem = is_written_in_place(path) ? write_parts(path, parts) : replace_with_parts(path, parts);
+  if (problem != 0) throw_errno(problem, "write", path);
 }
 
 bool file_exists(const std::string& path) { return type_of(path) == S_IFREG; }

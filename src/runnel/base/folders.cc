@@ -53,10 +53,11 @@ std::vector<std::string> list_folder(const std::string& folder) {
 
 bool has_wildcards(std::string_view pattern) { return pattern.find_first_of(wildcards) != std::string_view::npos; }
 
-std::vector<std::string> paths_matching(const std::string& pattern, FunctionRef<void(const std::string&)> check) {
+std::vector<std::string> paths_matching(const std::string& pattern, FunctionRef<void(const std::string&)> check,
+                                        size_t plain_length) {
   std::vector<std::string> paths{pattern};
-  if (has_wildcards(pattern)) {
-    paths = {folder_of(std::string_view(pattern).substr(0, pattern.find_first_of(wildcards)))};
+  if (const size_t first = pattern.find_first_of(wildcards, plain_length); first != std::string::npos) {
+    paths = {folder_of(std::string_view(pattern).substr(0, first))};
     for (const std::string_view part : split_text(std::string_view(pattern).substr(paths[0].size()), '/')) {
       if (!part.empty()) paths = matches_in(paths, std::string(part), check);
     }

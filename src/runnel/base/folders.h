@@ -20,7 +20,9 @@ std::vector<std::string> list_folder(const std::string& folder);
 bool has_wildcards(std::string_view pattern);
 
 /// The files and folders that fit a pattern with such wildcards, sorted. Before it looks anywhere it calls `check`,
-/// with a path whose last part may have wildcards, and also with each result.
-std::vector<std::string> paths_matching(const std::string& pattern, FunctionRef<void(const std::string&)> check);
+/// with a path whose last part may have wildcards, and also with each result. The first `plain_length` characters
+/// stand for themselves.
+std::vector<std::string> paths_matching(const std::string& pattern, FunctionRef<void(const std::string&)> check,
+                                        size_t plain_length = 0);
 
 }  // namespace runnel

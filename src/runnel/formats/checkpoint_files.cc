@@ -83,6 +83,7 @@ class Publisher {
       if (i < std::ssize(shards)) {
         place(shards[i], path);
       } else {
+        std::remove(path.c_str());  // It might be a link, which writing would follow.
         write_file(path, {});
       }
     }

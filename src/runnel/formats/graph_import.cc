@@ -91,8 +91,10 @@ void import_graph_def(Graph& graph, proto::GraphDef& message) {
 
 void import_graph_def(Graph& graph, std::string_view bytes) {
   proto::GraphDef message;
-  if (!parse_message(bytes, message) && !parse_text_graph(bytes, message)) {
-    throw InvalidArgument("the {} bytes are not a binary GraphDef or a text one, or are cut off", bytes.size());
+  const TextResult parsed = parse_message(bytes, message) ? TextResult{true} : parse_text_graph(bytes, message);
+  if (!parsed) {
+    throw InvalidArgument("the {} bytes are not a binary GraphDef or a text one, or are cut off{}", bytes.size(),
+                          parsed.mistake);
   }
   import_graph_def(graph, message);
 }

@@ -115,6 +115,10 @@ MetaGraph import_one(Graph& graph, proto::MetaGraphDef& def) {
   return meta_graph;
 }
 
+[[noreturn]] void throw_damaged(const std::string& path, std::string_view kind, const TextResult& parsed) {
+  throw DataLoss("'{}' is cut off, damaged or not a {}{}. Copy or export it again.", path, kind, parsed.mistake);
+}
+
 }  // namespace
 
 std::string to_string(const ModelTensor& tensor) {
@@ -131,10 +135,9 @@ MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<con
                             std::string* serialized) {
   proto::SavedModel model;
   const std::string bytes = read_file(path);
-  const bool parsed = path.ends_with(".pbtxt") ? parse_text_model(bytes, model) : parse_message(bytes, model);
-  if (!parsed || model.meta_graphs().empty()) {
-    throw DataLoss("'{}' is cut off, damaged or not a SavedModel. Copy or export it again.", path);
-  }
+  const TextResult parsed =
+      path.ends_with(".pbtxt") ? parse_text_model(bytes, model) : TextResult{parse_message(bytes, model)};
+  if (!parsed || model.meta_graphs().empty()) throw_damaged(path, "SavedModel", parsed);
   try {
     proto::MetaGraphDef& def = find_by_tags(model, tags);
     if (serialized) *serialized = serialize_message(def);
@@ -147,9 +150,8 @@ MetaGraph import_meta_graph(Graph& graph, const std::string& path, std::span<con
 MetaGraph import_meta_graph(Graph& graph, const std::string& path) {
   proto::MetaGraphDef def;
   const std::string bytes = read_file(path);
-  if (!(parse_message(bytes, def) || parse_text_meta_graph(bytes, def)) || def.graph_def().node().empty()) {
-    throw DataLoss("'{}' is cut off, damaged or not a MetaGraphDef. Copy or export it again.", path);
-  }
+  const TextResult parsed = parse_message(bytes, def) ? TextResult{true} : parse_text_meta_graph(bytes, def);
+  if (!parsed || def.graph_def().node().empty()) throw_damaged(path, "MetaGraphDef", parsed);
   try {
     return import_one(graph, def);
   } catch (...) {

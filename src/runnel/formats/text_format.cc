@@ -13,10 +13,16 @@ namespace runnel {
 namespace {
 
 /// Without one of these, protobuf logs.
-class SilentErrors final : public google::protobuf::io::ErrorCollector {
+class FirstError final : public google::protobuf::io::ErrorCollector {
  public:
-  void AddError(int /*line*/, int /*column*/, const std::string& /*message*/) override {}
+  void AddError(int line, int /*column*/, const std::string& message) override {
+    if (text.empty()) text = fmt::format(" (line {}: {})", line + 1, message);
+  }
+
+  std::string text;
 };
+
+bool is_control(unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); }
 
 constexpr std::string_view any_opening = "[type.googleapis.com/";
 
@@ -67,31 +73,35 @@ void pack_assets(proto::MetaGraphDef& def) {
 
 }  // namespace
 
-bool parse_text(std::string_view text, google::protobuf::Message& message) {
+TextResult parse_text(std::string_view text, google::protobuf::Message& message) {
   constexpr int deepest_nesting = 100;  // As for binary messages.
-  const std::string plain = respelled(text);
-  SilentErrors errors;
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  const std::string plain = respelled(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+  FirstError error;
   google::protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&errors);
+  parser.RecordErrorsTo(&error);
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(deepest_nesting);
-  return plain.size() <= INT_MAX && parser.ParseFromString(plain, &message);
+  if (plain.size() <= INT_MAX && parser.ParseFromString(plain, &message)) return {.is_parsed = true};
+  return {.mistake = std::ranges::any_of(text, is_control) ? "" : error.text};
 }
 
-bool parse_text_graph(std::string_view text, proto::GraphDef& graph) {
-  return parse_text(text, graph) && (!graph.node().empty() || !graph.library().function().empty());
+TextResult parse_text_graph(std::string_view text, proto::GraphDef& graph) {
+  TextResult result = parse_text(text, graph);
+  if (graph.node().empty() && graph.library().function().empty()) result.is_parsed = false;
+  return result;
 }
 
-bool parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def) {
-  if (!parse_text(text, def)) return false;
+TextResult parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def) {
+  TextResult result = parse_text(text, def);
   pack_assets(def);
-  return true;
+  return result;
 }
 
-bool parse_text_model(std::string_view text, proto::SavedModel& model) {
-  if (!parse_text(text, model)) return false;
+TextResult parse_text_model(std::string_view text, proto::SavedModel& model) {
+  TextResult result = parse_text(text, model);
   for (proto::MetaGraphDef& def : *model.mutable_meta_graphs()) pack_assets(def);
-  return true;
+  return result;
 }
 
 }  // namespace runnel

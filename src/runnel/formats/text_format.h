@@ -2,16 +2,25 @@
 
 // Protobuf's text format. Fields that Runnel's schemas lack are skipped.
 
+#include <string>
 #include <string_view>
 
 #include "runnel/proto/model.pb.h"
 
 namespace runnel {
 
-[[nodiscard]] bool parse_text(std::string_view text, google::protobuf::Message& message);
+struct [[nodiscard]] TextResult {
+  explicit operator bool() const { return is_parsed; }
+
+  bool is_parsed = false;
+  /// The line and the mistake in it, in brackets after a space. It is empty unless there is one and the input is text.
+  std::string mistake;
+};
+
+TextResult parse_text(std::string_view text, google::protobuf::Message& message);
 /// False unless the text is a graph with a node or a function.
-[[nodiscard]] bool parse_text_graph(std::string_view text, proto::GraphDef& graph);
-[[nodiscard]] bool parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def);
-[[nodiscard]] bool parse_text_model(std::string_view text, proto::SavedModel& model);
+TextResult parse_text_graph(std::string_view text, proto::GraphDef& graph);
+TextResult parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def);
+TextResult parse_text_model(std::string_view text, proto::SavedModel& model);
 
 }  // namespace runnel

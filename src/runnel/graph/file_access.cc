@@ -1,5 +1,7 @@
 #include "runnel/graph/file_access.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
@@ -42,17 +44,19 @@ bool is_under(const std::string& path, const std::vector<std::string>& folders) 
   });
 }
 
-/// In Hugging Face's cache, each file of a model is a link into a folder "blobs" that holds only that model's.
+/// In Hugging Face's cache, each file under REPOSITORY/snapshots is a link into REPOSITORY/blobs.
 std::string blob_store_of(const std::string& folder) {
   std::string store = folder_of(resolved(join_path(folder, "saved_model.pb")));
-  return store.ends_with("/blobs/") ? store : "";
+  constexpr std::string_view name = "/blobs/";
+  if (!store.ends_with(name)) return "";
+  return folder.starts_with(store.substr(0, store.size() - name.size()) + "/snapshots/") ? store : "";
 }
 
-/// Whether it is one of the endings that TensorFlow's savers give a checkpoint's prefix: "-00001-of-00002", the same
-/// with
-/// "?" for the first digits, or a shard's name "/part..." in a folder "_temp" or "_temp_ID", or that folder itself.
-bool is_savers_ending(std::string_view ending) {
-  if (ending.starts_with('-')) return ending.find_first_not_of("-of?0123456789") == std::string_view::npos;
+/// Whether it is one of the endings that TensorFlow's savers give a checkpoint's prefix: a shard's number and count,
+/// a shard's name "/part..." in a folder "_temp" or "_temp_ID", or that folder itself.
+bool is_savers_ending(const std::string& ending) {
+  constexpr const char* shard = "-[0-9?][0-9?][0-9?][0-9?][0-9?]-of-[0-9][0-9][0-9][0-9][0-9]";
+  if (fnmatch(shard, ending.c_str(), 0) == 0) return true;
   const std::vector<std::string_view> parts = split_text(ending, '/');
   return parts.size() == 2 && (parts[0] == "_temp" || parts[0].starts_with("_temp_")) &&
          (parts[1].empty() || parts[1].starts_with("part"));

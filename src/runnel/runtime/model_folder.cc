@@ -13,7 +13,10 @@ std::string find_graph_file(const std::string& folder) {
   if (folder.ends_with(".keras") || folder.ends_with(".h5")) {
     throw NotFound("'{}' is not a SavedModel. In Keras, load it and call model.export(folder).", folder);
   }
-  if (file_exists(folder)) throw NotFound("'{}' is a file. Give the folder that holds saved_model.pb.", folder);
+  if (file_exists(folder)) {
+    throw NotFound(
+        "'{}' is a file. Give the folder that holds saved_model.pb. A frozen graph is imported as a GraphDef.", folder);
+  }
   // Programs that were written for TensorFlow look for the first words.
   const char* problem = folder_exists(folder) ? "there is no saved_model.pb in" : "there is no folder";
   throw NotFound("Could not find SavedModel: {} '{}'. Give the folder that holds saved_model.pb.", problem, folder);

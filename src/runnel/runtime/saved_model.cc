@@ -85,11 +85,11 @@ std::vector<bool> reached_from(const Graph& graph, std::vector<const Node*> pend
   return reached;
 }
 
-/// Files whose names start with one of `only_for_loading` are borrowed. A call may read any other, so it is copied.
-std::unique_ptr<MemoryFolder> mount(const ModelFiles& files, std::initializer_list<std::string_view> only_for_loading) {
+/// Files that are only for loading are borrowed. A call may read any other, so it is copied.
+std::unique_ptr<MemoryFolder> mount(const ModelFiles& files, FunctionRef<bool(std::string_view)> is_only_for_loading) {
   auto memory = std::make_unique<MemoryFolder>();
   for (const ModelFiles::value_type& file : files) {
-    if (std::ranges::any_of(only_for_loading, [&](std::string_view start) { return file.first.starts_with(start); })) {
+    if (is_only_for_loading(file.first)) {
       memory->add_borrowed(file.first, file.second);
     } else {
       memory->add_copy(file.first, file.second);
@@ -182,7 +182,9 @@ SavedModel SavedModel::from_bytes(const ModelFiles& files, const ModelOptions& o
   if (!files.contains("saved_model.pb") && !files.contains("saved_model.pbtxt")) {
     throw NotFound("there is no saved_model.pb among the files: {}", comma_list(files, &ModelFiles::value_type::first));
   }
-  std::unique_ptr<MemoryFolder> memory = mount(files, {"saved_model.pb", "variables/"});
+  std::unique_ptr<MemoryFolder> memory = mount(files, [](std::string_view name) {
+    return name.starts_with("saved_model.pb") || name.starts_with("variables/");
+  });
   const std::string path = memory->path();
   const auto import = [&](Graph& graph) { return ModelFolder(path, options.tags, graph); };
   return SavedModel(std::make_unique<State>(std::move(memory), import, options));
@@ -196,7 +198,10 @@ SavedModel SavedModel::from_checkpoint(const std::string& meta_graph_path, const
 
 SavedModel SavedModel::from_checkpoint(const ModelFiles& files, const std::string& meta_graph_path,
                                        const std::string& prefix, const ModelOptions& options) {
-  std::unique_ptr<MemoryFolder> memory = mount(files, {meta_graph_path, prefix});
+  std::unique_ptr<MemoryFolder> memory = mount(files, [&](std::string_view name) {
+    return name == meta_graph_path || name == prefix || name == prefix + ".index" ||
+           name.starts_with(prefix + ".data-");
+  });
   const std::string path = memory->path();
   const auto import = [&](Graph& graph) {
     return ModelFolder::of_checkpoint(join_path(path, meta_graph_path), join_path(path, prefix), graph);
@@ -209,6 +214,7 @@ SavedModel SavedModel::from_graph_def(std::string_view bytes, const ModelOptions
   const std::string path = no_files->path();
   const auto import = [&](Graph& graph) {
     import_graph_def(graph, bytes);
+    if (graph.node_count() == 0) throw InvalidArgument("the {} bytes hold no nodes. Is the file empty?", bytes.size());
     return ModelFolder(path);
   };
   return SavedModel(std::make_unique<State>(std::move(no_files), import, options));

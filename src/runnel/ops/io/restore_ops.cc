@@ -20,9 +20,12 @@ std::vector<std::string> v1_files(const KernelContext& c) {
   guard.check_read(pattern);
   if (file_exists(pattern)) return {pattern};
   const bool is_trusted = guard.trusts(pattern);
-  std::vector<std::string> paths = paths_matching(pattern, [&](const std::string& path) {
+  const auto check = [&](const std::string& path) {
     if (!is_trusted) guard.check_read(path);
-  });
+  };
+  // A folder that is called "model [1]" is not a pattern.
+  const std::string folder = folder_of(pattern);
+  std::vector<std::string> paths = paths_matching(pattern, check, folder_exists(folder) ? folder.size() : 0);
   std::erase_if(paths, folder_exists);
   return paths;
 }
