@@ -53,6 +53,18 @@ TEST(Parts, ContiguousSlicesAndConcatenationsAreNoSteps) {
   EXPECT_EQ(m.steps({concat({nn::softmax(halves[0]), m.input({1, 4})}, 0)}), "Map Softmax Copy");
 }
 
+TEST(Parts, WeightsThatALaneJoinsAreNotPackedBeforeIt) {
+  Model m;
+  const auto branch = [&] {
+    const auto w = concat({math::tanh(m.input({32, 64})), math::sigmoid(m.input({32, 64})) - 0.5F}, 0);
+    auto h = m.input({4, 64});
+    for (int i = 0; i < 30; ++i) h = math::tanh(matmul(h, w) * 0.2F + 0.1F);
+    return h;
+  };
+  m.steps({branch() * branch()});
+  EXPECT_EQ(m.forks(), 1);
+}
+
 TEST(Fusion, TheBatchNormOpGoesIntoTheConvolution) {
   Model m;
   const auto y = conv(m.input({1, 4, 4, 3}), m.weights({3, 3, 3, 5}));

@@ -45,13 +45,21 @@ Step prepare_or_defer(const Primitive& primitive, const StepOptions& options) {
   }
 }
 
+/// For each array, the fork of the last task that writes it or a part of it.
+std::vector<int> find_last_writing_forks(const Trace& trace) {
+  std::vector<int> forks(trace.arrays.size(), Task::no_fork);
+  for (const Task& task : trace.tasks) {
+    for (const ArrayId output : task.outputs) {
+      for (ArrayId id = output; id != no_array; id = trace.arrays[id].whole) forks[id] = task.fork;
+    }
+  }
+  return forks;
+}
+
 /// Weights are packed ahead if they are steady, or if enough of a run's products read them.
 std::vector<StepOptions> choose_options(const Trace& trace, int threads, bool has_device) {
   const std::vector<int> readers = count_uses_as_weights(trace);
-  std::vector<int> fork_of(trace.arrays.size(), Task::no_fork);
-  for (const Task& task : trace.tasks) {
-    for (const ArrayId output : task.outputs) fork_of[output] = task.fork;
-  }
+  const std::vector<int> fork_of = find_last_writing_forks(trace);
   std::vector<StepOptions> options;
   options.reserve(trace.tasks.size());
   for (const Task& task : trace.tasks) {
