@@ -44,21 +44,25 @@ class Model {
     }
   }
 
+  /// The graph's first segment, which is not run. It is valid until the next call.
+  Segment plan(const std::vector<AnyOperand>& outputs) {
+    Subgraph subgraph{.fetches = endpoints(outputs), .targets = updates_};
+    for (const Feed& feed : feeds_) subgraph.feeds.push_back(feed.target);
+    give_variables_values(resources_);
+    program_ = compile(subgraph, graph_, resources_, ThreadPool::serial(), /*optimize=*/true);
+    std::vector<Tensor> slots(program_.values.size());
+    for (size_t i = 0; i < feeds_.size(); ++i) slots[program_.arguments[i]] = feeds_[i].value;
+    const int count = static_cast<int>(program_.main.instructions.size());
+    Trace traced = trace({program_, program_.main, 0, count, /*may_unroll=*/true}, slots, resources_);
+    optimize_for_cpu(traced, threads_);
+    return prepare_segment(std::move(traced), ThreadPool::serial(), nullptr);
+  }
+
   /// The steps of a steady run, such as "MatMul Map", for a graph that is one segment. Checks the answers too.
   std::string steps(const std::vector<AnyOperand>& outputs) {
     expect_same_answers(outputs);
-    Subgraph subgraph{.fetches = endpoints(outputs), .targets = updates_};
-    for (const Feed& feed : feeds_) subgraph.feeds.push_back(feed.target);
-    Resources resources;
-    give_variables_values(resources);
-    const Program program = compile(subgraph, graph_, resources, ThreadPool::serial(), /*optimize=*/true);
-    std::vector<Tensor> slots(program.values.size());
-    for (size_t i = 0; i < feeds_.size(); ++i) slots[program.arguments[i]] = feeds_[i].value;
-    const int count = static_cast<int>(program.main.instructions.size());
-    Trace traced = trace({program, program.main, 0, count, /*may_unroll=*/true}, slots, resources);
-    EXPECT_EQ(traced.end, count);
-    optimize_for_cpu(traced, threads_);
-    const Segment segment = prepare_segment(std::move(traced), ThreadPool::serial(), nullptr);
+    const Segment segment = plan(outputs);
+    EXPECT_EQ(segment.trace.end, program_.main.instructions.size());
     arena_bytes_ = segment.arena_bytes;
     forks_ =
         static_cast<int>(std::ranges::count_if(segment.steps, [](const auto& s) { return !s.lane_sizes.empty(); }));
@@ -112,6 +116,8 @@ class Model {
   Graph graph_;
   std::vector<Feed> feeds_;
   std::vector<const Node*> updates_;
+  Resources resources_;
+  Program program_;
   size_t arena_bytes_ = 0;
   int forks_ = 0;
 };

@@ -11,6 +11,9 @@
 namespace runnel {
 namespace {
 
+// A stack holds at once what a loop would make and use up a pass at a time.
+constexpr size_t max_stack_bytes = size_t{256} << 20;
+
 bool only_adds_inputs(const Expr& recipe, std::vector<int>& reads) {
   if (recipe.op() == ScalarOp::input) return ++reads[recipe.input_index()] == 1;
   return recipe.op() == ScalarOp::add &&
@@ -119,6 +122,21 @@ class SumMerger {
   /// Whether stacking its sides costs less than writing and adding its result.
   static bool is_thin(const MatMul& p) { return p.batch.size() == 1 && p.k * (p.m + p.n) < 2 * p.m * p.n; }
 
+  /// A long sum gains nothing from being stacked, and is better left to join the map that makes its terms.
+  bool sums_few_rows(const Task& task) const {
+    constexpr int64_t max_rows = 512;
+    const auto size_of = [&](ArrayId array) { return trace_.arrays[array].shape.size(); };
+    return sums_rows(trace_, task) && size_of(task.inputs[0]) / size_of(task.outputs[0]) <= max_rows;
+  }
+
+  size_t input_bytes(std::span<const Task* const> tasks) const {
+    size_t bytes = 0;
+    for (const Task* task : tasks) {
+      for (const ArrayId input : task->inputs) bytes += trace_.arrays[input].bytes();
+    }
+    return bytes;
+  }
+
   void merge_terms(const Task& sum, TaskWriter& writer) {
     constexpr size_t min_row_sums = 4;
     constexpr size_t max_other_terms = 8;
@@ -130,13 +148,14 @@ class SumMerger {
       const MatMul* product = source ? as_sum_over_rows(*source) : nullptr;
       if (product && is_thin(*product) && (products.empty() || products[0]->as<MatMul>()->m == product->m)) {
         products.push_back(source);
-      } else if (source && sums_rows(trace_, *source)) {
+      } else if (source && sums_few_rows(*source)) {
         row_sums.push_back(source);
       } else {
         others.push_back(term);
       }
     }
     if ((products.size() < 2 && row_sums.size() < min_row_sums) || others.size() > max_other_terms) return;
+    if (std::max(input_bytes(products), input_bytes(row_sums)) > max_stack_bytes) return;
 
     const int64_t size = trace_.arrays[sum.outputs[0]].shape.size();
     if (!products.empty()) {
@@ -182,13 +201,17 @@ void stack_products(Trace& trace, const RightSide& side) {
   std::vector<bool> waits(trace.arrays.size());
   std::vector<bool> is_later(trace.tasks.size());
   std::vector<size_t> members;
+  size_t stack_bytes = 0;
   bool effect_waits = false;
-  for (size_t i = 0; i < trace.tasks.size(); ++i) {
+  for (size_t i = 0; i < trace.tasks.size() && stack_bytes < max_stack_bytes; ++i) {
     const Task& task = trace.tasks[i];
     is_later[i] = std::ranges::any_of(task.inputs, [&](ArrayId input) { return waits[input]; });
     if (has_effect(trace, task)) is_later[i] = effect_waits = effect_waits || is_later[i];
     const bool is_member = !is_later[i] && right_side_of_thin_product(task) == side;
-    if (is_member) members.push_back(i);
+    if (is_member) {
+      members.push_back(i);
+      stack_bytes += trace.arrays[task.inputs[0]].bytes() + trace.arrays[task.outputs[0]].bytes();
+    }
     for (const ArrayId output : task.outputs) waits[output] = is_member || is_later[i];
   }
   if (members.size() < 2) return;

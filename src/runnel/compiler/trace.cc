@@ -16,6 +16,12 @@ constexpr size_t small_bytes = size_t{64} << 10;
 
 // Unrolling takes a few microseconds for each instruction, and a plan a few hundred bytes.
 constexpr int max_unrolled_instructions = 30'000;
+// One instruction on a list may make an array for each of its elements.
+constexpr size_t max_unrolled_arrays = 4 * size_t{max_unrolled_instructions};
+// What the passes of loops compute from constants and weights alone is kept between runs, up to this much.
+constexpr size_t max_kept_bytes_of_passes = size_t{32} << 20;
+// Shape arithmetic has to be folded however much has been kept.
+constexpr size_t shape_bytes = max_rank * sizeof(int64_t);
 
 /// Whether the task's one output would be its one input over again.
 bool only_copies(const Work& work, const Array& input, const Array& output) {
@@ -173,14 +179,15 @@ class Tracer {
     if (!is_list_op(instruction)) return instruction.reads_variable() ? trace_read(instruction) : trace_op(instruction);
     if (!stretch_.may_unroll) return false;
     std::vector<TracedValue> inputs = take_inputs(instruction);
-    define(instruction.outputs, trace_list_op(instruction, inputs, trace_));
+    define(instruction.outputs, trace_list_op(instruction, inputs, trace_, unfolded_lists_));
     return true;
   }
 
   /// Gives the region's results.
   std::optional<std::vector<TracedValue>> trace_region(const Region& region, bool keeps_values = false) {
     unrolled_instructions_ += 1 + static_cast<int>(region.instructions.size());
-    if (unrolled_instructions_ > max_unrolled_instructions) return std::nullopt;
+    if (unrolled_instructions_ > max_unrolled_instructions || trace_.arrays.size() > max_unrolled_arrays)
+      return std::nullopt;
     for (const Instruction& instruction : region.instructions) {
       if (!trace_instruction(instruction)) return std::nullopt;
     }
@@ -217,7 +224,9 @@ class Tracer {
       if (!goes_on) return false;
       if (!is_true(*goes_on)) break;
       if (is_first && !trace_region(loop.regions[Instruction::hoisted], /*keeps_values=*/true)) return false;
+      ++open_passes_;
       std::optional<std::vector<TracedValue>> carried = trace_region(loop.regions[Instruction::body]);
+      --open_passes_;
       if (!carried || std::ranges::any_of(*carried, &TracedValue::is_dead)) return false;
       define(loop.parameters, *std::move(carried));
     }
@@ -297,6 +306,18 @@ class Tracer {
     return true;
   }
 
+  bool may_keep_more() const { return open_passes_ == 0 || kept_bytes_of_passes_ < max_kept_bytes_of_passes; }
+
+  void count_as_kept(ArrayId array) {
+    if (open_passes_ > 0) kept_bytes_of_passes_ += trace_.arrays[array].bytes();
+  }
+
+  void mark_if_steady(Task& task) {
+    if (may_keep_more()) trace_.mark_if_steady(task);
+    if (!task.is_steady) return;
+    for (const ArrayId output : task.outputs) count_as_kept(output);
+  }
+
   std::optional<std::vector<Tensor>> known_outputs(const Task& task, const BoundOp::Analysis& analysis) const {
     const Instruction& instruction = *task.origin;
     std::vector<Tensor> values;
@@ -310,7 +331,8 @@ class Tracer {
       values.push_back(constant_of(operand));
     }
     if (!instruction.is_pure()) return std::nullopt;
-    return instruction.op->fold(std::move(values), small_bytes, {ThreadPool::serial(), resources_, instruction.name});
+    const size_t max_bytes = may_keep_more() ? small_bytes : shape_bytes;
+    return instruction.op->fold(std::move(values), max_bytes, {ThreadPool::serial(), resources_, instruction.name});
   }
 
   bool add_outputs(Task task, BoundOp::Analysis& analysis) {
@@ -322,7 +344,10 @@ class Tracer {
       return true;
     }
     if (std::optional<std::vector<Tensor>> values = known_outputs(task, analysis)) {
-      for (size_t i = 0; i < outputs.size(); ++i) views_[outputs[i]] = trace_.add_constant(std::move((*values)[i]));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        views_[outputs[i]] = trace_.add_constant(std::move((*values)[i]));
+        count_as_kept(views_[outputs[i]].array);
+      }
       return true;
     }
     if (analysis.stages && !task.rechecks) {
@@ -354,7 +379,7 @@ class Tracer {
       task.output_infos = std::move(analysis.outputs);
       task.is_pinned = true;
     }
-    if (instruction.is_pure() && !task.rechecks) trace_.mark_if_steady(task);
+    if (instruction.is_pure() && !task.rechecks) mark_if_steady(task);
     if (task.is_steady) task.recipe = recipe_of(task);
     trace_.tasks.push_back(std::move(task));
     return true;
@@ -367,7 +392,7 @@ class Tracer {
       Task task{.origin = whole.origin, .primitive = std::move(stage.primitive)};
       for (const int input : stage.inputs) task.inputs.push_back(arrays[input]);
       task.outputs = {trace_.add_array({Array::Source::computed, stage.result.dtype, stage.result.shape})};
-      trace_.mark_if_steady(task);
+      mark_if_steady(task);
       if (task.is_steady) {
         task.operands = whole.operands;
         task.recipe = fmt::format("{} stage {}", recipe_of(whole), arrays.size());
@@ -406,7 +431,10 @@ class Tracer {
   const View token_ = trace_.add_constant(live_token());
   std::unordered_map<ValueId, View> views_;
   std::unordered_map<ValueId, std::shared_ptr<TracedList>> lists_;
+  UnfoldedLists unfolded_lists_;
   int unrolled_instructions_ = 0;
+  int open_passes_ = 0;  // Of loops, one inside another.
+  size_t kept_bytes_of_passes_ = 0;
   int safe_end_ = 0;
   std::unordered_map<const VariableState*, ArrayId> contents_;
 };

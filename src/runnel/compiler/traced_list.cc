@@ -53,9 +53,11 @@ class ListTracer {
     const int64_t expected = attrs_.get<int64_t>("num_elements");
     require(count > 0 && (expected == unknown || expected == count));
     const Shape row = common_shape(list, spelled_shape(1));
+    const Shape shape = concatenate({count}, row);
+    checked_byte_size(list.dtype, shape);
     std::vector<ArrayId> rows;
     for (const View& element : list.elements) rows.push_back(read(list, element, row).array);
-    return {{{writer_.concat(std::move(rows)), concatenate({count}, row)}}};
+    return {{{writer_.concat(std::move(rows)), shape}}};
   }
 
   Outputs get_item() {
@@ -195,17 +197,23 @@ class ListTracer {
   TaskWriter writer_;
 };
 
-/// A list that was made from constants has been folded into one.
-void unfold_list(TracedValue& value, Trace& trace) {
-  if (value.view.array == no_array || trace.arrays[value.view.array].constant.dtype() != DType::variant) return;
-  require(value.view.shape.is_scalar());
-  const auto& list = object_of<TensorList>(trace.arrays[value.view.array].constant);
-  require(is_plain(list.dtype) && std::ssize(list.elements) <= max_elements);
-  value = {.list = std::make_shared<TracedList>(list.dtype, list.element_shape)};
-  value.list->max_size = list.max_size;
-  for (const Tensor& element : list.elements) {
-    value.list->elements.push_back(element.valid() ? trace.add_constant(element) : unset());
+std::shared_ptr<TracedList> unfold(const TensorList& folded, Trace& trace) {
+  require(is_plain(folded.dtype) && std::ssize(folded.elements) <= max_elements);
+  auto list = std::make_shared<TracedList>(folded.dtype, folded.element_shape);
+  list->max_size = folded.max_size;
+  for (const Tensor& element : folded.elements) {
+    list->elements.push_back(element.valid() ? trace.add_constant(element) : unset());
   }
+  return list;
+}
+
+void unfold_if_constant_list(TracedValue& value, Trace& trace, UnfoldedLists& unfolded) {
+  const ArrayId array = value.view.array;
+  if (array == no_array || trace.arrays[array].constant.dtype() != DType::variant) return;
+  require(value.view.shape.is_scalar());
+  std::shared_ptr<TracedList>& list = unfolded[array];
+  if (!list) list = unfold(object_of<TensorList>(trace.arrays[array].constant), trace);
+  value = {.list = list};
 }
 
 using Rule = ListTracer::Outputs (ListTracer::*)();
@@ -240,8 +248,9 @@ bool is_list_op(const Instruction& instruction) {
          rule_for(instruction) != nullptr;
 }
 
-std::vector<TracedValue> trace_list_op(const Instruction& instruction, std::span<TracedValue> inputs, Trace& trace) {
-  for (TracedValue& input : inputs) unfold_list(input, trace);
+std::vector<TracedValue> trace_list_op(const Instruction& instruction, std::span<TracedValue> inputs, Trace& trace,
+                                       UnfoldedLists& unfolded) {
+  for (TracedValue& input : inputs) unfold_if_constant_list(input, trace, unfolded);
   ListTracer tracer(instruction, inputs, trace);
   return (tracer.*rule_for(instruction))();
 }
