@@ -7,6 +7,9 @@ namespace {
 
 constexpr size_t megabyte = size_t{1} << 20;
 
+/// Of 64 MB of floats.
+Tensor large_shape() { return tensor<int32_t>({4096, 4096}); }
+
 size_t bytes_kept_between_runs(const Segment& segment) {
   size_t bytes = 0;
   for (size_t id = 0; id < segment.places.size(); ++id) {
@@ -65,6 +68,24 @@ TEST(Limits, TheLogitsOfEveryPassAreNotHeldAtOnce) {
       [](auto i, auto, auto) { return i < 100; },
       [&](auto i, auto h, auto sum) { return std::tuple{i + 1, math::tanh(h), sum + math::reduce_max(matmul(h, w))}; });
   EXPECT_LT(m.plan({loss}).arena_bytes, 400 * megabyte);
+}
+
+TEST(Limits, TheNoiseOfEveryPassIsNotDrawnAhead) {
+  Model m;
+  const auto [count, walk] = while_loop(
+      std::tuple{constant(m.graph(), 0), broadcast_to(m.input({}), large_shape())},
+      [](auto i, auto) { return i < 100; },
+      [](auto i, auto x) { return std::tuple{i + 1, x + random::random_uniform<float>(shape(x))}; });
+  EXPECT_LT(m.plan({walk}).arena_bytes, 1000 * megabyte);
+}
+
+TEST(Limits, BandsDoNotRunFarAheadOfWhatReadsTheirResults) {
+  Model m;
+  const auto start = broadcast_to(m.input({}), large_shape());
+  const auto [count, state, total] = while_loop(
+      std::tuple{constant(m.graph(), 0), start, constant(m.graph(), 0.0F)}, [](auto i, auto, auto) { return i < 100; },
+      [](auto i, auto x, auto sum) { return std::tuple{i + 1, nn::softmax(x), sum + math::reduce_max(x)}; });
+  EXPECT_LT(m.plan({total}).arena_bytes, 1000 * megabyte);
 }
 
 }  // namespace

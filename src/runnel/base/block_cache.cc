@@ -93,7 +93,9 @@ BlockCache& cache() {
 
 }  // namespace
 
-void* take_block(size_t bytes) { return is_worth_keeping(bytes) ? cache().take(rounded(bytes)) : allocate_aligned(bytes); }
+void* take_block(size_t bytes) {
+  return is_worth_keeping(bytes) ? cache().take(rounded(bytes)) : allocate_aligned(bytes);
+}
 
 void return_block(void* block, size_t bytes) {
   is_worth_keeping(bytes) ? cache().give_back(block, rounded(bytes)) : std::free(block);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Rewrites of a trace, in the order that `optimize` runs them. Steady tasks are left alone: they rarely run.
+// Rewrites of a trace, in the order that `optimize_for_cpu` runs them. Steady tasks are left alone: they rarely run.
 
 #include "runnel/compiler/trace.h"
 
@@ -8,6 +8,9 @@ namespace runnel {
 
 /// Weights that change between runs are packed once in each run if this many products read them.
 inline constexpr int min_uses_to_pack = 3;
+
+/// A rewrite may hold at once what an unrolled loop would make and use up a pass at a time, up to about this much.
+inline constexpr size_t max_piled_bytes = size_t{256} << 20;
 
 /// Makes one product out of thin ones that share their right side, or whose results are added up.
 void merge_products(Trace& trace);

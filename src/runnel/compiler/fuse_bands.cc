@@ -343,7 +343,9 @@ void grow(Group& group, Trace& trace, std::deque<Task>& pending, std::vector<Tas
   std::vector<Task> deferred;
   std::unordered_set<ArrayId> deferred_arrays;
   bool defers_effect = false;
-  for (int skipped = 0; !pending.empty() && skipped < max_skipped; pending.pop_front()) {
+  size_t piled_bytes = 0;  // Made ahead of the group, or made by it for tasks that stay pending.
+  for (int skipped = 0; !pending.empty() && skipped < max_skipped && piled_bytes < max_piled_bytes;
+       pending.pop_front()) {
     Task& task = pending.front();
     const auto reads = [&](const auto& test) { return std::ranges::any_of(task.inputs, test); };
     const bool waits = reads([&](ArrayId id) { return deferred_arrays.contains(id) || group.is_sum(id); });
@@ -353,10 +355,12 @@ void grow(Group& group, Trace& trace, std::deque<Task>& pending, std::vector<Tas
     const bool runs_ahead = !deferred.empty() && task.as<Copy>() && !is_contiguous(*task.as<Copy>());
     const bool is_welcome = !runs_ahead && (group.is_related(task) || !task.as<Conv>());
     if (is_aside && (task.is_pinned ? !defers_effect : is_small) && !trace.writes_variable(task)) {
+      for (const ArrayId id : task.outputs) piled_bytes += task.is_steady ? 0 : trace.arrays[id].bytes();
       tasks.push_back(std::move(task));
     } else if (!waits && is_welcome && group.try_add(task)) {
       skipped = 0;
     } else {
+      for (const ArrayId id : task.inputs) piled_bytes += group.makes(id) ? trace.arrays[id].bytes() : 0;
       defers_effect |= has_effect(trace, task);
       deferred_arrays.insert(task.outputs.begin(), task.outputs.end());
       deferred.push_back(std::move(task));

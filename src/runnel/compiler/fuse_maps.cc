@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "runnel/compiler/fuse.h"
@@ -40,16 +41,27 @@ class MapFuser {
   struct Group {
     std::vector<int> members;
     std::vector<int> written_variables;
+    /// The results of earlier steps that it reads, which all have to wait in memory for it.
+    std::set<ArrayId> waiting;
   };
 
   const Shape& shape_of(const Group& group) const { return tasks_[group.members[0]].as<Map>()->shape; }
+
+  bool would_pile_up(const Group& a, const Group& b) const {
+    constexpr size_t harmless_count = 4;
+    std::vector<ArrayId> waiting;
+    std::ranges::set_union(a.waiting, b.waiting, std::back_inserter(waiting));
+    size_t bytes = 0;
+    for (const ArrayId array : waiting) bytes += trace_.arrays[array].bytes();
+    return waiting.size() > harmless_count && bytes > max_piled_bytes;
+  }
 
   /// Whether the two can be one pass that writes each variable once.
   bool can_join(const Group& a, const Group& b) const {
     const auto& written = a.written_variables;
     return shape_of(a) == shape_of(b) && a.members.size() + b.members.size() <= max_group_tasks &&
            written.size() + b.written_variables.size() <= max_group_updates &&
-           std::ranges::find_first_of(written, b.written_variables) == written.end();
+           std::ranges::find_first_of(written, b.written_variables) == written.end() && !would_pile_up(a, b);
   }
 
   void add_map(int position) {
@@ -64,6 +76,10 @@ class MapFuser {
       const bool reads_same_point =
           is_dense(map.inputs[i].layout, map.shape) && trace_.arrays[input].dtype == map.inputs[i].dtype;
       if (!reads_same_point) close(group_of_[input]);
+      const Array& array = trace_.arrays[input];
+      if (array.source == Array::Source::computed && !array.is_steady && !open_.contains(group_of_[input])) {
+        group.waiting.insert(input);
+      }
     }
     for (const ArrayId input : task.inputs) join_or_close(group, group_of_[input]);
     // Only one open group writes variables, so writes keep their order.
@@ -84,6 +100,7 @@ class MapFuser {
     if (!can_join(group, found->second)) return close(other);
     std::ranges::copy(found->second.members, std::back_inserter(group.members));
     std::ranges::copy(found->second.written_variables, std::back_inserter(group.written_variables));
+    group.waiting.merge(found->second.waiting);
     open_.erase(found);
   }
 

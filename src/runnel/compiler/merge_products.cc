@@ -11,9 +11,6 @@
 namespace runnel {
 namespace {
 
-// A stack holds at once what a loop would make and use up a pass at a time.
-constexpr size_t max_stack_bytes = size_t{256} << 20;
-
 bool only_adds_inputs(const Expr& recipe, std::vector<int>& reads) {
   if (recipe.op() == ScalarOp::input) return ++reads[recipe.input_index()] == 1;
   return recipe.op() == ScalarOp::add &&
@@ -155,7 +152,7 @@ class SumMerger {
       }
     }
     if ((products.size() < 2 && row_sums.size() < min_row_sums) || others.size() > max_other_terms) return;
-    if (std::max(input_bytes(products), input_bytes(row_sums)) > max_stack_bytes) return;
+    if (std::max(input_bytes(products), input_bytes(row_sums)) > max_piled_bytes) return;
 
     const int64_t size = trace_.arrays[sum.outputs[0]].shape.size();
     if (!products.empty()) {
@@ -203,7 +200,7 @@ void stack_products(Trace& trace, const RightSide& side) {
   std::vector<size_t> members;
   size_t stack_bytes = 0;
   bool effect_waits = false;
-  for (size_t i = 0; i < trace.tasks.size() && stack_bytes < max_stack_bytes; ++i) {
+  for (size_t i = 0; i < trace.tasks.size() && stack_bytes < max_piled_bytes; ++i) {
     const Task& task = trace.tasks[i];
     is_later[i] = std::ranges::any_of(task.inputs, [&](ArrayId input) { return waits[input]; });
     if (has_effect(trace, task)) is_later[i] = effect_waits = effect_waits || is_later[i];
