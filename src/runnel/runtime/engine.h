@@ -38,6 +38,11 @@ struct Engine {
   /// The plan of a function that calls itself.
   Plan& plan_of(const FunctionName& function);
 
+  /// The pool for a run's next step. Once there is a run for each thread, workers would only take CPUs from the runs.
+  ThreadPool& pool_for_step() const {
+    return working_runs.load(std::memory_order_relaxed) < pool.threads() ? pool : ThreadPool::serial();
+  }
+
   const Graph& graph;
   const SessionOptions options;
   const std::shared_ptr<Host> host;
@@ -48,6 +53,8 @@ struct Engine {
   WeightCache weights;
   Lender<ScratchBuffer> arenas;
   std::atomic<bool> is_closed = false;
+  /// Runs that wait for a queue do not count.
+  std::atomic<int> working_runs = 0;
 
  private:
   std::mutex mutex_;

@@ -21,6 +21,17 @@ const Tensor& checked_scalar(const Tensor& tensor, std::string_view what) {
   return tensor;
 }
 
+class WorkingRun {
+ public:
+  explicit WorkingRun(Engine& engine) : count_(engine.working_runs) { count_.fetch_add(1, std::memory_order_relaxed); }
+  ~WorkingRun() { count_.fetch_sub(1, std::memory_order_relaxed); }
+  WorkingRun(const WorkingRun&) = delete;
+  WorkingRun& operator=(const WorkingRun&) = delete;
+
+ private:
+  std::atomic<int>& count_;
+};
+
 /// Runs `body`, and names the instruction's node in whatever it throws.
 template <class Body>
 auto blaming(const Instruction& instruction, const Body& body) {
@@ -65,7 +76,7 @@ void Executor::finish() try {
   const Resources& resources = run_.engine.resources;
   while (true) {
     const uint64_t epoch = plan_.program().blocks ? resources.epoch() : 0;
-    if (advance()) return;
+    if (const WorkingRun working(run_.engine); advance()) return;
     run_.check_still_wanted();
     resources.wait(epoch, run_.deadline);
   }
@@ -189,7 +200,7 @@ bool Executor::run_op(const Instruction& instruction, Progress& progress) {
   std::optional<Profiler::OpStart> start;
   if (run_.profiler) start.emplace(inputs);
   const bool is_done = instruction.op->run(
-      {engine.pool, engine.resources, instruction.name, instruction.state, &progress.pending}, inputs, outputs);
+      {engine.pool_for_step(), engine.resources, instruction.name, instruction.state, &progress.pending}, inputs, outputs);
   if (start) run_.profiler->record(instruction, *start, engine.pool.threads(), outputs);
   if (!is_done) release(instruction.outputs);
   return is_done;
