@@ -10,10 +10,13 @@
 namespace runnel {
 namespace {
 
-constexpr size_t max_segments = 16;
+// The cache keeps this many segments whatever their size, and more while they have few arrays together.
+constexpr size_t kept_segments = 16;
+constexpr size_t max_segments = 512;
+constexpr size_t max_arrays = 16'384;
 // Specialising a short stretch takes about as long as running it unspecialised this many times.
 constexpr int64_t specialising_cost = 16;
-constexpr int64_t max_debt = specialising_cost * int64_t{max_segments};
+constexpr int64_t max_debt = specialising_cost * int64_t{kept_segments};
 // The same for unrolling a loop, which the first few shapes get whatever it costs.
 constexpr int64_t unrolling_cost = 1024;
 constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
@@ -21,7 +24,7 @@ constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
 /// What specialising has cost, in the runs that it takes to save as much. Where the work itself takes long, fusing it
 /// and packing its weights pay within the first run.
 int64_t cost_in_runs(const Trace& trace) {
-  constexpr double cycles_to_plan_task = 10'000;
+  constexpr double cycles_to_plan_task = 30'000;
   constexpr double saved_share = 0.5;
   double cycles = 1;
   for (const Task& task : trace.tasks) cycles += task.is_steady ? 0 : estimate_cycles(trace, task);
@@ -39,17 +42,15 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   }
   const SharedSegment* refused = memory.runner ? memory.runner->shared() : nullptr;
   const auto try_run = [&](const std::shared_ptr<SharedSegment>& segment) {
-    if (segment.get() == refused || !segment->accepts(slots)) return false;
+    if (segment.get() == refused) return false;
     memory.runner = std::make_unique<SegmentRunner>(segment);
     if (!memory.runner->try_run(slots, run)) return false;
     note_use(segment);
     return true;
   };
-  const std::vector<std::shared_ptr<SharedSegment>> known = candidates(std::exchange(memory.hits, 0));
-  if (std::ranges::any_of(known, try_run)) return {true, memory.runner->end()};
-  if (!should_specialise()) {
-    return {false, known.empty() ? stretch.begin + 1 : known.front()->segment().trace.end};
-  }
+  if (std::ranges::any_of(candidates(slots, std::exchange(memory.hits, 0)), try_run))
+    return {true, memory.runner->end()};
+  if (!should_specialise()) return {false, usual_end(stretch)};
 
   Engine& engine = run.engine;
   const bool is_for_cpu = engine.options.optimize && !engine.device;
@@ -74,18 +75,29 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   return {try_run(std::make_shared<SharedSegment>(std::move(segment))), end};
 }
 
-std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(int64_t hits) {
+std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(std::span<const Tensor> slots, int64_t hits) {
   const std::scoped_lock lock(mutex_);
   debt_ = std::max<int64_t>(0, debt_ - hits - 1);
   unrolling_debt_ = std::max<int64_t>(0, unrolling_debt_ - hits - 1);
-  return recent_;
+  std::vector<std::shared_ptr<SharedSegment>> fitting;
+  std::ranges::copy_if(recent_, std::back_inserter(fitting),
+                       [&](const auto& segment) { return segment->accepts(slots); });
+  return fitting;
+}
+
+int SegmentCache::usual_end(const Stretch& stretch) {
+  const std::scoped_lock lock(mutex_);
+  return recent_.empty() ? stretch.begin + 1 : recent_.front()->segment().trace.end;
 }
 
 void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   const std::scoped_lock lock(mutex_);
-  std::erase(recent_, segment);
-  if (recent_.size() == max_segments) recent_.pop_back();
+  if (std::erase(recent_, segment) == 0) arrays_ += segment->segment().places.size();
   recent_.insert(recent_.begin(), segment);
+  while (recent_.size() > (arrays_ > max_arrays ? kept_segments : max_segments)) {
+    arrays_ -= recent_.back()->segment().places.size();
+    recent_.pop_back();
+  }
 }
 
 void SegmentCache::refund(int64_t runs) {

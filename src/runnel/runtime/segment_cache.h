@@ -16,7 +16,7 @@ struct SiteMemory {
   int64_t hits = 0;
 };
 
-/// The few segments that start at one instruction, each for other shapes.
+/// The segments that start at one instruction, each for other shapes.
 class SegmentCache {
  public:
   struct Outcome {
@@ -29,7 +29,8 @@ class SegmentCache {
   Outcome run(const Stretch& stretch, std::span<Tensor> slots, SiteMemory& memory, const Run& run);
 
  private:
-  std::vector<std::shared_ptr<SharedSegment>> candidates(int64_t hits);
+  std::vector<std::shared_ptr<SharedSegment>> candidates(std::span<const Tensor> slots, int64_t hits);
+  int usual_end(const Stretch& stretch);
   void note_use(const std::shared_ptr<SharedSegment>& segment);
   bool should_specialise();
   void refund(int64_t runs);
@@ -38,6 +39,7 @@ class SegmentCache {
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<SharedSegment>> recent_;  // Most recently used first.
+  size_t arrays_ = 0;
   /// What specialising has cost and hits have not yet paid back, in runs.
   int64_t debt_ = 0;
   int64_t unrolling_debt_ = 0;
