@@ -158,6 +158,11 @@ TEST_F(Gradients, BadArgumentsAreRefused) {
   EXPECT_THAT([&] { gradients(eager, eager); }, ThrowsMessage<InvalidArgument>(HasSubstr("Tape")));
 }
 
+TEST_F(Gradients, OneOfTheWrongShapeIsRefused) {
+  const GradientOverride wrong("Neg", [](GradientContext& g) { g.set(0, math::reduce_sum(g.upstream())); });
+  EXPECT_THAT([&] { gradients(-x_, x_); }, ThrowsMessage<InvalidArgument>(HasSubstr("for an input of float32[1]")));
+}
+
 TEST(Tape, FollowsWatchedOperandsAndEveryVariable) {
   const auto x = constant({1.0F, 2.0F});
   const Variable w(constant(3.0F));
@@ -197,6 +202,19 @@ TEST(Tape, ViewsAndStoppedValuesAreOperandsOfTheirOwn) {
   Tape tape;
   tape.watch(x);
   EXPECT_EQ(std::get<0>(tape.gradient(identity(x) * stop_gradient(x), x)).item(), 3);
+}
+
+TEST(Tape, KeepsOpsThatPassNoGradient) {
+  const auto x = constant(3.5F);
+  Tape tape;
+  tape.watch(x);
+  const auto whole = math::floor(x);
+  const auto y = whole * whole;
+  const auto [dx, dwhole] = tape.gradient(y, x, whole);
+  EXPECT_FALSE(dx.valid());
+  EXPECT_EQ(dwhole.item(), 6);
+  const GradientOverride straight_through("Floor", [](GradientContext& g) { g.set(0, g.upstream()); });
+  EXPECT_EQ(std::get<0>(tape.gradient(y, x)).item(), 6);
 }
 
 TEST(Tape, IgnoresOtherThreads) {

@@ -1,13 +1,9 @@
 #include "runnel/autodiff/gradient_sum.h"
 
-#include "runnel/graph/call.h"
+#include "runnel/autodiff/applied.h"
 
 namespace runnel {
 namespace {
-
-AnyOperand applied(std::string_view op, std::initializer_list<AnyOperand> inputs, Attrs attrs = {}) {
-  return apply_op(op, inputs, std::move(attrs)).outputs[0];
-}
 
 /// A list's item has the list itself for its `dense_shape`.
 bool is_list_item(const IndexedSlices& slices) { return slices.dense_shape.dtype() == DType::variant; }

@@ -1,8 +1,8 @@
 #include "runnel/autodiff/gradients.h"
 
+#include "runnel/autodiff/applied.h"
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/autodiff/tape.h"
-#include "runnel/graph/call.h"
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/operators.h"
@@ -28,10 +28,6 @@ void check_graph_arguments(std::span<const AnyOperand> ys, std::span<const AnyOp
   }
   check_sweep_arguments(ys, xs, dys);
   if (ys[0].is_eager()) throw InvalidArgument("gradients() is for graphs. Record eager ops on a Tape instead.");
-}
-
-AnyOperand applied(std::string_view op, std::initializer_list<AnyOperand> inputs, Attrs attrs = {}) {
-  return apply_op(op, inputs, std::move(attrs)).outputs[0];
 }
 
 /// `row` gives the gradient of `x` for one weighting of `y`, or an invalid operand.

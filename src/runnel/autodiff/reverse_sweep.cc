@@ -138,8 +138,11 @@ void Sweep::add_term(const AnyOperand& operand, const Gradient& gradient) {
   if (operand.dtype() != DType::resource && !gradient.is_sparse()) {
     const AnyOperand dense = gradient.dense();
     if (dense.dtype() != operand.dtype() || !dense.shape().compatible_with(operand.shape())) {
-      throw Internal("it gave {}{} for an input of {}{}", dense.dtype(), dense.shape(), operand.dtype(),
-                     operand.shape());
+      // A graph holds an op whose inputs do not fit until a run reaches it, so the fault may lie on either side.
+      throw InvalidArgument(
+          "it gave {}{} for an input of {}{}. Either the op cannot run on inputs of these shapes, or its gradient "
+          "function is wrong.",
+          dense.dtype(), dense.shape(), operand.dtype(), operand.shape());
     }
     note_shape(operand, dense);
   }

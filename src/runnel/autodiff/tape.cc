@@ -80,7 +80,8 @@ std::vector<Gradient> Tape::sparse_gradient(std::span<const AnyOperand> ys, std:
 void Tape::record(const Op& op, const Attrs& attrs, std::span<const AnyOperand> inputs,
                   std::span<const AnyOperand> outputs) {
   State& tape = *state_;
-  if (tape.paused || stops_gradient(op)) return;
+  // Other ops that pass no gradient are kept, since their results may be sources, and they may yet be given one.
+  if (tape.paused || (op.spec.traits.is_identity && stops_gradient(op))) return;
   if (std::ranges::none_of(inputs, [&](const AnyOperand& input) { return tape.follows(input); })) return;
   bool is_differentiable = false;
   for (const AnyOperand& output : outputs) {
