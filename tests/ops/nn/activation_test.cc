@@ -93,5 +93,13 @@ TEST(L2Loss, IsHalfTheSumOfSquares) {
   expect_op(loss, scalar(3.0), scalar(4.5));
 }
 
+TEST(SoftmaxCrossEntropy, TheGradientOfLabelsSeesLogitsAsBroadcast) {
+  const auto labels = constant({{0.25F, 0.75F}});
+  Tape tape;
+  tape.watch(labels);
+  const auto loss = nn::softmax_cross_entropy_with_logits(constant({3.0F}), labels).loss;
+  expect_near(std::get<0>(tape.gradient(loss, labels)), tensor<float>({{std::log(2.0F), std::log(2.0F)}}));
+}
+
 }  // namespace
 }  // namespace runnel

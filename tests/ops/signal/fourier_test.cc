@@ -127,5 +127,13 @@ TEST(Rfft, ChecksItsLengthAndTypes) {
   expect_error<InvalidArgument>(named_op("RFFT"), zeros<double>({3}), ints({3}), "same precision");
 }
 
+TEST(Rfft, AnEmptySignalHasAnEmptyGradient) {
+  const auto x = constant<float>(zeros<float>({2, 0}));
+  Tape tape;
+  tape.watch(x);
+  const AnyOperand spectrum = apply_op("RFFT", {x, constant({4})}).outputs[0];
+  expect_near(std::get<0>(tape.gradient(spectrum, x)), zeros<float>({2, 0}));
+}
+
 }  // namespace
 }  // namespace runnel

@@ -35,10 +35,13 @@ void run_softmax(const Tensor& logits, bool log, Tensor& result, ThreadPool& poo
                 {logits.data()}, {result.data()}, pool);
 }
 
+/// With a column for each class, since one column that the op broadcasts has another softmax than its copies have.
+AnyOperand broadcast_logits(const GradientContext& g) { return broadcast_to(g.input(0), shape(g.output(1))); }
+
 /// The second output of a cross-entropy op is the gradient of the first with respect to the logits.
 AnyOperand logits_gradient(GradientContext& g) {
   AnyOperand gradient = expand_dims(g.upstream(0), -1) * g.output(1);
-  if (g.has_upstream(1)) gradient += softmax_gradient(nn::softmax(g.input(0)), g.upstream(1));
+  if (g.has_upstream(1)) gradient += softmax_gradient(nn::softmax(broadcast_logits(g)), g.upstream(1));
   return gradient;
 }
 
@@ -73,7 +76,7 @@ void cross_entropy_kernel(KernelContext& c) {
 void cross_entropy_gradient(GradientContext& g) {
   if (g.needs(0)) g.set(0, sum_to_shape_of(logits_gradient(g), g.input(0)));
   if (!g.needs(1)) return;
-  g.set(1, sum_to_shape_of(expand_dims(g.upstream(0), -1) * -nn::log_softmax(g.input(0)), g.input(1)));
+  g.set(1, sum_to_shape_of(expand_dims(g.upstream(0), -1) * -nn::log_softmax(broadcast_logits(g)), g.input(1)));
 }
 
 void sparse_cross_entropy_shape(ShapeContext& c) {

@@ -184,11 +184,12 @@ AnyOperand multiplicities(const AnyOperand& spectra, const AnyOperand& length) {
   return cast<Any>(math::select(frequencies == 0 || frequencies * 2 == length, 1, 2), {.dst_t = spectra.dtype()});
 }
 
-/// What `fft_length` cut off has no gradient.
+/// What `fft_length` cut off has no gradient. An empty axis is the only one that may be shorter than its length.
 AnyOperand padded_like(const AnyOperand& gradient, const AnyOperand& input) {
   if (input.shape().is_known() && gradient.shape() == input.shape()) return gradient;
-  const AnyOperand missing = shape(input) - shape(gradient);
-  return pad(gradient, pack({AnyOperand(zeros_like(missing)), missing}, {.axis = 1}));
+  const AnyOperand kept = math::minimum(shape(input), shape(gradient));
+  const AnyOperand origin = zeros_like(kept);
+  return pad(slice(gradient, origin, kept), pack({origin, AnyOperand(shape(input) - kept)}, {.axis = 1}));
 }
 
 /// The adjoint of a transform is the opposite one, apart from the division by the number of samples.
