@@ -55,7 +55,7 @@ TEST(SparseSegment, CombinesChosenRows) {
             tensor<float>({{4, 8}, {0, 0}, {3, 6}}));
   expect_op(named_op("SparseSegmentMeanWithNumSegments"), data, longs({0, 1}), longs({0, 0}), scalar(2),
             tensor<float>({{2, 4}, {0, 0}}));
-  expect_error<InvalidArgument>(named_op("SparseSegmentSum"), data, longs({2}), longs({0}), "index 2 is not in [0, 2)");
+  expect_error<InvalidArgument>(named_op("SparseSegmentSum"), data, longs({2}), longs({0}), "index 2, at position 0");
 }
 
 TEST(Binning, FindsAndCountsBins) {

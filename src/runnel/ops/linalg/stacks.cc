@@ -1,9 +1,9 @@
 #include "runnel/ops/linalg/stacks.h"
 
+#include "runnel/compute/map/values.h"
+
 namespace runnel {
 namespace {
-
-DType widened(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16 ? DType::float32 : dtype; }
 
 Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
 
@@ -41,7 +41,7 @@ MatrixBatch::MatrixBatch(KernelContext& c, int inputs, int used_outputs) : conte
   int rank = 0;
   for (int i = 0; i < inputs; ++i) {
     const Tensor& x = c.input(i);
-    inputs_.push_back({converted(x, widened(x.dtype()), x.shape(), c.pool()), x.shape()[-2], x.shape()[-1]});
+    inputs_.push_back({converted(x, map::computed_type(x.dtype()), x.shape(), c.pool()), x.shape()[-2], x.shape()[-1]});
     rank = std::max(rank, x.rank() - 2);
   }
   batch_ = c.output_shape(0).slice(0, rank);
@@ -50,7 +50,7 @@ MatrixBatch::MatrixBatch(KernelContext& c, int inputs, int used_outputs) : conte
   }
   for (int i = 0; i < used_outputs; ++i) {
     const Shape& shape = c.output_shape(i);
-    const DType dtype = widened(c.output_dtype(i));
+    const DType dtype = map::computed_type(c.output_dtype(i));
     outputs_.push_back({dtype == c.output_dtype(i) ? c.output(i) : Tensor(dtype, shape),
                         shape.rank() > rank + 1 ? shape[-2] : 1, shape.rank() > rank ? shape[-1] : 1});
   }

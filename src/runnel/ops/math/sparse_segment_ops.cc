@@ -8,6 +8,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -32,12 +33,6 @@ void sparse_segment_rule(ShapeContext& c) {
       throw InvalidArgument("the number of rows must not be negative, but is {}", rows.value_or(0));
   }
   if (data.has_rank()) c.set_output(0, with_size(data, 0, rows.value_or(unknown)));
-}
-
-void check_rows(const Dims& rows, int64_t count, std::string_view what) {
-  for (const int64_t row : rows) {
-    if (row < 0 || row >= count) throw InvalidArgument("{} {} is not in [0, {})", what, row, count);
-  }
 }
 
 template <class T>
@@ -86,7 +81,7 @@ void sparse_segment_kernel(KernelContext& c, Divisor divisor) {
   const int64_t needed = count_sorted_segments(ids, c.input(2));
   Tensor& output = c.input_count() > 3 ? c.output(0) : c.allocate_output(0, with_size(data.shape(), 0, needed));
   check_rows(ids, output.shape()[0], "segment id");
-  check_rows(rows, data.shape()[0], "index");
+  check_rows(rows, data.shape()[0]);
   if (output.size() == 0) return;
   dispatch<Reals>(data.dtype(),
                   [&]<class T>() { sum_segments(data.values<T>().data(), rows, ids, divisor, output, c.pool()); });
@@ -114,7 +109,7 @@ void sparse_segment_grad_kernel(KernelContext& c, Divisor divisor) {
   Tensor& output = c.output(0);
   if (output.shape()[0] == 0) return;
   const Dims rows = c.input(1).as_indices();
-  check_rows(rows, output.shape()[0], "index");
+  check_rows(rows, output.shape()[0]);
   spread_gradient(c, divisor, rows, output);
 }
 
@@ -127,7 +122,7 @@ void used_rows_grad_rule(ShapeContext& c) {
 /// Gives only the rows that were used, in order, and their numbers.
 void used_rows_grad_kernel(KernelContext& c, Divisor divisor) {
   Dims rows = c.input(1).as_indices();
-  check_rows(rows, c.input(3).as_index(), "index");
+  check_rows(rows, c.input(3).as_index());
   std::vector<std::pair<int64_t, int64_t>> uses(rows.size());
   for (int64_t i = 0; i < std::ssize(rows); ++i) uses[i] = {rows[i], i};
   std::ranges::sort(uses);

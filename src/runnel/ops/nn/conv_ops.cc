@@ -4,6 +4,7 @@
 #include "runnel/compute/step.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/nn/window.h"
 
 namespace runnel {
@@ -261,12 +262,6 @@ void fused_conv_shape(ShapeContext& c) {
   const Shape filter = c.with_rank(filter_input(c.input_count()), 4, "filter");
   check_groups(1, images[3], filter);
   c.set_output(0, forward_shape(planar, window, images, filter));
-}
-
-Tensor gathered(const Tensor& images, int axis, std::span<const int64_t> rows, ThreadPool& pool) {
-  Tensor result(images.dtype(), with_size(images.shape(), axis, std::ssize(rows)));
-  gather_rows(images, AroundAxis(images.shape(), axis), rows, result, pool);
-  return result;
 }
 
 /// The place in an axis of `length` that each place of the padded axis mirrors.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/image/resampling.h"
 #include "runnel/ops/nn/window.h"
 #include "runnel/ops/quantization/ranges.h"
@@ -131,12 +132,8 @@ Neighbours neighbours_along(Formulas& f, const Tensor& images, int axis) {
     after[i] = std::clamp<int64_t>(std::llround(std::ceil(position)), 0, from - 1);
     fractions.values<float>()[i] = position - std::floor(position);
   }
-  const auto gathered = [&](const std::vector<int64_t>& rows) {
-    Tensor pixels(images.dtype(), with_size(images.shape(), axis, to));
-    gather_rows(images, AroundAxis(images.shape(), axis), rows, pixels, f.kernel().pool());
-    return f.read(pixels);
-  };
-  return {gathered(before), gathered(after), f.read(fractions)};
+  ThreadPool& pool = f.kernel().pool();
+  return {f.read(gathered(images, axis, before, pool)), f.read(gathered(images, axis, after, pool)), f.read(fractions)};
 }
 
 /// Codes are mixed in TensorFlow's fixed point, whose weights have 7 bits for quint8 and 30 for qint32.

@@ -8,6 +8,7 @@
 #include "runnel/compute/map/values.h"
 #include "runnel/compute/step.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -59,9 +60,7 @@ IndexMatrix::IndexMatrix(const Tensor& indices)
       rank_(indices.shape()[1]) {}
 
 IndexMatrix IndexMatrix::along(const Dims& axes) const {
-  Tensor kept(DType::int64, {count_, std::ssize(axes)});
-  gather_rows(tensor_, AroundAxis(tensor_.shape(), 1), axes, kept, ThreadPool::serial());
-  return IndexMatrix(kept);
+  return IndexMatrix(gathered(tensor_, 1, axes, ThreadPool::serial()));
 }
 
 IndexMatrix IndexMatrix::along(int64_t first, int64_t last) const {
@@ -202,9 +201,7 @@ Places find_entries(const IndexMatrix& wanted, const IndexMatrix& stored) {
 }
 
 Tensor picked(const Tensor& values, std::span<const int64_t> places, ThreadPool& pool) {
-  Tensor rows(values.dtype(), with_size(values.shape(), 0, std::ssize(places)));
-  gather_rows(values, AroundAxis(values.shape(), 0), places, rows, pool);
-  return rows;
+  return gathered(values, 0, places, pool);
 }
 
 Tensor picked_or_zero(const Tensor& values, std::span<const int64_t> places, ThreadPool& pool) {

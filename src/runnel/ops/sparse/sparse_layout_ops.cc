@@ -8,6 +8,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/ops/sparse/coo.h"
@@ -87,13 +88,9 @@ void fill_rows_grad_rule(ShapeContext& c) {
 void fill_rows_grad_kernel(KernelContext& c) {
   const Tensor& upstream = c.input(1);
   const std::span<const int64_t> moved_to = c.input(0).values<int64_t>();
+  check_rows(moved_to, upstream.size(), "reverse_index_map's entry");
   std::vector<bool> is_default(upstream.size(), true);
-  for (const int64_t place : moved_to) {
-    if (place < 0 || place >= upstream.size()) {
-      throw InvalidArgument("reverse_index_map holds {}, which is not in [0, {})", place, upstream.size());
-    }
-    is_default[place] = false;
-  }
+  for (const int64_t place : moved_to) is_default[place] = false;
   gather_rows(upstream, AroundAxis(upstream.shape(), 0), moved_to, c.output(0), c.pool());
   dispatch<Numbers>(upstream.dtype(), [&]<class T>() {
     Widened<T> sum{};

@@ -10,6 +10,7 @@
 #include "runnel/base/memory.h"
 #include "runnel/compute/step.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/array/scatter.h"
 #include "runnel/tensor/dispatch.h"
@@ -114,6 +115,14 @@ void update_in_place(const Job& job, std::span<const int64_t> entries, ThreadPoo
   }
 }
 
+/// Calls `work` with the bytes of a row. For one word they are a constant, which makes each copy a single move.
+template <class Work>
+void with_row_bytes(int64_t bytes, const Work& work) {
+  if (bytes == 4) return work(std::integral_constant<int64_t, 4>());
+  if (bytes == 8) return work(std::integral_constant<int64_t, 8>());
+  work(bytes);
+}
+
 /// Updates copies of narrow rows, many with each call of the recipe.
 class Batcher {
  public:
@@ -122,7 +131,8 @@ class Batcher {
         call_(job),
         batch_rows_(batch_elements / job.width),
         buffer_bytes_(batch_elements * job.row_bytes / job.width),
-        buffers_(Tensor::zeros(DType::uint8, {(std::ssize(job.variables) + 1) * buffer_bytes_})) {
+        buffers_(Tensor::zeros(DType::uint8, {(std::ssize(job.variables) + 1) * buffer_bytes_})),
+        first_buffer_(buffers_.bytes().data()) {
     for (size_t v = 0; v < job.variables.size(); ++v) call_.set_variable(v, buffer(v));
     call_.set_gradient(buffer(job.variables.size()));
   }
@@ -132,14 +142,16 @@ class Batcher {
     while (!entries.empty()) {
       const std::span<const int64_t> batch = entries.first(std::min(batch_rows_, entries.size()));
       entries = entries.subspan(batch.size());
-      gather(batch, entries);
-      call_.run(step_covering(batch.size() * job_.width), ThreadPool::serial());
-      scatter(batch);
+      with_row_bytes(job_.row_bytes, [&](auto bytes) {
+        gather(batch, entries, bytes);
+        call_.run(step_covering(batch.size() * job_.width), ThreadPool::serial());
+        scatter(batch, bytes);
+      });
     }
   }
 
  private:
-  std::byte* buffer(size_t number) { return buffers_.bytes().data() + number * buffer_bytes_; }
+  std::byte* buffer(size_t number) { return first_buffer_ + number * buffer_bytes_; }
 
   /// Lengths are rounded up to a power of two, so that few steps are needed. What lies past the batch is never stored.
   const Step& step_covering(uint64_t elements) {
@@ -149,10 +161,9 @@ class Batcher {
     return *step;
   }
 
-  void gather(std::span<const int64_t> batch, std::span<const int64_t> later) {
+  void gather(std::span<const int64_t> batch, std::span<const int64_t> later, auto bytes) {
     // The copies of short rows are so few instructions that the processor overlaps their misses by itself.
-    const size_t fetched = std::cmp_less(job_.row_bytes, cache_line_bytes) ? 0 : std::min(batch.size(), later.size());
-    const int64_t bytes = job_.row_bytes;
+    const size_t fetched = std::cmp_less(int64_t{bytes}, cache_line_bytes) ? 0 : std::min(batch.size(), later.size());
     const int64_t* rows = job_.rows.data();
     for (size_t v = 0; v < job_.variables.size(); ++v) {
       const std::byte* variable = job_.variables[v];
@@ -168,8 +179,7 @@ class Batcher {
     }
   }
 
-  void scatter(std::span<const int64_t> batch) {
-    const int64_t bytes = job_.row_bytes;
+  void scatter(std::span<const int64_t> batch, auto bytes) {
     const int64_t* rows = job_.rows.data();
     for (size_t v = 0; v < job_.variables.size(); ++v) {
       std::byte* variable = job_.variables[v];
@@ -185,6 +195,7 @@ class Batcher {
   size_t batch_rows_;
   int64_t buffer_bytes_;
   Tensor buffers_;  // One for each variable, and then the gradient's.
+  std::byte* first_buffer_;
   std::array<SharedStep, std::bit_width(uint64_t{batch_elements})> steps_;
 };
 
@@ -227,25 +238,29 @@ void update_in_rounds(const Dims& rows, std::span<const int64_t> entries, Batche
   }
 }
 
-/// The entries, in order, of the rows that one thread owns. Rows that share a cache line mostly share an owner.
-std::vector<int64_t> entries_of_share(const Job& job, int64_t share, int64_t shares) {
+/// Gives `update` the entries of the rows that one thread owns, in order and at most `dealt_at_once` at a time. Rows
+/// that share a cache line mostly share an owner.
+template <class Update>
+void for_entries_of_share(const Job& job, int64_t share, int64_t shares, const Update& update) {
   const int shift = std::bit_width(cache_line_bytes / job.row_bytes);
-  std::vector<int64_t> entries(job.rows.size());
-  size_t count = 0;
-  for (int64_t entry = 0; entry < std::ssize(job.rows); ++entry) {
-    entries[count] = entry;
-    count += std::cmp_equal((hash_of(job.rows[entry] >> shift) >> 32) * shares >> 32, share) ? 1 : 0;
+  const std::span<const int64_t> rows = job.rows;
+  std::array<int64_t, dealt_at_once> entries;
+  for (int64_t entry = 0; entry < std::ssize(rows);) {
+    size_t count = 0;
+    for (; entry < std::ssize(rows) && count < entries.size(); ++entry) {
+      entries[count] = entry;
+      count += std::cmp_equal((hash_of(rows[entry] >> shift) >> 32) * shares >> 32, share) ? 1 : 0;
+    }
+    if (count > 0) update(std::span(entries).first(count));
   }
-  entries.resize(count);
-  return entries;
 }
 
-void update_entries(const Job& job, std::span<const int64_t> entries, ThreadPool& pool) {
-  if (job.width >= wide_row) return update_in_place(job, entries, pool);
-  Batcher batcher(job);
-  for (size_t first = 0; first < entries.size(); first += dealt_at_once) {
-    update_in_rounds(job.rows, entries.subspan(first, std::min(dealt_at_once, entries.size() - first)), batcher);
+void update_share(const Job& job, int64_t share, int64_t shares, ThreadPool& pool) {
+  if (job.width >= wide_row) {
+    return for_entries_of_share(job, share, shares, [&](auto entries) { update_in_place(job, entries, pool); });
   }
+  Batcher batcher(job);
+  for_entries_of_share(job, share, shares, [&](auto entries) { update_in_rounds(job.rows, entries, batcher); });
 }
 
 void run(const Job& job, ThreadPool& pool) {
@@ -255,9 +270,8 @@ void run(const Job& job, ThreadPool& pool) {
   // A row that long is better split than owned.
   const int64_t wanted = job.width >= 4 * worth_a_thread ? 1 : count * (job.width + 16) / worth_a_thread;
   const int64_t shares = std::clamp<int64_t>(wanted, 1, pool.threads());
-  if (shares == 1) return update_entries(job, entries_of_share(job, 0, 1), pool);
-  pool.run(shares,
-           [&](int64_t share) { update_entries(job, entries_of_share(job, share, shares), ThreadPool::serial()); });
+  if (shares == 1) return update_share(job, 0, 1, pool);
+  pool.run(shares, [&](int64_t share) { update_share(job, share, shares, ThreadPool::serial()); });
 }
 
 /// One of the sparse ops.
@@ -360,13 +374,6 @@ struct RowOp {
 };
 
 }  // namespace
-
-void check_rows(std::span<const int64_t> indices, int64_t rows) {
-  const auto bad = std::ranges::find_if(indices, [&](int64_t index) { return index < 0 || index >= rows; });
-  if (bad == indices.end()) return;
-  throw InvalidArgument("index {}, at position {}, is out of range for a variable of {} rows", *bad,
-                        bad - indices.begin(), rows);
-}
 
 void add_row_update_ops(OpTable& table, const VariableUpdate& update, const RowForms& forms) {
   for (const std::string_view name : {forms.ref_op, forms.resource_op}) {

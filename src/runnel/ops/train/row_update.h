@@ -3,7 +3,6 @@
 // The sparse forms of an update, which run its recipe on some rows of the variables.
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 #include "runnel/ops/variables/variable_update.h"
@@ -19,9 +18,6 @@ struct RowForms {
   std::string_view resource_op;
   EmptyRows empty_rows = EmptyRows::allowed;
 };
-
-/// Throws `InvalidArgument` unless each index names one of a variable's `rows`.
-void check_rows(std::span<const int64_t> indices, int64_t rows);
 
 /// A row that is named twice is updated twice, in order. A bad index leaves the variables as they were.
 void add_row_update_ops(OpTable& table, const VariableUpdate& update, const RowForms& forms);

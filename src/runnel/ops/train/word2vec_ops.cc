@@ -11,8 +11,9 @@
 #include "runnel/compute/dense/rows.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/random/alias_table.h"
-#include "runnel/ops/train/row_update.h"
+#include "runnel/ops/variables/variable_update.h"
 
 namespace runnel {
 namespace {
