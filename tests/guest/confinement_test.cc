@@ -168,16 +168,12 @@ TEST_F(Confined, AFedPathIsAllowedToTheInputThatItReaches) {
 }
 
 TEST_F(Confined, AFedPathMayPassThroughBranchesLoopsAndCalls) {
-  const AnyOperand picked = cond(
-      op("NotEqual", {fed, given("")}), [&] { return op("Pack", {fed}); }, [&] { return one(""); });
+  const AnyOperand picked =
+      cond(op("NotEqual", {fed, given("")}), [&] { return op("Pack", {fed}); }, [&] { return one(""); });
   const auto [path, contents] = while_loop(
       std::tuple{op("Unpack", {picked}, {{"num", 1}}), given("")},
-      [&](const AnyOperand&, const AnyOperand& read) {
-        return op("Equal", {read, given("")});
-      },
-      [&](const AnyOperand& name, const AnyOperand&) {
-        return std::tuple{name, op("ReadFile", {name})};
-      });
+      [&](const AnyOperand&, const AnyOperand& read) { return op("Equal", {read, given("")}); },
+      [&](const AnyOperand& name, const AnyOperand&) { return std::tuple{name, op("ReadFile", {name})}; });
   expect_near(run(contents, secret), text("outside"));
 }
 
@@ -189,9 +185,7 @@ TEST_F(Confined, PassesOnOtherThreadsMayReadTheSamePathsAndNoOthers) {
     const AnyOperand passes = op("Minimum", {op("StringLength", {fed}), constant(graph, 8)});
     return std::get<1>(while_loop(
         std::tuple{AnyOperand(constant(graph, 0)), AnyOperand(constant(graph, 0))},
-        [&](const AnyOperand& i, const AnyOperand&) {
-          return op("Less", {i, passes});
-        },
+        [&](const AnyOperand& i, const AnyOperand&) { return op("Less", {i, passes}); },
         [&](const AnyOperand& i, const AnyOperand& total) {
           return std::tuple{op("AddV2", {i, constant(graph, 1)}),
                             op("AddV2", {total, op("StringLength", {op("ReadFile", {path})})})};

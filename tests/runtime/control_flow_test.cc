@@ -64,9 +64,7 @@ TEST_P(Deadness, ItIsResetOnEachPassOfNestedFrames) {
         const AnyOperand even = identity(sides.output_false);
         const Operands counted = frame_loop(
             graph, "inner", {beside(even, 0), even}, [](const Operands& t) { return t[0] < t[1]; },
-            [](const Operands& t) {
-              return Operands{t[0] + beside(t[0], 1), t[1]};
-            });
+            [](const Operands& t) { return Operands{t[0] + beside(t[0], 1), t[1]}; });
         return Operands{s[0] + beside(s[0], 1), s[1] + merge({counted[0], sides.output_true}).output};
       });
   for (const int n : {0, 6, 5}) EXPECT_EQ(session.run({{limit, scalar(n)}}, last[1]).item<int32_t>(), n * (n - 1) / 2);
@@ -130,9 +128,8 @@ TEST_P(Calls, AFunctionMayCallItselfButNotForever) {
 }
 
 TEST_P(Calls, ShapesAreInferredThroughNestedCalls) {
-  const FunctionName twice = define_function(graph, "twice", {int32}, [](Graph&, const Operands& in) {
-    return FunctionOutputs{{concat({in[0], in[0]}, 0)}};
-  });
+  const FunctionName twice = define_function(
+      graph, "twice", {int32}, [](Graph&, const Operands& in) { return FunctionOutputs{{concat({in[0], in[0]}, 0)}}; });
   const FunctionName four_times = define_function(graph, "four_times", {int32}, [&](Graph&, const Operands& in) {
     return FunctionOutputs{{call(twice, {call(twice, in)})}};
   });
@@ -259,9 +256,7 @@ TEST_P(PartialRuns, FeedALoopFromWhatAnEarlierCallGave) {
   const auto doubled = first * 2;
   const Operands last = frame_loop(
       graph, "loop", {doubled, second}, [](const Operands& state) { return state[0] > beside(state[0], 0); },
-      [](const Operands& state) {
-        return Operands{state[0] - beside(state[0], 1), state[1] + state[0]};
-      });
+      [](const Operands& state) { return Operands{state[0] - beside(state[0], 1), state[1] + state[0]}; });
   PartialRun run = session.start_partial_run(endpoints({first, second}), endpoints({doubled, last[0], last[1]}));
   const int32_t early = fetch_part(run, {{first, scalar(2)}}, doubled);
   expect_throws([&] { fetch_part(run, {}, last[0]); }, "'second:0', which has not been fed");

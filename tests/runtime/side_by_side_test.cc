@@ -68,9 +68,7 @@ class Mapping {
   AnyOperand summing(const Work& work) {
     return while_loop(
         Operands{constant(graph, 0), constant(graph, 0.0F)}, [&](const Operands& s) { return s[0] < count; },
-        [&](const Operands& s) {
-          return Operands{s[0] + 1, s[1] + work(gather(items, s[0], 0))};
-        })[1];
+        [&](const Operands& s) { return Operands{s[0] + 1, s[1] + work(gather(items, s[0], 0))}; })[1];
   }
 
   Tensor run(Session& session, const AnyOperand& result, const std::vector<int32_t>& values,
@@ -90,8 +88,7 @@ class Mapping {
 
 /// Runs for ever if `length` is 1, and fails if it is negative.
 AnyOperand treacherous(const AnyOperand& length) {
-  return sum_of_sines(while_loop(
-      length, [](auto n) { return n == 1; }, [](auto n) { return n * n; }));
+  return sum_of_sines(while_loop(length, [](auto n) { return n == 1; }, [](auto n) { return n * n; }));
 }
 
 TEST(SideBySide, GivesTheSameBitsOnAnyThreadsAsTheLoopAsWritten) {
@@ -153,11 +150,8 @@ TEST(SideBySide, AnEndlessPassEndsAtTheTimeoutOrWhenAnEarlierOneFails) {
   warm_up();
   expect_throws([&] { m.run(session, result, {-5, 1}); }, "-5");
   warm_up();
-  expect_throws<DeadlineExceeded>(
-      [&] {
-        m.run(session, result, {1, 1}, {.timeout = std::chrono::milliseconds(10)});
-      },
-      "timed out");
+  expect_throws<DeadlineExceeded>([&] { m.run(session, result, {1, 1}, {.timeout = std::chrono::milliseconds(10)}); },
+                                  "timed out");
 }
 
 TEST(SideBySide, PassesMayReadAVariableButNotWriteOne) {
@@ -176,14 +170,10 @@ TEST(SideBySide, RecurrencesAndBodiesThatFuseWholeStayInOnePiece) {
   Mapping m;
   const AnyOperand recurrence = while_loop(
       Operands{constant(m.graph, 0), constant(m.graph, 0.0F)}, [&](const Operands& s) { return s[0] < m.count; },
-      [](const Operands& s) {
-        return Operands{s[0] + 1, math::tanh(s[1] + sum_of_sines(s[0]))};
-      })[1];
+      [](const Operands& s) { return Operands{s[0] + 1, math::tanh(s[1] + sum_of_sines(s[0]))}; })[1];
   const AnyOperand squares = while_loop(
       Operands{constant(m.graph, 0), constant(m.graph, 0)}, [&](const Operands& s) { return s[0] < m.count; },
-      [](const Operands& s) {
-        return Operands{s[0] + 1, s[1] + s[0] * s[0]};
-      })[1];
+      [](const Operands& s) { return Operands{s[0] + 1, s[1] + s[0] * s[0]}; })[1];
   EXPECT_EQ(m.split_loops(recurrence), 0);
   EXPECT_EQ(m.split_loops(squares), 0);
 }

@@ -11,7 +11,12 @@ namespace runnel {
 
 /// An op by its name, as a callable for the checks of op_testing.h. It gives all the op's outputs.
 inline auto named_op(std::string_view name, const Attrs& attrs = {}) {
-  return [=](const auto&... inputs) { return apply_op(name, {inputs...}, attrs).outputs; };
+  return [op = std::string(name), attrs](const auto&... inputs) { return apply_op(op, {inputs...}, attrs).outputs; };
+}
+
+template <Element T = float>
+Tensor array_of(const Shape& shape, const std::vector<T>& values) {
+  return Tensor::from<T>(values, shape);
 }
 
 inline Tensor text(std::string value) { return scalar(std::move(value)); }

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <string>
 
-#include "support/named_op.h"
+#include "support/named_ops.h"
 
 namespace runnel {
 namespace {

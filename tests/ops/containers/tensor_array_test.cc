@@ -1,4 +1,4 @@
-#include "support/named_op.h"
+#include "support/named_ops.h"
 
 namespace runnel {
 namespace {

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <limits>
 
-#include "support/named_op.h"
+#include "support/named_ops.h"
 
 namespace runnel {
 namespace {

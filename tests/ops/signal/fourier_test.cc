@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "runnel/compute/instruction_set.h"
-#include "support/named_op.h"
+#include "support/named_ops.h"
 
 namespace runnel {
 namespace {
