@@ -211,8 +211,9 @@ class Tracer {
     inputs.erase(inputs.begin());
     define(branch.parameters, std::move(inputs));
     std::optional<std::vector<TracedValue>> results = trace_region(region);
-    if (results) define(branch.outputs, *std::move(results));
-    return results.has_value();
+    if (!results) return false;
+    define(branch.outputs, *std::move(results));
+    return true;
   }
 
   bool unroll(const Instruction& loop) {
