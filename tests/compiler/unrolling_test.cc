@@ -1,5 +1,6 @@
 // Loops whose passes the shapes count are unrolled, and give the answers of the loop as written.
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <random>

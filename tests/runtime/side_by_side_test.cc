@@ -1,5 +1,6 @@
 // Passes of a loop that share nothing run on several threads, and give what they would one after another.
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <algorithm>
