@@ -71,3 +71,6 @@ TEST_F(DecimalComma, TheCommandReadsAndWritesAPoint) {
 
 }  // namespace
 }  // namespace runnel
+
+// The C library's `newlocale` never frees its copy of LOCPATH, by which these tests find their locales.
+extern "C" const char* __lsan_default_suppressions() { return "leak:argz_add_sep\n"; }
