@@ -20,6 +20,6 @@
 #include "runnel/runtime/saved_model.h"
 #include "runnel/runtime/session.h"
 #include "runnel/runtime/traced_function.h"
-#include "runnel/train/initial_values.h"
 #include "runnel/train/optimizer.h"
-#include "runnel/train/variable.h"
+#include "runnel/variables/initial_values.h"
+#include "runnel/variables/variable.h"

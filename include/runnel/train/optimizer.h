@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "runnel/autodiff/tape.h"
-#include "runnel/train/variable.h"
+#include "runnel/variables/variable.h"
 
 namespace runnel::train {
 

@@ -1,4 +1,4 @@
-#include "runnel/train/initial_values.h"
+#include "runnel/variables/initial_values.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "runnel/train/variable.h"
+#include "runnel/variables/variable.h"
 
 #include <vector>
 
