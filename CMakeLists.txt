@@ -22,8 +22,12 @@ target_link_options(runnel PRIVATE LINKER:--version-script=${exports} LINKER:-Bs
 set_target_properties(runnel PROPERTIES LINK_DEPENDS ${exports})
 
 # In the order of docs/architecture.md: each uses only those before it.
-foreach(layer base tensor compute graph formats autodiff ops compiler runtime train cuda c_api cli)
-  add_subdirectory(src/runnel/${layer})
+foreach(layer base tensor compute graph formats autodiff ops compiler runtime
+              functions variables nn rnn summary train data metrics learn cuda c_api cli)
+  file(GLOB present CONFIGURE_DEPENDS src/runnel/${layer}/CMakeLists.txt)
+  if(present)
+    add_subdirectory(src/runnel/${layer})
+  endif()
 endforeach()
 
 include(cmake/install.cmake)
