@@ -13,6 +13,7 @@
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/idx.h"
 #include "runnel/formats/npy.h"
+#include "runnel/functions/sparse_operand.h"
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/graph.h"
 #include "runnel/graph/operators.h"
