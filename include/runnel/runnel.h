@@ -9,6 +9,7 @@
 #include "runnel/autodiff/with_gradient.h"
 #include "runnel/base/log.h"
 #include "runnel/base/progress.h"
+#include "runnel/data/loaders.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/idx.h"
