@@ -14,6 +14,7 @@
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/idx.h"
 #include "runnel/formats/npy.h"
+#include "runnel/formats/tfrecord.h"
 #include "runnel/functions/sparse_operand.h"
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/graph.h"

@@ -2,3 +2,4 @@
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 target_link_libraries(${program} PRIVATE protobuf::libprotobuf ZLIB::ZLIB)
+target_link_libraries(${program} PRIVATE PkgConfig::lmdb)

@@ -13,6 +13,7 @@
 
 #include "runnel/base/error.h"
 #include "runnel/base/memory_folder.h"
+#include "runnel/base/output_file.h"
 
 namespace runnel {
 namespace {
@@ -82,26 +83,6 @@ bool is_written_in_place(const std::string& path) {
   return lstat(writable_path(path), &facts) == 0 && !S_ISREG(facts.st_mode) && type_of(path) != 0;
 }
 
-/// Gives the `errno` of a failure, or 0.
-int write_parts(const std::string& path, std::initializer_list<std::string_view> parts) {
-  std::FILE* file = std::fopen(path.c_str(), "wbe");
-  if (!file) return errno;
-  int problem = 0;
-  for (const std::string_view part : parts) {
-    if (!part.empty() && std::fwrite(part.data(), part.size(), 1, file) != 1) problem = errno;
-  }
-  return std::fclose(file) == 0 ? problem : errno;
-}
-
-int replace_with_parts(const std::string& path, std::initializer_list<std::string_view> parts) {
-  static std::atomic<uint64_t> files_written = 0;
-  const std::string temporary = fmt::format("{}.{}-{}.tmp", path, getpid(), files_written++);
-  int problem = write_parts(temporary, parts);
-  if (problem == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) problem = errno;
-  if (problem != 0) std::remove(temporary.c_str());
-  return problem;
-}
-
 }  // namespace
 
 InputFile::InputFile(std::string path) : path_(std::move(path)), descriptor_(in_memory) {
@@ -161,9 +142,38 @@ std::string read_file(const std::string& path) {
   return file.read(0, file.size());
 }
 
+OutputFile::OutputFile(std::string path, Mode mode) : path_(std::move(path)) {
+  static std::atomic<uint64_t> files_written = 0;
+  if (!is_written_in_place(path_) && mode == Mode::replace) {
+    temporary_ = fmt::format("{}.{}-{}.tmp", path_, getpid(), files_written++);
+  }
+  file_ = std::fopen((temporary_.empty() ? path_ : temporary_).c_str(), mode == Mode::append ? "abe" : "wbe");
+  if (!file_) throw_errno(errno, "write", path_);
+}
+
+OutputFile::~OutputFile() {
+  if (file_) std::fclose(file_);
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
+}
+
+void OutputFile::write(std::string_view bytes) {
+  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_) != 1) throw_errno(errno, "write", path_);
+}
+
+void OutputFile::flush() {
+  if (std::fflush(file_) != 0) throw_errno(errno, "write", path_);
+}
+
+void OutputFile::close() {
+  if (std::fclose(std::exchange(file_, nullptr)) != 0) throw_errno(errno, "write", path_);
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno(errno, "write", path_);
+  temporary_.clear();
+}
+
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts) {
-  const int problem = is_written_in_place(path) ? write_parts(path, parts) : replace_with_parts(path, parts);
-  if (problem != 0) throw_errno(problem, "write", path);
+  OutputFile file(path, OutputFile::Mode::replace);
+  for (const std::string_view part : parts) file.write(part);
+  file.close();
 }
 
 bool file_exists(const std::string& path) { return type_of(path) == S_IFREG; }

@@ -2,6 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(Snappy REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
+pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET GLOBAL lmdb)
 
 # The schemas are known to protobuf as runnel/proto/*.proto, so that they cannot clash with a host's.
 file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto)
@@ -17,6 +18,6 @@ add_custom_command(
           ${schemas}
   DEPENDS ${schemas})
 
-runnel_layer(formats protobuf::libprotobuf Snappy::snappy ZLIB::ZLIB PkgConfig::isal)
+runnel_layer(formats protobuf::libprotobuf Snappy::snappy ZLIB::ZLIB PkgConfig::isal PkgConfig::lmdb)
 target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers})
 set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1)
