@@ -36,10 +36,10 @@ void train_and_test(const std::string& folder) {
   const RandomSeed seed(graph, 1);
   const Examples training = load(graph, folder + "/train"), test = load(graph, folder + "/t10k");
 
-  const Variable w1(train::he_normal(graph, {3, 3, 1, 32})), b1(constant<float>(graph, zeros<float>({32})));
-  const Variable w2(train::he_normal(graph, {3, 3, 32, 64})), b2(constant<float>(graph, zeros<float>({64})));
-  const Variable w3(train::he_normal(graph, {7 * 7 * 64, 128})), b3(constant<float>(graph, zeros<float>({128})));
-  const Variable w4(train::glorot_uniform(graph, {128, 10})), b4(constant<float>(graph, zeros<float>({10})));
+  const Variable<float> w1(graph, {3, 3, 1, 32}, init::he_normal()), b1(graph, {32}, init::zeros());
+  const Variable<float> w2(graph, {3, 3, 32, 64}, init::he_normal()), b2(graph, {64}, init::zeros());
+  const Variable<float> w3(graph, {7 * 7 * 64, 128}, init::he_normal()), b3(graph, {128}, init::zeros());
+  const Variable<float> w4(graph, {128, 10}, init::glorot_uniform()), b4(graph, {10}, init::zeros());
   const auto rows = placeholder<int32_t>(graph, "rows", {-1});  // Which examples make up the batch.
   const auto labels = [&](const Examples& data) { return cast<int64_t>(gather(data.labels, rows, 0)); };
   const auto logits = [&](const Examples& data) {

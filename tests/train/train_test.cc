@@ -85,20 +85,6 @@ TEST(Variable, ARunKeepsTheOrderOfReadsAndUpdates) {
   }
 }
 
-TEST(InitialValues, HaveTheStatedVariance) {
-  Eager eager;
-  const RandomSeed seed(eager, 1);
-  const Shape filter{3, 3, 20, 80};
-  const auto glorot = train::glorot_uniform(eager, filter);
-  const auto he = train::he_normal<double>(eager, filter);
-  EXPECT_EQ(he.shape(), filter);
-  EXPECT_NEAR(math::reduce_mean(glorot * glorot).item() * (180 + 720) / 2, 1, 0.03);
-  EXPECT_NEAR(math::reduce_mean(he * he).item() * 180 / 2, 1, 0.03);
-  EXPECT_NEAR(math::reduce_mean(glorot).item(), 0, 0.002);
-  EXPECT_EQ(train::he_normal(eager, {0, 3}).shape(), Shape({0, 3}));
-  EXPECT_THROW(train::he_normal(eager, {-1, 3}), InvalidArgument);
-}
-
 Operand<float> bowl(const Variable<float>& w) { return math::reduce_sum(w * w * tensor<float>({1, 0.5, 3})); }
 
 /// Takes five steps down `bowl` on a tape and in graphs, each with a new optimizer.

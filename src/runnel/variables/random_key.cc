@@ -1,0 +1,93 @@
+#include "runnel/variables/random_key.h"
+
+#include <limits>
+
+#include "runnel/variables/store_state.h"
+
+namespace runnel {
+namespace {
+
+thread_local RandomKeyFold* innermost_fold = nullptr;
+thread_local KeysOfVariable* variable_being_made = nullptr;
+thread_local int fresh_key_guards = 0;
+
+/// FNV-1a. Unlike `std::hash`, it is the same in every build.
+uint64_t hash_of(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
+  return hash;
+}
+
+AnyOperand pair_of(const AnyOperand& a, const AnyOperand& b) { return apply_op("Pack", {a, b}).outputs[0]; }
+
+/// A key that shares no numbers with `key`, nor with what another index gives.
+AnyOperand folded(Scope scope, const AnyOperand& key, const AnyOperand& index) {
+  const AnyOperand scrambled =
+      apply_op("StatelessRandomUniformFullInt", {constant(scope, {2}), key}, {{"dtype", DType::int64}}).outputs[0];
+  return apply_op("BitwiseXor", {scrambled, index}).outputs[0];
+}
+
+AnyOperand stateful_key(Scope scope) {
+  using Limits = std::numeric_limits<int64_t>;
+  const AnyOperand low = constant(scope, Limits::min() / 2);
+  const AnyOperand high = constant(scope, Limits::max() / 2);
+  return apply_op("RandomUniformInt", {constant(scope, {2}), low, high}).outputs[0];
+}
+
+/// What tells this key from the others of its step. A graph's are numbered as they are built. Eager code, also once
+/// it is traced, has no such places, and counts its draws in a variable.
+AnyOperand place_of_key(Scope scope, VariableStore::State& store) {
+  const bool is_eager = store.environment->is_eager();
+  if (!is_eager && fresh_key_guards == 0) return constant(scope, ++store.keys_made);
+  const Variable<int64_t> draws = store.counter("random_draws");
+  // A graph counts down, to stay apart from its numbered keys.
+  const ControlDependencies after(scope, {draws.assign_add(is_eager ? 1 : -1)});
+  return draws.read();
+}
+
+}  // namespace
+
+KeysOfVariable::KeysOfVariable(std::string_view name)
+    : hash_(hash_of(name) << 8), outer_(std::exchange(variable_being_made, this)) {}  // Leaves room to count keys.
+
+KeysOfVariable::~KeysOfVariable() { variable_being_made = outer_; }
+
+AnyOperand initial_key(Scope scope) {
+  const VariableStore* store = VariableStore::current(scope);
+  if (!store) return stateful_key(scope);
+  const int64_t stream =
+      variable_being_made ? static_cast<int64_t>(variable_being_made->next()) : ++store->state().unnamed_draws;
+  return constant(scope, {store->seed(), stream});
+}
+
+Operand<int64_t> random_key(Scope scope) {
+  const HoldExactName hold(scope);
+  const NameScope name(scope, "random_key");
+  VariableStore* store = VariableStore::current(scope);
+  if (!store || variable_being_made) return Operand<int64_t>(initial_key(scope));
+  const AnyOperand seed = store->state().counter("random_seed", store->seed()).read();
+  const AnyOperand step = store->global_step().read();
+  AnyOperand key = folded(scope, pair_of(seed, place_of_key(scope, store->state())), step);
+  for (const RandomKeyFold* fold = innermost_fold; fold; fold = fold->outer_) {
+    if (lead_to_same_place(*fold->environment_, scope.environment())) key = folded(scope, key, fold->index_);
+  }
+  return Operand<int64_t>(key);
+}
+
+RandomKeyFold::RandomKeyFold(Scope scope, const AnyOperand& index)
+    : environment_(&scope.environment()), index_(index), outer_(innermost_fold) {
+  if (!integers.contains(index.dtype()) || !index.shape().compatible_with({})) {
+    throw InvalidArgument("random keys can depend on an integer scalar, but not on {}{}", index.dtype(), index.shape());
+  }
+  const HoldExactName hold(scope);
+  if (index.dtype() != DType::int64) index_ = apply_op("Cast", {index}, {{"DstT", DType::int64}}).outputs[0];
+  innermost_fold = this;
+}
+
+RandomKeyFold::~RandomKeyFold() { innermost_fold = outer_; }
+
+FreshRandomKeys::FreshRandomKeys() { ++fresh_key_guards; }
+
+FreshRandomKeys::~FreshRandomKeys() { --fresh_key_guards; }
+
+}  // namespace runnel
