@@ -1,5 +1,6 @@
 find_package(Protobuf REQUIRED)
 find_package(Snappy REQUIRED)
+find_package(SQLite3 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
 pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET GLOBAL lmdb)
@@ -18,6 +19,6 @@ add_custom_command(
           ${schemas}
   DEPENDS ${schemas})
 
-runnel_layer(formats protobuf::libprotobuf Snappy::snappy ZLIB::ZLIB PkgConfig::isal PkgConfig::lmdb)
+runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal PkgConfig::lmdb)
 target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers})
 set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1)
