@@ -2,6 +2,7 @@
 
 #include "runnel/autodiff/op_gradients.h"
 #include "runnel/cli/commands.h"
+#include "runnel/graph/build_only.h"
 #include "runnel/graph/op_spec.h"
 
 namespace runnel::cli {
@@ -18,9 +19,11 @@ const char* describe_gradient(const Op& op) {
 void list_ops(bool as_tsv) {
   size_t width = 0;
   for (int index = 0; index < op_count(); ++index) width = std::max(width, op_at(index).name().size());
-  const auto print_row = [&](std::string_view op, std::string_view kernel, std::string_view gradient) {
+  const auto print_row = [&](std::string_view op, std::string_view kernel, std::string_view gradient,
+                             std::string_view note = {}) {
     if (as_tsv) return fmt::print("{}\t{}\t{}\n", op, kernel, gradient);
-    fmt::print("{:<{}}  {:<6}  {}\n", op, width, kernel, gradient);
+    if (note.empty()) return fmt::print("{:<{}}  {:<6}  {}\n", op, width, kernel, gradient);
+    fmt::print("{:<{}}  {:<6}  {:<8}  {}\n", op, width, kernel, gradient, note);
   };
 
   print_row("op", "kernel", "gradient");
@@ -30,7 +33,7 @@ void list_ops(bool as_tsv) {
     const Op& op = op_at(index);
     kernels += has_kernel(op);
     gradients += has_gradient(op);
-    print_row(op.name(), has_kernel(op) ? "yes" : "no", describe_gradient(op));
+    print_row(op.name(), has_kernel(op) ? "yes" : "no", describe_gradient(op), why_build_only(op));
   }
   if (!as_tsv) fmt::print("\n{} ops: {} with a kernel, {} with a gradient\n", op_count(), kernels, gradients);
 }

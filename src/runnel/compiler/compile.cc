@@ -1,8 +1,7 @@
-#include <fmt/format.h>
-
 #include <set>
 
 #include "runnel/compiler/passes.h"
+#include "runnel/graph/build_only.h"
 
 namespace runnel {
 namespace {
@@ -31,7 +30,7 @@ Program compile(const Subgraph& subgraph, const Graph& library, Resources& resou
   schedule(program);
   if (const std::vector<std::string> missing = missing_ops(program); !missing.empty()) {
     throw Unimplemented("the run reaches {} no kernel: {}", missing.size() == 1 ? "an op that has" : "ops that have",
-                        fmt::join(missing, ", "));
+                        describe_missing_ops(missing));
   }
   bind_state(program.main, resources);
   for_each_instruction(program.main, [&](const Instruction& instruction) {

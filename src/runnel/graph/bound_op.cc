@@ -5,6 +5,7 @@
 #include "runnel/base/denormals.h"
 #include "runnel/base/memory.h"
 #include "runnel/compute/step.h"
+#include "runnel/graph/build_only.h"
 #include "runnel/graph/tensor_guard.h"
 #include "runnel/graph/variable_state.h"
 
@@ -27,7 +28,7 @@ void run_step(const Step& step, std::span<const void* const> from, std::span<voi
 }
 
 [[noreturn]] void throw_no_kernel(const Op& op) {
-  if (op.signature.build_only) throw Unimplemented("the op needs a TPU, XLA or Python to run");
+  if (op.signature.build_only) throw Unimplemented("the op cannot run: it {}", why_build_only(op));
   if (op.spec.traits.is_structure) throw Unimplemented("the op runs only in a graph");
   throw Unimplemented("the op has no kernel");
 }

@@ -7,6 +7,7 @@
 #include "runnel/base/memory_folder.h"
 #include "runnel/base/text.h"
 #include "runnel/formats/graph_def.h"
+#include "runnel/graph/build_only.h"
 #include "runnel/graph/resources.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/model_folder.h"
@@ -137,7 +138,7 @@ struct SavedModel::State {
     if (missing.empty()) throw;
     for (const BoundSignature& bound : signatures) add_missing_ops(bound, missing);
     throw Unimplemented("loading and calling model '{}' reaches ops that have no kernel: {}", path,
-                        comma_list(missing));
+                        describe_missing_ops(std::vector(missing.begin(), missing.end())));
   }
 
   void add_missing_ops(const BoundSignature& bound, std::set<std::string>& missing) const {
