@@ -11,6 +11,7 @@ GRADIENT_ROWS(optional) {
     return ops("OptionalGetValue", {both}, parts)[0] * ops("OptionalGetValue", {both}, parts)[1];
   }).also({"OptionalGetValue"});
   row("Print", {normal({3}), ints(1)}, {{"first_n", 0}});
+  row("DebugIdentityV2", {normal({3})});
 }
 
 }  // namespace runnel::gradient_table

@@ -11,6 +11,7 @@
 #include "runnel/base/memory.h"
 #include "runnel/compute/fft/fft.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/ops/signal/wav.h"
 
 namespace runnel {
 namespace {
@@ -91,52 +92,8 @@ void encode_wav_rule(ShapeContext& c) {
   c.set_output(0, {});
 }
 
-template <class T>
-void append_field(std::string& file, int64_t value) {
-  const auto field = static_cast<T>(value);
-  file.append(reinterpret_cast<const char*>(&field), sizeof(T));
-}
-
-/// Rounds halves away from zero and clips. NaN is silence.
-int16_t pcm_sample(float level) {
-  if (std::isnan(level)) return 0;
-  const double scaled = std::clamp(32768.0 * level, -32768.0, 32767.0);
-  return static_cast<int16_t>(scaled + std::copysign(0.5, scaled));
-}
-
 void encode_wav_kernel(KernelContext& c) {
-  constexpr int64_t header_bytes = 44;
-  const auto audio = c.input(0).values<float>();
-  const int64_t channels = c.input(0).shape()[1];
-  const int64_t sample_rate = c.input(1).as_index();
-  const int64_t data_bytes = 2 * std::ssize(audio);
-  if (sample_rate <= 0) throw InvalidArgument("sample_rate is {}, but must be positive", sample_rate);
-  if (channels == 0 || channels > std::numeric_limits<uint16_t>::max() ||
-      header_bytes + data_bytes > std::numeric_limits<uint32_t>::max()) {
-    throw InvalidArgument("the audio has shape {}, but a WAV file holds 1 to 65535 channels and under 4 GB",
-                          c.input(0).shape());
-  }
-  std::string file = "RIFF";
-  append_field<uint32_t>(file, header_bytes - 8 + data_bytes);
-  file += "WAVEfmt ";
-  append_field<uint32_t>(file, 16);  // The size of this chunk.
-  append_field<uint16_t>(file, 1);   // PCM.
-  append_field<uint16_t>(file, channels);
-  append_field<uint32_t>(file, sample_rate);
-  append_field<uint32_t>(file, 2 * channels * sample_rate);
-  append_field<uint16_t>(file, 2 * channels);
-  append_field<uint16_t>(file, 16);  // Bits in a sample.
-  file += "data";
-  append_field<uint32_t>(file, data_bytes);
-  file.resize(header_bytes + data_bytes);
-  char* const data = file.data() + header_bytes;
-  c.pool().for_ranges(std::ssize(audio), 4, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int16_t sample = pcm_sample(audio[i]);
-      std::memcpy(data + 2 * i, &sample, sizeof(sample));
-    }
-  });
-  c.set_output(0, scalar(std::move(file)));
+  c.set_output(0, scalar(encode_wav(c.input(0), c.input(1).as_index(), c.pool())));
 }
 
 struct Framing {
