@@ -16,6 +16,7 @@
 #include "runnel/formats/npy.h"
 #include "runnel/formats/tfrecord.h"
 #include "runnel/functions/sparse_operand.h"
+#include "runnel/functions/tensor_array.h"
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/graph.h"
 #include "runnel/graph/operators.h"
