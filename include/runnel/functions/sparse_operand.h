@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <tuple>
 
 #include "runnel/graph/literal.h"
 
@@ -19,6 +20,8 @@ struct SparseOperand {
 
   Scope scope() const { return values.scope(); }
   DType dtype() const { return values.dtype(); }
+  /// With these it can pass through branches and loops: see nested.h.
+  auto members() const { return std::tie(indices, values, dense_shape); }
 
   /// The same operand with another static type. Throws `InvalidArgument` unless the elements are `U`s.
   template <class U>

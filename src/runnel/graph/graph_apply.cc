@@ -34,6 +34,7 @@ Results add_guarded_node(Graph& graph, const Op& op, std::span<const AnyOperand>
   if (op.name() == "VarHandleOp" && spec.attrs.get_or<std::string>("shared_name", "").empty()) {
     spec.attrs.set("shared_name", spec.name);
   }
+  settings.complete(spec);
 
   const Node& added = graph.add(std::move(spec));
   if (is_named) settings.exact_name->clear();

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runnel/graph/scope.h"
+#include "runnel/graph/scope_state.h"
 
 namespace runnel {
 
@@ -18,10 +19,14 @@ struct ScopeSettings {
   std::shared_ptr<std::string> exact_name;  // Emptied by the op that takes it.
   std::vector<const Node*> control_inputs;
   std::string device;
+  DeviceFunction device_function;
+  Attrs attrs;
   std::vector<std::string> colocation_groups;
   int64_t seed = 0;
   std::shared_ptr<int64_t> seeded_ops;  // Null if there is no seed.
 
+  /// Gives a node the attributes that it lacks, and then its device.
+  void complete(NodeSpec& node) const;
   void fill_seeds(const Op& op, std::span<const AnyOperand> inputs, Attrs& attrs) const;
 };
 
