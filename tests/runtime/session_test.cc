@@ -273,19 +273,5 @@ TEST(Eager, AGradientOfManyTermsCountsThemAll) {
   expect_near(math::add_n(std::vector(1000, x)), scalar(1000.0F));
 }
 
-TEST(Optimizer, RefusesASecondGraphEvenAtTheSameAddress) {
-  train::Adam adam;
-  std::optional<Graph> graph;
-  const auto add_step = [&] {
-    const Variable<float> w(*graph, {1});
-    adam.minimize(w * w, {w});
-  };
-  graph.emplace();
-  add_step();
-  add_step();
-  graph.emplace();
-  expect_throws<FailedPrecondition>(add_step, "Make a new optimizer");
-}
-
 }  // namespace
 }  // namespace runnel

@@ -1,6 +1,8 @@
 #pragma once
 
-#include <map>
+// What all optimizers share. The algorithms are in optimizers.h.
+
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,116 +12,136 @@
 #include <vector>
 
 #include "runnel/autodiff/tape.h"
-#include "runnel/variables/variable.h"
+#include "runnel/graph/scope.h"
+#include "runnel/train/schedule.h"
+#include "runnel/train/slots.h"
 
 namespace runnel::train {
 
-/// A number, a scalar operand such as a placeholder, or a scalar variable, which each step reads.
+/// A number, a schedule, a scalar operand such as a placeholder, or a scalar variable, which each step reads.
 class LearningRate {
  public:
   LearningRate(double rate) : rate_(rate) {}
+  LearningRate(Schedule rate) : rate_(std::move(rate)) {}
   LearningRate(const AnyOperand& rate) : rate_(rate) {}
   LearningRate(const AnyVariable& rate) : rate_(rate) {}
 
-  AnyOperand operand(Scope scope, DType dtype) const;
+  /// The rate as a float64 scalar. Only a schedule asks for the `step`.
+  AnyOperand operand(Scope scope, FunctionRef<AnyOperand()> step) const;
 
  private:
-  std::variant<double, AnyOperand, AnyVariable> rate_;
+  std::variant<double, Schedule, AnyOperand, AnyVariable> rate_;
+};
+
+/// Changes all of a step's gradients before they are applied, as clipping does. Each one that it is given is valid.
+using GradientTransform = std::function<std::vector<Gradient>(std::vector<Gradient>)>;
+
+/// What a step does with the current `VariableStore`, if there is one.
+struct StepOptions {
+  /// Adds the store's regularization losses to the loss.
+  bool regularize = false;
+  /// Runs the store's update ops, such as a batch normalization's.
+  bool run_update_ops = true;
+  /// Adds one to the global step, last of all. Where several optimizers make up one step, leave it to one of them.
+  bool advance_global_step = true;
+};
+
+/// One step of an optimizer, as its algorithm sees it.
+class Step {
+ public:
+  /// A variable and its gradient.
+  struct Change {
+    AnyVariable variable;
+    Gradient gradient;
+  };
+
+  /// Where the variables are.
+  Scope scope() const { return variables_[0].scope(); }
+  /// The variables that have gradients.
+  const std::vector<Change>& changes() const { return changes_; }
+  /// The learning rate, as a float64 scalar.
+  const AnyOperand& rate() const { return rate_; }
+  /// 1 at the optimizer's first step, 2 at its second, and so on, as a float64 scalar.
+  AnyOperand count();
+
+  /// State with the shape and type of `variable`, but float32 for 16-bit floats. It starts full of `initial`.
+  AnyVariable slot(const AnyVariable& variable, std::string_view name, double initial = 0) const;
+  /// The same with another shape.
+  AnyVariable slot(const AnyVariable& variable, std::string_view name, const Shape& shape, double initial) const;
+  /// Float64 state of the optimizer as a whole. It is a slot of the first variable that was stepped.
+  AnyVariable state(std::string_view name, const Shape& shape = {}, double initial = 0) const;
+
+  /// Makes an assignment a part of the step.
+  void add(Operation update) { updates_.emplace_back(update); }
+
+ private:
+  friend class Optimizer;
+
+  Step(const Slots& slots, std::span<const AnyVariable> variables, std::vector<Change> changes)
+      : slots_(slots), variables_(variables), changes_(std::move(changes)) {}
+
+  const Slots& slots_;
+  std::span<const AnyVariable> variables_;
+  std::vector<Change> changes_;
+  AnyOperand rate_;
+  AnyOperand count_;
+  std::vector<NodeRef> updates_;
 };
 
 /// Changes variables so as to lower a loss. Eager code takes a step with each call. In a graph a call gives an
-/// operation, and each run of that is a step. An optimizer serves one graph or eager context, from one thread at a
-/// time.
+/// operation, and each run of that is a step.
+///
+/// It is a cheap value that holds settings, and serves any number of graphs. Its state is in `Slots`.
 class Optimizer {
  public:
-  virtual ~Optimizer() = default;
-  Optimizer(const Optimizer&) = delete;
-  Optimizer& operator=(const Optimizer&) = delete;
+  /// Adds the updates of one step.
+  using Algorithm = std::function<void(Step&)>;
 
-  /// Steps each variable by its gradient, once every gradient has been computed. A variable whose gradient is an
-  /// invalid operand stays as it is. Throws `InvalidArgument` if that goes for all of them.
-  Operation apply(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables);
-  /// The same for gradients that may be sparse. The step is the one that their dense forms would give.
-  Operation apply(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables);
+  /// An optimizer of your own.
+  Optimizer(std::string name, LearningRate rate, Algorithm algorithm);
 
-  /// A step down a graph's `loss`. A run that also fetches the loss gets its value from before the step.
-  Operation minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables);
-  /// A step down an eager `loss`, which was computed while `tape` recorded.
-  void minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables);
-
+  /// The middle part of its slots' names.
+  const std::string& name() const { return slots_.owner(); }
+  /// A copy under another name, which so has state of its own.
+  Optimizer named(std::string name) const;
+  /// A copy that passes the gradients through `transform`, after any others. An empty one changes nothing.
+  Optimizer with(GradientTransform transform) const;
   /// For later calls. A graph's existing operations keep the rate that they were built with.
   void set_learning_rate(LearningRate rate) { learning_rate_ = std::move(rate); }
 
- protected:
-  struct Change {
-    const AnyVariable& variable;
-    const Gradient& gradient;
-  };
+  /// A step down a graph's `loss`. A run that also fetches the loss gets its value from before the step.
+  Operation minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables, StepOptions options = {}) const;
+  /// The same for the trainable variables of the current `VariableStore`.
+  Operation minimize(const AnyOperand& loss, StepOptions options = {}) const;
+  /// A step down an eager `loss`, which was computed while `tape` recorded.
+  void minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                StepOptions options = {}) const;
+  /// The same for the trainable variables of the current `VariableStore`.
+  void minimize(Tape& tape, const AnyOperand& loss, StepOptions options = {}) const;
 
-  Optimizer(std::string name, LearningRate rate) : name_(std::move(name)), learning_rate_(std::move(rate)) {}
+  /// The first half of `minimize`: a gradient for each variable, which is sparse where it can be.
+  static std::vector<Gradient> compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables, StepOptions options = {});
+  /// The same for an eager `loss`.
+  static std::vector<Gradient> compute_gradients(Tape& tape, const AnyOperand& loss,
+                                                 const std::vector<AnyVariable>& variables, StepOptions options = {});
+  /// The second half. No variable changes until every gradient has been computed and transformed. One whose gradient
+  /// is not valid stays as it is. Throws `InvalidArgument` if that goes for all of them.
+  Operation apply_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables,
+                            StepOptions options = {}) const;
+  /// The same for dense gradients.
+  Operation apply_gradients(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables,
+                            StepOptions options = {}) const;
 
-  /// State that goes with a variable: another of its type and shape, which starts as zeros.
-  const AnyVariable& slot(const AnyVariable& variable, std::string_view name);
+  /// A variable's state by its name, such as "m". Throws `NotFound` if no step has made it.
+  AnyVariable slot(const AnyVariable& variable, std::string_view name) const;
 
  private:
-  /// Gives the updates for variables of one type, which `rate` has too.
-  virtual std::vector<Operation> update(std::span<const Change> changes, const AnyOperand& rate) = 0;
-  /// Whatever is done once in a step, after every update.
-  virtual Operation finish(Scope scope);
+  void add_updates(Step& step) const;
 
-  void check_same_environment(Environment& environment);
-
-  struct Slot {
-    AnyVariable owner;  // Keeps the address in the key from being reused.
-    AnyVariable state;
-  };
-
-  std::string name_;
+  Slots slots_;
   LearningRate learning_rate_;
-  std::map<std::pair<const void*, std::string>, Slot> slots_;
-  const Environment* environment_ = nullptr;  // Only compared: it may be gone.
-  bool is_eager_ = false;
-  std::string mark_;
-};
-
-struct SGDOptions {
-  /// How much of the velocity is left after a step. Zero gives plain gradient descent, which keeps no state, and
-  /// touches only the rows that a sparse gradient names.
-  double momentum = 0;
-  bool nesterov = false;
-};
-
-/// velocity = momentum * velocity + gradient, and then variable -= rate * velocity.
-class SGD final : public Optimizer {
- public:
-  explicit SGD(LearningRate rate = 0.01, SGDOptions options = {});
-
- private:
-  std::vector<Operation> update(std::span<const Change> changes, const AnyOperand& rate) override;
-
-  SGDOptions options_;
-};
-
-/// The defaults are Keras's.
-struct AdamOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  /// Added to the root of the mean square before that is corrected for its bias, as in TensorFlow.
-  double epsilon = 1e-7;
-};
-
-/// Steps by the running mean of the gradient, over the root of the running mean of its square.
-class Adam final : public Optimizer {
- public:
-  explicit Adam(LearningRate rate = 0.001, AdamOptions options = {});
-
- private:
-  std::vector<Operation> update(std::span<const Change> changes, const AnyOperand& rate) override;
-  Operation finish(Scope scope) override;
-  const AnyVariable& steps_taken(Scope scope);
-
-  AdamOptions options_;
-  std::optional<AnyVariable> steps_taken_;
+  Algorithm algorithm_;
+  std::vector<GradientTransform> transforms_;
 };
 
 }  // namespace runnel::train

@@ -1,17 +1,14 @@
 #include "runnel/train/optimizer.h"
 
-#include <atomic>
 #include <set>
 
-#include "runnel/api/train.h"
 #include "runnel/autodiff/forward_ops.h"
 #include "runnel/graph/function_builder.h"
-#include "runnel/graph/operators.h"
+#include "runnel/train/numbers.h"
+#include "runnel/variables/store.h"
 
 namespace runnel::train {
 namespace {
-
-const void* identity_of(const AnyVariable& variable) { return OperandId(variable.handle()).source; }
 
 std::vector<AnyOperand> handles_of(const std::vector<AnyVariable>& variables) {
   std::vector<AnyOperand> handles;
@@ -20,11 +17,18 @@ std::vector<AnyOperand> handles_of(const std::vector<AnyVariable>& variables) {
   return handles;
 }
 
-AnyOperand converted(const AnyOperand& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast<Any>(x, {.dst_t = dtype});
+std::vector<AnyVariable> trainable_variables(Scope scope) {
+  if (const VariableStore* store = VariableStore::current(scope)) return store->trainable();
+  throw FailedPrecondition("there is no VariableStore to take variables from. Make one first, or list the variables.");
 }
 
-AnyOperand number(Scope scope, double value, DType dtype) { return constant(scope, to_tensor(value, dtype)); }
+/// What a step lowers the sum of.
+std::vector<AnyOperand> losses_for(const AnyOperand& loss, const StepOptions& options) {
+  const VariableStore* store = options.regularize ? VariableStore::current(loss.scope()) : nullptr;
+  std::vector<AnyOperand> losses = store ? store->regularization_losses() : std::vector<AnyOperand>();
+  losses.push_back(loss);
+  return losses;
+}
 
 TensorSpec spec_of(const Gradient& gradient) {
   if (!gradient.is_sparse()) return {gradient.dense().dtype(), gradient.dense().shape()};
@@ -34,174 +38,186 @@ TensorSpec spec_of(const Gradient& gradient) {
 }
 
 // All of this is checked first, so that a mistake in eager code does not leave half of a step taken.
-void check_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables) {
+std::vector<Step::Change> checked_changes(std::span<const Gradient> gradients, std::span<const AnyVariable> variables) {
   if (gradients.size() != variables.size()) {
     throw InvalidArgument("there are {} gradients for {} variables", gradients.size(), variables.size());
   }
-  std::set<const void*> seen;
+  std::vector<Step::Change> changes;
+  std::set<OperandId> seen;
   for (size_t i = 0; i < variables.size(); ++i) {
     const AnyVariable& variable = variables[i];
-    if (!seen.insert(identity_of(variable)).second) {
+    if (!seen.emplace(variable.handle()).second) {
       throw InvalidArgument("variable '{}' is listed twice, and would be stepped twice", variable.name());
     }
     if (!gradients[i].valid()) continue;
+    if (!(floats | complexes).contains(variable.dtype())) {
+      throw InvalidArgument("variable '{}' is {}, which cannot be trained", variable.name(), variable.dtype());
+    }
     const TensorSpec gradient = spec_of(gradients[i]);
     if (gradient.dtype != variable.dtype() || !gradient.shape.compatible_with(variable.shape())) {
       throw InvalidArgument("variable '{}' is {}{}, but its gradient is {}{}", variable.name(), variable.dtype(),
                             variable.shape(), gradient.dtype, gradient.shape);
     }
-  }
-}
-
-void check_fraction(std::string_view name, double value) {
-  if (!(value >= 0 && value < 1)) throw InvalidArgument("{} must be at least 0 and below 1, not {}", name, value);
-}
-
-/// One node that stands for many, so that n ops can wait for n others through 2n edges.
-Operation all_of(Scope scope, std::span<const NodeRef> nodes) {
-  const ControlDependencies after(scope, nodes);
-  return no_op(scope);
-}
-
-}  // namespace
-
-AnyOperand LearningRate::operand(Scope scope, DType dtype) const {
-  if (const auto* rate = std::get_if<double>(&rate_)) return number(scope, *rate, dtype);
-  const auto* variable = std::get_if<AnyVariable>(&rate_);
-  return converted(variable ? variable->read() : std::get<AnyOperand>(rate_), dtype);
-}
-
-Operation Optimizer::apply(const std::vector<AnyOperand>& gradients, const std::vector<AnyVariable>& variables) {
-  return apply(std::vector<Gradient>(gradients.begin(), gradients.end()), variables);
-}
-
-Operation Optimizer::apply(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables) {
-  check_gradients(gradients, variables);
-  std::map<DType, std::vector<Change>> changes;
-  std::vector<NodeRef> computed;
-  for (size_t i = 0; i < variables.size(); ++i) {
-    if (!gradients[i].valid()) continue;
-    changes[variables[i].dtype()].push_back({variables[i], gradients[i]});
-    if (gradients[i].is_sparse()) computed.emplace_back(gradients[i].slices().indices);
-    computed.emplace_back(gradients[i].is_sparse() ? gradients[i].slices().values : gradients[i].dense());
+    changes.push_back({variable, gradients[i]});
   }
   if (changes.empty()) {
     throw InvalidArgument("none of the {} variables has a gradient. Check that the loss is computed from them.",
                           variables.size());
   }
+  return changes;
+}
 
-  const Scope scope = variables[0].scope();
-  check_same_environment(scope.environment());
-  const NameScope name(scope, name_);
-  std::vector<NodeRef> updates;
-  {
-    const HoldExactName hold(scope);
-    const ControlDependencies after_gradients(scope, {all_of(scope, computed)});
-    for (const auto& [dtype, of_one_type] : changes) {
-      const std::vector<Operation> added = update(of_one_type, learning_rate_.operand(scope, dtype));
-      updates.insert(updates.end(), added.begin(), added.end());
-    }
+std::vector<Step::Change> transformed(const std::vector<Step::Change>& changes, const GradientTransform& transform) {
+  std::vector<AnyVariable> variables;
+  std::vector<Gradient> gradients;
+  for (const auto& [variable, gradient] : changes) {
+    variables.push_back(variable);
+    gradients.push_back(gradient);
+  }
+  return checked_changes(transform(std::move(gradients)), variables);
+}
+
+/// One node that stands for all that the updates wait for, so that n ops can wait for n others through 2n edges.
+Operation when_ready(const Step& step) {
+  std::vector<NodeRef> computed{step.rate()};
+  for (const auto& [variable, gradient] : step.changes()) {
+    if (gradient.is_sparse()) computed.emplace_back(gradient.slices().indices);
+    computed.emplace_back(gradient.is_sparse() ? gradient.slices().values : gradient.dense());
+  }
+  const ControlDependencies after(step.scope(), computed);
+  return no_op(step.scope());
+}
+
+Operation finish_step(Scope scope, std::vector<NodeRef> updates, const StepOptions& options) {
+  VariableStore* store = VariableStore::current(scope);
+  // A function runs the updates that were traced in it anyway, and cannot wait for those outside.
+  if (store && options.run_update_ops && !FunctionBuilder::tracing(scope.environment())) {
+    for (const Operation update : store->update_ops()) updates.emplace_back(update);
   }
   const ControlDependencies after_updates(scope, updates);
-  return finish(scope);
+  return store && options.advance_global_step ? store->global_step().assign_add(1) : no_op(scope);
 }
 
-Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables) {
-  const std::vector<Gradient> slopes = [&] {
-    const HoldExactName hold(loss.scope());
-    return sparse_gradients(std::span(&loss, 1), handles_of(variables));
-  }();
+}  // namespace
+
+AnyOperand LearningRate::operand(Scope scope, FunctionRef<AnyOperand()> step) const {
+  if (const auto* number = std::get_if<double>(&rate_)) return constant(scope, *number);
+  if (const auto* schedule = std::get_if<Schedule>(&rate_)) return (*schedule)(step());
+  const auto* variable = std::get_if<AnyVariable>(&rate_);
+  const AnyOperand rate = variable ? variable->read() : std::get<AnyOperand>(rate_);
+  if (rate.shape().rank() > 0) throw InvalidArgument("a learning rate must be a scalar, not {}", rate.shape());
+  return converted(rate, DType::float64);
+}
+
+AnyOperand Step::count() {
+  if (!count_.valid()) {
+    const AnyVariable taken = state("steps");
+    count_ = taken.read() + 1;
+    add(taken.assign(count_));
+  }
+  return count_;
+}
+
+AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, double initial) const {
+  if (variable.shape().is_known()) return slot(variable, name, variable.shape(), initial);
+  return slots_.get(variable, name,
+                    [&] { return zeros_like(converted(variable.read(), working_type(variable.dtype()))) + initial; });
+}
+
+AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, const Shape& shape, double initial) const {
+  if (!shape.is_known()) {
+    throw InvalidArgument("{} needs to know the shape of variable '{}', which is {}", slots_.owner(), variable.name(),
+                          variable.shape());
+  }
+  return slots_.get(variable, name, [&] { return filled(scope(), shape, working_type(variable.dtype()), initial); });
+}
+
+AnyVariable Step::state(std::string_view name, const Shape& shape, double initial) const {
+  // The list may have grown, or been reordered, since the first step.
+  for (const AnyVariable& variable : variables_) {
+    if (const std::optional<AnyVariable> found = slots_.find(variable, name)) return *found;
+  }
+  return slots_.get(variables_[0], name, [&] { return filled(scope(), shape, DType::float64, initial); });
+}
+
+Optimizer::Optimizer(std::string name, LearningRate rate, Algorithm algorithm)
+    : slots_(std::move(name)), learning_rate_(std::move(rate)), algorithm_(std::move(algorithm)) {
+  if (!algorithm_) throw InvalidArgument("optimizer '{}' has no algorithm", slots_.owner());
+}
+
+Optimizer Optimizer::named(std::string name) const {
+  Optimizer copy = *this;
+  copy.slots_ = Slots(std::move(name));
+  return copy;
+}
+
+Optimizer Optimizer::with(GradientTransform transform) const {
+  Optimizer copy = *this;
+  if (transform) copy.transforms_.push_back(std::move(transform));
+  return copy;
+}
+
+Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                              StepOptions options) const {
+  const std::vector<Gradient> gradients = compute_gradients(loss, variables, options);
   // The loss may read variables in ways that no gradient depends on.
   const ControlDependencies after_loss(loss.scope(), {loss});
-  return apply(slopes, variables);
+  return apply_gradients(gradients, variables, options);
 }
 
-void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables) {
-  apply(tape.sparse_gradient(std::span(&loss, 1), handles_of(variables)), variables);
+Operation Optimizer::minimize(const AnyOperand& loss, StepOptions options) const {
+  return minimize(loss, trainable_variables(loss.scope()), options);
 }
 
-void Optimizer::check_same_environment(Environment& environment) {
-  static std::atomic<uint64_t> optimizers_used = 0;
-  const bool is_first_use = !environment_;
-  if (is_first_use) mark_ = fmt::format("_optimizer_{}", ++optimizers_used);
-  // A new graph may have the address of one that is gone, but it has never been asked for this name.
-  auto* graph = dynamic_cast<Graph*>(&environment);
-  const bool is_new_graph = graph && graph->unique_name(mark_) == mark_;
-  if (!is_first_use && (is_new_graph || environment_ != &environment || is_eager_ != environment.is_eager())) {
-    throw FailedPrecondition("this {} keeps its state in another graph or eager environment. Make a new optimizer.",
-                             name_);
-  }
-  environment_ = &environment;
-  is_eager_ = environment.is_eager();
+void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                         StepOptions options) const {
+  apply_gradients(compute_gradients(tape, loss, variables, options), variables, options);
 }
 
-const AnyVariable& Optimizer::slot(const AnyVariable& variable, std::string_view name) {
-  const std::pair key(identity_of(variable), std::string(name));
-  if (const auto found = slots_.find(key); found != slots_.end()) return found->second.state;
-  const OutsideFunctions lasting;
-  const Scope scope = variable.scope();
-  const NoControlDependencies unordered(scope);
-  const AnyOperand zeros = variable.shape().is_known() ? fill(variable.shape(), number(scope, 0, variable.dtype()))
-                                                       : zeros_like(variable.read());
-  const AnyVariable state(zeros, fmt::format("{}/{}", variable.name(), name));
-  return slots_.emplace(key, Slot{variable, state}).first->second.state;
+void Optimizer::minimize(Tape& tape, const AnyOperand& loss, StepOptions options) const {
+  minimize(tape, loss, trainable_variables(loss.scope()), options);
 }
 
-Operation Optimizer::finish(Scope scope) { return no_op(scope); }
-
-SGD::SGD(LearningRate rate, SGDOptions options) : Optimizer("SGD", std::move(rate)), options_(options) {
-  check_fraction("momentum", options.momentum);
+std::vector<Gradient> Optimizer::compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                                                   StepOptions options) {
+  const HoldExactName hold(loss.scope());
+  return sparse_gradients(losses_for(loss, options), handles_of(variables));
 }
 
-std::vector<Operation> SGD::update(std::span<const Change> changes, const AnyOperand& rate) {
-  std::vector<Operation> updates;
-  for (const auto& [variable, gradient] : changes) {
-    if (options_.momentum != 0) {
-      updates.push_back(resource_apply_momentum(variable.handle(), slot(variable, "velocity").handle(), rate,
-                                                gradient.dense(), options_.momentum,
-                                                {.use_nesterov = options_.nesterov}));
-    } else if (gradient.is_sparse()) {
-      const IndexedSlices& rows = gradient.slices();
-      updates.push_back(
-          apply_op("ResourceScatterSub", {variable.handle(), rows.indices, rate * rows.values}).operation);
-    } else {
-      updates.push_back(resource_apply_gradient_descent(variable.handle(), rate, gradient.dense()));
-    }
-  }
-  return updates;
+std::vector<Gradient> Optimizer::compute_gradients(Tape& tape, const AnyOperand& loss,
+                                                   const std::vector<AnyVariable>& variables, StepOptions options) {
+  return tape.sparse_gradient(losses_for(loss, options), handles_of(variables));
 }
 
-Adam::Adam(LearningRate rate, AdamOptions options) : Optimizer("Adam", std::move(rate)), options_(options) {
-  check_fraction("beta1", options.beta1);
-  check_fraction("beta2", options.beta2);
+Operation Optimizer::apply_gradients(const std::vector<AnyOperand>& gradients,
+                                     const std::vector<AnyVariable>& variables, StepOptions options) const {
+  return apply_gradients(std::vector<Gradient>(gradients.begin(), gradients.end()), variables, options);
 }
 
-std::vector<Operation> Adam::update(std::span<const Change> changes, const AnyOperand& rate) {
-  const Scope scope = changes[0].variable.scope();
-  const DType dtype = rate.dtype();
-  const AnyOperand beta1 = number(scope, options_.beta1, dtype);
-  const AnyOperand beta2 = number(scope, options_.beta2, dtype);
-  const AnyOperand epsilon = number(scope, options_.epsilon, dtype);
-  const AnyOperand step = converted(steps_taken(scope).read() + 1, dtype);
-  const AnyOperand beta1_power = math::pow(beta1, step);
-  const AnyOperand beta2_power = math::pow(beta2, step);
-  std::vector<Operation> updates;
-  for (const auto& [variable, gradient] : changes) {
-    const AnyVariable& mean = slot(variable, "mean");
-    const AnyVariable& mean_square = slot(variable, "mean_square");
-    updates.push_back(resource_apply_adam(variable.handle(), mean.handle(), mean_square.handle(), beta1_power,
-                                          beta2_power, rate, beta1, beta2, epsilon, gradient.dense()));
-  }
-  return updates;
+Operation Optimizer::apply_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables,
+                                     StepOptions options) const {
+  Step step(slots_, variables, checked_changes(gradients, variables));
+  const NameScope name_scope(step.scope(), name());
+  add_updates(step);
+  return finish_step(step.scope(), std::move(step.updates_), options);
 }
 
-Operation Adam::finish(Scope scope) { return steps_taken(scope).assign_add(1); }
+void Optimizer::add_updates(Step& step) const {
+  const Scope scope = step.scope();
+  const HoldExactName hold(scope);
+  for (const GradientTransform& transform : transforms_) step.changes_ = transformed(step.changes_, transform);
+  step.rate_ = learning_rate_.operand(scope, [&]() -> AnyOperand {
+    VariableStore* store = VariableStore::current(scope);
+    return store ? store->global_step().read() : step.count() - 1;
+  });
+  const ControlDependencies after_gradients(scope, {when_ready(step)});
+  algorithm_(step);
+}
 
-const AnyVariable& Adam::steps_taken(Scope scope) {
-  if (steps_taken_) return *steps_taken_;
-  const OutsideFunctions lasting;
-  const NoControlDependencies unordered(scope);
-  return steps_taken_.emplace(constant<int64_t>(scope, 0), "steps_taken");
+AnyVariable Optimizer::slot(const AnyVariable& variable, std::string_view name) const {
+  if (const std::optional<AnyVariable> found = slots_.find(variable, name)) return *found;
+  throw NotFound("there is no slot '{}'. An optimizer makes its slots in its first step.",
+                 slots_.name_of(variable, name));
 }
 
 }  // namespace runnel::train
