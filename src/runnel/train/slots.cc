@@ -6,6 +6,7 @@
 
 #include "runnel/autodiff/forward_ops.h"
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/scope.h"
 #include "runnel/variables/store.h"
 
 namespace runnel::train {
