@@ -3,13 +3,14 @@
 #include <limits>
 
 #include "runnel/api/nn.h"
+#include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 
 namespace runnel::metrics {
 namespace {
 
-AnyOperand as_double(const AnyOperand& x) { return x.dtype() == DType::float64 ? x : AnyOperand(cast<double>(x)); }
-AnyOperand as_int64(const AnyOperand& x) { return x.dtype() == DType::int64 ? x : AnyOperand(cast<int64_t>(x)); }
+AnyOperand as_double(const AnyOperand& x) { return cast_to(x, DType::float64); }
+AnyOperand as_int64(const AnyOperand& x) { return cast_to(x, DType::int64); }
 AnyOperand without_last_axis(const AnyOperand& x) { return squeeze(x, {.squeeze_dims = {-1}}); }
 
 int rank_of(const AnyOperand& x, std::string_view what) {
@@ -121,7 +122,7 @@ AnyOperand tally(const AnyOperand& rows, const AnyOperand& columns, const Shape&
 
 AnyOperand top_k_totals(const Batch& batch, int k) {
   const AnyOperand classes = target_classes(batch);
-  const AnyOperand scores = cast<float>(batch.predictions);
+  const AnyOperand scores = cast_to(batch.predictions, DType::float32);
   const AnyOperand rows = reshape(scores, pack({size(classes), shape(scores)[-1]}));
   const AnyOperand hits = nn::in_top_k(rows, reshape(classes, {-1}), k);
   return mean_totals(reshape(hits, shape(classes)), batch);
@@ -146,7 +147,7 @@ AnyOperand grouped_precision_totals(const Batch& batch, std::optional<int64_t> o
 /// The weight of the negatives, and then of the positives, between each threshold and the next.
 AnyOperand score_histograms(const Batch& batch, const AUCOptions& options) {
   auto [scores, targets] = paired(batch.predictions, batch.targets);
-  if (scores.dtype() != DType::float64) scores = cast<float>(scores);
+  if (scores.dtype() != DType::float64) scores = cast_to(scores, DType::float32);
   if (options.from_logits) scores = math::sigmoid(scores);
   const int bins = options.thresholds - 1;
   const AnyOperand bin = math::select_v2(scores > 0, math::ceil(math::minimum(scores, 1) * bins) - 1, 0);

@@ -74,8 +74,8 @@ Operation ExponentialMovingAverage::swap(const std::vector<AnyVariable>& variabl
   return grouped(scope_of(variables), "swap_averages", [&](std::vector<NodeRef>& updates) {
     for (const AnyVariable& variable : variables) {
       const AnyVariable average = slot_for(variable);
-      const AnyOperand value = converted(variable.read(), average.dtype());
-      const AnyOperand averaged = converted(average.read(), variable.dtype());
+      const AnyOperand value = cast_to(variable.read(), average.dtype());
+      const AnyOperand averaged = cast_to(average.read(), variable.dtype());
       const ControlDependencies after_reads(variable.scope(), {value, averaged});
       updates.emplace_back(variable.assign(averaged));
       updates.emplace_back(average.assign(value));
@@ -86,7 +86,7 @@ Operation ExponentialMovingAverage::swap(const std::vector<AnyVariable>& variabl
 AnyVariable ExponentialMovingAverage::slot_for(const AnyVariable& variable) const {
   if (const std::optional<AnyVariable> found = slots_.find(variable, "")) return *found;
   const DType dtype = type_of_average(variable.name(), variable.dtype());
-  AnyVariable average = slots_.get(variable, "", [&] { return converted(variable.read(), dtype); });
+  AnyVariable average = slots_.get(variable, "", [&] { return cast_to(variable.read(), dtype); });
   if (VariableStore* store = VariableStore::current(variable.scope())) {
     store->collect(collections::moving_average_variables, variable);
   }
@@ -95,7 +95,7 @@ AnyVariable ExponentialMovingAverage::slot_for(const AnyVariable& variable) cons
 
 AnyOperand ExponentialMovingAverage::share_of_new_value(Scope scope) const {
   if (!num_updates_) return constant(scope, 1 - decay_);
-  const AnyOperand count = converted(num_updates_->read(), DType::float64);
+  const AnyOperand count = cast_to(num_updates_->read(), DType::float64);
   return 1 - math::minimum((1 + count) / (10 + count), decay_);
 }
 
@@ -109,8 +109,8 @@ void ExponentialMovingAverage::move(const AnyVariable& average, const AnyOperand
     updates.emplace_back(weight.assign(new_weight));
     share /= new_weight;
   }
-  const AnyOperand gap = average.read() - converted(value, average.dtype());
-  updates.emplace_back(average.assign_sub(gap * converted(share, average.dtype())));
+  const AnyOperand gap = average.read() - cast_to(value, average.dtype());
+  updates.emplace_back(average.assign_sub(gap * cast_to(share, average.dtype())));
 }
 
 }  // namespace runnel::train

@@ -4,13 +4,10 @@
 
 #include <string_view>
 
+#include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 
 namespace runnel::train {
-
-inline AnyOperand converted(const AnyOperand& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast<Any>(x, {.dst_t = dtype});
-}
 
 /// What to compute with, and to keep state in, for values of `dtype`. In 16 bits, a decay of 0.999 may round to 1 and
 /// the square of a small gradient to 0.

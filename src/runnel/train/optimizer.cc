@@ -79,10 +79,12 @@ std::vector<Step::Change> transformed(const std::vector<Step::Change>& changes, 
 
 /// One node that stands for all that the updates wait for, so that n ops can wait for n others through 2n edges.
 Operation when_ready(const Step& step) {
-  std::vector<NodeRef> computed{step.rate()};
+  std::vector<NodeRef> computed;
+  const auto wait_for = [&](const AnyOperand& operand) { computed.emplace_back(in_current_environment(operand)); };
+  wait_for(step.rate());
   for (const auto& [variable, gradient] : step.changes()) {
-    if (gradient.is_sparse()) computed.emplace_back(gradient.slices().indices);
-    computed.emplace_back(gradient.is_sparse() ? gradient.slices().values : gradient.dense());
+    if (gradient.is_sparse()) wait_for(gradient.slices().indices);
+    wait_for(gradient.is_sparse() ? gradient.slices().values : gradient.dense());
   }
   const ControlDependencies after(step.scope(), computed);
   return no_op(step.scope());
@@ -106,7 +108,7 @@ AnyOperand LearningRate::operand(Scope scope, FunctionRef<AnyOperand()> step) co
   const auto* variable = std::get_if<AnyVariable>(&rate_);
   const AnyOperand rate = variable ? variable->read() : std::get<AnyOperand>(rate_);
   if (rate.shape().rank() > 0) throw InvalidArgument("a learning rate must be a scalar, not {}", rate.shape());
-  return converted(rate, DType::float64);
+  return cast_to(rate, DType::float64);
 }
 
 AnyOperand Step::count() {
@@ -121,7 +123,7 @@ AnyOperand Step::count() {
 AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, double initial) const {
   if (variable.shape().is_known()) return slot(variable, name, variable.shape(), initial);
   return slots_.get(variable, name,
-                    [&] { return zeros_like(converted(variable.read(), working_type(variable.dtype()))) + initial; });
+                    [&] { return zeros_like(widened(variable.read())) + initial; });
 }
 
 AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, const Shape& shape, double initial) const {

@@ -21,7 +21,7 @@ void gradient_descent(Step& step) {
     if (gradient.is_sparse() && working_type(variable.dtype()) == variable.dtype()) {
       // The step is linear in the gradient, so the repeats of a row need no summing.
       const IndexedSlices& rows = gradient.slices();
-      const AnyOperand amounts = rows.values * converted(step.rate(), variable.dtype());
+      const AnyOperand amounts = rows.values * cast_to(step.rate(), variable.dtype());
       step.add(resource_scatter_sub(variable.handle(), rows.indices, amounts));
     } else if (Update update(step, change, {.lazy = true}); update.suits_op()) {
       update.run_op("GradientDescent", {.before_gradient = {step.rate()}});

@@ -29,7 +29,7 @@ Schedule::Schedule(Formula formula) : formula_(std::move(formula)) {
 }
 
 Operand<double> Schedule::operator()(const AnyOperand& step) const {
-  return converted(formula_(converted(step, DType::float64)), DType::float64).as<double>();
+  return cast_to(formula_(cast_to(step, DType::float64)), DType::float64).as<double>();
 }
 
 double Schedule::at(int64_t step) const {

@@ -11,11 +11,11 @@ Update::Update(Step& step, const Step::Change& change, const Options& options)
       weight_decay_(!options.decays || options.decays(variable_) ? options.weight_decay : 0) {
   const DType dtype = working_type(variable_.dtype());
   if (!change.gradient.is_sparse()) {
-    gradient_ = converted(change.gradient.dense(), dtype);
+    gradient_ = cast_to(change.gradient.dense(), dtype);
     return;
   }
   IndexedSlices slices = change.gradient.slices();
-  slices.values = converted(slices.values, dtype);
+  slices.values = cast_to(slices.values, dtype);
   if (options.lazy) {
     slices = sum_repeated_rows(slices);
     rows_ = slices.indices;
@@ -25,16 +25,16 @@ Update::Update(Step& step, const Step::Change& change, const Options& options)
 
 AnyOperand Update::scalar(double value) const { return constant(step_.scope(), to_tensor(value, gradient_.dtype())); }
 
-AnyOperand Update::scalar(const AnyOperand& value) const { return converted(value, gradient_.dtype()); }
+AnyOperand Update::scalar(const AnyOperand& value) const { return cast_to(value, gradient_.dtype()); }
 
 AnyOperand Update::read(const AnyVariable& variable) const {
   const AnyOperand stored =
       is_by_rows() ? resource_gather<Any>(variable.handle(), rows_, {.dtype = variable.dtype()}) : variable.read();
-  return converted(stored, gradient_.dtype());
+  return cast_to(stored, gradient_.dtype());
 }
 
 AnyOperand Update::write(const AnyVariable& variable, const AnyOperand& value) {
-  const AnyOperand stored = converted(value, variable.dtype());
+  const AnyOperand stored = cast_to(value, variable.dtype());
   step_.add(is_by_rows() ? resource_scatter_update(variable.handle(), rows_, stored) : variable.assign(stored));
   return value;
 }

@@ -50,7 +50,7 @@ class Tuner {
   }
 
  private:
-  static AnyOperand total(const AnyOperand& x) { return converted(math::reduce_sum(x), DType::float64); }
+  static AnyOperand total(const AnyOperand& x) { return cast_to(math::reduce_sum(x), DType::float64); }
 
   Sums step_variables(const AnyOperand& rate, const AnyOperand& momentum) {
     const AnyOperand zero = constant(step_.scope(), 0.0);
@@ -63,7 +63,7 @@ class Tuner {
       sums.squares_of_means += total(math::square(update.average(update.slot("mean"), gradient, debiased_decay_)));
       sums.squares += total(math::square(gradient));
       if (!options_.sparsity_debias) continue;
-      sums.density += total(converted(gradient != 0, gradient.dtype()));
+      sums.density += total(cast_to(gradient != 0, gradient.dtype()));
       elements += cast<double>(size<int64_t>(gradient));
     }
     sums.density = options_.sparsity_debias ? average("density", sums.density / elements) : zero + 1;
