@@ -60,7 +60,9 @@ TEST(SGD, MatchesKeras) {
                {-0.5887433, -0.1304601, -0.6141173, 2.36491, 1.228454, -0.1471858});
 }
 
-TEST(AdaGrad, MatchesKeras) { expect_steps(AdaGrad(0.3), {0.2048513, -1.043844, 0.003855386, 2.052545, -0.2019107, 0}); }
+TEST(AdaGrad, MatchesKeras) {
+  expect_steps(AdaGrad(0.3), {0.2048513, -1.043844, 0.003855386, 2.052545, -0.2019107, 0});
+}
 
 TEST(AdaDelta, MatchesKeras) {
   expect_steps(AdaDelta(50), {0.6180958, -1.59181, 0.1714115, 2.58321, -0.6180958, 0.01750637});

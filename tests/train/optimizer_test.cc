@@ -2,6 +2,7 @@
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
 #include "runnel/runtime/traced_function.h"
+#include "runnel/summary/summaries.h"
 #include "runnel/train/gradient_clipping.h"
 #include "runnel/train/optimizers.h"
 #include "runnel/variables/store.h"
@@ -130,8 +131,8 @@ TEST(Optimizer, TakesAnAlgorithmOfYourOwn) {
 TEST(OptimizerInAStore, TakesItsVariablesRegularizersUpdatesAndStep) {
   Graph graph;
   VariableStore store(graph);
-  const auto w = get_variable<float>(graph, "w", {},
-                                     {.initializer = init::ones(), .regularizer = [](const AnyOperand& x) { return 10 * x; }});
+  const auto w = get_variable<float>(
+      graph, "w", {}, {.initializer = init::ones(), .regularizer = [](const AnyOperand& x) { return 10 * x; }});
   const Variable<float> frozen(graph, 1, "frozen", {.trainable = false});
   store.collect(collections::update_ops, frozen.assign_add(1));
   const auto step_before = store.global_step().read();
@@ -168,6 +169,19 @@ TEST(OptimizerInAStore, HasAllOfItsStateThere) {
       return values;
     };
     expect_near(train(train({}, 3), 3)[0], train({}, 6)[0], Tolerance{});
+  }
+}
+
+TEST(OptimizerInAStore, SummarizesTheRateThatTheStepUsed) {
+  Graph graph;
+  const VariableStore store(graph);
+  const Operation step =
+      SGD(piecewise_constant({0}, {0.5, 0.25})).with_rate_summary("rate").minimize(get_variable(graph, "w", {}) * 2);
+  const auto summaries = summary::merge_all(graph);
+  Session session(graph);
+  session.run({}, store.initializer());
+  for (const double rate : {0.5, 0.25}) {
+    expect_near(session.run({}, step, summaries), summary::scalar("rate", constant(rate)).tensor());
   }
 }
 

@@ -41,7 +41,8 @@ class Metric {
   /// The value for one batch.
   Operand<double> compute(const AnyOperand& predictions, const AnyOperand& targets = {},
                           const AnyOperand& weights = {}) const;
-  /// New running totals, which start at zero. They are a local variable of the current `VariableStore`, if there is one.
+  /// New running totals, which start at zero. They are a local variable of the current `VariableStore`, if there is
+  /// one.
   StreamingMetric streaming(Scope scope) const;
 
  private:

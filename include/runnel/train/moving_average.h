@@ -22,8 +22,8 @@ struct MovingAverageOptions {
   std::string name = "ExponentialMovingAverage";
 };
 
-/// Keeps average = decay * average + (1 - decay) * value, for variables and for other values. Like an optimizer, it is a
-/// cheap value whose state is in `Slots`. Averages of 16-bit floats are float32.
+/// Keeps average = decay * average + (1 - decay) * value, for variables and for other values. Like an optimizer, it is
+/// a cheap value whose state is in `Slots`. Averages of 16-bit floats are float32.
 class ExponentialMovingAverage {
  public:
   explicit ExponentialMovingAverage(double decay, MovingAverageOptions options = {});

@@ -106,6 +106,8 @@ class Optimizer {
   Optimizer named(std::string name) const;
   /// A copy that passes the gradients through `transform`, after any others. An empty one changes nothing.
   Optimizer with(GradientTransform transform) const;
+  /// A copy whose steps also add a scalar summary of the learning rate to the store, for `summary::merge_all`.
+  Optimizer with_rate_summary(std::string tag = "learning_rate") const;
   /// For later calls. A graph's existing operations keep the rate that they were built with.
   void set_learning_rate(LearningRate rate) { learning_rate_ = std::move(rate); }
 
@@ -120,7 +122,8 @@ class Optimizer {
   void minimize(Tape& tape, const AnyOperand& loss, StepOptions options = {}) const;
 
   /// The first half of `minimize`: a gradient for each variable, which is sparse where it can be.
-  static std::vector<Gradient> compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables, StepOptions options = {});
+  static std::vector<Gradient> compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                                                 StepOptions options = {});
   /// The same for an eager `loss`.
   static std::vector<Gradient> compute_gradients(Tape& tape, const AnyOperand& loss,
                                                  const std::vector<AnyVariable>& variables, StepOptions options = {});
@@ -142,6 +145,7 @@ class Optimizer {
   LearningRate learning_rate_;
   Algorithm algorithm_;
   std::vector<GradientTransform> transforms_;
+  std::string rate_tag_;
 };
 
 }  // namespace runnel::train

@@ -155,8 +155,8 @@ struct YellowFinOptions {
   bool nesterov = false;
 };
 
-/// `SGD` that tunes its rate and its momentum from the gradients (Zhang and Mitliagkas, 2017). `factor` scales the tuned
-/// rate. Its slots are "velocity" and "mean", and the first variable's include "rate" and "momentum".
+/// `SGD` that tunes its rate and its momentum from the gradients (Zhang and Mitliagkas, 2017). `factor` scales the
+/// tuned rate. Its slots are "velocity" and "mean", and the first variable's include "rate" and "momentum".
 struct YellowFin : Optimizer {
   explicit YellowFin(LearningRate factor = 1, YellowFinOptions options = {});
 };

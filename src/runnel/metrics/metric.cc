@@ -42,7 +42,8 @@ Operand<double> Metric::compute(const AnyOperand& predictions, const AnyOperand&
 
 StreamingMetric Metric::streaming(Scope scope) const {
   const OutsideFunctions lasting;
-  return {*this, AnyVariable(scope, {DType::float64, totals_shape_}, init::zeros(), name_ + "/totals", {.local = true})};
+  return {*this,
+          AnyVariable(scope, {DType::float64, totals_shape_}, init::zeros(), name_ + "/totals", {.local = true})};
 }
 
 Operation StreamingMetric::update(const AnyOperand& predictions, const AnyOperand& targets,

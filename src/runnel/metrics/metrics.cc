@@ -30,12 +30,8 @@ int checked_count(std::string_view name, int count, int least) {
 AnyOperand weights_for(const AnyOperand& values, const Batch& batch) {
   if (!batch.weights.valid()) return fill(shape(values), 1.0);
   AnyOperand weights = as_double(batch.weights);
-  if (const int given = rank_of(weights, "weights"); given > 0) {
-    const int wanted = rank_of(values, "predictions");
-    for (int rank = given; rank < wanted; ++rank) weights = expand_dims(weights, -1);
-    for (int rank = given; rank > wanted; --rank) weights = without_last_axis(weights);
-  }
-  return broadcast_to(weights, shape(values));
+  if (values.shape().has_rank() && weights.shape().rank() > values.shape().rank()) weights = without_last_axis(weights);
+  return broadcast_to(along_leading_axes(weights, values), shape(values));
 }
 
 /// The totals of a ratio. A value whose weight is zero may be anything, even NaN.

@@ -4,6 +4,7 @@
 
 #include "runnel/autodiff/forward_ops.h"
 #include "runnel/graph/function_builder.h"
+#include "runnel/summary/summaries.h"
 #include "runnel/train/numbers.h"
 #include "runnel/variables/store.h"
 
@@ -122,8 +123,7 @@ AnyOperand Step::count() {
 
 AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, double initial) const {
   if (variable.shape().is_known()) return slot(variable, name, variable.shape(), initial);
-  return slots_.get(variable, name,
-                    [&] { return zeros_like(widened(variable.read())) + initial; });
+  return slots_.get(variable, name, [&] { return zeros_like(widened(variable.read())) + initial; });
 }
 
 AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, const Shape& shape, double initial) const {
@@ -156,6 +156,12 @@ Optimizer Optimizer::named(std::string name) const {
 Optimizer Optimizer::with(GradientTransform transform) const {
   Optimizer copy = *this;
   if (transform) copy.transforms_.push_back(std::move(transform));
+  return copy;
+}
+
+Optimizer Optimizer::with_rate_summary(std::string tag) const {
+  Optimizer copy = *this;
+  copy.rate_tag_ = std::move(tag);
   return copy;
 }
 
@@ -212,6 +218,7 @@ void Optimizer::add_updates(Step& step) const {
     VariableStore* store = VariableStore::current(scope);
     return store ? store->global_step().read() : step.count() - 1;
   });
+  if (!rate_tag_.empty()) summary::scalar(rate_tag_, step.rate_);
   const ControlDependencies after_gradients(scope, {when_ready(step)});
   algorithm_(step);
 }

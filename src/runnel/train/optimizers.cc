@@ -136,11 +136,11 @@ void adam_update(Update& update, const AnyOperand& rate, const Moments& moments,
   const AnyOperand beta2 = update.scalar(moments.beta2);
   if (update.suits_op() && !update.is_by_rows() && !(amsgrad && moments.nesterov)) {
     const AnyOperand power = update.scalar(0);  // The rate is corrected already.
-    update.run_op(amsgrad ? "AdamWithAmsgrad" : "Adam",
-                  {.slots = slots,
-                   .before_gradient = {power, power, rate, update.scalar(moments.beta1), beta2,
-                                       update.scalar(moments.epsilon)},
-                   .attrs = moments.nesterov ? Attrs{{"use_nesterov", true}} : Attrs()});
+    update.run_op(
+        amsgrad ? "AdamWithAmsgrad" : "Adam",
+        {.slots = slots,
+         .before_gradient = {power, power, rate, update.scalar(moments.beta1), beta2, update.scalar(moments.epsilon)},
+         .attrs = moments.nesterov ? Attrs{{"use_nesterov", true}} : Attrs()});
     return;
   }
   AnyOperand mean_square = update.average(slots[1], math::square(update.gradient()), beta2);
@@ -184,7 +184,8 @@ AnyOperand normalized_gradient(Step& step, Update& update, const AnyVariable& va
   const AnyOperand squares = math::square(update.gradient());
   const Shape& shape = variable.shape();
   if (!shape.has_rank()) throw InvalidArgument("Adafactor needs to know the rank of variable '{}'", variable.name());
-  if (shape.rank() < 2) return update.gradient() * math::rsqrt(update.average(update.slot("v"), squares + epsilon, decay));
+  if (shape.rank() < 2)
+    return update.gradient() * math::rsqrt(update.average(update.slot("v"), squares + epsilon, decay));
 
   const auto mean_along = [&](int axis, std::string_view name) {
     Dims kept = shape.dims();
@@ -230,7 +231,8 @@ AdaGrad::AdaGrad(LearningRate rate, AdaGradOptions options) : Optimizer("AdaGrad
 AdaDelta::AdaDelta(LearningRate rate, AdaDeltaOptions options)
     : Optimizer("AdaDelta", std::move(rate), adadelta(options)) {}
 
-RMSProp::RMSProp(LearningRate rate, RMSPropOptions options) : Optimizer("RMSProp", std::move(rate), rms_prop(options)) {}
+RMSProp::RMSProp(LearningRate rate, RMSPropOptions options)
+    : Optimizer("RMSProp", std::move(rate), rms_prop(options)) {}
 
 Adam::Adam(LearningRate rate, AdamOptions options) : Optimizer("Adam", std::move(rate), adam(std::move(options), 0)) {}
 

@@ -14,7 +14,8 @@ namespace {
 Schedule over(int64_t steps, Schedule::Formula of_progress) {
   const auto length = static_cast<double>(steps);
   check_positive("a schedule's number of steps", length);
-  return Schedule([length, formula = std::move(of_progress)](const AnyOperand& step) { return formula(step / length); });
+  return Schedule(
+      [length, formula = std::move(of_progress)](const AnyOperand& step) { return formula(step / length); });
 }
 
 AnyOperand between(double from, double to, const AnyOperand& share) { return from + (to - from) * share; }
