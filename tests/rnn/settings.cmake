@@ -1,0 +1,1 @@
+target_sources(test_rnn PRIVATE rnn/rnn_testing.cc)
