@@ -148,7 +148,7 @@ TEST(OptimizerInAStore, TakesItsVariablesRegularizersUpdatesAndStep) {
   EXPECT_EQ(session.run({}, w.read()).item<float>(), 1 - 1 - 100 * 11);
   EXPECT_EQ(session.run({}, frozen.read()).item<float>(), 2);
   EXPECT_EQ(session.run({}, store.global_step().read()).item<int64_t>(), 1);
-  expect_throws<FailedPrecondition>([&] { sgd.minimize(constant(1.0F)); }, "no VariableStore");
+  expect_throws<FailedPrecondition>([&] { sgd.minimize(constant(1.0F), {.regularize = true}); }, "no VariableStore");
 }
 
 TEST(OptimizerInAStore, HasAllOfItsStateThere) {

@@ -3,6 +3,7 @@
 // What all optimizers share. The algorithms are in optimizers.h.
 
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -44,6 +45,12 @@ struct StepOptions {
   bool run_update_ops = true;
   /// Adds one to the global step, last of all. Where several optimizers make up one step, leave it to one of them.
   bool advance_global_step = true;
+};
+
+/// Variables, as a vector or in braces. Unlike a vector, GCC never takes `{.regularize = true}` for one.
+struct VariableList : std::vector<AnyVariable> {
+  VariableList(std::vector<AnyVariable> variables) : vector(std::move(variables)) {}
+  VariableList(std::initializer_list<AnyVariable> variables) : vector(variables) {}
 };
 
 /// One step of an optimizer, as its algorithm sees it.
@@ -112,12 +119,11 @@ class Optimizer {
   void set_learning_rate(LearningRate rate) { learning_rate_ = std::move(rate); }
 
   /// A step down a graph's `loss`. A run that also fetches the loss gets its value from before the step.
-  Operation minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables, StepOptions options = {}) const;
+  Operation minimize(const AnyOperand& loss, const VariableList& variables, StepOptions options = {}) const;
   /// The same for the trainable variables of the current `VariableStore`.
   Operation minimize(const AnyOperand& loss, StepOptions options = {}) const;
   /// A step down an eager `loss`, which was computed while `tape` recorded.
-  void minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables,
-                StepOptions options = {}) const;
+  void minimize(Tape& tape, const AnyOperand& loss, const VariableList& variables, StepOptions options = {}) const;
   /// The same for the trainable variables of the current `VariableStore`.
   void minimize(Tape& tape, const AnyOperand& loss, StepOptions options = {}) const;
 

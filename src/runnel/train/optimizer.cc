@@ -165,8 +165,7 @@ Optimizer Optimizer::with_rate_summary(std::string tag) const {
   return copy;
 }
 
-Operation Optimizer::minimize(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
-                              StepOptions options) const {
+Operation Optimizer::minimize(const AnyOperand& loss, const VariableList& variables, StepOptions options) const {
   const std::vector<Gradient> gradients = compute_gradients(loss, variables, options);
   // The loss may read variables in ways that no gradient depends on.
   const ControlDependencies after_loss(loss.scope(), {loss});
@@ -177,8 +176,7 @@ Operation Optimizer::minimize(const AnyOperand& loss, StepOptions options) const
   return minimize(loss, trainable_variables(loss.scope()), options);
 }
 
-void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables,
-                         StepOptions options) const {
+void Optimizer::minimize(Tape& tape, const AnyOperand& loss, const VariableList& variables, StepOptions options) const {
   apply_gradients(compute_gradients(tape, loss, variables, options), variables, options);
 }
 
