@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runnel/graph/attrs.h"
+#include "runnel/graph/resources.h"
 
 namespace runnel {
 
@@ -57,6 +58,8 @@ struct RunState {
   static RunState* current();
 
   Mailbox mailbox;
+  /// The objects that handles name by strings, and that last no longer than the run.
+  OpState named_objects;
   std::vector<FedPaths> fed_paths;
   struct Temporary {
     std::string node_name;

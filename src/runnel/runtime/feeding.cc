@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runnel/ops/containers/handle_store.h"
+
 namespace runnel {
 namespace {
 
@@ -103,6 +105,12 @@ class StringFlow {
   std::unordered_map<ValueId, Uses> uses_;
 };
 
+const Tensor& kept_or_itself(const Tensor& value) {
+  if (value.dtype() != DType::resource || value.size() != 1) return value;
+  const auto* kept = dynamic_cast<const KeptTensor*>(value.item<Resource>().object.get());
+  return kept ? kept->value : value;
+}
+
 }  // namespace
 
 TensorSpec feed_spec(Endpoint target, const SessionOptions& options) {
@@ -110,13 +118,15 @@ TensorSpec feed_spec(Endpoint target, const SessionOptions& options) {
   return {target.info().dtype, is_declared ? target.node->attrs.get<Shape>("shape") : Shape::unknown_rank()};
 }
 
-void check_feed(const Feed& feed, const TensorSpec& spec) {
-  if (feed.value.dtype() != spec.dtype) {
-    throw InvalidArgument("'{}' takes {}, but it was fed {}", feed.target, spec.dtype, feed.value);
+const Tensor& checked_feed(const Feed& feed, const TensorSpec& spec) {
+  const Tensor& value = feed.value.dtype() == spec.dtype ? feed.value : kept_or_itself(feed.value);
+  if (value.dtype() != spec.dtype) {
+    throw InvalidArgument("'{}' takes {}, but it was fed {}", feed.target, spec.dtype, value);
   }
-  if (!spec.shape.compatible_with(feed.value.shape())) {
-    throw InvalidArgument("'{}' takes shape {}, but it was fed shape {}", feed.target, spec.shape, feed.value.shape());
+  if (!spec.shape.compatible_with(value.shape())) {
+    throw InvalidArgument("'{}' takes shape {}, but it was fed shape {}", feed.target, spec.shape, value.shape());
   }
+  return value;
 }
 
 void make_fit_to_return(Tensor& result, Endpoint fetch) {

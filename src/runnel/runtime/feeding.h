@@ -14,8 +14,8 @@ namespace runnel {
 
 /// What may be fed to a tensor.
 TensorSpec feed_spec(Endpoint target, const SessionOptions& options);
-/// Throws `InvalidArgument` unless the value fits.
-void check_feed(const Feed& feed, const TensorSpec& spec);
+/// The value, or the one that a handle from `GetSessionHandleV2` stands for. Throws `InvalidArgument` unless it fits.
+const Tensor& checked_feed(const Feed& feed, const TensorSpec& spec);
 
 /// Copies a result if anything else can see it. Throws `InvalidArgument` if it is dead.
 void make_fit_to_return(Tensor& result, Endpoint fetch);

@@ -202,6 +202,7 @@ struct PartialRun::State {
   /// One call's feeds, fetches and targets, by their places in the plan's lists.
   struct Call {
     std::vector<size_t> feeds;
+    std::vector<Tensor> values;  // One for each feed.
     std::map<Endpoint, size_t> fetches;
     std::vector<size_t> targets;
   };
@@ -220,7 +221,7 @@ struct PartialRun::State {
     Ancestry needs(plan->asked.feeds);
     for (const Feed& feed : feeds) {
       call.feeds.push_back(rest.feeds.use(feed.target, name_of(feed.target)));
-      check_feed(feed, feed_spec(feed.target, run.engine.options));
+      call.values.push_back(checked_feed(feed, feed_spec(feed.target, run.engine.options)));
     }
     for (const Endpoint fetch : fetches) {
       if (!call.fetches.contains(fetch)) call.fetches[fetch] = rest.fetches.use(fetch, name_of(fetch));
@@ -262,10 +263,10 @@ struct PartialRun::State {
     }
   }
 
-  std::vector<Tensor> serve(const Call& call, std::span<const Feed> feeds, std::span<const Endpoint> fetches) {
+  std::vector<Tensor> serve(const Call& call, std::span<const Endpoint> fetches) {
     const FlushDenormals flush;
     const RunState::Current current(state);
-    for (size_t i = 0; i < feeds.size(); ++i) give(call.feeds[i], feeds[i].value);
+    for (size_t i = 0; i < call.feeds.size(); ++i) give(call.feeds[i], call.values[i]);
     std::vector<std::string> ends;
     for (const auto& [fetch, place] : call.fetches) ends.push_back(key("end of fetch", place));
     for (const size_t place : call.targets) ends.push_back(key("end of target", place));
@@ -304,7 +305,7 @@ std::vector<Tensor> PartialRun::run(std::span<const Feed> feeds, std::span<const
   const State::Call call = state_->accept(feeds, fetches, targets);
   state_->run.deadline = deadline_after(options.timeout);
   try {
-    return state_->serve(call, feeds, fetches);
+    return state_->serve(call, fetches);
   } catch (...) {
     state_->has_failed = true;
     state_->executor.reset();

@@ -96,9 +96,9 @@ struct Session::State {
     const RunState::Current current(state);
     Executor executor(cached->plan, run);
     for (size_t i = 0; i < feeds.size(); ++i) {
-      check_feed(feeds[i], cached->feed_specs[i]);
-      cached->path_routes.grant(i, feeds[i].value, state);
-      executor.set_argument(i, feeds[i].value.borrowed());
+      const Tensor& value = checked_feed(feeds[i], cached->feed_specs[i]);
+      cached->path_routes.grant(i, value, state);
+      executor.set_argument(i, value.borrowed());
     }
     executor.finish();
     std::vector<Tensor> results = executor.take_results();

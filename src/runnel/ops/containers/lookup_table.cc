@@ -11,6 +11,39 @@
 
 namespace runnel {
 
+Table::Table(Options options) : options_(std::move(options)) {
+  if (!(DType::string | DType::int32 | DType::int64).contains(options_.key_dtype)) {
+    throw InvalidArgument("a table's keys must be string, int32 or int64, not {}", options_.key_dtype);
+  }
+}
+
+void Table::check_types(DType key_dtype, DType value_dtype) const {
+  if (key_dtype != options_.key_dtype || value_dtype != options_.value.dtype) {
+    throw InvalidArgument("the table maps {} to {}, not {} to {}", options_.key_dtype, options_.value.dtype, key_dtype,
+                          value_dtype);
+  }
+}
+
+Shape Table::values_shape(const Shape& keys) const {
+  const int leading = keys.rank() - options_.key_shape.rank();
+  if (leading < 0 || keys.slice(leading, keys.rank()) != options_.key_shape) {
+    throw InvalidArgument("the keys' shape {} must end with that of one key, {}", keys, options_.key_shape);
+  }
+  return concatenate(keys.slice(0, leading), options_.value.shape);
+}
+
+void Table::check_entries(const Tensor& keys, const Tensor& values) const {
+  check_types(keys.dtype(), values.dtype());
+  if (const Shape expected = values_shape(keys.shape()); values.shape() != expected) {
+    throw InvalidArgument("keys of shape {} need values of shape {}, not {}", keys.shape(), expected, values.shape());
+  }
+}
+
+void Table::check_fallback(const Tensor& keys, const Tensor& fallback) const {
+  check_types(keys.dtype(), fallback.dtype());
+  if (fallback.shape() != options_.value.shape) check_entries(keys, fallback);
+}
+
 /// A tensor of keys, of whichever type.
 class LookupTable::Keys {
  public:
@@ -34,32 +67,13 @@ class LookupTable::Keys {
   const void* data_;
 };
 
-LookupTable::LookupTable(Options options) : options_(std::move(options)) {
-  if (!(DType::string | DType::int32 | DType::int64).contains(options_.key_dtype)) {
-    throw InvalidArgument("a table's keys must be string, int32 or int64, not {}", options_.key_dtype);
-  }
-  clear();
-}
+LookupTable::LookupTable(Options options) : Table(std::move(options)) { clear(); }
 
 bool LookupTable::is_filled() const { return options_.is_mutable || size() > 0; }
 
 int64_t LookupTable::size() const {
   const std::shared_lock lock(mutex_);
   return size_;
-}
-
-void LookupTable::check_types(DType key_dtype, DType value_dtype) const {
-  if (key_dtype != options_.key_dtype || value_dtype != options_.value.dtype) {
-    throw InvalidArgument("the table maps {} to {}, not {} to {}", options_.key_dtype, options_.value.dtype, key_dtype,
-                          value_dtype);
-  }
-}
-
-void LookupTable::check_entries(const Tensor& keys, const Tensor& values) const {
-  check_types(keys.dtype(), values.dtype());
-  if (const Shape expected = concatenate(keys.shape(), options_.value.shape); values.shape() != expected) {
-    throw InvalidArgument("keys of shape {} need values of shape {}, not {}", keys.shape(), expected, values.shape());
-  }
 }
 
 void LookupTable::check_mutable() const {
@@ -75,8 +89,7 @@ size_t LookupTable::slot_of(const Keys& keys, int64_t at, uint64_t hash) const {
 }
 
 void LookupTable::find(const Tensor& keys, const Tensor& fallback, Tensor& values, ThreadPool& pool) const {
-  check_types(keys.dtype(), fallback.dtype());
-  if (fallback.shape() != options_.value.shape) check_entries(keys, fallback);
+  check_fallback(keys, fallback);
   const std::shared_lock lock(mutex_);
   if (!options_.is_mutable && size_ == 0)
     throw FailedPrecondition("the table is not initialized. Run its initializer.");

@@ -28,13 +28,24 @@ void ObjectName::give_handle(KernelContext& c, FunctionRef<std::shared_ptr<Objec
     const std::string name = name_for(c.node_name());
     std::shared_ptr<Object> object = c.resources().find_or_create(kind_, container_, name, make);
     check(*object);
-    if (!handle_is_ref_) return object;
-    const std::string names[] = {container_, name};
-    auto ref = std::make_shared<VariableState>(name, true, TensorSpec{DType::string, {2}});
-    VariableLock(*ref).assign(*ref, Tensor::from<std::string>(names, {2}));
-    return ref;
+    return handle_is_ref_ ? name_ref(container_, name).item<Resource>().object : object;
   };
-  c.set_output(0, scalar(Resource{c.state<Object>(make_handle)}));
+  c.set_output(0, scalar(Resource{shared_name_ == anonymous_name ? make_handle() : c.state<Object>(make_handle)}));
+}
+
+std::shared_ptr<Object> ObjectName::find(const KernelContext& c, FunctionRef<std::shared_ptr<Object>()> make) const {
+  return c.state<Object>([&] { return c.resources().find_or_create(kind_, container_, name_for(c.node_name()), make); });
+}
+
+Tensor name_pair(const std::string& container, const std::string& name) {
+  const std::string names[] = {container, name};
+  return Tensor::from<std::string>(names, {2});
+}
+
+Tensor name_ref(const std::string& container, const std::string& name) {
+  auto ref = std::make_shared<VariableState>(name, true, TensorSpec{DType::string, {2}});
+  VariableLock(*ref).assign(*ref, name_pair(container, name));
+  return scalar(Resource{std::move(ref)});
 }
 
 std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind) {
@@ -45,6 +56,22 @@ std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_vie
   if (names.size() != 2) throw InvalidArgument("the handle to a {} is two strings, not {}", kind, handle);
   const auto missing = [&]() -> std::shared_ptr<Object> { throw NotFound("there is no {} '{}'", kind, names[1]); };
   return c.resources().find_or_create(kind, names[0], names[1], missing);
+}
+
+std::function<Kernel(const Attrs&)> without_timeout(std::function<Kernel(const Attrs&)> kernel) {
+  return [kernel = std::move(kernel)](const Attrs& attrs) {
+    if (const int64_t timeout = attrs.get<int64_t>("timeout_ms"); timeout != -1) {
+      throw InvalidArgument("timeout_ms is {}, and must be -1. Give the run a time-out instead.", timeout);
+    }
+    return kernel(attrs);
+  };
+}
+
+OpSpec query_op(std::string_view name, std::function<Kernel(const Attrs&)> kernel) {
+  return {.name = name,
+          .shape = [](ShapeContext& c) { c.set_output(0, {}); },
+          .kernel = std::move(kernel),
+          .gradient = no_gradient};
 }
 
 }  // namespace runnel

@@ -1,7 +1,7 @@
 #pragma once
 
-// Tables and queues have names. A V2 op's handle to one is a resource, and a V1 op's is a ref to two strings: the name
-// of its container and its own.
+// Tables, queues and the like have names. A V2 op's handle to one is a resource, and a V1 op's is a ref to two strings:
+// the name of its container and its own.
 
 #include <memory>
 #include <string>
@@ -20,6 +20,8 @@ class ObjectName {
   /// Sets output 0 to the handle. On the op's first run it finds or makes the object, and has `check` look at it.
   void give_handle(KernelContext& c, FunctionRef<std::shared_ptr<Object>()> make,
                    FunctionRef<void(const Object&)> check) const;
+  /// The object itself, found or made on the op's first run, for an op that has no handle.
+  std::shared_ptr<Object> find(const KernelContext& c, FunctionRef<std::shared_ptr<Object>()> make) const;
 
  private:
   std::string name_for(std::string_view node_name) const;
@@ -31,6 +33,10 @@ class ObjectName {
   bool handle_is_ref_;
 };
 
+/// The two strings that name an object, and a V1 handle that holds them.
+Tensor name_pair(const std::string& container, const std::string& name);
+Tensor name_ref(const std::string& container, const std::string& name);
+
 /// The object that input 0 is a handle to, in either form.
 std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind);
 
@@ -41,5 +47,11 @@ std::shared_ptr<T> named_object(const KernelContext& c, std::string_view kind) {
   if (!typed) throw_wrong_object(*object);
   return typed;
 }
+
+/// `OpSpec::kernel` for a blocking op with a `timeout_ms` attribute, which TensorFlow has never let anyone set.
+std::function<Kernel(const Attrs&)> without_timeout(std::function<Kernel(const Attrs&)> kernel);
+
+/// An op that gives one scalar, such as a container's size.
+OpSpec query_op(std::string_view name, std::function<Kernel(const Attrs&)> kernel);
 
 }  // namespace runnel

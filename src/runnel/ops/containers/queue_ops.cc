@@ -6,41 +6,55 @@
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/containers/named_object.h"
 #include "runnel/ops/containers/queue.h"
-#include "runnel/ops/containers/tensor_list.h"
 
 namespace runnel {
 namespace {
 
 using Attempt = Queue::Attempt;
+using Kind = Queue::Kind;
 
 constexpr std::string_view queue_kind = "queue";
 
-Queue::Options read_options(const Attrs& attrs) {
+std::vector<TensorSpec> read_components(const Attrs& attrs, Kind kind) {
   const auto& dtypes = attrs.get<std::vector<DType>>("component_types");
   const auto& shapes = attrs.get<std::vector<Shape>>("shapes");
-  if (!shapes.empty() && (shapes.size() != dtypes.size() || !std::ranges::all_of(shapes, &Shape::is_known))) {
+  const bool has_each = shapes.size() == dtypes.size();
+  if (kind == Kind::padding) {
+    if (!has_each || !std::ranges::all_of(shapes, &Shape::has_rank)) {
+      throw InvalidArgument("shapes must give at least the rank of each of the {} components", dtypes.size());
+    }
+  } else if (!shapes.empty() && (!has_each || !std::ranges::all_of(shapes, &Shape::is_known))) {
     throw InvalidArgument("shapes must be empty, or a fully known shape for each of the {} components", dtypes.size());
   }
-  Queue::Options options{.capacity = std::max(attrs.get<int64_t>("capacity"), unknown)};
+  std::vector<TensorSpec> components;
+  if (kind == Kind::priority) components.push_back({DType::int64, {}});
   for (size_t i = 0; i < dtypes.size(); ++i) {
-    options.components.push_back({dtypes[i], shapes.empty() ? Shape::unknown_rank() : shapes[i]});
+    components.push_back({dtypes[i], shapes.empty() ? Shape::unknown_rank() : shapes[i]});
   }
+  return components;
+}
+
+Queue::Options read_options(const Attrs& attrs, Kind kind) {
+  Queue::Options options{read_components(attrs, kind), std::max(attrs.get<int64_t>("capacity"), unknown), kind};
+  if (kind != Kind::shuffling) return options;
+  const int64_t kept = options.min_after_dequeue = attrs.get<int64_t>("min_after_dequeue");
+  if (kept < 0 || (options.capacity != unknown && kept >= options.capacity)) {
+    throw InvalidArgument("min_after_dequeue is {}, but must be from 0 to below the capacity {}", kept,
+                          options.capacity);
+  }
+  options.seeds = {attrs.get<int64_t>("seed"), attrs.get<int64_t>("seed2")};
   return options;
 }
 
-void queue_rule(ShapeContext& c) {
-  c.set_output(0, {});
-  if (!c.running()) c.set_contents(0, read_options(c.attrs()).components);
-}
-
-Kernel queue_kernel(const Attrs& attrs, bool handle_is_ref) {
-  return [options = read_options(attrs), name = ObjectName(queue_kind, attrs, handle_is_ref),
+Kernel queue_kernel(const Attrs& attrs, Kind kind, bool handle_is_ref) {
+  return [options = read_options(attrs, kind), name = ObjectName(queue_kind, attrs, handle_is_ref),
           shared_name = attrs.get<std::string>("shared_name")](KernelContext& c) {
     const auto make = [&] { return std::make_shared<Queue>(options); };
     name.give_handle(c, make, [&](const Object& queue) {
-      if (static_cast<const Queue&>(queue).options() == options) return;
-      throw InvalidArgument("queue '{}' exists with other types, shapes or capacity. Use another shared_name.",
-                            shared_name);
+      if (static_cast<const Queue&>(queue).options().serves(options)) return;
+      throw InvalidArgument(
+          "queue '{}' exists with another order, types, shapes, capacity or seeds. Use another shared_name.",
+          shared_name);
     });
   };
 }
@@ -58,16 +72,9 @@ Attempt& attempt(KernelContext& c, Attempt::End end) {
 
 /// The queue's components, after checking them against the op's `count` types.
 const std::vector<TensorSpec>& checked_components(const KernelContext& c, int count, FunctionRef<DType(int)> dtype) {
-  const std::vector<TensorSpec>& components = queue_of(c)->options().components;
-  if (count != std::ssize(components)) {
-    throw InvalidArgument("the queue's elements have {} components, not {}", components.size(), count);
-  }
-  for (int i = 0; i < count; ++i) {
-    if (dtype(i) != components[i].dtype) {
-      throw InvalidArgument("component {} of the queue holds {}, not {}", i, components[i].dtype, dtype(i));
-    }
-  }
-  return components;
+  const Queue& queue = *queue_of(c);
+  queue.check_dtypes(count, dtype);
+  return queue.options().components;
 }
 
 /// The inputs after the handle, each of which must have the shape `leading` and then its component's.
@@ -144,20 +151,20 @@ void dequeue_batch(KernelContext& c, bool may_be_short) {
   const std::vector<TensorSpec>& components = checked_outputs(c);
   const int64_t wanted = c.input(1).as_index();
   if (wanted < 0) throw InvalidArgument("cannot dequeue {} elements", wanted);
-  if (!components[0].shape.has_rank()) {
+  if (!components.back().shape.has_rank()) {
     throw InvalidArgument("only a queue whose elements have one shape gives batches. Set its shapes attribute.");
   }
   Attempt& turn = attempt(c, Attempt::End::front);
-  if (wanted > 0 && !turn.dequeue(wanted, may_be_short ? 1 : wanted)) {
-    c.suspend();
-    return;
-  }
-  const int64_t count = std::ssize(turn.held());
-  for (int i = 0; i < c.output_count(); ++i) {
-    Tensor& batch = c.allocate_output(i, with_axis(components[i].shape, 0, count));
-    for (int64_t row = 0; row < count; ++row) store_row(turn.held()[row][i], batch, row);
-  }
-  turn.held().clear();
+  if (wanted > 0 && !turn.dequeue(wanted, may_be_short ? 1 : wanted)) return c.suspend();
+  turn.give_batch(c);
+}
+
+/// Gives the queue a name by which a V1 handle can find it.
+void fake_queue_kernel(KernelContext& c) {
+  const std::shared_ptr<Queue> queue = queue_of(c);
+  const std::string name = fmt::format("_at_{}", static_cast<const void*>(queue.get()));
+  c.resources().find_or_create(queue_kind, "", name, [&] { return std::shared_ptr<Object>(queue); });
+  c.set_output(0, name_ref("", name));
 }
 
 // Closing waits its turn behind the enqueues that came before it, unless it cancels them.
@@ -175,32 +182,31 @@ void check_handle(ShapeContext& c) {
   if (!c.is_ref(0)) c.with_rank(0, 0, "the queue's handle");
 }
 
-OpSpec maker_op(std::string_view name, void (*rule)(ShapeContext&), bool handle_is_ref) {
+OpSpec maker_op(std::string_view name, Kind kind) {
+  const bool handle_is_ref = !name.ends_with("V2");
+  const auto rule = [=](ShapeContext& c) {
+    if (handle_is_ref) return c.set_output(0, {2});
+    c.set_output(0, {});
+    if (!c.running()) c.set_contents(0, read_components(c.attrs(), kind));
+  };
   return {.name = name,
           .shape = rule,
-          .kernel = [=](const Attrs& attrs) { return queue_kernel(attrs, handle_is_ref); },
+          .kernel = [=](const Attrs& attrs) { return queue_kernel(attrs, kind, handle_is_ref); },
+          .gradient = no_gradient,
           .traits = {.names_resource = true}};
 }
 
 OpSpec transfer_op(std::string_view name, void (*rule)(ShapeContext&), void (*kernel)(KernelContext&)) {
   return {.name = name,
           .shape = rule,
-          .kernel = [kernel](const Attrs& attrs) -> Kernel {
-            if (const int64_t timeout = attrs.get<int64_t>("timeout_ms"); timeout != -1) {
-              throw InvalidArgument("timeout_ms is {}, and must be -1. Give the run a time-out instead.", timeout);
-            }
-            return kernel;
-          },
+          .kernel = without_timeout(plain_kernel(kernel)),
           .gradient = no_gradient,
           .traits = {.blocks = true}};
 }
 
-OpSpec query_op(std::string_view name, void (*kernel)(KernelContext&)) {
-  return {.name = name,
-          .shape = [](ShapeContext& c) { c.set_output(0, {}); },
-          .kernel = plain_kernel(kernel),
-          .gradient = no_gradient};
-}
+void size_kernel(KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(queue_of(c)->size()))); }
+
+void is_closed_kernel(KernelContext& c) { c.set_output(0, scalar(queue_of(c)->is_closed())); }
 
 }  // namespace
 
@@ -215,17 +221,25 @@ OpTable queue_ops() {
           "QueueDequeueUpToV2", [](ShapeContext& c) { set_dequeued_shapes(c, {unknown}); },
           [](KernelContext& c) { dequeue_batch(c, true); }),
       {.name = "QueueCloseV2", .shape = check_handle, .kernel = close_kernel, .traits = {.blocks = true}},
-      query_op("QueueSizeV2",
-               [](KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(queue_of(c)->size()))); }),
-      query_op("QueueIsClosedV2", [](KernelContext& c) { c.set_output(0, scalar(queue_of(c)->is_closed())); }),
+      query_op("QueueSizeV2", plain_kernel(size_kernel)),
+      query_op("QueueIsClosedV2", plain_kernel(is_closed_kernel)),
   };
   // These take either form of handle, so each V1 op is its V2 op under a shorter name.
   for (OpSpec older : OpTable(ops)) {
     older.name.remove_suffix(std::string_view("V2").size());
     ops.push_back(std::move(older));
   }
-  ops.push_back(maker_op("FIFOQueue", [](ShapeContext& c) { c.set_output(0, {2}); }, true));
-  ops.push_back(maker_op("FIFOQueueV2", queue_rule, false));
+  const auto add_makers = [&](std::initializer_list<std::string_view> versions, Kind kind) {
+    for (const std::string_view name : versions) ops.push_back(maker_op(name, kind));
+  };
+  add_makers({"FIFOQueue", "FIFOQueueV2"}, Kind::fifo);
+  add_makers({"PaddingFIFOQueue", "PaddingFIFOQueueV2"}, Kind::padding);
+  add_makers({"PriorityQueue", "PriorityQueueV2"}, Kind::priority);
+  add_makers({"RandomShuffleQueue", "RandomShuffleQueueV2"}, Kind::shuffling);
+  ops.push_back({.name = "FakeQueue",
+                 .shape = [](ShapeContext& c) { c.set_output(0, {2}); },
+                 .kernel = plain_kernel(fake_queue_kernel),
+                 .gradient = no_gradient});
   return ops;
 }
 

@@ -1,19 +1,28 @@
 // TensorFlow 1's arrays of tensors, each element of which is written once. An array lasts as long as its handles, which
 // in a graph is one run. The `flow` values carry nothing: they only order the ops.
+//
+// A V3 handle is a resource. A V2 handle is two strings, the second of which names the array, and a V1 handle is a ref
+// to those.
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "runnel/autodiff/reverse_sweep.h"
-#include "runnel/compute/step.h"
 #include "runnel/graph/call.h"
+#include "runnel/graph/gradient_context.h"
+#include "runnel/graph/run_state.h"
+#include "runnel/graph/variable_state.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/handle_store.h"
+#include "runnel/ops/containers/named_object.h"
 #include "runnel/ops/containers/tensor_list.h"
-#include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/math/add_tensors.h"
 
 namespace runnel {
 namespace {
+
+enum class Version : uint8_t { v1, v2, v3 };
 
 /// Hold `mutex` for each call.
 class TensorArray final : public Object {
@@ -53,7 +62,7 @@ class TensorArray final : public Object {
     slots_.clear();
   }
 
-  void write(int64_t index, Tensor value, ThreadPool& pool) {
+  void write(int64_t index, const Tensor& value, ThreadPool& pool) {
     check_dtype(value.dtype());
     if (options_.grows) size_ = std::max(size_, index + 1);
     Slot& slot = slot_at(index);
@@ -70,7 +79,7 @@ class TensorArray final : public Object {
     }
     slot.shape = value.shape();
     holds_sums_ = holds_sums_ || slot.value.valid();
-    slot.value = slot.value.valid() ? sum_of(slot.value, value, pool) : std::move(value);
+    slot.value = add_tensors(slot.value, value, pool);
   }
 
   /// An element that was never written reads as zeros.
@@ -114,14 +123,6 @@ class TensorArray final : public Object {
     bool was_read = false;
   };
 
-  static Tensor sum_of(const Tensor& a, const Tensor& b, ThreadPool& pool) {
-    Tensor sum(a.dtype(), a.shape());
-    const Map::Input whole{a.dtype(), {.strides = {1}}};
-    run_primitive(Map{{a.size()}, {whole, whole}, {Expr::input(0, a.dtype()) + Expr::input(1, a.dtype())}},
-                  {a.data(), b.data()}, {sum.data()}, pool);
-    return sum;
-  }
-
   Slot& slot_at(int64_t index) {
     if (index < 0 || index >= size_)
       throw InvalidArgument("index {} is out of range for a tensor array of size {}", index, size_);
@@ -138,26 +139,59 @@ class TensorArray final : public Object {
   std::map<std::string, std::shared_ptr<TensorArray>> gradients_;
 };
 
+/// The arrays that strings name. Those made outside a session's run last until they are closed.
+std::shared_ptr<HandleStore> named_arrays(const KernelContext& c) {
+  const auto make = [] { return std::make_shared<HandleStore>(); };
+  if (RunState* run = RunState::current()) return std::static_pointer_cast<HandleStore>(run->named_objects.get(make));
+  return std::static_pointer_cast<HandleStore>(c.resources().find_or_create("tensor arrays", "", "", make));
+}
+
+/// The name in the handle that is input 0, or nothing if that is a V3 one.
+std::optional<std::string> array_name(const KernelContext& c) {
+  const Tensor& handle = c.input(0);
+  if (handle.rank() == 0) return c.variable(0).read().values<std::string>()[1];
+  if (handle.dtype() == DType::string) return handle.values<std::string>()[1];
+  return std::nullopt;
+}
+
+/// The array that input 0 names, as a scalar resource.
+Tensor find_array(const KernelContext& c) {
+  const std::optional<std::string> name = array_name(c);
+  if (!name) return c.input(0).view(0, {});
+  Tensor array = named_arrays(c)->find(*name);
+  if (!array.valid()) throw NotFound("tensor array '{}' has been closed, or belongs to another run", *name);
+  return array;
+}
+
 /// TensorFlow's handles are vectors of two.
-void give_handle(KernelContext& c, const std::shared_ptr<TensorArray>& array) {
+void give_resource(KernelContext& c, const std::shared_ptr<TensorArray>& array) {
   std::ranges::fill(c.output(0).values<Resource>(), Resource{array});
   c.set_output(1, scalar(0.0F));
 }
 
-Kernel create_kernel(const Attrs& attrs) {
+void give_name(KernelContext& c, const std::shared_ptr<TensorArray>& array, const std::string& name, bool as_ref) {
+  const std::string container = "_tensor_arrays";
+  named_arrays(c)->put(name, scalar(Resource{array}));
+  c.set_output(0, as_ref ? name_ref(container, name) : name_pair(container, name));
+}
+
+Kernel create_kernel(const Attrs& attrs, Version version) {
   const TensorArray::Options options{attrs.get<DType>("dtype"), attrs.get<Shape>("element_shape"),
                                      attrs.get<bool>("dynamic_size"), attrs.get<bool>("clear_after_read"),
-                                     attrs.get<bool>("identical_element_shapes")};
-  return [options](KernelContext& c) {
+                                     attrs.get_or("identical_element_shapes", false)};
+  return [options, version](KernelContext& c) {
     const int64_t size = c.input(0).as_index();
     if (size < 0) throw InvalidArgument("the size {} must not be negative", size);
-    give_handle(c, std::make_shared<TensorArray>(options, size));
+    const auto array = std::make_shared<TensorArray>(options, size);
+    if (version == Version::v3) return give_resource(c, array);
+    give_name(c, array, HandleStore::new_name(c.node_name()), version == Version::v1);
   };
 }
 
 void create_rule(ShapeContext& c) {
   c.with_rank(0, 0, "size");
   c.set_output(0, {2});
+  if (c.output_count() == 1) return;
   c.set_output(1, {});
   const auto& element = c.attr<Shape>("element_shape");
   if (c.attr<bool>("identical_element_shapes") || element.is_known())
@@ -171,6 +205,7 @@ Shape declared_element(const ShapeContext& c) {
 
 void gradients_rule(ShapeContext& c) {
   c.set_output(0, {2});
+  if (c.output_count() == 1) return;
   c.set_output(1, {});
   if (c.running() || c.contents(0).empty()) return;
   const Shape prefix = c.input_count() > 2 ? c.shape_value(2) : Shape();
@@ -197,17 +232,27 @@ const Shape& known_without_elements(const Shape& shape) {
   return shape;
 }
 
-void gather(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+void give_stacked(TensorArray& array, const Attrs& attrs, KernelContext& c, int64_t count,
+                  FunctionRef<int64_t(int64_t)> index) {
   array.check_dtype(c.output_dtype(0));
   array.refine_element_shape(attrs.get<Shape>("element_shape"));
   std::vector<Tensor> pieces;
-  for (const int32_t index : c.input(1).values<int32_t>()) {
-    const Shape& shape = pieces.emplace_back(array.read(index)).shape();
+  for (int64_t i = 0; i < count; ++i) {
+    const Shape& shape = pieces.emplace_back(array.read(index(i))).shape();
     if (shape != pieces[0].shape())
       throw InvalidArgument("cannot stack elements of shapes {} and {}", pieces[0].shape(), shape);
   }
   const Shape element = pieces.empty() ? known_without_elements(array.element_shape()) : pieces[0].shape();
   give_joined(c, pieces, with_axis(element, 0, std::ssize(pieces)));
+}
+
+void gather(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  const Dims indices = c.input(1).as_indices();
+  give_stacked(array, attrs, c, std::ssize(indices), [&](int64_t i) { return indices[i]; });
+}
+
+void pack(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  give_stacked(array, attrs, c, array.joined_size(), [](int64_t i) { return i; });
 }
 
 void concat(TensorArray& array, const Attrs& attrs, KernelContext& c) {
@@ -234,13 +279,21 @@ void write(TensorArray& array, const Attrs&, KernelContext& c) {
   c.set_output(0, scalar(0.0F));
 }
 
-void scatter(TensorArray& array, const Attrs&, KernelContext& c) {
-  const Dims indices = c.input(1).as_indices();
-  const Tensor value = c.take_input(2);
+void write_rows(TensorArray& array, const Tensor& value, KernelContext& c, FunctionRef<int64_t(int64_t)> index) {
   array.check_dtype(value.dtype());
   const Shape row = without_axis(value.shape(), 0);
-  for (int64_t i = 0; i < std::ssize(indices); ++i) array.write(indices[i], value.view(i * row.size(), row), c.pool());
+  for (int64_t i = 0; i < value.shape()[0]; ++i) array.write(index(i), value.view(i * row.size(), row), c.pool());
   c.set_output(0, scalar(0.0F));
+}
+
+void scatter(TensorArray& array, const Attrs&, KernelContext& c) {
+  const Dims indices = c.input(1).as_indices();
+  write_rows(array, c.take_input(2), c, [&](int64_t i) { return indices[i]; });
+}
+
+void unpack(TensorArray& array, const Attrs&, KernelContext& c) {
+  array.start_split(c.input(1).shape()[0]);
+  write_rows(array, c.take_input(1), c, [](int64_t i) { return i; });
 }
 
 void split(TensorArray& array, const Attrs&, KernelContext& c) {
@@ -254,17 +307,33 @@ void split(TensorArray& array, const Attrs&, KernelContext& c) {
 
 void find_gradients(TensorArray& array, const Attrs& attrs, KernelContext& c) {
   const Shape prefix = c.input_count() > 2 ? Shape(c.input(2).as_indices()) : Shape();
-  give_handle(c, array.gradients(attrs.get<std::string>("source"), prefix));
+  give_resource(c, array.gradients(attrs.get<std::string>("source"), prefix));
 }
 
-/// Applies an op to the array of gradients, once `flow` is ready. Its handle and flow go around `middle`.
-AnyOperand apply_to_gradients(GradientContext& g, const AnyOperand& flow, std::string_view name,
+template <bool AsRef>
+void name_gradients(TensorArray& array, const Attrs& attrs, KernelContext& c) {
+  const std::string& source = attrs.get<std::string>("source");
+  give_name(c, array.gradients(source, {}), array_name(c).value_or("") + "@" + source, AsRef);
+}
+
+void close(TensorArray& array, const Attrs&, KernelContext& c) {
+  array.close();
+  if (const std::optional<std::string> name = array_name(c)) named_arrays(c)->erase(*name);
+}
+
+/// Applies the op "TensorArray" + `verb` to the array of gradients, once `flow` is ready. Its handle and flow go around
+/// `middle`.
+AnyOperand apply_to_gradients(GradientContext& g, const AnyOperand& flow, std::string_view verb,
                               std::vector<AnyOperand> middle, Attrs attrs = {}) {
+  const bool is_v3 = g.input(0).dtype() == DType::resource;
+  const bool is_only_v1 = verb == "Pack" || verb == "Unpack";
+  const std::string_view version = is_v3 ? "V3" : is_only_v1 ? "" : "V2";
   // The gradient ops that one sweep adds must share an array, and those of two sweeps must not.
-  const Results array = apply_op("TensorArrayGradV3", {g.input(0), flow}, {{"source", Sweep::current().name()}});
+  const Results array =
+      apply_op(fmt::format("TensorArrayGrad{}", version), {g.input(0), flow}, {{"source", Sweep::current().name()}});
   middle.insert(middle.begin(), array.outputs[0]);
-  middle.push_back(array.outputs[1]);
-  return apply_op(name, middle, std::move(attrs)).outputs[0];
+  middle.push_back(is_v3 ? array.outputs[1] : flow);
+  return apply_op(fmt::format("TensorArray{}{}", verb, version), middle, std::move(attrs)).outputs[0];
 }
 
 /// The gradient of a read is written to the same place.
@@ -281,10 +350,10 @@ void writing_gradient(GradientContext& g, int value, std::string_view reader, st
   g.set(value, apply_to_gradients(g, flow, reader, std::move(arguments), {{"dtype", g.input(value).dtype()}}));
 }
 
+using Use = void (*)(TensorArray&, const Attrs&, KernelContext&);
+
 /// An op whose first input is an array's handle.
-OpSpec array_op(std::string_view name, void (*rule)(ShapeContext&),
-                void (*use)(TensorArray&, const Attrs&, KernelContext&),
-                void (*gradient)(GradientContext&) = no_gradient) {
+OpSpec array_op(void (*rule)(ShapeContext&), Use use, void (*gradient)(GradientContext&) = no_gradient) {
   const auto shape = [rule](ShapeContext& c) {
     if (!c.shape(0).compatible_with({2}))
       throw InvalidArgument("a tensor array's handle has shape [2], not {}", c.shape(0));
@@ -292,60 +361,82 @@ OpSpec array_op(std::string_view name, void (*rule)(ShapeContext&),
   };
   const auto kernel = [use](const Attrs& attrs) -> Kernel {
     return [use, attrs](KernelContext& c) {
-      auto& array = object_of<TensorArray>(c.input(0).view(0, {}));
+      const Tensor handle = find_array(c);
+      auto& array = object_of<TensorArray>(handle);
       const std::scoped_lock lock(array.mutex());
       array.check_open();
       use(array, attrs, c);
     };
   };
-  return {.name = name, .shape = shape, .kernel = kernel, .gradient = gradient};
+  return {.shape = shape, .kernel = kernel, .gradient = gradient, .traits = {.impure = true}};
+}
+
+OpSpec create_op(Version version) {
+  return {.shape = create_rule,
+          .kernel = [version](const Attrs& attrs) { return create_kernel(attrs, version); },
+          .gradient = no_gradient};
+}
+
+void read_rule(ShapeContext& c) {
+  c.with_rank(1, 0, "index");
+  c.set_output(0, declared_element(c));
+}
+
+void read(TensorArray& array, const Attrs&, KernelContext& c) {
+  array.check_dtype(c.output_dtype(0));
+  c.set_output(0, array.read(c.input(1).as_index()));
+}
+
+void unpack_rule(ShapeContext& c) {
+  c.with_min_rank(1, 1, "value");
+  c.set_output(0, {});
+}
+
+void split_rule(ShapeContext& c) {
+  c.with_rank(2, 1, "lengths");
+  unpack_rule(c);
+}
+
+void size(TensorArray& array, const Attrs&, KernelContext& c) {
+  c.set_output(0, scalar(static_cast<int32_t>(array.size())));
 }
 
 }  // namespace
 
 OpTable tensor_array_ops() {
-  return {
-      {.name = "TensorArrayV3", .shape = create_rule, .kernel = create_kernel, .gradient = no_gradient},
-      array_op("TensorArrayGradV3", gradients_rule, find_gradients),
-      array_op("TensorArrayGradWithShape", gradients_rule, find_gradients),
-      array_op(
-          "TensorArrayWriteV3", [](ShapeContext& c) { c.set_output(0, c.with_rank(1, 0, "index")); }, write,
-          [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayReadV3", {g.input(1)}); }),
-      array_op(
-          "TensorArrayReadV3",
-          [](ShapeContext& c) {
-            c.with_rank(1, 0, "index");
-            c.set_output(0, declared_element(c));
-          },
-          [](TensorArray& array, const Attrs&, KernelContext& c) {
-            array.check_dtype(c.output_dtype(0));
-            c.set_output(0, array.read(c.input(1).as_index()));
-          },
-          [](GradientContext& g) { reading_gradient(g, "TensorArrayWriteV3", {g.input(1), g.upstream()}); }),
-      array_op("TensorArrayGatherV3", gather_rule, gather,
-               [](GradientContext& g) { reading_gradient(g, "TensorArrayScatterV3", {g.input(1), g.upstream()}); }),
-      array_op("TensorArrayScatterV3", scatter_rule, scatter,
-               [](GradientContext& g) { writing_gradient(g, 2, "TensorArrayGatherV3", {g.input(1)}); }),
-      array_op(
-          "TensorArrayConcatV3", [](ShapeContext& c) { c.set_output(1, {unknown}); }, concat,
-          [](GradientContext& g) { reading_gradient(g, "TensorArraySplitV3", {g.upstream(), g.output(1)}); }),
-      array_op(
-          "TensorArraySplitV3",
-          [](ShapeContext& c) {
-            c.with_min_rank(1, 1, "value");
-            c.with_rank(2, 1, "lengths");
-            c.set_output(0, {});
-          },
-          split, [](GradientContext& g) { writing_gradient(g, 1, "TensorArrayConcatV3", {}); }),
-      array_op(
-          "TensorArraySizeV3", [](ShapeContext& c) { c.set_output(0, {}); },
-          [](TensorArray& array, const Attrs&, KernelContext& c) {
-            c.set_output(0, scalar(static_cast<int32_t>(array.size())));
-          }),
-      array_op(
-          "TensorArrayCloseV3", [](ShapeContext&) {},
-          [](TensorArray& array, const Attrs&, KernelContext&) { array.close(); }),
+  OpTable table;
+  const auto add = [&](std::initializer_list<std::string_view> versions, const OpSpec& spec) {
+    for (const std::string_view name : versions) table.emplace_back(spec).name = name;
   };
+  add({"TensorArray"}, create_op(Version::v1));
+  add({"TensorArrayV2"}, create_op(Version::v2));
+  add({"TensorArrayV3"}, create_op(Version::v3));
+  add({"TensorArrayGrad"}, array_op(gradients_rule, name_gradients<true>));
+  add({"TensorArrayGradV2"}, array_op(gradients_rule, name_gradients<false>));
+  add({"TensorArrayGradV3", "TensorArrayGradWithShape"}, array_op(gradients_rule, find_gradients));
+  add({"TensorArrayWrite", "TensorArrayWriteV2", "TensorArrayWriteV3"},
+      array_op([](ShapeContext& c) { c.set_output(0, c.with_rank(1, 0, "index")); }, write,
+               [](GradientContext& g) { writing_gradient(g, 2, "Read", {g.input(1)}); }));
+  add({"TensorArrayRead", "TensorArrayReadV2", "TensorArrayReadV3"},
+      array_op(read_rule, read, [](GradientContext& g) { reading_gradient(g, "Write", {g.input(1), g.upstream()}); }));
+  add({"TensorArrayGather", "TensorArrayGatherV2", "TensorArrayGatherV3"},
+      array_op(gather_rule, gather,
+               [](GradientContext& g) { reading_gradient(g, "Scatter", {g.input(1), g.upstream()}); }));
+  add({"TensorArrayScatter", "TensorArrayScatterV2", "TensorArrayScatterV3"},
+      array_op(scatter_rule, scatter, [](GradientContext& g) { writing_gradient(g, 2, "Gather", {g.input(1)}); }));
+  add({"TensorArrayPack"}, array_op([](ShapeContext&) {}, pack,
+                                    [](GradientContext& g) { reading_gradient(g, "Unpack", {g.upstream()}); }));
+  add({"TensorArrayUnpack"},
+      array_op(unpack_rule, unpack, [](GradientContext& g) { writing_gradient(g, 1, "Pack", {}); }));
+  add({"TensorArrayConcat", "TensorArrayConcatV2", "TensorArrayConcatV3"},
+      array_op([](ShapeContext& c) { c.set_output(1, {unknown}); }, concat,
+               [](GradientContext& g) { reading_gradient(g, "Split", {g.upstream(), g.output(1)}); }));
+  add({"TensorArraySplit", "TensorArraySplitV2", "TensorArraySplitV3"},
+      array_op(split_rule, split, [](GradientContext& g) { writing_gradient(g, 1, "Concat", {}); }));
+  add({"TensorArraySize", "TensorArraySizeV2", "TensorArraySizeV3"},
+      array_op([](ShapeContext& c) { c.set_output(0, {}); }, size));
+  add({"TensorArrayClose", "TensorArrayCloseV2", "TensorArrayCloseV3"}, array_op([](ShapeContext&) {}, close));
+  return table;
 }
 
 }  // namespace runnel

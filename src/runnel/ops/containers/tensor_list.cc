@@ -1,6 +1,7 @@
 #include "runnel/ops/containers/tensor_list.h"
 
 #include "runnel/ops/containers/summable.h"
+#include "runnel/ops/containers/take_container.h"
 #include "runnel/ops/data/optional.h"
 
 namespace runnel {
@@ -24,12 +25,7 @@ Variant zeros_like_variant(const Tensor& handle) {
 
 Tensor list_handle(TensorList list) { return scalar(Variant{std::make_shared<TensorList>(std::move(list))}); }
 
-Tensor take_list(KernelContext& c, int input) {
-  Tensor handle = c.take_input(input);
-  const auto& list = object_of<TensorList>(handle);
-  if (handle.rank() == 0 && handle.is_unique() && handle.item<Variant>().object.use_count() == 1) return handle;
-  return list_handle(list);
-}
+Tensor take_list(KernelContext& c, int input) { return take_container<TensorList>(c, input); }
 
 Tensor make_zeros_like(const Tensor& tensor) {
   if (!tensor.valid()) return {};

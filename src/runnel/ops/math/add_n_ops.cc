@@ -7,6 +7,7 @@
 #include "runnel/ops/containers/summable.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/data/optional.h"
+#include "runnel/ops/math/add_tensors.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
@@ -43,8 +44,6 @@ std::optional<Work> add_n_work(const ShapeContext& c) {
                      [](std::span<const Expr> terms) { return std::vector{sum_of(terms)}; });
 }
 
-Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool);
-
 Tensor add_lists(const TensorList& a, const TensorList& b, ThreadPool& pool) {
   if (a.dtype != b.dtype || a.elements.size() != b.elements.size()) {
     throw InvalidArgument("cannot add a list of {} {} tensors to one of {} {} tensors", a.elements.size(), a.dtype,
@@ -75,7 +74,20 @@ Tensor add_variants(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   return add_lists(object_of<TensorList>(a), object_of<TensorList>(b), pool);
 }
 
-/// An invalid tensor is an element of a list that was never set, and counts as zeros.
+Tensor sum_of_inputs(const KernelContext& c, int first, int count) {
+  if (count == 1) return c.input(first);
+  const int half = count / 2;
+  return add_tensors(sum_of_inputs(c, first, half), sum_of_inputs(c, first + half, count - half), c.pool());
+}
+
+void add_n_kernel(KernelContext& c) { c.set_output(0, sum_of_inputs(c, 0, c.input_count())); }
+
+void add_n_gradient(GradientContext& g) {
+  for (int input = 0; input < g.input_count(); ++input) g.pass_on(input, 0);
+}
+
+}  // namespace
+
 Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
   if (!a.valid() || !b.valid()) return a.valid() ? a : b;
   if (a.shape() != b.shape()) throw InvalidArgument("cannot add elements of shapes {} and {}", a.shape(), b.shape());
@@ -94,20 +106,6 @@ Tensor add_tensors(const Tensor& a, const Tensor& b, ThreadPool& pool) {
       {a.data(), b.data()}, {sum.data()}, pool);
   return sum;
 }
-
-Tensor sum_of_inputs(const KernelContext& c, int first, int count) {
-  if (count == 1) return c.input(first);
-  const int half = count / 2;
-  return add_tensors(sum_of_inputs(c, first, half), sum_of_inputs(c, first + half, count - half), c.pool());
-}
-
-void add_n_kernel(KernelContext& c) { c.set_output(0, sum_of_inputs(c, 0, c.input_count())); }
-
-void add_n_gradient(GradientContext& g) {
-  for (int input = 0; input < g.input_count(); ++input) g.pass_on(input, 0);
-}
-
-}  // namespace
 
 OpTable add_n_ops() {
   const auto sum_op = [](std::string_view name, void (*shape)(ShapeContext&)) -> OpSpec {

@@ -3,26 +3,11 @@
 #include <farmhash.h>
 #include <highwayhash/sip_hash.h>
 
-#include <cstring>
-
 #include "runnel/ops/strings/murmur.h"
 #include "runnel/ops/strings/string_maps.h"
 
 namespace runnel {
 namespace {
-
-/// MurmurHash64A, with TensorFlow's seed.
-uint64_t murmur_hash(std::string_view text) {
-  uint64_t hash = 0xdecafcaffe ^ (text.size() * murmur_multiplier);
-  while (!text.empty()) {
-    uint64_t word = 0;
-    const size_t count = std::min(text.size(), sizeof(word));
-    std::memcpy(&word, text.data(), count);
-    hash = (hash ^ (count == sizeof(word) ? murmur_scramble(word) : word)) * murmur_multiplier;
-    text.remove_prefix(count);
-  }
-  return murmur_finish(hash);
-}
 
 template <class Hash>
 Kernel bucket_kernel(const Attrs& attrs, Hash hash) {
