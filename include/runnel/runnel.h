@@ -10,6 +10,8 @@
 #include "runnel/base/log.h"
 #include "runnel/base/progress.h"
 #include "runnel/data/loaders.h"
+#include "runnel/data/lookup.h"
+#include "runnel/data/queue.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/formats/events.h"
 #include "runnel/formats/graph_def.h"
