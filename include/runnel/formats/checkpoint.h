@@ -16,6 +16,8 @@ struct TensorSlice {
   Shape whole;
   Dims start;
   Shape shape;
+  /// The axes that were spelled "-". TensorFlow finds a saved slice by its spelling, and cannot recut every type.
+  Dims open_axes;
 };
 
 /// Reads a slice as `SaveV2` spells it: "4 5 0,2:-" is the first two rows of a 4 by 5 tensor.

@@ -78,7 +78,10 @@ TensorSlice parse_tensor_slice(std::string_view text) try {
 
 Extents extents_of(const TensorSlice& slice) {
   Extents extents;
-  for (int axis = 0; axis < slice.shape.rank(); ++axis) extents.push_back({slice.start[axis], slice.shape[axis]});
+  for (int axis = 0; axis < slice.shape.rank(); ++axis) {
+    const bool is_open = std::ranges::count(slice.open_axes, axis) > 0;
+    extents.push_back(is_open ? Extent() : Extent{slice.start[axis], slice.shape[axis]});
+  }
   return extents;
 }
 
@@ -88,7 +91,9 @@ TensorSlice slice_of(const Shape& whole, const Extents& extents) {
   }
   Dims starts;
   Dims sizes;
+  Dims open_axes;
   for (int axis = 0; axis < whole.rank(); ++axis) {
+    if (extents[axis].length == unknown) open_axes.push_back(axis);
     const int64_t start = extents[axis].start;
     const int64_t size = extents[axis].length == unknown ? whole[axis] : extents[axis].length;
     if (start < 0 || size < 0 || size > whole[axis] - start) {
@@ -97,7 +102,7 @@ TensorSlice slice_of(const Shape& whole, const Extents& extents) {
     starts.push_back(start);
     sizes.push_back(size);
   }
-  return {.whole = whole, .start = starts, .shape = sizes};
+  return {.whole = whole, .start = starts, .shape = sizes, .open_axes = open_axes};
 }
 
 std::string slice_key(std::string_view name, const Extents& extents) {
