@@ -1,9 +1,10 @@
 // The ops that TensorFlow's debugger puts into a graph, to watch a tensor or to sum up its health.
 
 #include <algorithm>
-#include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/op_spec.h"
@@ -13,60 +14,98 @@
 namespace runnel {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+template <class T, class Test>
+int64_t count_in(std::span<const T> values, const Test& test) {
+  // At -O2 only a loop of fixed length is vectorized.
+  constexpr size_t block_size = 256;
+  int64_t count = 0;
+  for (; values.size() >= block_size; values = values.subspan(block_size)) {
+    int32_t in_block = 0;
+    for (size_t i = 0; i < block_size; ++i) in_block += test(values[i]);
+    count += in_block;
+  }
+  return count + std::ranges::count_if(values, test);
+}
+
+/// How many elements pass a test of a float or a double.
+template <class Test>
+double count_where(const KernelContext& c, const Test& test) {
+  const Tensor& tensor = c.input(0);
+  std::atomic<int64_t> count = 0;
+  c.pool().for_ranges(tensor.size(), 1, [&](int64_t begin, int64_t end) {
+    const Tensor part = tensor.view(begin, {end - begin});
+    if (part.dtype() == DType::float32) {
+      count += count_in(part.values<float>(), test);
+    } else {
+      for_blocks_of_doubles(part, [&](std::span<const double> block) { count += count_in(block, test); });
+    }
+  });
+  return static_cast<double>(count);
+}
+
+/// It has no branch, which `&&` would be.
+template <class T>
+bool is_between(float low, T x, float high) {
+  return static_cast<int>(low < x) + static_cast<int>(x < high) == 2;
+}
+
+double count_nans(const KernelContext& c) {
+  return count_where(c, [](auto x) { return std::isnan(x); });
+}
+
+double count_finite(const KernelContext& c) {
+  return count_where(c, [](auto x) { return std::abs(x) < infinity; });
+}
 
 /// How many elements are of each class. A value at or past a bound is classed as infinite.
 struct Census {
-  explicit Census(const Tensor& tensor, double lower_bound = -infinity, double upper_bound = infinity) {
-    std::array<int64_t, 5> counts{};
-    for_blocks_of_doubles(tensor, [&](std::span<const double> block) {
-      for (const double x : block) {
-        const int inside = 1 + (x >= 0) + (x > 0);
-        counts[x <= lower_bound ? 0 : (x >= upper_bound ? 4 : inside)] += !std::isnan(x);
-      }
-    });
-    minus_infinite = static_cast<double>(counts[0]);
-    negative = static_cast<double>(counts[1]);
-    zero = static_cast<double>(counts[2]);
-    positive = static_cast<double>(counts[3]);
-    plus_infinite = static_cast<double>(counts[4]);
-    nan = static_cast<double>(tensor.size()) - minus_infinite - negative - zero - positive - plus_infinite;
-  }
+  explicit Census(const KernelContext& c, float lower = -infinity, float upper = infinity)
+      : nan(count_nans(c)),
+        minus_infinite(count_where(c, [=](auto x) { return x <= lower; })),
+        negative(count_where(c, [=](auto x) { return is_between(lower, x, std::min(upper, 0.0F)); })),
+        zero(lower < 0 && upper > 0 ? count_where(c, [](auto x) { return x == 0; }) : 0),
+        positive(count_where(c, [=](auto x) { return is_between(std::max(lower, 0.0F), x, upper); })),
+        plus_infinite(static_cast<double>(c.input(0).size()) - nan - minus_infinite - negative - zero - positive) {}
 
   bool is_healthy() const { return minus_infinite + plus_infinite + nan == 0; }
 
+  double nan;
   double minus_infinite;
   double negative;
   double zero;
   double positive;
   double plus_infinite;
-  double nan;
 };
+
+/// The sum of `term` over the finite elements.
+template <class Term>
+double sum_over_finite(const Tensor& tensor, const Term& term) {
+  double total = 0;
+  for_blocks_of_doubles(tensor, [&](std::span<const double> block) {
+    // Unlike `accumulate`, this may keep several sums going at once.
+    total += std::transform_reduce(block.begin(), block.end(), 0.0, std::plus(),
+                                   [&](double x) { return std::isfinite(x) ? term(x) : 0; });
+  });
+  return total;
+}
 
 /// Of the finite elements.
 struct Moments {
-  explicit Moments(const Tensor& tensor) {
-    const auto for_each_finite = [&](const auto& use) {
-      for_blocks_of_doubles(tensor, [&](std::span<const double> block) {
-        for (const double x : block) {
-          if (std::isfinite(x)) use(x);
-        }
-      });
-    };
-    double count = 0;
-    double sum = 0;
-    for_each_finite([&](double x) {
-      count += 1;
-      sum += x;
-      min = std::min(min, x);
-      max = std::max(max, x);
-    });
+  explicit Moments(const KernelContext& c) {
+    const double count = count_finite(c);
     if (count == 0) return;
-    mean = sum / count;
-    double squares = 0;
-    for_each_finite([&](double x) { squares += (x - mean) * (x - mean); });
-    variance = squares / count;
+    const auto note_extremes = [&](double x) {
+      if (x < min || x > max) [[unlikely]] {
+        min = std::min(min, x);
+        max = std::max(max, x);
+      }
+      return x;
+    };
+    mean = sum_over_finite(c.input(0), note_extremes) / count;
+    variance = sum_over_finite(c.input(0), [&](double x) { return (x - mean) * (x - mean); }) / count;
   }
 
   double min = infinity;
@@ -97,14 +136,14 @@ bool is_gated_off(const Attrs& attrs) {
 }
 
 /// Gives the result of an op, and whether to dump it.
-using Watch = std::function<std::pair<Tensor, bool>(const Tensor&)>;
+using Watch = std::function<std::pair<Tensor, bool>(const KernelContext&)>;
 
 OpSpec watcher(std::string_view name, Shape (*shape_of)(const Shape&), Watch (*make_watch)(const Attrs&)) {
   const auto kernel = [name, make_watch](const Attrs& attrs) -> Kernel {
     const TensorDumper dumper(name, attrs);
     if (is_gated_off(attrs)) return [](KernelContext& c) { c.output(0); };
     return [dumper, watch = make_watch(attrs)](KernelContext& c) {
-      auto [result, is_dumped] = watch(c.input(0));
+      auto [result, is_dumped] = watch(c);
       if (is_dumped) dumper.dump(c, result);
       c.set_output(0, std::move(result));
     };
@@ -119,13 +158,12 @@ OpSpec watcher(std::string_view name, Shape (*shape_of)(const Shape&), Watch (*m
 Shape same_shape(const Shape& shape) { return shape; }
 
 Watch watch_values(const Attrs& /*attrs*/) {
-  return [](const Tensor& tensor) { return std::pair(tensor, true); };
+  return [](const KernelContext& c) { return std::pair(c.input(0), true); };
 }
 
 Watch watch_nans(const Attrs& /*attrs*/) {
-  return [](const Tensor& tensor) {
-    return std::pair(scalar(static_cast<int64_t>(Census(tensor).nan)).reshaped({1}), true);
-  };
+  return
+      [](const KernelContext& c) { return std::pair(scalar(static_cast<int64_t>(count_nans(c))).reshaped({1}), true); };
 }
 
 Shape numeric_summary_shape(const Shape& shape) {
@@ -135,15 +173,16 @@ Shape numeric_summary_shape(const Shape& shape) {
 
 Watch watch_numbers(const Attrs& attrs) {
   // An infinite bound of either sign is no bound.
-  const auto bound = [&](std::string_view name, double none) {
+  const auto bound = [&](std::string_view name, float none) {
     return std::isinf(attrs.get<float>(name)) ? none : attrs.get<float>(name);
   };
   return [lower = bound("lower_bound", -infinity), upper = bound("upper_bound", infinity),
-          mutes = attrs.get<bool>("mute_if_healthy")](const Tensor& tensor) {
+          mutes = attrs.get<bool>("mute_if_healthy")](const KernelContext& c) {
+    const Tensor& tensor = c.input(0);
     constexpr double is_initialized = 1;
     const Facts facts(tensor);
-    const Census census(tensor, lower, upper);
-    const Moments moments(tensor);
+    const Census census(c, lower, upper);
+    const Moments moments(c);
     std::vector<double> report{is_initialized,  facts.size,  census.nan,      census.minus_infinite,
                                census.negative, census.zero, census.positive, census.plus_infinite,
                                moments.min,     moments.max, moments.mean,    moments.variance,
@@ -156,7 +195,8 @@ Watch watch_numbers(const Attrs& attrs) {
 /// The values of `tensor_debug_mode` that `DebugNumericSummaryV2` knows.
 enum DebugMode : uint8_t { curt_health = 2, concise_health = 3, full_health = 4, shape_only = 5, three_slots = 8 };
 
-std::vector<double> health_report(const Tensor& tensor, int64_t mode, double id) {
+std::vector<double> health_report(const KernelContext& c, int64_t mode, double id) {
+  const Tensor& tensor = c.input(0);
   const Facts facts(tensor);
   if (mode == shape_only) {
     constexpr int axes = 6;  // The last ones, padded with zeros.
@@ -166,11 +206,10 @@ std::vector<double> health_report(const Tensor& tensor, int64_t mode, double id)
     report.resize(length);
     return report;
   }
-  const Census census(tensor);
+  if (mode == curt_health) return {id, count_finite(c) < facts.size ? 1.0 : 0.0};
+  const Census census(c);
   constexpr double no_device = -1;
   switch (mode) {
-    case curt_health:
-      return {id, census.is_healthy() ? 0.0 : 1.0};
     case concise_health:
       return {id, facts.size, census.minus_infinite, census.plus_infinite, census.nan};
     case full_health:
@@ -202,7 +241,7 @@ Kernel health_kernel(const Attrs& attrs) {
     throw InvalidArgument("tensor_id is {}, but output_dtype holds whole numbers only up to 2^{}", id, digits);
   }
   return [mode, id, is_single](KernelContext& c) {
-    const std::vector<double> report = health_report(c.input(0), mode, static_cast<double>(id));
+    const std::vector<double> report = health_report(c, mode, static_cast<double>(id));
     Tensor& output = c.allocate_output(0, {std::ssize(report)});
     if (is_single) {
       std::ranges::copy(report, output.values<float>().begin());

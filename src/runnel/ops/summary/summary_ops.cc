@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "runnel/base/file.h"
 #include "runnel/formats/wire_fields.h"
 #include "runnel/graph/file_access.h"
 #include "runnel/graph/op_spec.h"
@@ -125,7 +126,9 @@ class FileSink final : public EventSink {
 
 void open_file_kernel(KernelContext& c) {
   writer_of(c).open([&]() -> std::unique_ptr<EventSink> {
-    PathGuard(c, 1).check_write(text_at(c, 1));
+    const PathGuard guard(c, 1);
+    // An open folder's files may be written, though the folder itself may not.
+    if (!guard.trusts(text_at(c, 1))) guard.check_write(join_path(text_at(c, 1), "events.out.tfevents"));
     const EventWriterOptions options{.max_queue = c.input(2).as_index(),
                                      .flush_period = std::chrono::milliseconds(c.input(3).as_index()),
                                      .filename_suffix = text_at(c, 4)};
