@@ -34,6 +34,8 @@ foreach(source ${test_sources})
   target_sources(${program} PRIVATE ${source})
 endforeach()
 
+add_subdirectory(interop)
+
 # A sanitized library works only in programs that are sanitized too.
 if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
   add_test(NAME install COMMAND ${CMAKE_COMMAND} -Dbuild_dir=${PROJECT_BINARY_DIR} -Dgenerator=${CMAKE_GENERATOR}

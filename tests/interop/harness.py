@@ -1,0 +1,23 @@
+"""What the checks against Python's TensorFlow share."""
+
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+PROGRAMS_VARIABLE = "RUNNEL_INTEROP_PROGRAMS"
+
+
+class Check(unittest.TestCase):
+    """A test with a folder of its own, which can run the C++ programs beside this file."""
+
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def runnel(self, program: str, *arguments: str | Path) -> str:
+        """Runs the program made from PROGRAM.cc, which must succeed, and gives its output."""
+        command = [Path(os.environ[PROGRAMS_VARIABLE]) / program, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout
