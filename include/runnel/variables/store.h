@@ -224,8 +224,27 @@ class Weights {
   std::vector<AnyVariable> variables() const;
 
  private:
+  friend class RememberWeights;
+
   struct State;
   std::shared_ptr<State> state_;
+};
+
+/// Lets a function that makes its layers as it runs have the same variables at each call. While it lives, the nth
+/// `Weights` of a name that its thread makes is a copy of the nth under any earlier guard with that `maker`.
+class RememberWeights {
+ public:
+  [[nodiscard]] explicit RememberWeights(Weights maker);
+  ~RememberWeights();
+  RememberWeights(const RememberWeights&) = delete;
+  RememberWeights& operator=(const RememberWeights&) = delete;
+
+ private:
+  friend class Weights;
+
+  Weights maker_;
+  std::vector<std::string> names_made_;
+  RememberWeights* outer_;
 };
 
 }  // namespace runnel

@@ -25,6 +25,7 @@ using ScopeState = VariableScope::State;
 using NextGetter = std::function<AnyVariable(VariableRequest)>;
 
 thread_local ScopeState* innermost_scope = nullptr;
+thread_local RememberWeights* innermost_memory = nullptr;
 
 const ScopeState* current_scope(Scope scope) {
   const ScopeState* state = innermost_scope;
@@ -226,11 +227,23 @@ struct Weights::State {
   std::string name;
   std::recursive_mutex mutex;
   std::list<Use> uses;
+  std::map<std::pair<std::string, int64_t>, std::shared_ptr<State>> remembered;
 };
+
+RememberWeights::RememberWeights(Weights maker)
+    : maker_(std::move(maker)), outer_(std::exchange(innermost_memory, this)) {}
+
+RememberWeights::~RememberWeights() { innermost_memory = outer_; }
 
 Weights::Weights(std::string name) : state_(std::make_shared<State>()) {
   if (name.empty()) throw InvalidArgument("a layer's weights need a name");
-  state_->name = std::move(name);
+  state_->name = name;
+  if (!innermost_memory) return;
+  const int64_t earlier = std::ranges::count(innermost_memory->names_made_, name);
+  innermost_memory->names_made_.push_back(name);
+  State& maker = *innermost_memory->maker_.state_;
+  const std::scoped_lock lock(maker.mutex);
+  state_ = maker.remembered.try_emplace({std::move(name), earlier}, state_).first->second;
 }
 
 AnyVariable Weights::get(Scope scope, std::string_view name, const Shape& shape, VariableOptions options) const {
