@@ -153,6 +153,33 @@ TEST_F(Loaders, ExtremeClassificationNamesWhatIsWrong) {
   }
 }
 
+TEST_F(Loaders, CsvGivesNamedColumns) {
+  for (const char* text : {"rooms,price,age\n3,1.5,20\n4,2e3,-1\n",
+                           "\xEF\xBB\xBF,rooms, price,\"age\"\r\n\r\n0,3, 1.5 ,\"20\"\r\n1,+4,2e3,-1\r\n,,,\r\n"}) {
+    const auto [samples, columns] = load_csv(write("houses.csv", text), {.label = "price"});
+    EXPECT_THAT(columns, ElementsAre("rooms", "age"));
+    expect_near(samples.inputs, tensor<float>({{3, 20}, {4, -1}}));
+    expect_near(samples.labels, tensor<float>({1.5, 2000}));
+  }
+  const std::string path = write("towns.csv", "town;a;b\nOslo;1;\n");
+  const Table table = load_csv(path, {.columns = {"b", "a"}, .delimiter = ';', .missing = -1});
+  expect_near(table.samples.inputs, tensor<float>({{-1, 1}}));
+  EXPECT_FALSE(table.samples.labels.valid());
+}
+
+TEST_F(Loaders, CsvNamesWhatIsWrong) {
+  for (const auto& [text, message] : {std::pair{"a,y\n1,2\n3\n", "line 3: it has 1 fields, but the header has 2"},
+                                      {"a,y\nx,2\n", "'x' in the column 'a' is not a number"},
+                                      {"a,y\n,2\n", "set `missing`"},
+                                      {"a;y\n1;2\n", "set `delimiter`"},
+                                      {"a,b\n1,2\n", "no column 'y'. The header has a, b"},
+                                      {"1,2\n3,4\n", "should name the columns"},
+                                      {"a,y\n", "has no rows"}}) {
+    const std::string path = write("table.csv", text);
+    EXPECT_THAT(error_of([&] { load_csv(path, {.label = "y"}); }), HasSubstr(message));
+  }
+}
+
 /// Each input is its row's number, and every tenth row has the label 1.
 Samples numbered(int64_t count) {
   Samples samples{Tensor(DType::int64, {count, 1}), Tensor(DType::int64, {count})};

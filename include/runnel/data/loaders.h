@@ -6,6 +6,7 @@
 // from, and `DataLoss` for a file that is cut off or is not what its name says.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -81,6 +82,27 @@ struct SparseSamples {
 /// A text file of the Extreme Classification Repository. Its first line counts the examples, features and labels, and
 /// each other is an example such as "3,17 0:1.5 42:0.25".
 SparseSamples load_extreme_classification(const std::string& path);
+
+/// Options of `load_csv`.
+struct TableOptions {
+  /// The column that gives the labels, if any.
+  std::string label;
+  /// The columns that give the inputs. Otherwise they are all the others that have a name.
+  std::vector<std::string> columns;
+  char delimiter = ',';
+  /// What an empty field stands for. Otherwise it is an error.
+  std::optional<float> missing;
+};
+
+/// Inputs are float32 `[rows, columns]`, and labels float32 `[rows]`.
+struct Table {
+  Samples samples;
+  /// The names of the inputs' columns.
+  std::vector<std::string> columns;
+};
+
+/// A table of numbers whose first line names the columns: `load_csv("houses.csv", {.label = "price"})`.
+Table load_csv(const std::string& path, const TableOptions& options = {});
 
 /// How `train_test_split` deals out the examples.
 struct SplitOptions {

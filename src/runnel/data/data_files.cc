@@ -1,5 +1,7 @@
 #include "runnel/data/data_files.h"
 
+#include <algorithm>
+
 #include "runnel/base/error.h"
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
@@ -52,7 +54,7 @@ std::vector<std::string> find_files(const Origin& origin, const std::string& fol
                  origin.advice);
 }
 
-void for_each_line(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit) {
+void for_each_line(const std::string& path, FunctionRef<void(std::string_view)> visit) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   const std::string contents = read_file(path);
   if (contents.find('\0') != std::string::npos) {
@@ -60,15 +62,29 @@ void for_each_line(const std::string& path, FunctionRef<void(std::span<const std
   }
   std::string_view text = contents;
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  std::vector<std::string_view> words;
   for (int64_t line = 1; !text.empty(); ++line) {
-    split_words(take_line(text), words);
     try {
-      if (!words.empty()) visit(words);
+      visit(take_line(text));
     } catch (const Error&) {
       rethrow_with_context(fmt::format("'{}', line {}", path, line));
     }
   }
+}
+
+void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit) {
+  std::vector<std::string_view> words;
+  for_each_line(path, [&](std::string_view line) {
+    split_words(line, words);
+    if (!words.empty()) visit(words);
+  });
+}
+
+std::optional<float> parse_float(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;  // A number too small for a float is zero, and not an error.
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return static_cast<float>(value);
 }
 
 }  // namespace runnel::data

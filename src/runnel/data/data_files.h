@@ -2,6 +2,7 @@
 
 // Finding a data set's files, and reading those that are text.
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -28,8 +29,12 @@ std::string find_file(const Origin& origin, const std::string& folder, std::stri
 std::vector<std::string> find_files(const Origin& origin, const std::string& folder,
                                     const std::vector<std::string>& names);
 
-/// Calls `visit` with the words of each line of a UTF-8 file that has any. An error from it gains the path and the
-/// line.
-void for_each_line(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit);
+/// Calls `visit` with each line of a UTF-8 file, without its ending. An error from it gains the path and the line.
+void for_each_line(const std::string& path, FunctionRef<void(std::string_view)> visit);
+/// The same with the words of each line that has any.
+void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit);
+
+/// The number that all of `text` spells, whatever the locale.
+std::optional<float> parse_float(std::string_view text);
 
 }  // namespace runnel::data

@@ -32,7 +32,7 @@ std::vector<std::string> numbered_classes(int count) {
 std::vector<std::string> read_classes(const std::string& path, int count) {
   if (path.empty()) return numbered_classes(count);
   std::vector<std::string> names;
-  for_each_line(path, [&](std::span<const std::string_view> words) {
+  for_each_line_of_words(path, [&](std::span<const std::string_view> words) {
     names.emplace_back(words.front().begin(), words.back().end());
   });
   if (std::ssize(names) != count) throw DataLoss("'{}' names {} classes, and not {}", path, names.size(), count);

@@ -1,6 +1,5 @@
 // The Penn Treebank and extreme classification.
 
-#include <charconv>
 #include <unordered_map>
 
 #include "runnel/base/file.h"
@@ -19,7 +18,7 @@ constexpr Origin ptb{"the Penn Treebank", "simple-examples/data",
 
 void for_each_word(const std::string& path, FunctionRef<void(const std::string&)> visit) {
   bool is_empty = true;
-  for_each_line(path, [&](Words words) {
+  for_each_line_of_words(path, [&](Words words) {
     for (const std::string_view word : words) visit(std::string(word));
     visit("<eos>");
     is_empty = false;
@@ -99,13 +98,9 @@ class ExtremeParser {
 
   void read_feature(std::string_view pair) {
     const size_t colon = pair.find(':');
-    const char* const end = pair.data() + pair.size();
-    double value = 0;
-    const auto parsed = std::from_chars(colon == pair.npos ? end : pair.data() + colon + 1, end, value);
-    if (parsed.ec != std::errc() || parsed.ptr != end) {
-      throw DataLoss("'{}' is not a feature and its value, such as 42:0.25", pair);
-    }
-    row_.emplace_back(read_index(pair.substr(0, colon), features), static_cast<float>(value));
+    const std::optional<float> value = colon == pair.npos ? std::nullopt : parse_float(pair.substr(colon + 1));
+    if (!value) throw DataLoss("'{}' is not a feature and its value, such as 42:0.25", pair);
+    row_.emplace_back(read_index(pair.substr(0, colon), features), *value);
   }
 
   void end_row(SparseRowsBuilder& matrix, bool may_repeat) {
@@ -145,7 +140,7 @@ SparseSamples load_extreme_classification(const std::string& path) {
                    path);
   }
   ExtremeParser parser;
-  for_each_line(path, [&](Words words) { parser.add_line(words); });
+  for_each_line_of_words(path, [&](Words words) { parser.add_line(words); });
   return parser.finish(path);
 }
 
