@@ -36,6 +36,7 @@
 #include "runnel/graph/graph.h"
 #include "runnel/graph/operators.h"
 #include "runnel/graph/scope_state.h"
+#include "runnel/learn/layers.h"
 #include "runnel/metrics/metric.h"
 #include "runnel/metrics/metrics.h"
 #include "runnel/nn/activations.h"

@@ -1,0 +1,41 @@
+#include "runnel/learn/layer_parts.h"
+
+#include "runnel/functions/composing.h"
+#include "runnel/graph/operators.h"
+
+namespace runnel::learn {
+
+void check_at_least(int64_t value, int64_t least, std::string_view what) {
+  if (value < least) throw InvalidArgument("{} must be at least {}, not {}", what, least, value);
+}
+
+void check_share(double value, std::string_view what) {
+  if (!(value >= 0 && value <= 1)) throw InvalidArgument("{} must be from 0 to 1, not {}", what, value);
+}
+
+void check_rank(const AnyOperand& x, int rank, std::string_view layout) {
+  if (x.shape().rank() != rank) throw InvalidArgument("its input must be {}, not {}", layout, x.shape());
+}
+
+int64_t channels_of(const AnyOperand& x, int64_t axis) {
+  if (!floats.contains(x.dtype())) {
+    throw InvalidArgument("its input must be floating-point. Put a `rescaling` or an `embedding` before it.");
+  }
+  if (x.shape().rank() < 2 || x.shape()[axis] == unknown) {
+    throw InvalidArgument("its input needs a batch axis, and a known size along axis {} to shape its weights by", axis);
+  }
+  return x.shape()[axis];
+}
+
+AnyOperand with_tail(const AnyOperand& x, int kept, const Shape& tail) {
+  Operands sizes;
+  for (int axis = 0; axis < kept; ++axis) sizes.push_back(size_along(x, axis));
+  for (const int64_t size : tail) sizes.push_back(constant<int32_t>(x.scope(), size));
+  return reshape(x, pack(sizes));
+}
+
+Layer named_or(const std::string& name, const char* kind, Layer layer) {
+  return named(name.empty() ? kind : name, std::move(layer));
+}
+
+}  // namespace runnel::learn
