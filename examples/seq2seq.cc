@@ -41,7 +41,7 @@ Date random_date(std::mt19937& random) {
 }
 
 /// A row of character codes for each date, filled up with zeros.
-Tensor encode(const std::vector<Date>& dates, std::string Date::*text, int width) {
+Tensor encode(const std::vector<Date>& dates, std::string Date::* text, int width) {
   std::vector<int32_t> codes(dates.size() * width);
   for (int i = 0; i < std::ssize(dates); ++i) std::ranges::copy(dates[i].*text, &codes[i * width]);
   return tensor<int32_t>(codes, {std::ssize(dates), width});

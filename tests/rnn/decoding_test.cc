@@ -5,6 +5,7 @@
 
 #include "rnn/rnn_testing.h"
 #include "runnel/runtime/eager.h"
+#include "runnel/runtime/session.h"
 
 namespace runnel::rnn {
 namespace {
@@ -19,12 +20,8 @@ constexpr std::array<std::array<float, vocabulary>, 5> odds{{{0.33F, 0.45F, 0.22
                                                              {0.07F, 0.80F, 0.13F},
                                                              {0.71F, 0.19F, 0.10F}}};
 
-/// Its cell records what it is fed.
 Decoder summing_decoder(std::optional<int32_t> end_token = end) {
-  const Cell cell({1}, [](const AnyOperand& x, const State& state) {
-    return Step<>{x + state[0], {x + state[0]}, {x}};
-  });
-  return {.cell = cell,
+  return {.cell = summing_cell(),
           .embed = [](const AnyOperand& tokens) { return expand_dims(cast<float>(tokens), 1); },
           .logits =
               [](const AnyOperand& sums) {
@@ -153,6 +150,15 @@ TEST(Decode, SamplesEachStepAfreshAtTheTemperature) {
   const double total = 0.33 * 0.33 + 0.45 * 0.45 + 0.22 * 0.22;
   EXPECT_NEAR(share(tokens == 1), 0.45 * 0.45 / total, 0.03);
   EXPECT_LT(share(tokens[{Slice{}, 0}] == tokens[{Slice{}, 1}]), 0.5);
+}
+
+TEST(Decode, SamplesAnewAtEachRunOfAGraph) {
+  Graph graph;
+  const VariableStore store(graph, {.seed = 1});
+  const auto tokens = decode(summing_decoder(std::nullopt), constant(graph, {0}), {.sampler = sampling()}).tokens;
+  Session session(graph);
+  session.run({}, store.initializer());
+  EXPECT_FALSE(is_near(session.run({}, tokens), session.run({}, tokens)));
 }
 
 TEST(Decode, HasGradientsThroughItsLogitsAsTeacherForcingHas) {

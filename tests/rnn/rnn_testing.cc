@@ -98,6 +98,10 @@ Tensor wave(const Shape& shape, int phase, DType dtype) {
   return to_tensor(values, dtype).reshaped(shape);
 }
 
+Cell summing_cell() {
+  return Cell({1}, [](const AnyOperand& x, const State& state) { return Step<>{x + state[0], {x + state[0]}, {x}}; });
+}
+
 std::vector<Tensor> run_everywhere(const Model& model, const std::vector<Tensor>& inputs) {
   std::vector<Tensor> results;
   {

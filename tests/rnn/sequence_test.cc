@@ -27,11 +27,6 @@ void expect_outputs(const Cell& cell, const std::vector<float>& expected) {
   expect_everywhere(outputs_of(cell), {sequences()}, {tensor<float>(expected, {2, 3, 2})});
 }
 
-/// Its output and state are the sum so far, and it records the input.
-Cell summing_cell() {
-  return Cell({1}, [](const AnyOperand& x, const State& state) { return Step<>{x + state[0], {x + state[0]}, {x}}; });
-}
-
 Model sums(const SequenceOptions& options) {
   return [=](const Operands& in) {
     const auto [outputs, state, records] = dynamic_rnn(
@@ -207,9 +202,8 @@ TEST(DynamicRNN, KeepsTheSizesThatAGraphKnows) {
 TEST(DynamicRNN, RunsInATracedFunction) {
   const Cell cell = gru_cell(2);
   const auto x = constant<float>(sequences());
-  const TracedFunction traced([&](const Operand<float>& in) {
-    return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs;
-  });
+  const TracedFunction traced(
+      [&](const Operand<float>& in) { return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs; });
   const Operand<float> first = traced(x);
   expect_near(first, dynamic_rnn(cell, x).outputs.tensor(), six_digits);
 }
@@ -232,11 +226,9 @@ TEST(DynamicRNN, IsUnrolledWithOneProductForEachWeightsGradient) {
 }
 
 TEST(LastOutput, IsThatOfEachSequencesLastStep) {
-  expect_everywhere(
-      [](const Operands& in) {
-        return Operands{last_output(in[0]), last_output(in[0], in[1])};
-      },
-      {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})}, {columns({3, 6, 0}), columns({3, 5, 0})});
+  expect_everywhere([](const Operands& in) { return Operands{last_output(in[0]), last_output(in[0], in[1])}; },
+                    {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})},
+                    {columns({3, 6, 0}), columns({3, 5, 0})});
 }
 
 TEST(BidirectionalRNN, MatchesKerasWithAMask) {
