@@ -162,7 +162,7 @@ TEST_F(Loaders, CsvGivesNamedColumns) {
     expect_near(samples.labels, tensor<float>({1.5, 2000}));
   }
   const std::string path = write("towns.csv", "town;a;b\nOslo;1;\n");
-  const Table table = load_csv(path, {.columns = {"b", "a"}, .delimiter = ';', .missing = -1});
+  const CsvTable table = load_csv(path, {.columns = {"b", "a"}, .delimiter = ';', .missing = -1});
   expect_near(table.samples.inputs, tensor<float>({{-1, 1}}));
   EXPECT_FALSE(table.samples.labels.valid());
 }

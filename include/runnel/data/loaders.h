@@ -95,14 +95,14 @@ struct TableOptions {
 };
 
 /// Inputs are float32 `[rows, columns]`, and labels float32 `[rows]`.
-struct Table {
+struct CsvTable {
   Samples samples;
   /// The names of the inputs' columns.
   std::vector<std::string> columns;
 };
 
 /// A table of numbers whose first line names the columns: `load_csv("houses.csv", {.label = "price"})`.
-Table load_csv(const std::string& path, const TableOptions& options = {});
+CsvTable load_csv(const std::string& path, const TableOptions& options = {});
 
 /// How `train_test_split` deals out the examples.
 struct SplitOptions {

@@ -29,9 +29,9 @@ class TableParser {
     ++rows_;
   }
 
-  Table finish(const std::string& path) const {
+  CsvTable finish(const std::string& path) const {
     if (rows_ == 0) throw DataLoss("'{}' has no rows of numbers", path);
-    Table table{{Tensor::from<float>(inputs_, {rows_, std::ssize(input_columns_)})}};
+    CsvTable table{{Tensor::from<float>(inputs_, {rows_, std::ssize(input_columns_)})}};
     if (label_column_) table.samples.labels = Tensor::from<float>(labels_, {rows_});
     for (const size_t column : input_columns_) table.columns.push_back(header_[column]);
     return table;
@@ -80,7 +80,7 @@ class TableParser {
 
 }  // namespace
 
-Table load_csv(const std::string& path, const TableOptions& options) {
+CsvTable load_csv(const std::string& path, const TableOptions& options) {
   const CsvFormat format{.delimiter = options.delimiter};
   CsvScanner scanner(format);
   TableParser parser(options);
