@@ -47,21 +47,6 @@ class Handle {
   int descriptor_;
 };
 
-/// The shards that the present index names and that exist. There are none if it is missing or damaged.
-Paths present_shards(const std::string& prefix) {
-  Paths shards;
-  proto::BundleHeaderProto header;
-  try {
-    if (!file_exists(prefix + ".index") || !parse_message(read_sorted_table(prefix + ".index")[""], header)) return {};
-  } catch (const DataLoss&) {
-    return {};
-  }
-  for (int i = 0; i < header.num_shards() && file_exists(shard_path(prefix, i, header.num_shards())); ++i) {
-    shards.push_back(shard_path(prefix, i, header.num_shards()));
-  }
-  return shards;
-}
-
 bool contains(const Paths& paths, const std::string& path) { return std::ranges::find(paths, path) != paths.end(); }
 
 class Publisher {
@@ -102,7 +87,7 @@ class Publisher {
  private:
   // Only a checkpoint that takes the place of another is worth waiting for the disk.
   void flush(const std::string& path) const {
-    if (is_replacing_) Handle(path).flush();
+    if (is_replacing_) flush_to_disk(path);
   }
   void flush_names() const {
     if (is_replacing_) folder_.flush();
@@ -141,6 +126,22 @@ class Publisher {
 std::string shard_path(const std::string& prefix, int shard, int shard_count) {
   return fmt::format("{}.data-{:05}-of-{:05}", prefix, shard, shard_count);
 }
+
+Paths present_shards(const std::string& prefix) {
+  Paths shards;
+  proto::BundleHeaderProto header;
+  try {
+    if (!file_exists(prefix + ".index") || !parse_message(read_sorted_table(prefix + ".index")[""], header)) return {};
+  } catch (const DataLoss&) {
+    return {};
+  }
+  for (int i = 0; i < header.num_shards() && file_exists(shard_path(prefix, i, header.num_shards())); ++i) {
+    shards.push_back(shard_path(prefix, i, header.num_shards()));
+  }
+  return shards;
+}
+
+void flush_to_disk(const std::string& path) { Handle(path).flush(); }
 
 std::string scratch_path(const std::string& prefix) {
   static std::atomic<uint64_t> count = 0;

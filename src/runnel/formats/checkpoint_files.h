@@ -4,12 +4,19 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "runnel/base/function_ref.h"
 
 namespace runnel {
 
 std::string shard_path(const std::string& prefix, int shard, int shard_count);
+
+/// The shards that the present index names and that exist. There are none if it is missing or damaged.
+std::vector<std::string> present_shards(const std::string& prefix);
+
+/// Waits until a file, or the names in a folder, are on the disk.
+void flush_to_disk(const std::string& path);
 
 /// Gives the bytes of an index whose header has this number of shards.
 using IndexBytes = FunctionRef<std::string(int shard_count)>;

@@ -65,7 +65,7 @@ Operand<int64_t> random_key(Scope scope) {
   const NameScope name(scope, "random_key");
   VariableStore* store = VariableStore::current(scope);
   if (!store || variable_being_made) return Operand<int64_t>(initial_key(scope));
-  const AnyOperand seed = store->state().counter("random_seed", store->seed()).read();
+  const AnyOperand seed = store->state().seed_variable().read();
   const AnyOperand step = store->global_step().read();
   AnyOperand key = folded(scope, pair_of(seed, place_of_key(scope, store->state())), step);
   for (const RandomKeyFold* fold = innermost_fold; fold; fold = fold->outer_) {

@@ -73,6 +73,7 @@ VariableStore& store_for(Scope scope, std::string_view variable_name) {
 Variable<int64_t> VariableStore::State::counter(std::string_view name, int64_t start, bool local) {
   if (const auto found = places.find(name); found != places.end()) return Variable<int64_t>(variables[found->second]);
   const AtTopLevel top(*environment);
+  counter_names.emplace(name);
   // The variable joins the current store, which this one may not be.
   const auto others = stores;
   store->make_current();

@@ -24,6 +24,7 @@ struct VariableStore::State {
 
   /// One of the store's own int64 scalars, made at first use.
   Variable<int64_t> counter(std::string_view name, int64_t start = 0, bool local = false);
+  Variable<int64_t> seed_variable() { return counter("random_seed", seed); }
 
   VariableStore* store = nullptr;
   int64_t number = 0;  // No other store has had it, unlike its address.
@@ -34,6 +35,7 @@ struct VariableStore::State {
   std::vector<AnyVariable> variables;
   std::map<std::string, size_t, std::less<>> places;  // In `variables`, by name.
   std::set<std::string> scope_names;
+  std::set<std::string> counter_names;
   std::vector<std::pair<AnyVariable, Regularizer>> regularized;
   std::map<std::string, Collection, std::less<>> collections;
   std::vector<Saveable> saveables;
