@@ -243,20 +243,26 @@ TEST(SixteenBitVariables, KeepTheSquaresOfSmallGradients) {
   EXPECT_NEAR(cast<float>(w).item(), -0.5, 0.01);
 }
 
-TEST(DenseUpdates, AreOnePassOverMemory) {
-  constexpr int64_t elements = 4096;
-  for (const Optimizer& optimizer : elementwise_optimizers()) {
-    for (const DType dtype : {DType::float32, DType::bfloat16}) {
+TEST(DenseUpdates, AreOnePassOverEachVariable) {
+  constexpr int64_t elements = 40'000;
+  for (const DType dtype : {DType::float32, DType::bfloat16}) {
+    const Tensor values = random_tensor(dtype, {elements}, 1);
+    for (const Optimizer& optimizer : elementwise_optimizers()) {
       Graph graph;
-      const Tensor values = random_tensor(dtype, {elements}, 1);
-      const AnyVariable w(constant(graph, values));
-      const AnyOperand gradient = placeholder(graph, "gradient", dtype, {elements});
-      const std::vector step{optimizer.apply_gradients({gradient}, {w}).node()};
+      std::vector<AnyVariable> variables;
+      std::vector<AnyOperand> gradients;
+      std::vector<Feed> feeds;
+      for (const char* name : {"a", "b", "c", "d"}) {
+        variables.emplace_back(constant(graph, values));
+        gradients.push_back(placeholder(graph, name, dtype, {elements}));
+        feeds.emplace_back(gradients.back(), values);
+      }
+      const std::vector step{optimizer.apply_gradients(gradients, variables).node()};
       Session session(graph);
       session.run({}, initialize_variables(graph));
       Profile profile;
-      session.run(std::vector<Feed>{{gradient, values}}, {}, step, {.profile = &profile});
-      EXPECT_EQ(std::ranges::count_if(profile.steps, [](const Profile::Step& s) { return s.bytes >= elements; }), 1)
+      session.run(feeds, {}, step, {.profile = &profile});
+      EXPECT_EQ(std::ranges::count_if(profile.steps, [](const Profile::Step& s) { return s.bytes >= elements; }), 4)
           << optimizer.name() << " of " << to_string(dtype);
     }
   }

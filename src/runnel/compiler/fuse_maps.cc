@@ -14,6 +14,8 @@ namespace {
 // Past these, a block's registers and streams no longer fit the first-level cache and its prefetchers.
 constexpr size_t max_group_tasks = 48;
 constexpr size_t max_group_updates = 4;
+// Past this many elements, the cost of starting a pass is lost in that of its memory.
+constexpr int64_t max_small_update = 1 << 15;
 
 class MapFuser {
  public:
@@ -64,6 +66,20 @@ class MapFuser {
            std::ranges::find_first_of(written, b.written_variables) == written.end() && !would_pile_up(a, b);
   }
 
+  /// Large updates that read nothing in common gain nothing from one pass. They would only use up its room, and so cut
+  /// the next variable's update off from those of its slots.
+  bool is_unrelated_update(const Group& group, int other) const {
+    const auto found = open_.find(other);
+    if (found == open_.end() || shape_of(group).size() <= max_small_update) return false;
+    std::set<ArrayId> read;
+    for (const int member : group.members) read.insert(tasks_[member].inputs.begin(), tasks_[member].inputs.end());
+    const auto is_shared = [&](ArrayId input) {
+      return read.contains(input) && trace_.arrays[input].shape.size() > max_small_update;
+    };
+    return std::ranges::none_of(found->second.members,
+                                [&](int member) { return std::ranges::any_of(tasks_[member].inputs, is_shared); });
+  }
+
   void add_map(int position) {
     const Task& task = tasks_[position];
     const Map& map = *task.as<Map>();
@@ -84,6 +100,7 @@ class MapFuser {
     for (const ArrayId input : task.inputs) join_or_close(group, group_of_[input]);
     // Only one open group writes variables, so writes keep their order.
     if (!group.written_variables.empty()) {
+      if (is_unrelated_update(group, writing_group_)) close(writing_group_);
       join_or_close(group, writing_group_);
       writing_group_ = position;
     }
