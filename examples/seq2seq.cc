@@ -49,7 +49,7 @@ Tensor encode(const std::vector<Date>& dates, std::string Date::* text, int widt
 
 void train_and_translate(int steps) {
   Graph graph;
-  const VariableStore store(graph);
+  const VariableStore store(graph, {.seed = 1});
   const auto source = placeholder<int32_t>(graph, "source", {-1, -1});
   const auto target = placeholder<int32_t>(graph, "target", {-1, -1});
   const auto lengths = math::reduce_sum(cast<int32_t>(source != 0), 1);
