@@ -83,7 +83,7 @@ class Mapping {
   int split_loops(const AnyOperand& result) const {
     Resources resources;
     const Subgraph subgraph{.feeds = {items.endpoint(), count.endpoint()}, .fetches = {result.endpoint()}};
-    return compile(subgraph, graph, resources, ThreadPool::serial(), /*optimize=*/true).split_loop_count;
+    return compile(subgraph, graph, resources, resources, ThreadPool::serial(), /*optimize=*/true).split_loop_count;
   }
 };
 

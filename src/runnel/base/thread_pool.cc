@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <exception>
 #include <fstream>
 #include <limits>
@@ -18,53 +17,12 @@
 #include "runnel/base/denormals.h"
 #include "runnel/base/error.h"
 #include "runnel/base/memory.h"
+#include "runnel/base/threads.h"
 
 namespace runnel {
 namespace {
 
 constexpr int max_threads = 1024;
-
-// Longer than the gaps between the parallel steps of a run, and between runs in a loop. Waking costs about 50 us.
-constexpr std::chrono::microseconds spin_time(300);
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
-
-/// Returns whether `ready()` came true within `spin_time`.
-bool spin_until(FunctionRef<bool()> ready) {
-  std::optional<std::chrono::steady_clock::time_point> deadline;
-  while (true) {
-    for (int i = 0; i < 256; ++i) {
-      if (ready()) return true;
-      relax();
-    }
-    const auto now = std::chrono::steady_clock::now();
-    if (!deadline) deadline = now + spin_time;
-    if (now > *deadline) return false;
-  }
-}
-
-/// How many times `fork` was called on the way to this process, since the first pool started its workers.
-int fork_count() {
-  static std::atomic<int> count = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
-  return count.load(std::memory_order_relaxed);
-}
-
-/// Linux often wakes a thread on the CPU of the one that woke it, and then leaves the two to share that CPU for as long
-/// as a second while another is idle. Being barred from the CPU for a moment moves the thread.
-void leave_cpu(int cpu) {
-  cpu_set_t allowed;
-  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(cpu, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
 
 /// The tasks that one thread starts with. Both ends are one word, so that owner and thief cannot take the same task.
 class alignas(cache_line_bytes) Share {

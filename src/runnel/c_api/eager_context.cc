@@ -73,7 +73,7 @@ std::shared_ptr<EagerContext::Call> EagerContext::call_for(const Op& op, std::sp
 
 std::vector<AnyOperand> EagerContext::run(const Op& op, std::span<const AnyOperand> inputs,
                                           std::span<const ArgType> types, Attrs attrs) {
-  if (!op.spec.traits.is_structure) return eager_.apply(op, inputs, std::move(attrs)).outputs;
+  if (!op.spec.traits.is_structure && !takes_functions(op)) return eager_.apply(op, inputs, std::move(attrs)).outputs;
   const std::shared_ptr<Call> call = call_for(op, types, resolve_attrs(op.signature, types, std::move(attrs)));
   return run_eagerly(*call->plan, call->engine, eager_, inputs);
 }

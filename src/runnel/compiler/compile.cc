@@ -25,14 +25,15 @@ std::vector<std::string> missing_ops(const Program& program) {
   return {names.begin(), names.end()};
 }
 
-Program compile(const Subgraph& subgraph, const Graph& library, Resources& resources, ThreadPool& pool, bool optimize) {
+Program compile(const Subgraph& subgraph, const Graph& library, Resources& resources, Resources& op_states,
+                ThreadPool& pool, bool optimize) {
   Program program = lower(subgraph, library);
   schedule(program);
   if (const std::vector<std::string> missing = missing_ops(program); !missing.empty()) {
     throw Unimplemented("the run reaches {} no kernel: {}", missing.size() == 1 ? "an op that has" : "ops that have",
                         describe_missing_ops(missing));
   }
-  bind_state(program.main, resources);
+  bind_state(program.main, op_states);
   for_each_instruction(program.main, [&](const Instruction& instruction) {
     program.blocks |= instruction.op && instruction.op->traits().blocks;
   });

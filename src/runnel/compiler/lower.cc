@@ -8,6 +8,7 @@
 #include "runnel/compiler/passes.h"
 #include "runnel/compiler/role.h"
 #include "runnel/graph/extension.h"
+#include "runnel/graph/function_runner.h"
 
 namespace runnel {
 namespace {
@@ -25,6 +26,8 @@ struct Lowering {
   Program program;
   const Graph* library;
   std::vector<std::string> active_functions;
+  /// A copy of the library for kernels, made on first need.
+  Tensor functions;
 };
 
 /// Lowers one graph, or one use of a function's body, into a region.
@@ -259,7 +262,7 @@ class GraphLowering {
         }
         [[fallthrough]];
       case Role::op:
-        instruction.op = std::make_shared<BoundOp>(*node.op, node.attrs);
+        instruction.op = std::make_shared<BoundOp>(*node.op, attrs_for_kernel(node));
         break;
       case Role::forward:
       case Role::trigger:
@@ -291,6 +294,15 @@ class GraphLowering {
         break;
     }
     return emit(frame, std::move(instruction), types);
+  }
+
+  /// A kernel that calls functions is given them, since what it makes may outlive the graph.
+  Attrs attrs_for_kernel(const Node& node) {
+    Attrs attrs = node.attrs;
+    if (!takes_functions(*node.op)) return attrs;
+    if (!shared_.functions.valid()) shared_.functions = FunctionLibrary::copy_of(*shared_.library);
+    attrs.set(FunctionLibrary::attr_name, shared_.functions);
+    return attrs;
   }
 
   /// Carries `value` into a loop, out of it, or on to its next pass. The value is its own token.

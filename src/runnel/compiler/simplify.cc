@@ -162,7 +162,8 @@ class Simplifier {
   /// Forgets what `instruction` may make stale.
   void forget_reads(const Instruction& instruction, Available& available) const {
     if (instruction.is_pure() || instruction.only_reads_variable()) return;
-    bool may_write_any = instruction.kind != Kind::op;
+    // Iterating over a dataset runs its functions.
+    bool may_write_any = instruction.kind != Kind::op || instruction.source->signature.group == "data";
     bool may_write_some = may_write_any;
     for (const ValueId id : instruction.inputs) {
       if (id == no_value || program_.values[id].type.dtype != DType::resource) continue;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runnel/formats/encoded_variant.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/tensor_bytes.h"
 
@@ -58,6 +59,31 @@ void fill_from_list(Tensor& tensor, const List& list, int64_t parts = 1) {
   for (int64_t i = listed; i < wanted; ++i) values[i] = listed == 0 ? T() : values[i - parts];
 }
 
+void fill_variants(Tensor& tensor, const proto::TensorProto& message) {
+  const std::span<Variant> variants = tensor.values<Variant>();
+  for (int i = 0; i < std::min<int64_t>(message.variant_val_size(), tensor.size()); ++i) {
+    const proto::VariantTensorDataProto& data = message.variant_val(i);
+    if (data.type_name().empty()) continue;
+    if (!EncodedVariant::is_usable(data.type_name())) {
+      throw Unimplemented("Runnel cannot read a constant that holds a {}", data.type_name());
+    }
+    auto encoded = std::make_shared<EncodedVariant>();
+    encoded->type_name = data.type_name();
+    encoded->metadata = data.metadata();
+    for (const proto::TensorProto& part : data.tensors()) encoded->tensors.push_back(tensor_from_proto(part));
+    variants[i].object = std::move(encoded);
+  }
+}
+
+void add_variant(const Variant& variant, proto::VariantTensorDataProto& data) {
+  if (!variant.object) return;
+  const auto* encoded = dynamic_cast<const EncodedVariant*>(variant.object.get());
+  if (!encoded) throw Unimplemented("Runnel cannot write a constant that holds a {}", variant.object->kind());
+  data.set_type_name(encoded->type_name);
+  data.set_metadata(encoded->metadata);
+  for (const Tensor& part : encoded->tensors) tensor_to_proto(part, *data.add_tensors());
+}
+
 void fill_from_lists(Tensor& tensor, const proto::TensorProto& message) {
   switch (unquantized(tensor.dtype())) {
     case DType::float32:
@@ -94,10 +120,10 @@ void fill_from_lists(Tensor& tensor, const proto::TensorProto& message) {
       return fill_from_list<bool>(tensor, message.bool_val());
     case DType::string:
       return fill_from_list<std::string>(tensor, message.string_val());
-    default:  // Handles and variants stay empty.
-      if (message.variant_val_size() > 0 && !message.variant_val(0).type_name().empty()) {
-        throw Unimplemented("Runnel cannot read a constant that holds a {}", message.variant_val(0).type_name());
-      }
+    case DType::variant:
+      return fill_variants(tensor, message);
+    default:  // Handles stay empty.
+      return;
   }
 }
 
@@ -215,7 +241,8 @@ void tensor_to_proto(const Tensor& tensor, proto::TensorProto& message) {
   } else if (tensor.dtype() == DType::string) {
     for (const std::string& text : tensor.values<std::string>()) message.add_string_val(text);
   } else if (!identical(tensor, Tensor(tensor.dtype(), tensor.shape()))) {
-    throw Unimplemented("Runnel cannot write the constant {}", tensor);
+    if (tensor.dtype() != DType::variant) throw Unimplemented("Runnel cannot write the constant {}", tensor);
+    for (const Variant& variant : tensor.values<Variant>()) add_variant(variant, *message.add_variant_val());
   }
 }
 

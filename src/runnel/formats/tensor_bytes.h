@@ -9,7 +9,7 @@
 
 namespace runnel {
 
-/// Throws `Unimplemented` for a resource or variant that holds something.
+/// Throws `Unimplemented` for a resource that holds something, or a variant that holds any but an `EncodedVariant`.
 std::string serialize_tensor(const Tensor& tensor);
 /// The same, but strings too go in `tensor_content`: all their lengths, and then all their bytes.
 std::string serialize_tensor_as_content(const Tensor& tensor);

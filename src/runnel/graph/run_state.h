@@ -15,6 +15,7 @@
 namespace runnel {
 
 class VariableState;
+struct Caller;
 
 /// The tensors that have been sent and not yet received. Those with one key arrive in order.
 class Mailbox final : public Object {
@@ -57,6 +58,11 @@ struct RunState {
   /// Null outside a session's run.
   static RunState* current();
 
+  Resources::Deadline deadline;
+  /// Null unless a kernel has called the function that this is a run of.
+  const Caller* caller = nullptr;
+  /// The number of such calls that lead here.
+  int depth = 0;
   Mailbox mailbox;
   /// The objects that handles name by strings, and that last no longer than the run.
   OpState named_objects;

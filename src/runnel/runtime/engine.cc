@@ -15,6 +15,7 @@ Plan& Engine::plan_of(const FunctionName& function) {
 }
 
 void Run::check_still_wanted() const {
+  if (caller) return caller->check_still_wanted();
   if (engine.is_closed.load(std::memory_order_relaxed)) throw Cancelled("the session was closed during the run");
   if (deadline && std::chrono::steady_clock::now() >= *deadline) throw DeadlineExceeded("the run timed out");
 }

@@ -7,6 +7,7 @@
 
 #include "runnel/base/block_cache.h"
 #include "runnel/base/memory.h"
+#include "runnel/graph/function_runner.h"
 #include "runnel/runtime/device_context.h"
 #include "runnel/runtime/lender.h"
 #include "runnel/runtime/session.h"
@@ -23,11 +24,13 @@ struct Host {
     ~SpareBlocks() { free_spare_blocks(); }
   };
 
-  explicit Host(int threads) : pool(threads) {}
+  explicit Host(int threads);
+  ~Host();
 
   SpareBlocks spare_blocks;  // First, so that it goes after the variables.
   ThreadPool pool;
   Resources resources;
+  const std::shared_ptr<FunctionRunner> functions;
 };
 
 /// What all the plans and runs of one session share.
@@ -37,11 +40,6 @@ struct Engine {
 
   /// The plan of a function that calls itself.
   Plan& plan_of(const FunctionName& function);
-
-  /// The pool for a run's next step. Once there is a run for each thread, workers would only take CPUs from the runs.
-  ThreadPool& pool_for_step() const {
-    return working_runs.load(std::memory_order_relaxed) < pool.threads() ? pool : ThreadPool::serial();
-  }
 
   const Graph& graph;
   const SessionOptions options;
@@ -67,7 +65,15 @@ struct Run {
   ScratchBuffer& arena;
   Resources::Deadline deadline;
   Profiler* profiler = nullptr;
+  /// Null unless a kernel has called the function that this is a run of.
+  const Caller* caller = nullptr;
 
+  /// The pool for the next step. Once there is a run for each thread, workers would only take CPUs from the runs.
+  ThreadPool& pool_for_step() const {
+    const bool works_alone =
+        (caller && caller->works_alone) || engine.working_runs.load(std::memory_order_relaxed) >= engine.pool.threads();
+    return works_alone ? ThreadPool::serial() : engine.pool;
+  }
   /// Throws if the session was closed or the time is up.
   void check_still_wanted() const;
 };

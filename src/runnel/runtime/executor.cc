@@ -200,7 +200,7 @@ bool Executor::run_op(const Instruction& instruction, Progress& progress) {
   std::optional<Profiler::OpStart> start;
   if (run_.profiler) start.emplace(inputs);
   const bool is_done = instruction.op->run(
-      {engine.pool_for_step(), engine.resources, instruction.name, instruction.state, &progress.pending}, inputs,
+      {run_.pool_for_step(), engine.resources, instruction.name, instruction.state, &progress.pending}, inputs,
       outputs);
   if (start) run_.profiler->record(instruction, *start, engine.pool.threads(), outputs);
   if (!is_done) release(instruction.outputs);

@@ -303,7 +303,7 @@ std::vector<Tensor> PartialRun::run(std::span<const Feed> feeds, std::span<const
   if (state_->run.engine.is_closed) throw FailedPrecondition("the session is closed");
   if (state_->has_failed) throw FailedPrecondition("an earlier call of this partial run failed. Start another.");
   const State::Call call = state_->accept(feeds, fetches, targets);
-  state_->run.deadline = deadline_after(options.timeout);
+  state_->run.deadline = state_->state.deadline = deadline_after(options.timeout);
   try {
     return state_->serve(call, fetches);
   } catch (...) {

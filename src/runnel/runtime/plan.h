@@ -24,8 +24,10 @@ struct Frame {
 /// A program, and the segments that its runs have made so far.
 class Plan {
  public:
-  Plan(const Subgraph& subgraph, Engine& engine)
-      : program_(compile(subgraph, engine.graph, engine.resources, engine.pool, engine.options.optimize)),
+  /// Its ops keep their own state in `op_states`, or if that is null with the engine's resources.
+  Plan(const Subgraph& subgraph, Engine& engine, Resources* op_states = nullptr)
+      : program_(compile(subgraph, engine.graph, engine.resources, op_states ? *op_states : engine.resources,
+                         engine.pool, engine.options.optimize)),
         segments_(program_.site_count) {}
 
   const Program& program() const { return program_; }

@@ -152,7 +152,7 @@ void SegmentRunner::run_steps(std::span<const PlannedStep> steps, const Run& run
     for (const PlannedStep* next = steps.data(); next != std::to_address(steps.end()); ++next) {
       if (!next->allocates.empty()) allocate_for(*next);
       if (next->lane_sizes.empty()) {
-        run_one(*next, run, run.engine.pool_for_step());
+        run_one(*next, run, run.pool_for_step());
       } else {
         next = run_fork(next, run);
       }
@@ -177,7 +177,7 @@ void SegmentRunner::allocate_for(const PlannedStep& planned) {
 const PlannedStep* SegmentRunner::run_fork(const PlannedStep* first, const Run& run) {
   SmallVector<const PlannedStep*, 16> starts{first};
   for (const int size : first->lane_sizes) starts.push_back(starts.back() + size);
-  run.engine.pool_for_step().run(std::ssize(first->lane_sizes), [&](int64_t lane) {
+  run.pool_for_step().run(std::ssize(first->lane_sizes), [&](int64_t lane) {
     for (const PlannedStep& planned : std::span(starts[lane], starts[lane + 1]))
       run_one(planned, run, ThreadPool::serial());
   });
@@ -193,7 +193,7 @@ void SegmentRunner::run_one(const PlannedStep& planned, const Run& run, ThreadPo
     } else if (planned.step.run) {
       run_step(planned, pool);
     } else {
-      run_kernel(planned, run.engine);
+      run_kernel(planned, run);
     }
   } catch (...) {
     rethrow_with_context(planned.task.origin->describe());
@@ -245,7 +245,7 @@ void SegmentRunner::run_update(const PlannedStep& planned, ThreadPool& pool) {
   }
 }
 
-void SegmentRunner::run_kernel(const PlannedStep& planned, Engine& engine) {
+void SegmentRunner::run_kernel(const PlannedStep& planned, const Run& run) {
   const Task& task = planned.task;
   const auto is_in_arena = [&](ArrayId array) { return segment_.places[array].kind == Place::Kind::arena; };
   kernel_tensors_.clear();
@@ -260,7 +260,7 @@ void SegmentRunner::run_kernel(const PlannedStep& planned, Engine& engine) {
   const std::span<Tensor> outputs = std::span(kernel_tensors_).last(task.outputs.size());
 
   const Instruction& origin = *task.origin;
-  const KernelContext::Site site{engine.pool_for_step(), engine.resources, origin.name, origin.state};
+  const KernelContext::Site site{run.pool_for_step(), run.engine.resources, origin.name, origin.state};
   if (task.rechecks) {
     origin.op->run(site, inputs, outputs);
   } else {

@@ -55,7 +55,7 @@ class SegmentRunner {
   void run_one(const PlannedStep& planned, const Run& run, ThreadPool& pool);
   void run_step(const PlannedStep& planned, ThreadPool& pool);
   void run_update(const PlannedStep& planned, ThreadPool& pool);
-  void run_kernel(const PlannedStep& planned, Engine& engine);
+  void run_kernel(const PlannedStep& planned, const Run& run);
   void release_held();
 
   std::shared_ptr<SharedSegment> shared_;

@@ -92,7 +92,7 @@ struct Session::State {
     const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
     const auto profiler = options.profile ? std::make_unique<Profiler>(*options.profile) : nullptr;
     const Run run{engine, *arena, deadline, profiler.get()};
-    RunState state;
+    RunState state{.deadline = deadline};
     const RunState::Current current(state);
     Executor executor(cached->plan, run);
     for (size_t i = 0; i < feeds.size(); ++i) {
@@ -148,7 +148,7 @@ void Session::open_folder(const std::string& folder) { state_->files->open(folde
 
 void Session::close() {
   state_->engine.is_closed = true;
-  state_->engine.resources.notify();
+  state_->engine.host->functions->close();
 }
 
 }  // namespace runnel

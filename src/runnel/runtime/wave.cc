@@ -32,7 +32,8 @@ bool Executor::Wave::run(Executor& executor, const Instruction& loop) {
   const Region& body = loop.regions[Instruction::body];
   const PassSplit& split = *loop.split;
   PassCosts& costs = executor.frame_->pass_costs[split.number];
-  const bool has_threads = engine.pool.threads() > 1 && !engine.device && !executor.is_unwanted_;
+  const bool has_threads = engine.pool.threads() > 1 && !engine.device && !executor.is_unwanted_ &&
+                           !(executor.run_.caller && executor.run_.caller->works_alone);
   if (has_threads && costs.is_worth_a_thread()) {
     const auto width = static_cast<int>(std::min<int64_t>(engine.pool.threads(), loop.max_parallel_passes));
     return Wave(executor, loop, width).run_passes();
@@ -127,7 +128,7 @@ void Executor::Wave::work_side_by_side(int count) {
     if (state) current.emplace(*state);
     // The run's own arena is idle between segments.
     const Lender<ScratchBuffer>::Loan arena = index == 0 ? nullptr : run.engine.arenas.borrow();
-    const Run lane_run{run.engine, arena ? *arena : run.arena, run.deadline, run.profiler};
+    const Run lane_run{run.engine, arena ? *arena : run.arena, run.deadline, run.profiler, run.caller};
     Executor lane(executor_.plan_, lane_run, executor_.call_depth_);
     work_through(lane, count);
   });

@@ -1,0 +1,268 @@
+// Datasets that make batches of elements, and elements of batches.
+
+#include <algorithm>
+
+#include "runnel/ops/data/archive.h"
+#include "runnel/ops/data/stacker.h"
+#include "runnel/ops/data/stages.h"
+
+namespace runnel {
+namespace datasets {
+namespace {
+
+struct BatchRule {
+  int64_t size;
+  bool drops_remainder;
+  /// An error takes all of its batch with it, and not only the elements before it.
+  bool fails_whole = false;
+
+  bool allows(int64_t count) const { return count == size || (count > 0 && !drops_remainder); }
+  int64_t batches_in(int64_t count) const { return count / size + (allows(count % size) ? 1 : 0); }
+};
+
+BatchRule rule_of(const Arguments& a) { return {a.positive("batch_size"), a.flag("drop_remainder")}; }
+
+class Batching final : public Cursor {
+ public:
+  Batching(Context& context, const Source& input, BatchRule rule) : input_(input, context), rule_(rule) {}
+
+  bool next(Context& context, Element& element) override {
+    Stacker stacker(rule_.size);
+    try {
+      while (stacker.count() < rule_.size && input_.next(context, row_)) stacker.add(row_);
+    } catch (const Error&) {
+      if (rule_.fails_whole) drop(context, rule_.size - stacker.count() - 1);
+      throw;
+    }
+    if (!rule_.allows(stacker.count())) return false;
+    element = stacker.finish();
+    return true;
+  }
+  void transfer(Archive& archive) override { archive(input_); }
+
+ private:
+  void drop(Context& context, int64_t count) {
+    while (count > 0 && !input_.has_ended()) {
+      try {
+        input_.skip(context, count);
+      } catch (const Error&) {
+        context.caller.check_still_wanted();
+      }
+    }
+  }
+
+  Stream input_;
+  BatchRule rule_;
+  Element row_;
+};
+
+Source batched(const Source& input, BatchRule rule) {
+  Source::Parts parts{.open = opener<Batching>(input, rule),
+                      .count = count_from(input, [rule](int64_t count) { return rule.batches_in(count); }),
+                      .refuses_global_shuffle = !rule.drops_remainder};
+  if (!input.parts().at) return parts;
+  parts.at = [input, rule](Context& context, int64_t index) {
+    const int64_t first = index * rule.size;
+    const int64_t count = std::min(rule.size, input.cardinality(&context) - first);
+    Stacker stacker(count);
+    for (int64_t i = 0; i < count; ++i) {
+      Element row = input.at(context, first + i);
+      stacker.add(row);
+    }
+    return stacker.finish();
+  };
+  return parts;
+}
+
+Source batch(Arguments& a) {
+  if (a.has("num_parallel_calls")) a.positive_or_automatic("num_parallel_calls");
+  return batched(a.input(), rule_of(a));
+}
+
+Source map_and_batch(Arguments& a) {
+  BatchRule rule = rule_of(a);
+  rule.fails_whole = true;
+  return batched(mapped(a, a.positive_or_automatic("num_parallel_calls")), rule);
+}
+
+/// How one component is padded.
+struct Padding {
+  Shape shape;  // A size that is unknown becomes the largest in the batch.
+  Tensor value;
+};
+
+Shape padded_shape(const std::vector<Element>& rows, size_t component, const Padding& padding) {
+  Dims sizes = padding.shape.dims();
+  for (int64_t& size : sizes) size = std::max<int64_t>(size, 0);
+  for (const Element& row : rows) {
+    const Tensor& tensor = row[component];
+    if (tensor.dtype() != padding.value.dtype() || tensor.rank() != padding.shape.rank()) {
+      throw InvalidArgument("component {} is {}{}, which cannot be padded to {}{}", component, tensor.dtype(),
+                            tensor.shape(), padding.value.dtype(), padding.shape);
+    }
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      if (tensor.shape()[axis] <= sizes[axis]) continue;
+      if (padding.shape[axis] != unknown) {
+        throw DataLoss("component {} is {}, which is larger than its padded shape {}", component, tensor.shape(),
+                       padding.shape);
+      }
+      sizes[axis] = tensor.shape()[axis];
+    }
+  }
+  return sizes;
+}
+
+void fill_with(Tensor& tensor, const Tensor& value) {
+  if (tensor.size() == 0) return;
+  copy_elements(tensor.dtype(), value.data(), tensor.data(), 1);
+  for (int64_t done = 1; done < tensor.size(); done *= 2) {
+    copy_elements(tensor.dtype(), tensor.data(), tensor.bytes().data() + done * value.byte_size(),
+                  std::min(done, tensor.size() - done));
+  }
+}
+
+/// Copies `from` into the corner of an array with these strides, a run of its last axis at a time.
+void copy_to_corner(const Tensor& from, std::byte* to, const Dims& strides) {
+  const size_t width = size_of(from.dtype());
+  const int64_t run = from.rank() == 0 ? 1 : from.shape()[-1];
+  for (int64_t first = 0; first < from.size(); first += run) {
+    int64_t offset = 0;
+    int64_t rest = first / run;
+    for (int axis = from.rank() - 2; axis >= 0; rest /= from.shape()[axis--]) {
+      offset += rest % from.shape()[axis] * strides[axis];
+    }
+    copy_elements(from.dtype(), from.bytes().data() + first * width, to + offset * width, run);
+  }
+}
+
+Tensor padded_component(const std::vector<Element>& rows, size_t component, const Padding& padding) {
+  const Shape shape = padded_shape(rows, component, padding);
+  Tensor batch(padding.value.dtype(), concatenate({std::ssize(rows)}, shape));
+  fill_with(batch, padding.value);
+  const Dims strides = dense_strides(shape);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    copy_to_corner(rows[i][component], batch.bytes().data() + i * (batch.byte_size() / rows.size()), strides);
+  }
+  return batch;
+}
+
+class PaddedBatching final : public Cursor {
+ public:
+  PaddedBatching(Context& context, const Source& input, BatchRule rule, std::vector<Padding> paddings)
+      : input_(input, context), rule_(rule), paddings_(std::move(paddings)) {}
+
+  bool next(Context& context, Element& element) override {
+    std::vector<Element> rows;
+    for (Element row; std::ssize(rows) < rule_.size && input_.next(context, row);) {
+      if (row.size() != paddings_.size()) {
+        throw InvalidArgument("an element has {} components, but {} are padded", row.size(), paddings_.size());
+      }
+      rows.emplace_back().swap(row);
+    }
+    if (!rule_.allows(std::ssize(rows))) return false;
+    for (size_t i = 0; i < paddings_.size(); ++i) element.push_back(padded_component(rows, i, paddings_[i]));
+    return true;
+  }
+  void transfer(Archive& archive) override { archive(input_); }
+
+ private:
+  Stream input_;
+  BatchRule rule_;
+  std::vector<Padding> paddings_;
+};
+
+Source padded_batch(Arguments& a) {
+  const BatchRule rule = rule_of(a);
+  const std::span<const Tensor> shapes = a.list("padded_shapes");
+  const std::span<const Tensor> values = a.list("padding_values");
+  const DatasetPtr input = a.dataset();
+  if (shapes.size() != input->specs.size() || values.size() != input->specs.size()) {
+    throw InvalidArgument("there are {} padded shapes and {} padding values for {} components", shapes.size(),
+                          values.size(), input->specs.size());
+  }
+  std::vector<Padding> paddings;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (shapes[i].rank() != 1) throw InvalidArgument("padded shape {} must be a vector, not {}", i, shapes[i]);
+    if (values[i].rank() != 0 || values[i].dtype() != input->specs[i].dtype) {
+      throw InvalidArgument("padding value {} must be a scalar of {}, not {}", i, input->specs[i].dtype, values[i]);
+    }
+    paddings.push_back({shapes[i].as_indices(), values[i]});
+  }
+  return {{opener<PaddedBatching>(input->source, rule, paddings),
+           count_from(input->source, [rule](int64_t count) { return rule.batches_in(count); })}};
+}
+
+void take_row(const Element& batch, int64_t row, Element& element) {
+  for (const Tensor& whole : batch) {
+    element.push_back(whole.view(row * (whole.size() / whole.shape()[0]), whole.shape().slice(1, whole.rank())));
+  }
+}
+
+class Unbatching final : public Cursor {
+ public:
+  Unbatching(Context& context, const Source& input) : input_(input, context) {}
+
+  bool next(Context& context, Element& element) override {
+    while (row_ == rows_) {
+      row_ = rows_ = 0;
+      if (!input_.next(context, batch_)) return false;
+      rows_ = common_rows(batch_);
+    }
+    take_row(batch_, row_++, element);
+    return true;
+  }
+  void transfer(Archive& archive) override {
+    if (row_ == rows_) {
+      batch_.clear();
+      row_ = 0;
+    }
+    archive(input_, batch_);
+    rows_ = common_rows(batch_);
+    archive.bounded(row_, rows_);
+  }
+
+ private:
+  Stream input_;
+  Element batch_;
+  int64_t rows_ = 0;
+  int64_t row_ = 0;
+};
+
+Source unbatch(Arguments& a) {
+  const DatasetPtr dataset = a.dataset();
+  const Source input = dataset->source;
+  int64_t rows = unknown;
+  for (const TensorSpec& spec : dataset->specs) {
+    if (spec.shape.rank() > 0) rows = std::max(rows, spec.shape[0]);
+  }
+  const auto count = [input, rows](Context* context) {
+    const int64_t batches = input.cardinality(context);
+    int64_t total = 0;
+    return batches < 0 ? batches : rows <= 0 || __builtin_mul_overflow(batches, rows, &total) ? uncounted : total;
+  };
+  Source::Parts parts{opener<Unbatching>(input), count};
+  if (!input.parts().at || rows <= 0) return parts;
+  parts.at = [input, rows](Context& context, int64_t index) {
+    const Element batch = input.at(context, index / rows);
+    if (common_rows(batch) != rows) throw InvalidArgument("a batch has {} rows, not {}", common_rows(batch), rows);
+    Element element;
+    take_row(batch, index % rows, element);
+    return element;
+  };
+  return parts;
+}
+
+}  // namespace
+}  // namespace datasets
+
+OpTable dataset_batch_ops() {
+  using namespace datasets;
+  OpTable table;
+  add_dataset_ops(table, {"BatchDataset", "BatchDatasetV2", "ParallelBatchDataset"}, batch);
+  add_dataset_ops(table, {"MapAndBatchDataset", "ExperimentalMapAndBatchDataset"}, map_and_batch);
+  add_dataset_ops(table, {"PaddedBatchDataset", "PaddedBatchDatasetV2"}, padded_batch);
+  add_dataset_ops(table, {"UnbatchDataset", "ExperimentalUnbatchDataset"}, unbatch);
+  return table;
+}
+
+}  // namespace runnel

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runnel/ops/data/source.h"
+
+namespace runnel::datasets {
+
+/// Makes a batch of elements as they come, so that each is copied while it is still in the cache.
+class Stacker {
+ public:
+  /// It expects up to `limit` elements, and takes memory only as they come.
+  explicit Stacker(int64_t limit) : limit_(limit) {}
+
+  int64_t count() const { return count_; }
+  /// It takes the strings that nothing else can see.
+  void add(Element& element);
+  /// Throws `InvalidArgument` if the elements' types or shapes differed. There must have been one.
+  Element finish();
+
+ private:
+  void grow(const Element& first);
+  bool fits(const Element& element);
+
+  int64_t limit_;
+  int64_t count_ = 0;
+  int64_t capacity_ = 0;
+  std::vector<Shape> shapes_;
+  Element batch_;
+  std::string mismatch_;
+};
+
+}  // namespace runnel::datasets
