@@ -19,13 +19,9 @@
 namespace runnel::detail {
 
 template <class Value>
-concept ListsMembers = requires(const Value& value) {
-  value.members();
-};
+concept ListsMembers = requires(const Value& value) { value.members(); };
 template <class Value>
-concept HasMembers = ListsMembers<Value> || requires {
-  std::tuple_size<Value>::value;
-};
+concept HasMembers = ListsMembers<Value> || requires { std::tuple_size<Value>::value; };
 template <class Value>
 concept IsVector = std::is_same_v<Value, std::vector<typename Value::value_type>>;
 
@@ -90,7 +86,8 @@ struct Nest<std::vector<Item>> {
 };
 
 template <class Value>
-requires(HasMembers<Value> || IsVector<Value>) struct Parts<Value> {
+  requires(HasMembers<Value> || IsVector<Value>)
+struct Parts<Value> {
   static constexpr NestSize size = Nest<Value>::size;
   static_assert(size.vectors <= 1, "the lengths of two vectors cannot be told apart. Use arrays, or join the vectors.");
 

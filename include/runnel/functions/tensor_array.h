@@ -10,8 +10,8 @@
 #include <tuple>
 #include <utility>
 
+#include "runnel/functions/nested.h"
 #include "runnel/graph/literal.h"
-#include "runnel/graph/structured.h"
 
 namespace runnel {
 namespace detail {
@@ -123,24 +123,6 @@ template <Element T>
 struct Parts<TensorArray<T>> {
   static Operands flatten(const TensorArray<T>& value) { return {value.handle()}; }
   static TensorArray<T> rebuild(const Results& flat) { return TensorArray<T>(flat.outputs[0]); }
-};
-
-template <class Value>
-inline constexpr bool is_tensor_array = false;
-template <Element T>
-inline constexpr bool is_tensor_array<TensorArray<T>> = true;
-
-/// A tuple of operands and at least one array.
-template <class... Value>
-  requires((is_tensor_array<Value> || ...) && ((is_tensor_array<Value> || OperandType<Value>)&&...))
-struct Parts<std::tuple<Value...>> {
-  static Operands flatten(const std::tuple<Value...>& value) {
-    return std::apply([](const Value&... members) { return Operands{Parts<Value>::flatten(members)[0]...}; }, value);
-  }
-  static std::tuple<Value...> rebuild(const Results& flat) {
-    auto next = flat.outputs.begin();
-    return {Value(*next++)...};
-  }
 };
 
 }  // namespace detail

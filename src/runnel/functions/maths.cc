@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runnel/functions/composing.h"
-#include "runnel/graph/function_builder.h"
+#include "runnel/graph/known_value.h"
 #include "runnel/graph/operators.h"
 
 namespace runnel {
@@ -15,9 +15,8 @@ Operand<int64_t> ones_where_nonzero(const AnyOperand& x) { return cast<int64_t>(
 struct Factor {
   Factor(const AnyOperand& x, const Literal& given_axes) : x(x) {
     const AnyOperand listed = reshape(converted_beside(given_axes, DType::int32, x), {-1});
-    const ValueInfo known = describe_operand(listed);
-    if (known.value.valid() && !known.value_is_partial && x.shape().has_rank()) {
-      sort_known_axes(known.value.as_indices());
+    if (const Tensor* known = known_value(listed); known && x.shape().has_rank()) {
+      sort_known_axes(known->as_indices());
     } else {
       summed = math::select(listed < 0, listed + rank(x), listed);
       kept = list_diff(detail::all_axes(x), summed).out;
@@ -106,7 +105,9 @@ AnyOperand detail::tensor_dot(const AnyOperand& a, const Literal& b, const Liter
 AnyOperand detail::tensor_dot(const AnyOperand& a, const Literal& b, const Literal& count) {
   return composite(a.scope(), "tensor_dot", [&] {
     const AnyOperand axes = converted_beside(count, DType::int32, a);
-    return tensor_dot(a, b, math::range(-axes, 0, 1), math::range(0, axes, 1));
+    const Tensor* known = known_value(axes);
+    const AnyOperand first = known ? operand_like(-known->as_index(), axes) : -axes;
+    return tensor_dot(a, b, math::range(first, 0, 1), math::range(0, axes, 1));
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "runnel/api/core.h"
 #include "runnel/api/dtypes.h"
+#include "runnel/graph/known_value.h"
 #include "runnel/graph/scope.h"
 #include "runnel/graph/sources.h"
 
@@ -13,13 +14,6 @@ namespace {
 /// A constant where the shape is known, which spares an eager op and tells a graph more.
 Operand<int32_t> shape_operand(const AnyOperand& operand) {
   return operand.shape().is_known() ? constant(operand.scope(), operand.shape()) : shape(operand);
-}
-
-/// Null unless the elements are known now.
-const Tensor* known_value(const AnyOperand& operand) {
-  if (operand.is_eager()) return &operand.tensor();
-  const ValueInfo& info = operand.endpoint().info();
-  return info.value.valid() && !info.value_is_partial ? &info.value : nullptr;
 }
 
 std::vector<int32_t> stretched_axes(const Shape& whole, const Shape& part) {

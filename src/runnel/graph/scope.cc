@@ -26,6 +26,17 @@ const Node& node_in(Scope scope, NodeRef ref) {
   return *ref.node;
 }
 
+/// TensorFlow refuses a graph that has a node with any other character in its name.
+void check_characters(std::string_view name) {
+  const auto is_allowed = [](char c) {
+    const bool is_letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+    return is_letter || (c >= '0' && c <= '9') || std::string_view("_.-/>").find(c) != std::string_view::npos;
+  };
+  if (!std::ranges::all_of(name, is_allowed)) {
+    throw InvalidArgument("'{}' cannot name a node. Use letters, digits and the characters _ . - / >", name);
+  }
+}
+
 template <class T>
 void add_once(std::vector<T>& items, const T& item) {
   if (std::ranges::find(items, item) == items.end()) items.push_back(item);
@@ -81,13 +92,16 @@ ScopeGuard::~ScopeGuard() {
 NameScope::NameScope(Scope scope, std::string_view name) : ScopeGuard(scope, builds_graph(scope)) {
   if (name.empty()) throw InvalidArgument("a name scope needs a name");
   if (auto* graph = dynamic_cast<Graph*>(&environment_of(scope))) {
+    check_characters(name);
     settings()->name_prefix = graph->unique_name(settings()->name_prefix + std::string(name)) + "/";
   }
 }
 
 ExactName::ExactName(Scope scope, std::string_view name) : ScopeGuard(scope, builds_graph(scope)) {
   if (name.empty()) throw InvalidArgument("an op's name cannot be empty");
-  if (settings()) settings()->exact_name = std::make_shared<std::string>(name);
+  if (!settings()) return;
+  check_characters(name);
+  settings()->exact_name = std::make_shared<std::string>(name);
 }
 
 HoldExactName::HoldExactName(Scope scope) : ScopeGuard(scope, has_exact_name(scope)) {
