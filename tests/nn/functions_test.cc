@@ -272,6 +272,16 @@ TEST(Embedding, OfAVariableHasASparseGradient) {
   }
 }
 
+TEST(Embedding, OfAPartitionedVariableHasItsRows) {
+  Eager eager;
+  const VariableStore store(eager, {.seed = 1});
+  const PartitionedVariable rows = get_partitioned_variable(eager, "rows", {5, 2}, partitioners::fixed(2));
+  expect_near(nn::embedding_lookup(rows, {4, 1, 2}), gather(rows.read(), {4, 1, 2}).tensor());
+  expect_near(nn::sparse_embedding_lookup(rows, to_sparse(constant(eager, {{0, 1}})))[0], rows.read()[1].tensor());
+  const PartitionedVariable columns = get_partitioned_variable(eager, "columns", {5, 2}, partitioners::fixed(2, 1));
+  expect_throws([&] { nn::embedding_lookup(columns, 0); }, "partitioned along axis 1");
+}
+
 TEST(Embedding, CombinesTheRowsOfEachExample) {
   const auto f = [](auto whole) {
     const auto ids = to_sparse(constant(whole.scope(), {{1, 2}, {0, 4}, {0, 0}}));

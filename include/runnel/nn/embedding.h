@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runnel/functions/sparse_operand.h"
-#include "runnel/variables/variable.h"
+#include "runnel/variables/partitioned_variable.h"
 
 namespace runnel {
 namespace nn {
@@ -75,6 +75,8 @@ struct ShardsOf<std::vector<Part>> {
   static std::vector<Shard> list(const std::vector<Part>& parts) { return {parts.begin(), parts.end()}; }
 };
 
+const std::vector<AnyVariable>& row_parts(const PartitionedVariable& table);
+
 AnyOperand embedding_lookup(const std::vector<Shard>& shards, const Literal& ids,
                             const nn::EmbeddingLookupOptions& options);
 AnyOperand sparse_embedding_lookup(const std::vector<Shard>& shards, const SparseOperand<>& ids,
@@ -97,6 +99,15 @@ auto sparse_embedding_lookup(const Table& table, const SparseOperand<Id>& ids,
                              const SparseEmbeddingLookupOptions& options = {}) {
   using Shards = detail::ShardsOf<Table>;
   return typename Shards::Result(detail::sparse_embedding_lookup(Shards::list(table), ids.template as<Any>(), options));
+}
+
+/// These take a variable that is partitioned along its first axis. Its strategy is `div`, whatever the options say.
+AnyOperand embedding_lookup(const PartitionedVariable& table, const Literal& ids, EmbeddingLookupOptions options = {});
+template <class Id>
+AnyOperand sparse_embedding_lookup(const PartitionedVariable& table, const SparseOperand<Id>& ids,
+                                   SparseEmbeddingLookupOptions options = {}) {
+  options.strategy = PartitionStrategy::div;
+  return sparse_embedding_lookup(detail::row_parts(table), ids, options);
 }
 
 }  // namespace nn

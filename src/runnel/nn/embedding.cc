@@ -68,6 +68,18 @@ AnyOperand as_ids(const AnyOperand& ids) {
 
 }  // namespace
 
+const std::vector<AnyVariable>& detail::row_parts(const PartitionedVariable& table) {
+  if (table.axis() != 0) {
+    throw InvalidArgument("embedding table '{}' is partitioned along axis {}, not 0", table.name(), table.axis());
+  }
+  return table.parts();
+}
+
+AnyOperand nn::embedding_lookup(const PartitionedVariable& table, const Literal& ids, EmbeddingLookupOptions options) {
+  options.strategy = PartitionStrategy::div;
+  return embedding_lookup(detail::row_parts(table), ids, options);
+}
+
 AnyOperand detail::embedding_lookup(const std::vector<Shard>& shards, const Literal& ids,
                                     const nn::EmbeddingLookupOptions& options) {
   const AnyOperand& source = first_source(shards);
