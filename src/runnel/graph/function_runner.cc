@@ -1,10 +1,51 @@
 #include "runnel/graph/function_runner.h"
 
 #include <algorithm>
+#include <set>
 
+#include "runnel/graph/function_builder.h"
+#include "runnel/graph/op_spec.h"
 #include "runnel/graph/run_state.h"
 
 namespace runnel {
+namespace {
+
+bool is_effect(const Op& op, bool counts_reads) {
+  const std::string& name = op.name();
+  const OpTraits& traits = op.spec.traits;
+  if (traits.blocks) return true;
+  if (only_reads_variable(op)) return counts_reads;
+  if (!op.signature.is_stateful || traits.is_structure || traits.names_resource) return false;
+  const bool makes_dataset =
+      op.signature.group == "data" && !op.signature.outputs.empty() && op.signature.outputs[0].name == "handle";
+  return !makes_dataset && name != "Assert" && !name.starts_with("LookupTableFind") && !name.starts_with("HashTable");
+}
+
+void add_callees(const Node& node, std::vector<FunctionName>& callees) {
+  for (const auto& [name, value] : node.attrs) {
+    if (const auto* one = value.as<FunctionName>()) callees.push_back(*one);
+    if (const auto* many = value.as<std::vector<FunctionName>>()) {
+      callees.insert(callees.end(), many->begin(), many->end());
+    }
+  }
+}
+
+}  // namespace
+
+bool has_effects(const Graph& library, const FunctionName& function, bool counts_reads) {
+  std::set<std::string> seen;
+  for (std::vector<FunctionName> pending{function}; !pending.empty();) {
+    const FunctionName name = std::move(pending.back());
+    pending.pop_back();
+    if (!seen.insert(name.name).second || !library.find_function(name.name)) continue;
+    const std::shared_ptr<const Function> instance = library.function(name);
+    for (int id = 0; id < instance->body.node_count(); ++id) {
+      if (is_effect(*instance->body.node(id).op, counts_reads)) return true;
+      add_callees(instance->body.node(id), pending);
+    }
+  }
+  return false;
+}
 
 bool takes_functions(const Op& op) {
   return std::ranges::any_of(op.signature.attrs,

@@ -17,6 +17,10 @@ namespace runnel {
 /// Whether the op has an attribute that names a function.
 bool takes_functions(const Op& op);
 
+/// Whether a call may change state, wait, or give other results than an equal call would, so that it matters when it
+/// happens. Looking in a table does not count, nor without `counts_reads` does reading a variable.
+bool has_effects(const Graph& library, const FunctionName& function, bool counts_reads = false);
+
 /// A graph's functions, apart from the graph. A plan gives them to each kernel that `takes_functions`.
 struct FunctionLibrary final : Object {
   static constexpr const char* attr_name = "_library";

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "runnel/variables/element_keys.h"
 #include "runnel/variables/store_state.h"
 
 namespace runnel {
@@ -9,6 +10,7 @@ namespace {
 
 thread_local RandomKeyFold* innermost_fold = nullptr;
 thread_local KeysOfVariable* variable_being_made = nullptr;
+thread_local const ElementKeys* element_keys = nullptr;
 thread_local int fresh_key_guards = 0;
 
 /// FNV-1a. Unlike `std::hash`, it is the same in every build.
@@ -45,7 +47,23 @@ AnyOperand place_of_key(Scope scope, VariableStore::State& store) {
   return draws.read();
 }
 
+AnyOperand key_of_step(Scope scope, VariableStore& store) {
+  const AnyOperand seed = store.state().seed_variable().read();
+  const AnyOperand step = store.global_step().read();
+  return folded(scope, pair_of(seed, place_of_key(scope, store.state())), step);
+}
+
 }  // namespace
+
+ElementKeys::ElementKeys(AnyOperand seed) : seed_(std::move(seed)), outer_(std::exchange(element_keys, this)) {}
+
+ElementKeys::~ElementKeys() { element_keys = outer_; }
+
+AnyOperand ElementKeys::next(Scope scope) const {
+  return seed_.valid() ? pair_of(seed_, constant(scope, ++count_)) : stateful_key(scope);
+}
+
+AnyOperand dataset_key(Scope scope) { return element_keys ? element_keys->next(scope) : initial_key(scope); }
 
 KeysOfVariable::KeysOfVariable(std::string_view name)
     : hash_(hash_of(name) << 8), outer_(std::exchange(variable_being_made, this)) {}  // Leaves room to count keys.
@@ -64,10 +82,8 @@ Operand<int64_t> random_key(Scope scope) {
   const HoldExactName hold(scope);
   const NameScope name(scope, "random_key");
   VariableStore* store = VariableStore::current(scope);
-  if (!store || variable_being_made) return Operand<int64_t>(initial_key(scope));
-  const AnyOperand seed = store->state().seed_variable().read();
-  const AnyOperand step = store->global_step().read();
-  AnyOperand key = folded(scope, pair_of(seed, place_of_key(scope, store->state())), step);
+  if (variable_being_made || (!store && !element_keys)) return Operand<int64_t>(initial_key(scope));
+  AnyOperand key = element_keys ? element_keys->next(scope) : key_of_step(scope, *store);
   for (const RandomKeyFold* fold = innermost_fold; fold; fold = fold->outer_) {
     if (lead_to_same_place(*fold->environment_, scope.environment())) key = folded(scope, key, fold->index_);
   }

@@ -15,10 +15,6 @@ struct Callable {
   Element captured;
 };
 
-/// Whether a call may change state, wait, or give other results than an equal call would, so that it matters when it
-/// happens. Reading a variable or a table does not count.
-bool has_effects(const Graph& library, const FunctionName& function);
-
 /// The plans of one iterator's functions. As in TensorFlow, a seeded random op goes on from epoch to epoch, and starts
 /// again in another iterator.
 class FunctionCache {

@@ -185,7 +185,7 @@ bool Arguments::has_effects() const {
   if (std::ranges::any_of(datasets_among(tensors_), &Dataset::has_effects)) return true;
   return std::ranges::any_of(op_.signature.attrs, [&](const AttrDef& attr) {
     return attr.kind == "func" &&
-           datasets::has_effects(*FunctionLibrary::in(*attrs_), attrs_->get<FunctionName>(attr.name));
+           runnel::has_effects(*FunctionLibrary::in(*attrs_), attrs_->get<FunctionName>(attr.name));
   });
 }
 

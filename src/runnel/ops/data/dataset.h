@@ -86,6 +86,12 @@ class Arguments {
 
   /// Whether the op's functions, or those of an input, have effects.
   bool has_effects() const;
+  /// What `make` gives, for the dataset's cursors to share. With the attribute `_keeps_state` it is the same at each
+  /// run of the node, so that a restarted iterator has a new order and a full cache.
+  template <class T, class Make>
+  std::shared_ptr<T> shared_state(const Make& make) const {
+    return attrs_->get_or("_keeps_state", false) ? kernel_.state<T>(make) : make();
+  }
   /// For an op that iterates while it runs. Its functions' plans are kept for its next run.
   Context context() const;
   /// The handle to a new dataset that this call has made.

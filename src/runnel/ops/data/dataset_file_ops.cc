@@ -1,5 +1,7 @@
 // Datasets of the records in files, and of the files' names.
 
+#include <algorithm>
+
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/formats/csv.h"
@@ -82,6 +84,20 @@ Compression compression_of(const Arguments& a) {
   return a.has("compression_type") ? compression_named(a.text("compression_type")) : Compression::none;
 }
 
+/// The library asks for this, so that text files read as their users saved them. TensorFlow's rules are stricter.
+bool reads_as_saved(const Arguments& a) { return a.attrs().get_or("_reads_as_saved", false); }
+
+/// Where the text of a file starts.
+uint64_t text_start(const std::string& path, Compression compression) {
+  constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+  ByteStream stream(path, compression);
+  const std::string_view start = stream.peek(utf8_mark.size());
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
+    throw InvalidArgument("'{}' is UTF-16. Save it as UTF-8.", path);
+  }
+  return start.starts_with(utf8_mark) ? utf8_mark.size() : 0;
+}
+
 Tensor text_scalar(std::string_view text) {
   Tensor tensor(DType::string, {});
   *static_cast<std::string*>(tensor.data()) = text;
@@ -124,9 +140,12 @@ Source tfrecords(Arguments& a) {
 }
 
 Source text_lines(Arguments& a) {
-  return files_source(a, [compression = compression_of(a)](const std::string& path, int64_t) {
-    return std::make_unique<StringRecords<LineReader>>(path, compression);
-  });
+  return files_source(
+      a, [compression = compression_of(a), as_saved = reads_as_saved(a)](const std::string& path, int64_t) {
+        auto file = std::make_unique<StringRecords<LineReader>>(path, compression);
+        if (as_saved) file->seek(text_start(path, compression));
+        return file;
+      });
 }
 
 class FixedLengthRecords final : public StringRecords<FixedLengthReader> {
@@ -188,35 +207,63 @@ struct CsvLayout {
   CsvColumns columns;
   Compression compression;
   bool has_header;
+  bool reads_as_saved;
 };
 
 class CsvRecords final : public RecordFile {
  public:
   CsvRecords(const std::string& path, std::shared_ptr<const CsvLayout> layout)
       : layout_(std::move(layout)), stream_(path, layout_->compression), scanner_(layout_->format) {
-    if (layout_->has_header && !scanner_.next(stream_)) throw InvalidArgument("'{}' is empty, with no header", path);
+    if (layout_->reads_as_saved) stream_.seek(text_start(path, layout_->compression));
+    if (layout_->has_header && !scan()) throw InvalidArgument("'{}' is empty, with no header", path);
   }
 
   bool next(Element& element) override {
-    const uint64_t start = offset();
     try {
-      if (!scanner_.next(stream_)) return false;
+      if (!scan()) return false;
       const CsvColumns& columns = layout_->columns;
       element.reserve(columns.size());
       for (size_t i = 0; i < columns.size(); ++i) element.emplace_back(columns.dtype(i), Shape());
       columns.store(scanner_.fields(), element, 0);
       return true;
     } catch (const InvalidArgument&) {
-      rethrow_with_context(fmt::format("the record at offset {} of '{}'", start, stream_.file().path()));
+      rethrow_with_context(
+          fmt::format("the record at offset {} of '{}'{}", start_, stream_.file().path(), other_delimiter()));
     }
   }
   uint64_t offset() const override { return stream_.offset(); }
   void seek(uint64_t offset) override { stream_.seek(offset); }
 
  private:
+  bool scan() {
+    while (true) {
+      start_ = offset();
+      if (!scanner_.next(stream_)) return false;
+      if (!layout_->reads_as_saved || !is_blank()) return true;
+    }
+  }
+
+  /// A spreadsheet writes a blank row as its delimiters alone. Where columns are left out, only an empty line is sure.
+  bool is_blank() const {
+    const std::span<const std::string_view> fields = scanner_.fields();
+    const auto is_space = [](std::string_view field) {
+      return field.find_first_not_of(" \t") == std::string_view::npos;
+    };
+    return std::ranges::all_of(fields, is_space) &&
+           (layout_->format.selected.empty() || fields.empty() || offset() - start_ <= std::string_view("\r\n").size());
+  }
+
+  std::string other_delimiter() const {
+    if (scanner_.fields().size() >= layout_->columns.size() || scanner_.fields().empty()) return "";
+    const std::string_view field = scanner_.fields()[0];
+    const size_t found = field.find_first_of(",;\t|");
+    return found == std::string_view::npos ? "" : fmt::format(", whose delimiter seems to be {:?}", field[found]);
+  }
+
   std::shared_ptr<const CsvLayout> layout_;
   ByteStream stream_;
   CsvScanner scanner_;
+  uint64_t start_ = 0;  // Of the last record.
 };
 
 std::vector<int64_t> column_list(const Arguments& a, std::string_view name) {
@@ -233,8 +280,11 @@ Source csv(Arguments& a) {
   if (!format.selected.empty() && format.selected.size() != a.specs.size()) {
     throw InvalidArgument("{} columns are selected, but there are {} defaults", format.selected.size(), a.specs.size());
   }
-  const auto layout = std::make_shared<const CsvLayout>(
-      CsvLayout{format, {a.element("record_defaults"), a.text("na_value")}, compression_of(a), a.flag("header")});
+  const auto layout = std::make_shared<const CsvLayout>(CsvLayout{format,
+                                                                  {a.element("record_defaults"), a.text("na_value")},
+                                                                  compression_of(a),
+                                                                  a.flag("header"),
+                                                                  reads_as_saved(a)});
   return files_source(
       a, [layout](const std::string& path, int64_t) { return std::make_unique<CsvRecords>(path, layout); });
 }

@@ -208,12 +208,8 @@ Source interleave(Arguments& a) {
       throw InvalidArgument("num_parallel_calls {} is more than cycle_length {}", plan.parallelism, plan.cycle_length);
     }
   }
-  // Of all the versions, TensorFlow's parallel ones count an endless input as giving endless elements.
-  const auto count = [input = a.input()](Context* context) {
-    return input.cardinality(context) == endless ? endless : uncounted;
-  };
-  if (!a.has("num_parallel_calls")) return {{opener<Interleaving>(a.input(), plan)}};
-  return {{opener<Interleaving>(a.input(), plan), count}};
+  // Only TensorFlow's later parallel versions count an endless input as giving endless elements.
+  return {{opener<Interleaving>(a.input(), plan), a.has("num_parallel_calls") ? endless_if(a.input()) : nullptr}};
 }
 
 }  // namespace

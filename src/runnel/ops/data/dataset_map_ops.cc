@@ -30,17 +30,6 @@ class Transforming final : public Cursor {
   Transform transform_;
 };
 
-/// A function may end a dataset by throwing `OutOfRange`, unless the dataset has promised its length.
-Verdict apply_map(const BoundFunction& f, bool keeps_length, Context& context, Element& element) {
-  try {
-    f.apply(context, element);
-    return Verdict::keep;
-  } catch (const OutOfRange& error) {
-    if (keeps_length) throw InvalidArgument("the function of a map ran out of range: {}", error.message());
-    return Verdict::end;
-  }
-}
-
 int64_t parallel_calls(const Arguments& a) {
   return a.has("num_parallel_calls") ? a.positive_or_automatic("num_parallel_calls") : 0;
 }
@@ -120,6 +109,16 @@ Source prefetch(Arguments& a) {
 }
 
 }  // namespace
+
+Verdict apply_map(const BoundFunction& f, bool keeps_length, Context& context, Element& element) {
+  try {
+    f.apply(context, element);
+    return Verdict::keep;
+  } catch (const OutOfRange& error) {
+    if (keeps_length) throw InvalidArgument("the function of a map ran out of range: {}", error.message());
+    return Verdict::end;
+  }
+}
 
 std::function<CursorPtr(Context&)> transforming(Source input, TransformMaker make, int64_t parallelism,
                                                 bool has_effects) {

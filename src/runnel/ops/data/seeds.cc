@@ -23,8 +23,7 @@ std::shared_ptr<SeedGenerator> SeedGenerator::of(const Arguments& a, bool varies
     const std::shared_ptr<Object>& named = a.tensor("seed_generator").item<Resource>().object;
     if (auto generator = std::dynamic_pointer_cast<SeedGenerator>(named)) return generator;
   }
-  const auto make = [&] { return std::make_shared<SeedGenerator>(given_seeds(a), varies); };
-  return a.attrs().get_or("_keeps_seeds", false) ? a.kernel().state<SeedGenerator>(make) : make();
+  return a.shared_state<SeedGenerator>([&] { return std::make_shared<SeedGenerator>(given_seeds(a), varies); });
 }
 
 Philox SeedGenerator::origin() {

@@ -32,8 +32,7 @@ class Draws {
 /// Gives the seeds of each pass over a dataset. Any thread may use it.
 class SeedGenerator final : public Object {
  public:
-  /// The one that the op's `seed_generator` input names, or else a new one of its seeds. With the attribute
-  /// `_keeps_seeds`, it is the same one at each run of the node, so that a restarted iterator gets a new order.
+  /// The one that the op's `seed_generator` input names, or else a new one of its seeds.
   static std::shared_ptr<SeedGenerator> of(const Arguments& a, bool varies);
 
   /// Unless it `varies`, it gives `seeds` themselves each time.

@@ -101,6 +101,10 @@ std::function<int64_t(Context*)> count_from(Source input, std::function<int64_t(
   };
 }
 
+std::function<int64_t(Context*)> endless_if(const Source& input) {
+  return count_from(input, [](int64_t) { return uncounted; });
+}
+
 Source indexed(int64_t count, std::function<void(int64_t, Element&)> fill) {
   const auto shared = std::make_shared<Filler::element_type>(std::move(fill));
   const auto at = [shared](Context&, int64_t index) {

@@ -121,6 +121,8 @@ std::function<CursorPtr(Context&)> opener(Args... args) {
 std::function<int64_t(Context*)> fixed_count(int64_t count);
 /// `change` is called only for an input that has a count.
 std::function<int64_t(Context*)> count_from(Source input, std::function<int64_t(int64_t)> change = nullptr);
+/// Endless if the input is, and otherwise uncounted.
+std::function<int64_t(Context*)> endless_if(const Source& input);
 
 /// `count` elements that are in memory, each of which `fill` makes from its index. It may be `endless`.
 Source indexed(int64_t count, std::function<void(int64_t, Element&)> fill);

@@ -13,6 +13,8 @@ using TransformMaker = std::function<Transform(Context&)>;
 /// `Parts::open` for the transformed elements, one at a time if `parallelism` is 0. It may be `automatic`.
 std::function<CursorPtr(Context&)> transforming(Source input, TransformMaker make, int64_t parallelism = 0,
                                                 bool has_effects = false);
+/// A function may end a dataset by throwing `OutOfRange`, unless the dataset has promised its length.
+Verdict apply_map(const BoundFunction& f, bool keeps_length, Context& context, Element& element);
 /// The op's input with its function `f` applied to each element.
 Source mapped(const Arguments& a, int64_t parallelism);
 Source prefetched(const Source& input, int64_t capacity, bool has_effects);
