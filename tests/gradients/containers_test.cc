@@ -66,11 +66,63 @@ void add_array_rows() {
   }).also({"TensorArrayConcatV3"});
 }
 
+/// The older arrays have no flow of their own to start from, and those of the first version no eager form.
+void add_older_array_rows(const std::string& version) {
+  const Attrs attrs{{"dtype", DType::float64}, {"clear_after_read", false}};
+  const auto round_trip = [&](const std::string& writer, const std::string& reader, const Tensor& value,
+                              const auto& write, const auto& read) {
+    const std::string write_op = "TensorArray" + writer + version;
+    const std::string read_op = "TensorArray" + reader + version;
+    Row& added = row(write_op, {value, ints(2)}, [=](const Operands& x) {
+      const AnyOperand array = op("TensorArray" + version, {x[1]}, attrs);
+      return read(read_op, array, write(write_op, array, x[0]));
+    });
+    added.also({read_op.c_str()});
+    if (version.empty()) added.graph_only();
+  };
+  const auto read_at = [](const Tensor& where) {
+    return [=](const std::string& name, const AnyOperand& array, const AnyOperand& flow) {
+      return op(name, {array, where, flow}, {{"dtype", DType::float64}});
+    };
+  };
+  const auto write_at = [](const Tensor& where) {
+    return [=](const std::string& name, const AnyOperand& array, const AnyOperand& value) {
+      return op(name, {array, where, value, 0.0F});
+    };
+  };
+  const auto read_all = [](const std::string& name, const AnyOperand& array, const AnyOperand& flow) {
+    return op(name, {array, flow}, {{"dtype", DType::float64}});
+  };
+  const auto split = [](const std::string& name, const AnyOperand& array, const AnyOperand& value) {
+    return op(name, {array, value, longs({1, 2}), 0.0F});
+  };
+  const auto unpack = [](const std::string& name, const AnyOperand& array, const AnyOperand& value) {
+    return op(name, {array, value, 0.0F});
+  };
+  round_trip("Write", "Read", normal({2}), write_at(ints(1)), read_at(ints(1)));
+  round_trip("Scatter", "Gather", normal({2, 2}), write_at(ints({1, 0})), read_at(ints({0, 0})));
+  round_trip("Split", "Concat", normal({3, 2}), split, read_all);
+  if (version.empty()) round_trip("Unpack", "Pack", normal({2, 2}), unpack, read_all);
+}
+
+void add_map_rows() {
+  row("TensorMapInsert", {normal({2}), normal({2}), normal({2})}, [](const Operands& x) {
+    const Attrs of_values{{"value_dtype", DType::float64}};
+    const AnyOperand empty = apply_op(x[0].scope(), "EmptyTensorMap").outputs[0];
+    const AnyOperand both = op("TensorMapInsert", {op("TensorMapInsert", {empty, 1, x[0]}), 2, x[1]});
+    const AnyOperand changed = op("TensorMapErase", {op("TensorMapInsert", {both, 1, x[2]}), 2}, of_values);
+    return op("TensorMapLookup", {both, 1}, of_values) * op("TensorMapLookup", {changed, 1}, of_values);
+  }).also({"TensorMapLookup", "TensorMapErase"});
+}
+
 }  // namespace
 
 GRADIENT_ROWS(containers) {
   add_list_rows();
   add_array_rows();
+  add_older_array_rows("");
+  add_older_array_rows("V2");
+  add_map_rows();
 }
 
 }  // namespace runnel::gradient_table

@@ -46,6 +46,7 @@ class DenseTable final : public Table {
     const int64_t fallback_step = fallback.size() == value_width() ? 0 : 1;
     pool.for_ranges(count, 40 + value_width(), [&](int64_t first, int64_t last) {
       for (int64_t at = first; at < last; ++at) {
+        prefetch_after(wanted, at, last);
         const int64_t bucket = probe(usable_key(wanted, at)).match;
         bucket == no_bucket ? copy_fallback(at * fallback_step, at) : copy_held(bucket, at);
       }
@@ -55,7 +56,8 @@ class DenseTable final : public Table {
   void insert(const Tensor& keys, const Tensor& values) override {
     check_entries(keys, values);
     const int64_t count = count_keys(keys);
-    for (int64_t at = 0; at < count; ++at) usable_key(keys.values<K>().data(), at);
+    const K* added = keys.values<K>().data();
+    for (int64_t at = 0; at < count; ++at) usable_key(added, at);
     const std::scoped_lock lock(mutex_);
     const int64_t buckets = buckets_for(size_ + count, bucket_count());
     // Marks of deleted keys lengthen searches, so they may fill only half of what should be empty.
@@ -120,10 +122,13 @@ class DenseTable final : public Table {
   int64_t bucket_count() const { return keys_.shape()[0]; }
   Key key_at(const K* keys, int64_t at) const { return {keys + at * key_width(), empty_.size()}; }
   Key held_key(int64_t bucket) const { return key_at(static_cast<const K*>(keys_.data()), bucket); }
-  void set_key(int64_t bucket, Key key) { std::ranges::copy(key, static_cast<K*>(keys_.data()) + bucket * key_width()); }
+  void set_key(int64_t bucket, Key key) {
+    K* next = static_cast<K*>(keys_.data()) + bucket * key_width();
+    for (const K& part : key) *next++ = part;
+  }
 
   // Most keys are scalars, and the first test settles those without a call.
-  static bool same(Key a, Key b) { return a[0] == b[0] && std::equal(a.begin() + 1, a.end(), b.begin() + 1); }
+  static bool same(Key a, Key b) { return a[0] == b[0] && (a.size() == 1 || std::ranges::equal(a, b)); }
   bool is_mark(Key key) const { return same(key, empty_) || (!deleted_.empty() && same(key, deleted_)); }
 
   Key usable_key(const K* keys, int64_t at) const {
@@ -145,11 +150,23 @@ class DenseTable final : public Table {
     return mixed;
   }
 
+  /// A large table's time goes on cache misses, so this starts to load the bucket of a later key. Hashing a string twice
+  /// would cost more than it saves.
+  [[gnu::always_inline]] void prefetch_after(const K* keys, int64_t at, int64_t end) const {
+    constexpr int64_t distance = 16;
+    if (!std::is_integral_v<K> || at + distance >= end) return;
+    const int64_t bucket = first_bucket(key_at(keys, at + distance));
+    __builtin_prefetch(held_key(bucket).data());
+    __builtin_prefetch(static_cast<const std::byte*>(values_.data()) + bucket * value_bytes_);
+  }
+
+  int64_t first_bucket(Key key) const { return static_cast<int64_t>(hash(key) & (bucket_count() - 1)); }
+
   /// Steps of 1, 2, 3 and so on visit every bucket once, since their number is a power of two.
   Probe probe(Key key) const {
     const int64_t buckets = bucket_count();
     Probe found;
-    auto bucket = static_cast<int64_t>(hash(key) & (buckets - 1));
+    int64_t bucket = first_bucket(key);
     for (int64_t step = 1; step <= buckets; bucket = (bucket + step++) & (buckets - 1)) {
       const Key held = held_key(bucket);
       if (same(held, key)) return {.match = bucket};
@@ -189,6 +206,7 @@ class DenseTable final : public Table {
     const RowCopier copy_value(values, values_, value_width());
     const K* added = keys.values<K>().data();
     for (int64_t at = 0, count = keys.size() / key_width(); at < count; ++at) {
+      prefetch_after(added, at, count);
       const Key key = key_at(added, at);
       if (is_mark(key)) continue;
       const auto [match, first_free] = probe(key);
@@ -205,6 +223,7 @@ class DenseTable final : public Table {
   std::vector<K> deleted_;
   const float max_load_;
   const int64_t value_width_ = options_.value.shape.size();
+  const size_t value_bytes_ = checked_byte_size(options_.value.dtype, options_.value.shape);
   mutable std::shared_mutex mutex_;
   Tensor keys_;
   Tensor values_;
