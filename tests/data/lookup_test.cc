@@ -41,7 +41,8 @@ TEST_F(Lookup, AnEagerTableIsReadyAtOnceAndServesATracedFunction) {
 TEST_F(Lookup, AStoreFillsAGraphsTablesFromTheirAssets) {
   Graph graph;
   const VariableStore store(graph);
-  const auto words = Table<int64_t, string>::from_file(graph, file("a\nb\n"), "?", {.key = line_number, .value = whole_line});
+  const auto words =
+      Table<int64_t, string>::from_file(graph, file("a\nb\n"), "?", {.key = line_number, .value = whole_line});
   const Table<int32_t, int32_t> doubles(graph, {1, 2}, {2, 4}, 0);
   Session session(graph);
   EXPECT_THROW(session.run({}, words.lookup(0)), FailedPrecondition);

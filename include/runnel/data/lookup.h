@@ -78,8 +78,8 @@ struct UntypedTable {
 };
 
 /// `vocabulary` may be null.
-AnyOperand lookup_index(Scope scope, const UntypedTable* vocabulary, const data::OovBuckets& buckets, const Literal& keys,
-                        DType key_dtype);
+AnyOperand lookup_index(Scope scope, const UntypedTable* vocabulary, const data::OovBuckets& buckets,
+                        const Literal& keys, DType key_dtype);
 AnyOperand index_size(Scope scope, const UntypedTable* vocabulary, const data::OovBuckets& buckets);
 
 }  // namespace detail

@@ -37,7 +37,8 @@ class Lines {
   }
 
   AnyOperand field(int column, DType dtype, const TextFileFormat& format) {
-    if (column < whole_line) throw InvalidArgument("a column must be whole_line, line_number or from 0 up, not {}", column);
+    if (column < whole_line)
+      throw InvalidArgument("a column must be whole_line, line_number or from 0 up, not {}", column);
     if (column == line_number) {
       if (!integers.contains(dtype)) throw InvalidArgument("line numbers are integers, not {}", dtype);
       return op("Cast", {positions()}, {{"DstT", dtype}});
@@ -96,7 +97,8 @@ class Lines {
     if (size == unknown) return;
     if (size <= 0) throw InvalidArgument("vocabulary_size must be positive, not {}", size);
     const std::string problem = fmt::format("should have the vocabulary_size of {} lines, but has", size);
-    text_ = op("Slice", {checked(text_, op("GreaterEqual", {count(), size}), problem, {count()}), {int64_t{0}}, {size}});
+    text_ =
+        op("Slice", {checked(text_, op("GreaterEqual", {count(), size}), problem, {count()}), {int64_t{0}}, {size}});
     const ControlDependencies after(path_.scope(), {text_});
     numbers_ = op("Slice", {numbers_, {int64_t{0}}, {size}});
   }

@@ -84,7 +84,8 @@ AnyOperand UntypedArray::stack(int64_t size) const {
 AnyOperand UntypedArray::concat() const { return list_op("TensorListConcat", dtype, {handle})[0]; }
 
 UntypedArray UntypedArray::write(const Literal& index, const Literal& value, bool grows) const {
-  return array_from("TensorListSetItem", dtype, {handle, integers_in(handle.scope(), index), elements_for(*this, value)},
+  return array_from("TensorListSetItem", dtype,
+                    {handle, integers_in(handle.scope(), index), elements_for(*this, value)},
                     {{"resize_if_index_out_of_bounds", grows}});
 }
 

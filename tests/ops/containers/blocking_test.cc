@@ -1,5 +1,7 @@
 // The blocking ops, with real threads.
 
+#include <gmock/gmock.h>
+
 #include <chrono>
 #include <future>
 #include <numeric>

@@ -1,11 +1,12 @@
 // Dense tables, sparse accumulators, tensor maps, session handles and the older tensor arrays.
 
+#include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
 #include <map>
 
-#include "runnel/ops/containers/dense_table.h"
 #include "ops/containers/literal_ops.h"
+#include "runnel/ops/containers/dense_table.h"
 #include "support/named_ops.h"
 
 namespace runnel {
@@ -70,9 +71,10 @@ TEST(SparseAccumulator, AveragesEachRowOverTheGradientsThatHadIt) {
   const AnyOperand handle =
       op(graph, "SparseConditionalAccumulator", {}, {{"dtype", DType::float32}, {"shape", Shape{5, 1}}}).outputs[0];
   const auto apply = [&](const Literal& indices, const Literal& rows) {
-    session.run({}, op(graph, "SparseAccumulatorApplyGradient",
-                       {handle, longs(0), longs(indices), tensor<float>(rows), longs({5, 1})}, {{"has_known_shape", true}})
-                        .operation);
+    session.run({},
+                op(graph, "SparseAccumulatorApplyGradient",
+                   {handle, longs(0), longs(indices), tensor<float>(rows), longs({5, 1})}, {{"has_known_shape", true}})
+                    .operation);
   };
   apply({0, 3}, {{1}, {2}});
   apply({2, 3}, {{5}, {4}});

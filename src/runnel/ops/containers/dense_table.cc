@@ -140,7 +140,8 @@ class DenseTable final : public Table {
     values_shape(keys.shape());
     const int64_t count = keys.rank() == 0 ? 1 : keys.shape()[0];
     if (keys.size() == count * key_width()) return count;
-    throw InvalidArgument("the keys must have shape {}, not {}", concatenate({count}, options_.key_shape), keys.shape());
+    throw InvalidArgument("the keys must have shape {}, not {}", concatenate({count}, options_.key_shape),
+                          keys.shape());
   }
 
   static uint64_t hash(Key key) {
@@ -150,8 +151,8 @@ class DenseTable final : public Table {
     return mixed;
   }
 
-  /// A large table's time goes on cache misses, so this starts to load the bucket of a later key. Hashing a string twice
-  /// would cost more than it saves.
+  /// A large table's time goes on cache misses, so this starts to load the bucket of a later key. Hashing a string
+  /// twice would cost more than it saves.
   [[gnu::always_inline]] void prefetch_after(const K* keys, int64_t at, int64_t end) const {
     constexpr int64_t distance = 16;
     if (!std::is_integral_v<K> || at + distance >= end) return;

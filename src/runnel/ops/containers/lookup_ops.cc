@@ -41,7 +41,8 @@ Kernel table_kernel(const Attrs& attrs, bool is_mutable, Handle handle) {
   if (const Shape& shape = options.value.shape; attrs.find("value_shape") && (shape.rank() != 1 || !shape.is_known())) {
     throw InvalidArgument("value_shape must be that of a vector of known length, not {}", shape);
   }
-  return handle_kernel(attrs, handle, [options](const KernelContext&) { return std::make_shared<LookupTable>(options); });
+  return handle_kernel(attrs, handle,
+                       [options](const KernelContext&) { return std::make_shared<LookupTable>(options); });
 }
 
 Kernel dense_table_kernel(const Attrs& attrs, Handle handle) {

@@ -34,7 +34,8 @@ void ObjectName::give_handle(KernelContext& c, FunctionRef<std::shared_ptr<Objec
 }
 
 std::shared_ptr<Object> ObjectName::find(const KernelContext& c, FunctionRef<std::shared_ptr<Object>()> make) const {
-  return c.state<Object>([&] { return c.resources().find_or_create(kind_, container_, name_for(c.node_name()), make); });
+  return c.state<Object>(
+      [&] { return c.resources().find_or_create(kind_, container_, name_for(c.node_name()), make); });
 }
 
 Tensor name_pair(const std::string& container, const std::string& name) {

@@ -51,7 +51,8 @@ Dims all_components(int count) {
 void check_components(const Dims& components, int count, int64_t width) {
   const bool rises = std::ranges::adjacent_find(components, std::greater_equal()) == components.end();
   if (std::ssize(components) != count || !rises || components[0] < 0 || components.back() >= width) {
-    throw InvalidArgument("indices {} must be {} rising numbers below {}, one for each value", components, count, width);
+    throw InvalidArgument("indices {} must be {} rising numbers below {}, one for each value", components, count,
+                          width);
   }
 }
 
@@ -147,7 +148,9 @@ void take_lowest(Area& area, const Attrs&, KernelContext& c) {
   get(area, c, key, c.input(0).as_indices(), Access::take, 1);
 }
 
-void size(Area& area, const Attrs&, KernelContext& c) { c.set_output(0, scalar(static_cast<int32_t>(area.whole.size()))); }
+void size(Area& area, const Attrs&, KernelContext& c) {
+  c.set_output(0, scalar(static_cast<int32_t>(area.whole.size())));
+}
 
 void incomplete_size(Area& area, const Attrs&, KernelContext& c) {
   c.set_output(0, scalar(static_cast<int32_t>(area.incomplete.size())));
@@ -202,8 +205,7 @@ OpTable staging_ops() {
   constexpr OpTraits blocking{.blocks = true};
   add({"Stage"}, nullptr, stage, blocking);
   add({"Unstage"}, nullptr, unstage, blocking);
-  add(
-      {"StagePeek"}, [](ShapeContext& c) { c.with_rank(0, 0, "index"); }, peek, blocking);
+  add({"StagePeek"}, [](ShapeContext& c) { c.with_rank(0, 0, "index"); }, peek, blocking);
   add({"MapStage", "OrderedMapStage"}, key_rule, stage_under_key, blocking);
   add({"MapPeek", "OrderedMapPeek"}, key_rule, get_by_key<Access::peek>, blocking);
   add({"MapUnstage", "OrderedMapUnstage"}, key_rule, get_by_key<Access::take>, blocking);

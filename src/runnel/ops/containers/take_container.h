@@ -6,7 +6,8 @@
 
 namespace runnel {
 
-/// A scalar variant whose `Container` may be changed: the input itself if nothing else can see it, and otherwise a copy.
+/// A scalar variant whose `Container` may be changed: the input itself if nothing else can see it, and otherwise a
+/// copy.
 template <class Container>
 Tensor take_container(KernelContext& c, int input) {
   Tensor handle = c.take_input(input);

@@ -424,8 +424,8 @@ OpTable tensor_array_ops() {
                [](GradientContext& g) { reading_gradient(g, "Scatter", {g.input(1), g.upstream()}); }));
   add({"TensorArrayScatter", "TensorArrayScatterV2", "TensorArrayScatterV3"},
       array_op(scatter_rule, scatter, [](GradientContext& g) { writing_gradient(g, 2, "Gather", {g.input(1)}); }));
-  add({"TensorArrayPack"}, array_op([](ShapeContext&) {}, pack,
-                                    [](GradientContext& g) { reading_gradient(g, "Unpack", {g.upstream()}); }));
+  add({"TensorArrayPack"},
+      array_op([](ShapeContext&) {}, pack, [](GradientContext& g) { reading_gradient(g, "Unpack", {g.upstream()}); }));
   add({"TensorArrayUnpack"},
       array_op(unpack_rule, unpack, [](GradientContext& g) { writing_gradient(g, 1, "Pack", {}); }));
   add({"TensorArrayConcat", "TensorArrayConcatV2", "TensorArrayConcatV3"},

@@ -47,7 +47,8 @@ struct TensorMap final : Summable {
 /// Input 1.
 const Tensor& key_of(const KernelContext& c) {
   const Tensor& key = c.input(1);
-  if (key.dtype() != DType::string && !is_plain(key.dtype())) throw InvalidArgument("a key cannot be a {}", key.dtype());
+  if (key.dtype() != DType::string && !is_plain(key.dtype()))
+    throw InvalidArgument("a key cannot be a {}", key.dtype());
   return key;
 }
 
