@@ -5,6 +5,7 @@
 #include "runnel/learn/layers.h"
 #include "runnel/runtime/profile.h"
 #include "runnel/runtime/session.h"
+#include "runnel/runtime/traced_function.h"
 #include "runnel/summary/summaries.h"
 #include "runnel/train/optimizers.h"
 #include "support/errors.h"
@@ -61,11 +62,8 @@ TEST_F(Layers, AnyFunctionOfOperandsComposes) {
 
 TEST_F(Layers, PlainOpsAreLambdas) {
   const Layer hot = [](auto ids) { return one_hot(ids, 2, 1, 0); };
-  const Layer net = hot >> [](auto x) {
-    return cast<float>(transpose(squeeze(x), {1, 0}));
-  } >> [](auto x) {
-    return math::reduce_sum(x, 1);
-  } >> [](auto x) { return math::reduce_mean(x); };
+  const Layer net = hot >> [](auto x) { return cast<float>(transpose(squeeze(x), {1, 0})); } >>
+                    [](auto x) { return math::reduce_sum(x, 1); } >> [](auto x) { return math::reduce_mean(x); };
   EXPECT_EQ(number(net(constant({{0, 1, 1}}))), 1.5);
 }
 
@@ -113,6 +111,29 @@ TEST_F(Layers, LayersMadeInsideAFunctionKeepTheirVariables) {
   expect_near(session.run({}, y), first);
 }
 
+/// It has most kinds of layer that have weights, and takes images of any size up to 4 × 4 with 4 channels.
+Layer assorted() {
+  return conv2d(4, 1, {.groups = 2}) >> conv2d_transpose(3, 3, {.strides = 2}) >> batch_norm() >> prelu() >>
+         max_pool() >> upsampling() >> separable_conv2d(2, 1) >> reshape({-1, 2}) >> positional_embedding(64) >>
+         multi_head_attention(2, 2, {.causal = true}) >> layer_norm() >> dropout(0.1) >> dense(3) >> flatten();
+}
+
+TEST_F(Layers, OnceUsedTheyNeedNoSizesAndSoCanBeTraced) {
+  const Layer net = assorted();
+  const TracedFunction traced([&](const AnyOperand& x) { return net(x); });
+  for (const AnyOperand& x : {random_input({2, 4, 3, 4}), random_input({1, 2, 2, 4})}) {
+    const Tensor expected = net(x).tensor();
+    expect_near(traced(x), expected, Tolerance{.absolute = 1e-4});
+  }
+}
+
+TEST_F(Layers, TakeTheTypeOfTheirInput) {
+  for (const DType dtype : {DType::float64, DType::float16, DType::bfloat16}) {
+    const AnyOperand x = constant(random_tensor(dtype, {2, 2, 2, 4}, 1));
+    EXPECT_EQ(assorted()(x, Mode::training).dtype(), dtype);
+  }
+}
+
 TEST_F(Layers, FrozenLayersPassGradientsButTakeNone) {
   (frozen(dense(2) >> batch_norm()) >> dense(1))(row, Mode::training);
   EXPECT_THAT(names_of(store.trainable()), ElementsAre("dense_1/kernel", "dense_1/bias"));
@@ -133,6 +154,9 @@ TEST_F(Layers, FrozenLayersPassGradientsButTakeNone) {
 TEST_F(Layers, RegularizersJoinTheStore) {
   dense(3, {.kernel_initializer = init::ones(), .kernel_regularizer = regularizers::l2(0.5)})(row);
   EXPECT_EQ(number(store.regularization_loss()), 3);
+  const VariableScope decayed(default_environment(), "decayed", {.regularizer = regularizers::l1(1)});
+  batch_norm({.scale = false})(row);
+  EXPECT_EQ(number(store.regularization_loss()), 3) << "A moving variance is no weight.";
 }
 
 TEST_F(Layers, DropoutActsOnlyInTraining) {
@@ -173,7 +197,7 @@ TEST_F(Layers, ErrorsNameTheLayerAndTheShapes) {
   expect_throws([&] { net(row); }, "layer 'tower/conv2d' on float32[1, 3]: its input must be [batch, height, width");
   expect_throws([&] { net(random_input({1, 5})); }, "layer 'tower/dense' on float32[1, 5]: variable");
   expect_throws([&] { dense(1)(constant({{1}})); }, "Put a `rescaling`");
-  expect_throws([&] { describe(dense(1), {DType::float32, {-1, -1}}); }, "a known size along axis -1");
+  expect_throws([&] { describe(dense(1), {DType::float32, {-1, -1}}); }, "sizes that its 'kernel' of [?, 1] needs");
   expect_throws([&] { embedding(2, 2)(row); }, "must be integers");
   expect_throws([&] { reshape({3})(row); }, "2 elements do not make the shape [3]");
   expect_throws([&] { residual(dense(1))(row); }, "body gives [1, 1], but its shortcut [1, 2]");
@@ -229,7 +253,7 @@ TEST_F(Layers, AnRbmLearnsToReconstruct) {
   EXPECT_EQ(store.trainable().size(), 3);
 }
 
-/// Trains `net` to give `labels` in a graph whose batch size is unknown, and gives the work of a step's plan.
+/// Trains `net` to give `labels` in a graph whose batch size is unknown, and gives the work of the loss's plan.
 std::vector<std::string> expect_learns(const Layer& net, const Tensor& inputs, const Tensor& labels) {
   Graph graph;
   VariableStore store(graph, {.seed = 1});
@@ -261,7 +285,7 @@ TEST(Training, AConvolutionalNetworkLearnsWithItsActivationsFused) {
   EXPECT_THAT(work, Contains(AllOf(HasSubstr("matmul"), HasSubstr("+bias +relu"))));
 }
 
-TEST(Training, ATransformerLearnsWithNoTranspositions) {
+TEST(Training, ATransformerLearnsAndItsForwardPassTransposesNothing) {
   const Layer net = embedding(5, 8) >> positional_embedding(6) >>
                     residual(layer_norm() >> multi_head_attention(2, 4, {.causal = true})) >>
                     residual(layer_norm() >> dense(16, {.activation = gelu}) >> dense(8)) >> dense(5);

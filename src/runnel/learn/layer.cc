@@ -105,6 +105,9 @@ Layer named(Weights weights, Layer layer) {
 AnyVariable layer_variable(Scope scope, std::string_view name, const Shape& shape, VariableOptions options) {
   const Weights* weights = layer_context().weights;
   if (!weights) throw FailedPrecondition("the parameter '{}' belongs to no layer. Put its function in `named`.", name);
+  if (!shape.is_known() && weights->variables().empty()) {
+    throw InvalidArgument("at its first use, its input must have the sizes that its '{}' of {} needs", name, shape);
+  }
   return weights->get(scope, name, shape, std::move(options));
 }
 

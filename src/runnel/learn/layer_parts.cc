@@ -21,9 +21,8 @@ int64_t channels_of(const AnyOperand& x, int64_t axis) {
   if (!floats.contains(x.dtype())) {
     throw InvalidArgument("its input must be floating-point. Put a `rescaling` or an `embedding` before it.");
   }
-  if (x.shape().rank() < 2 || x.shape()[axis] == unknown) {
-    throw InvalidArgument("its input needs a batch axis, and a known size along axis {} to shape its weights by", axis);
-  }
+  if (x.shape().rank() < 2)
+    throw InvalidArgument("its input needs a known rank, with axes for the batch and the features");
   return x.shape()[axis];
 }
 

@@ -15,7 +15,8 @@ void check_share(double value, std::string_view what);
 
 /// Throws `InvalidArgument`, with the `layout` that is wanted, unless `x` has this rank.
 void check_rank(const AnyOperand& x, int rank, std::string_view layout);
-/// The size of the axis that weights go with. Throws `InvalidArgument` unless it is known and the elements are floats.
+/// The size of the axis that weights go with, which may be unknown once they exist. Throws `InvalidArgument` unless `x`
+/// is a batch of floats.
 int64_t channels_of(const AnyOperand& x, int64_t axis = -1);
 
 /// `x` with all but its first `kept` axes replaced by `tail`. Sizes that are known stay so.

@@ -57,7 +57,7 @@ void inherit(Options& options, const VariableScopeOptions& defaults) {
   if (!options.reuse) options.reuse = defaults.reuse;
   if (options.dtype == DType::invalid) options.dtype = defaults.dtype;
   if (!options.initializer) options.initializer = defaults.initializer;
-  if (!options.regularizer) options.regularizer = defaults.regularizer;
+  if (!options.regularizer && options.trainable) options.regularizer = defaults.regularizer;
   options.trainable = options.trainable && defaults.trainable;
 }
 
