@@ -114,17 +114,20 @@ AnyDataset from_generator(std::vector<TensorSpec> specs, std::function<Generator
     const Specs pass{{DType::int64, {}}};
     OpFunctions functions(scope);
     Attrs attrs = functions.attrs();
+    Operands captured;
     const auto add = [&](std::string_view name, const Specs& takes, const Specs& gives, const HostFunction& host) {
       const auto call = [&](std::span<const AnyOperand> x) {
         return callback(scope, host, {x.begin(), x.end()}, gives).outputs;
       };
-      attrs.set(name, functions.trace(name, takes, call).name);
-      attrs.set(fmt::format("T{}_args", name), std::vector<DType>());
+      const OpFunctions::Traced traced = functions.trace(name, takes, call);
+      attrs.set(name, traced.name);
+      attrs.set(fmt::format("T{}_args", name), types_of(traced.captured));
+      captured.insert(captured.end(), traced.captured.begin(), traced.captured.end());
     };
     add("init_func", {}, pass, [passes](std::span<const Tensor>) { return passes->start(); });
     add("next_func", pass, specs, [passes](std::span<const Tensor> x) { return passes->next(x[0]); });
     add("finalize_func", pass, pass, [passes](std::span<const Tensor> x) { return passes->finish(x[0]); });
-    return apply_dataset_op(scope, "GeneratorDataset", {}, specs, std::move(attrs));
+    return apply_dataset_op(scope, "GeneratorDataset", captured, specs, std::move(attrs));
   }));
 }
 

@@ -192,12 +192,6 @@ Source padded_batch(Arguments& a) {
            count_from(input->source, [rule](int64_t count) { return rule.batches_in(count); })}};
 }
 
-void take_row(const Element& batch, int64_t row, Element& element) {
-  for (const Tensor& whole : batch) {
-    element.push_back(whole.view(row * (whole.size() / whole.shape()[0]), whole.shape().slice(1, whole.rank())));
-  }
-}
-
 class Unbatching final : public Cursor {
  public:
   Unbatching(Context& context, const Source& input) : input_(input, context) {}

@@ -1,6 +1,7 @@
 // Datasets that repeat, cut and join others.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "runnel/ops/data/archive.h"
@@ -214,13 +215,13 @@ class Concatenating final : public Cursor {
   bool is_on_second_ = false;
 };
 
-Source concatenation(Arguments& a) {
-  const DatasetPtr datasets[] = {a.dataset(), a.dataset("another_dataset")};
-  if (!std::ranges::equal(datasets[0]->specs, datasets[1]->specs, {}, &TensorSpec::dtype, &TensorSpec::dtype)) {
-    throw InvalidArgument("two datasets must have components of the same types to be concatenated");
+void check_same_types(const Dataset& a, const Dataset& b) {
+  if (!std::ranges::equal(a.specs, b.specs, {}, &TensorSpec::dtype, &TensorSpec::dtype)) {
+    throw InvalidArgument("datasets that are joined must have components of the same types");
   }
-  const Source first = datasets[0]->source;
-  const Source second = datasets[1]->source;
+}
+
+Source concatenated(const Source& first, const Source& second) {
   const auto count = [first, second](Context* context) {
     const int64_t counts[] = {first.cardinality(context), second.cardinality(context)};
     if (counts[0] == endless || counts[1] == endless) return endless;
@@ -231,6 +232,45 @@ Source concatenation(Arguments& a) {
     return index < before ? first.at(context, index) : second.at(context, index - before);
   };
   return {{opener<Concatenating>(first, second), count, at}};
+}
+
+Source concatenation(Arguments& a) {
+  check_same_types(*a.dataset(), *a.dataset("another_dataset"));
+  return concatenated(a.input(), a.input("another_dataset"));
+}
+
+/// Halving keeps the chain of cursors short.
+Source all_concatenated(std::span<const Source> parts) {
+  if (parts.size() == 1) return parts[0];
+  return concatenated(all_concatenated(parts.first(parts.size() / 2)),
+                      all_concatenated(parts.subspan(parts.size() / 2)));
+}
+
+/// The start of each input in turn, with lengths in proportion to the weights.
+Source weighted_concatenation(Arguments& a) {
+  std::vector<Source> inputs = a.inputs("input_datasets");
+  std::vector<double> weights;
+  for (const Tensor& weight : a.list("weights")) weights.push_back(weight.item<double>());
+  if (weights.size() != inputs.size())
+    throw InvalidArgument("{} datasets have {} weights", inputs.size(), weights.size());
+  const double heaviest = std::ranges::max(weights);
+  std::vector<double> shares;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_same_types(*dataset_in(a.list("input_datasets")[0]), *dataset_in(a.list("input_datasets")[i]));
+    if (inputs[i].cardinality() < 0) throw InvalidArgument("input {} must have a known, finite length", i);
+    if (!(weights[i] > 0 && std::isfinite(weights[i]))) throw InvalidArgument("weight {} is {}", i, weights[i]);
+    shares.push_back(static_cast<double>(inputs[i].cardinality()) * weights[i] / heaviest);
+  }
+  // As in TensorFlow, the smallest share sets the scale.
+  const auto smallest = std::ranges::min_element(shares) - shares.begin();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const double length = std::floor(shares[smallest] * weights[i] / weights[smallest]);
+    if (length > static_cast<double>(inputs[i].cardinality()) || length >= 0x1p63) {
+      throw InvalidArgument("input {} needs {} elements, but has {}", i, length, inputs[i].cardinality());
+    }
+    inputs[i] = strided(inputs[i], {.count = static_cast<int64_t>(length)});
+  }
+  return all_concatenated(inputs);
 }
 
 class Counting final : public Cursor {
@@ -309,6 +349,7 @@ OpTable dataset_order_ops() {
           dataset_op("ShardDataset", shard),
           dataset_op("ZipDataset", zip),
           dataset_op("ConcatenateDataset", concatenation),
+          dataset_op("WeightedFlatMapDataset", weighted_concatenation),
           dataset_op("AssertCardinalityDataset", assert_cardinality)};
 }
 

@@ -20,6 +20,12 @@ void place(Tensor& from, Tensor& to, int64_t offset) {
 
 }  // namespace
 
+void take_row(const Element& batch, int64_t row, Element& element) {
+  for (const Tensor& whole : batch) {
+    element.push_back(whole.view(row * (whole.size() / whole.shape()[0]), whole.shape().slice(1, whole.rank())));
+  }
+}
+
 void Stacker::add(Element& element) {
   if (count_ == 0) {
     for (const Tensor& component : element) shapes_.push_back(component.shape());

@@ -7,6 +7,9 @@
 
 namespace runnel::datasets {
 
+/// Adds to `element` a view of one row of each component.
+void take_row(const Element& batch, int64_t row, Element& element);
+
 /// Makes a batch of elements as they come, so that each is copied while it is still in the cache.
 class Stacker {
  public:
