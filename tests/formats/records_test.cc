@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
-#include <lmdb.h>
 #include <zlib.h>
 
 #include <random>
@@ -10,6 +9,7 @@
 #include "runnel/formats/record_readers.h"
 #include "runnel/formats/tfrecord.h"
 #include "support/errors.h"
+#include "support/lmdb_files.h"
 #include "support/test_files.h"
 
 namespace runnel {
@@ -72,7 +72,9 @@ Strings varied_records() {
 
 TEST_F(Records, TFRecordHasTensorFlowsFrame) {
   write_records({"abc"});
-  EXPECT_EQ(read_file(path), std::string("\3\0\0\0\0\0\0\0\xb0\x99\x49\x0e" "abc\x6e\x57\xf1\x21", 19));
+  EXPECT_EQ(read_file(path), std::string("\3\0\0\0\0\0\0\0\xb0\x99\x49\x0e"
+                                         "abc\x6e\x57\xf1\x21",
+                                         19));
 }
 
 TEST_F(Records, TFRecordsComeBackSkipAndSeek) {
@@ -221,23 +223,6 @@ TEST_F(Records, CsvRecordsMayStraddleTheBuffer) {
     EXPECT_TRUE(csv_rows(fmt::format("{}\n{}c", filler, record)) ==
                 (std::vector<Strings>{{filler}, {"\"", "b"}, {"c"}}));
   }
-}
-
-void write_lmdb(const std::string& folder, const std::map<std::string, std::string>& entries) {
-  MDB_env* environment = nullptr;
-  MDB_txn* transaction = nullptr;
-  MDB_dbi database = 0;
-  mdb_env_create(&environment);
-  ASSERT_EQ(mdb_env_open(environment, folder.c_str(), MDB_NOLOCK | MDB_NOSYNC, 0600), 0);
-  mdb_txn_begin(environment, nullptr, 0, &transaction);
-  mdb_dbi_open(transaction, nullptr, 0, &database);
-  for (const auto& [key, value] : entries) {
-    MDB_val stored_key{key.size(), const_cast<char*>(key.data())};
-    MDB_val stored_value{value.size(), const_cast<char*>(value.data())};
-    mdb_put(transaction, database, &stored_key, &stored_value, 0);
-  }
-  mdb_txn_commit(transaction);
-  mdb_env_close(environment);
 }
 
 TEST_F(Records, LmdbEntriesComeInOrder) {

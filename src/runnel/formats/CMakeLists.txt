@@ -19,6 +19,14 @@ add_custom_command(
           ${schemas}
   DEPENDS ${schemas})
 
+set(described ${RUNNEL_GENERATED_DIR}/runnel/proto/described)
+add_custom_command(
+  OUTPUT ${described}.inc
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${RUNNEL_GENERATED_DIR}/runnel/proto
+  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --descriptor_set_out=${described}.pb described.proto
+  COMMAND ${CMAKE_COMMAND} -Dinput=${described}.pb -Doutput=${described}.inc -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS described.proto ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+
 runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal PkgConfig::lmdb)
-target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers})
+target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers} ${described}.inc)
 set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1)

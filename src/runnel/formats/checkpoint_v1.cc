@@ -39,6 +39,13 @@ void V1CheckpointReader::add_file(const std::string& path) {
   }
 }
 
+std::vector<std::string> V1CheckpointReader::names() const {
+  std::vector<std::string> names;
+  names.reserve(tensors_.size());
+  for (const auto& entry : tensors_) names.push_back(entry.first);
+  return names;
+}
+
 const V1CheckpointReader::Saved& V1CheckpointReader::find(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) throw NotFound("checkpoint '{}' has no tensor {:?}", pattern_, name);

@@ -18,7 +18,10 @@ class V1CheckpointReader {
   /// `paths` are the files that fit `pattern`, which is how errors name the checkpoint.
   V1CheckpointReader(const std::string& pattern, std::span<const std::string> paths);
 
+  /// In sorted order.
+  std::vector<std::string> names() const;
   /// These throw `NotFound` for a name that the checkpoint lacks.
+  TensorSpec spec(const std::string& name) const { return find(name).spec; }
   Tensor read(const std::string& name) const;
   Tensor read(const std::string& name, const TensorSlice& wanted) const;
 

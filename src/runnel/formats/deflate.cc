@@ -22,10 +22,14 @@ std::string to_string(Compression compression) {
   return compression == Compression::zlib ? "ZLIB" : "GZIP";
 }
 
+Compression compression_named_or_none(std::string_view name) {
+  if (name == to_string(Compression::zlib)) return Compression::zlib;
+  return name == to_string(Compression::gzip) ? Compression::gzip : Compression::none;
+}
+
 Compression compression_named(std::string_view name) {
-  for (const Compression compression : {Compression::none, Compression::zlib, Compression::gzip}) {
-    if (name == to_string(compression)) return compression;
-  }
+  const Compression compression = compression_named_or_none(name);
+  if (name == to_string(compression)) return compression;
   throw InvalidArgument(R"(the compression type must be "", "ZLIB" or "GZIP", but it is {:?})", name);
 }
 

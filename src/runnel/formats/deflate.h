@@ -16,6 +16,8 @@ struct isal_zstream;
 
 namespace runnel {
 
+/// Like `compression_named`, for the ops that take any other name to mean none.
+Compression compression_named_or_none(std::string_view name);
 /// The format that data with this start seems to have.
 Compression compression_of_start(std::string_view start);
 /// A sentence, with a space before it, for a message about data that starts so and could not be read as `assumed`.

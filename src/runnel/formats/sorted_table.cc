@@ -110,6 +110,13 @@ void write_sorted_table(const std::string& path, const SortedTable& table) {
   write_file(path, {serialize_sorted_table(table)});
 }
 
+bool is_sorted_table(const std::string& path) {
+  const InputFile file(path);
+  constexpr size_t size = sizeof(table_magic);
+  return file.size() >= size &&
+         ByteReader(file.read(file.size() - size, size)).little_endian<uint64_t>() == table_magic;
+}
+
 SortedTable read_sorted_table(const std::string& path) { return parse_sorted_table(read_file(path), path); }
 
 SortedTable parse_sorted_table(std::string_view file, const std::string& path) {

@@ -8,6 +8,8 @@ namespace runnel {
 
 using SortedTable = std::map<std::string, std::string, std::less<>>;
 
+/// Whether the file ends as one in LevelDB's table format does.
+bool is_sorted_table(const std::string& path);
 /// Reads the whole of a file in LevelDB's table format, in which checkpoints keep their index.
 /// Throws `DataLoss`, naming the file, if it is cut off or damaged.
 SortedTable read_sorted_table(const std::string& path);

@@ -71,19 +71,27 @@ void pack_assets(proto::MetaGraphDef& def) {
   }
 }
 
-}  // namespace
-
-TextResult parse_text(std::string_view text, google::protobuf::Message& message) {
+TextResult run_parser(const std::string& text, bool skips_unknown_fields, google::protobuf::Message& message) {
   constexpr int deepest_nesting = 100;  // As for binary messages.
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  const std::string plain = respelled(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  parser.AllowUnknownField(true);
+  parser.AllowUnknownField(skips_unknown_fields);
   parser.SetRecursionLimit(deepest_nesting);
-  if (plain.size() <= INT_MAX && parser.ParseFromString(plain, &message)) return {.is_parsed = true};
+  if (text.size() <= INT_MAX && parser.ParseFromString(text, &message)) return {.is_parsed = true};
   return {.mistake = std::ranges::any_of(text, is_control) ? "" : error.text};
+}
+
+}  // namespace
+
+TextResult parse_text(std::string_view text, google::protobuf::Message& message) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  return run_parser(respelled(text.substr(text.starts_with(byte_order_mark) ? byte_order_mark.size() : 0)), true,
+                    message);
+}
+
+TextResult parse_exact_text(const std::string& text, google::protobuf::Message& message) {
+  return run_parser(text, false, message);
 }
 
 TextResult parse_text_graph(std::string_view text, proto::GraphDef& graph) {

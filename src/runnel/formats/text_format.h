@@ -18,6 +18,8 @@ struct [[nodiscard]] TextResult {
 };
 
 TextResult parse_text(std::string_view text, google::protobuf::Message& message);
+/// For a message whose whole schema is known: nothing is skipped.
+TextResult parse_exact_text(const std::string& text, google::protobuf::Message& message);
 /// False unless the text is a graph with a node or a function.
 TextResult parse_text_graph(std::string_view text, proto::GraphDef& graph);
 TextResult parse_text_meta_graph(std::string_view text, proto::MetaGraphDef& def);

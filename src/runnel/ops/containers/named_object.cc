@@ -49,9 +49,9 @@ Tensor name_ref(const std::string& container, const std::string& name) {
   return scalar(Resource{std::move(ref)});
 }
 
-std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind) {
-  const auto* ref = dynamic_cast<const VariableState*>(&any_object_of(c.input(0)));
-  if (!ref || !ref->is_ref()) return c.input(0).item<Resource>().object;
+std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind, int input) {
+  const auto* ref = dynamic_cast<const VariableState*>(&any_object_of(c.input(input)));
+  if (!ref || !ref->is_ref()) return c.input(input).item<Resource>().object;
   const Tensor handle = ref->read();
   const std::span<const std::string> names = handle.values<std::string>();
   if (names.size() != 2) throw InvalidArgument("the handle to a {} is two strings, not {}", kind, handle);

@@ -37,12 +37,12 @@ class ObjectName {
 Tensor name_pair(const std::string& container, const std::string& name);
 Tensor name_ref(const std::string& container, const std::string& name);
 
-/// The object that input 0 is a handle to, in either form.
-std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind);
+/// The object that an input is a handle to, in either form.
+std::shared_ptr<Object> any_named_object(const KernelContext& c, std::string_view kind, int input = 0);
 
 template <class T>
-std::shared_ptr<T> named_object(const KernelContext& c, std::string_view kind) {
-  const std::shared_ptr<Object> object = any_named_object(c, kind);
+std::shared_ptr<T> named_object(const KernelContext& c, std::string_view kind, int input = 0) {
+  const std::shared_ptr<Object> object = any_named_object(c, kind, input);
   std::shared_ptr<T> typed = std::dynamic_pointer_cast<T>(object);
   if (!typed) throw_wrong_object(*object);
   return typed;

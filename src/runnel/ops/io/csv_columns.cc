@@ -25,13 +25,15 @@ void parse_field(std::string_view field, size_t /*column*/, std::string& value) 
 CsvColumns::CsvColumns(std::vector<Tensor> defaults, std::string na_value)
     : defaults_(std::move(defaults)), na_value_(std::move(na_value)) {
   for (size_t column = 0; column < size(); ++column) {
-    Tensor& fallback = defaults_[column];
-    if (fallback.rank() > 1 || fallback.size() > 1) {
-      throw InvalidArgument("the default of field {} must be a scalar or a vector of at most one value, but it is {}",
-                            column, fallback);
-    }
-    fallback = std::move(fallback).retained();
+    check_default(defaults_[column].shape(), column);
+    defaults_[column] = std::move(defaults_[column]).retained();
   }
+}
+
+void CsvColumns::check_default(const Shape& shape, size_t column) {
+  if (shape.rank() <= 1 && shape.size() <= 1) return;
+  throw InvalidArgument(
+      "the default of field {} must be a scalar or a vector of at most one value, but its shape is {}", column, shape);
 }
 
 template <class T>
@@ -43,7 +45,8 @@ void CsvColumns::store_field(std::string_view field, size_t column, Tensor& valu
 }
 
 void CsvColumns::store(std::span<const std::string_view> fields, std::span<Tensor> columns, int64_t row) const {
-  if (fields.size() != size()) throw InvalidArgument("there are {} fields where {} are expected", fields.size(), size());
+  if (fields.size() != size())
+    throw InvalidArgument("there are {} fields where {} are expected", fields.size(), size());
   for (size_t i = 0; i < fields.size(); ++i) {
     switch (dtype(i)) {
       case DType::float32:

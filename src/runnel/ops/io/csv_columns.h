@@ -16,6 +16,9 @@ class CsvColumns {
   /// has no element is required. Throws `InvalidArgument` if one has several.
   CsvColumns(std::vector<Tensor> defaults, std::string na_value);
 
+  /// That check alone, on a shape that may be partial.
+  static void check_default(const Shape& shape, size_t column);
+
   size_t size() const { return defaults_.size(); }
   DType dtype(size_t column) const { return defaults_[column].dtype(); }
 

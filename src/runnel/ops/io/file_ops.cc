@@ -72,6 +72,18 @@ Kernel immutable_kernel(const Attrs& attrs) {
   };
 }
 
+void configuration_rule(ShapeContext& c) {
+  c.with_rank(0, 0, "scheme");
+  c.with_rank(1, 0, "key");
+  c.with_rank(2, 0, "value");
+}
+
+// Only plug-ins give TensorFlow a file system that has options. For its own it gives this error too.
+void configuration_kernel(KernelContext& c) {
+  throw Unimplemented("cannot set option {:?} for scheme {:?}: the only file system is the local one, and it has none",
+                      c.input(1).item<std::string>(), c.input(0).item<std::string>());
+}
+
 OpSpec file_op(std::string_view name, void (*rule)(ShapeContext&), std::function<Kernel(const Attrs&)> kernel) {
   return {
       .name = name, .shape = rule, .kernel = std::move(kernel), .gradient = no_gradient, .traits = {.impure = true}};
@@ -84,6 +96,7 @@ OpTable file_ops() {
       file_op("ReadFile", read_rule, plain_kernel(read_kernel)),
       file_op("WriteFile", write_rule, plain_kernel(write_kernel)),
       file_op("MatchingFiles", matching_rule, plain_kernel(matching_kernel)),
+      file_op("FileSystemSetConfiguration", configuration_rule, plain_kernel(configuration_kernel)),
       file_op("ImmutableConst", [](ShapeContext& c) { c.set_output(0, c.attr<Shape>("shape")); }, immutable_kernel)};
 }
 
