@@ -5,8 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "runnel/base/file.h"
+#include "runnel/formats/checkpoint_v1.h"
+#include "runnel/formats/events.h"
+#include "runnel/formats/example.h"
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/npy.h"
+#include "runnel/formats/tfrecord.h"
 #include "runnel/graph/literal.h"
 #include "runnel/graph/sources.h"
 #include "support/tensor_testing.h"
@@ -94,6 +98,52 @@ TEST_F(Command, HelpSucceedsAndWrongUsageExitsWith2) {
     EXPECT_EQ(runnel(arguments), 2) << arguments;
     EXPECT_THAT(err, HasSubstr("--help"));
   }
+}
+
+TEST_F(Command, InspectFindsACheckpointByAnyOfItsNames) {
+  const std::vector<SavedTensor> tensors{{"weights", ramp<float>({2, 3})}};
+  write_checkpoint(folder / "run/step-5", tensors);
+  write_file(folder / "run/checkpoint", {"model_checkpoint_path: \"step-5\"\n"});
+  write_v1_checkpoint(folder / "old-00000-of-00001", tensors);
+  for (const std::string name : {"run", "run/checkpoint", "run/step-5", "run/step-5.index",
+                                 "run/step-5.data-00000-of-00001", "old", "old-00000-of-00001"}) {
+    EXPECT_EQ(runnel("inspect " + name), 0) << name;
+    EXPECT_THAT(out, AllOf(StartsWith(name[0] == 'o' ? "V1" : "V2"), HasSubstr("weights  float32[2, 3]")));
+  }
+  cut_in_half(folder / "run/step-5.data-00000-of-00001");
+  EXPECT_EQ(runnel("inspect run"), 1);
+  EXPECT_THAT(err, HasSubstr("cut off"));
+}
+
+TEST_F(Command, InspectCountsRecordsAndTheirFeatures) {
+  for (const Compression compression : {Compression::gzip, Compression::none}) {
+    TFRecordWriter writer(folder / "data", {.compression = compression});
+    writer.write(Example{{"ids", {1}}}.serialize());
+    writer.write(Example{{"ids", {1, 2, 3}}}.add_step("words", "a").serialize());
+    writer.close();
+    EXPECT_EQ(runnel("inspect data"), 0);
+    EXPECT_THAT(out, AllOf(HasSubstr(compression == Compression::gzip ? "GZIP" : "none"), HasSubstr("records: 2,"),
+                           ContainsRegex("ids +int64 +2 +1 to 3"), ContainsRegex("words +string +1 +1")));
+  }
+  cut_in_half(folder / "data");
+  EXPECT_EQ(runnel("inspect data"), 1);
+  EXPECT_THAT(out, HasSubstr("records: 1,"));
+  EXPECT_THAT(err, HasSubstr("of 'data' is cut off"));
+  write_file(folder / "notes", {"neither of them"});
+  EXPECT_EQ(runnel("inspect notes"), 1);
+  EXPECT_THAT(err, HasSubstr("is not a checkpoint"));
+}
+
+TEST_F(Command, InspectShowsTheLastValueOfEachTag) {
+  {
+    EventWriter writer(folder / "logs");
+    for (const int step : {10, 20}) {
+      const SummaryValue loss{.tag = "loss", .content = 10.0F / static_cast<float>(step)};
+      writer.write({.step = step, .kind = Event::Kind::summary, .content = serialize_summary({&loss, 1})});
+    }
+  }
+  EXPECT_EQ(runnel("inspect logs"), 0);
+  EXPECT_THAT(out, ContainsRegex("loss +2 +10 to 20 +0.5"));
 }
 
 TEST_F(Command, InspectShowsSignaturesVariablesAndMissingOps) {

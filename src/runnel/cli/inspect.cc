@@ -1,8 +1,8 @@
-#include <algorithm>
 #include <set>
 
 #include "runnel/base/text.h"
 #include "runnel/cli/commands.h"
+#include "runnel/cli/inspect_files.h"
 
 namespace runnel::cli {
 namespace {
@@ -27,22 +27,10 @@ void print_signature(const SavedModel& model, const ModelSignature& signature) {
   fmt::print("  missing ops: {}\n", comma_list(model.missing_ops(signature.key)));
 }
 
-void print_variables(const std::vector<ModelVariable>& variables) {
-  double values = 0;
-  size_t width = 0;
-  for (const ModelVariable& variable : variables) {
-    values += static_cast<double>(std::max<int64_t>(variable.shape.size(), 0));
-    width = std::max(width, variable.name.size());
-  }
-  fmt::print("\nvariables: {}, holding {:.0f} values\n", variables.size(), values);
-  for (const ModelVariable& variable : variables) {
-    fmt::print("  {:<{}}  {}{}\n", variable.name, width, variable.dtype, variable.shape);
-  }
-}
-
 }  // namespace
 
 void inspect(const ModelArguments& arguments) {
+  if (inspect_files(arguments.folder)) return;
   const SavedModel model = load(arguments);
   const MetaGraph& meta_graph = model.meta_graph();
   const std::span<const ModelSignature> signatures =
@@ -54,7 +42,7 @@ void inspect(const ModelArguments& arguments) {
   if (!assets.empty()) fmt::print("assets: {}\n", comma_list(assets));
   if (signatures.empty()) fmt::print("signatures: none\n");
   for (const ModelSignature& signature : signatures) print_signature(model, signature);
-  print_variables(model.variables());
+  print_tensors("variables", model.variables());
 }
 
 }  // namespace runnel::cli

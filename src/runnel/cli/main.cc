@@ -40,7 +40,9 @@ void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std:
 }
 
 void add_inspect(CLI::App& app, ModelArguments& model) {
-  CLI::App& command = add_model_command(app, "inspect", "Show a model's signatures, variables and missing ops", model);
+  CLI::App& command =
+      add_model_command(app, "inspect", "Describe a model, checkpoint, TFRecord file or event file", model);
+  command.get_option("MODEL")->description("A model's folder, a checkpoint's prefix or folder, or a file");
   command.add_option("--signature", model.signature, "Show only this signature")->type_name("KEY");
   command.callback([&] { inspect(model); });
 }
