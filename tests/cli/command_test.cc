@@ -13,6 +13,7 @@
 #include "runnel/formats/tfrecord.h"
 #include "runnel/graph/literal.h"
 #include "runnel/graph/sources.h"
+#include "runnel/runtime/saved_model.h"
 #include "support/tensor_testing.h"
 #include "support/test_files.h"
 

@@ -40,6 +40,7 @@ void inspect(const ModelArguments& arguments);
 void run(const ModelArguments& model_arguments, const RunArguments& arguments);
 void bench(const ModelArguments& model_arguments, const BenchArguments& arguments);
 void profile(const ModelArguments& model_arguments, const ProfileArguments& arguments);
+void freeze(const ModelArguments& arguments, const std::string& output_file);
 void list_ops(bool as_tsv);
 
 }  // namespace runnel::cli

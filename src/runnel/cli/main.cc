@@ -97,6 +97,14 @@ void add_profile(CLI::App& app, ModelArguments& model, ProfileArguments& argumen
   command.callback([&] { profile(model, arguments); });
 }
 
+void add_freeze(CLI::App& app, ModelArguments& model, std::string& output_file) {
+  CLI::App& command = add_model_command(app, "freeze", "Write a GraphDef with a model's variables as constants", model);
+  command.add_option("OUT", output_file, "The file to write")->required()->type_name("");
+  command.add_option("--signature", model.signature, "The signature to freeze (default: serving_default)")
+      ->type_name("KEY");
+  command.callback([&] { freeze(model, output_file); });
+}
+
 void add_ops(CLI::App& app, bool& as_tsv) {
   CLI::App& command = *app.add_subcommand("ops", "List every op, and whether it has a kernel and a gradient");
   command.add_flag("--tsv", as_tsv, "Print a header and then op, kernel and gradient, with tabs between");
@@ -113,11 +121,13 @@ int parse_and_run(int argc, char** argv) {
   RunArguments run_arguments;
   BenchArguments bench_arguments;
   ProfileArguments profile_arguments;
+  std::string frozen_file;
   bool as_tsv = false;
   add_inspect(app, model);
   add_run(app, model, run_arguments);
   add_bench(app, model, bench_arguments);
   add_profile(app, model, profile_arguments);
+  add_freeze(app, model, frozen_file);
   add_ops(app, as_tsv);
   app.footer("`runnel SUBCOMMAND --help` lists its options. The exit status is 1 on failure, and 2 on wrong usage.");
   try {
