@@ -91,6 +91,16 @@ class Command : public testing::Test {
   std::string err;
 };
 
+TEST_F(Command, FreezeWritesAGraphThatNeedsNoCheckpoint) {
+  ASSERT_EQ(runnel("freeze model frozen.pb"), 0) << err;
+  SavedModel model(folder / "model"), frozen = SavedModel::from_graph_def(read_file(folder / "frozen.pb"));
+  const std::string input = model.signature().inputs[0].tensor_name, output = model.signature().outputs[0].tensor_name;
+  EXPECT_THAT(out, AllOf(HasSubstr(input), HasSubstr(output)));
+  const Tensor image = ramp<float>({1, 2, 2, 1});
+  EXPECT_TRUE(identical(frozen.fetch({{input, image}}, {output})[0], model.run({{"image", image}})["scaled"]));
+  expect_failure(runnel("freeze model frozen.pb --signature python"), "PyFunc");
+}
+
 TEST_F(Command, HelpSucceedsAndWrongUsageExitsWith2) {
   EXPECT_EQ(runnel("run --help"), 0);
   EXPECT_THAT(out, HasSubstr("--output-dir DIR"));

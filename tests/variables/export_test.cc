@@ -7,7 +7,7 @@
 #include "runnel/formats/checkpoint.h"
 #include "runnel/graph/control_flow.h"
 #include "runnel/graph/operators.h"
-#include "runnel/train/optimizer.h"
+#include "runnel/train/optimizers.h"
 #include "runnel/train/pretrained.h"
 #include "runnel/train/saver.h"
 #include "support/test_files.h"
@@ -26,7 +26,7 @@ class Exporting : public testing::Test {
  public:
   /// Reads its variables in a loop, in a branch within that, and in a call.
   Operand<float> tangled() {
-    const Variable<float> scale(graph, {2, 3}, "scale"), rows(graph, {{1, 2}, {3, 4}}, "my rows");
+    const Variable<float> scale(graph, {2, 3}, "scale"), rows(graph, {{1, 2}, {3, 4}}, "my_rows");
     const auto pass = [&](auto i, auto y) {
       return std::tuple{i + 1, cond(i < 1, [&] { return y * scale; }, [&] { return y + rows.gather(i - 1); })};
     };

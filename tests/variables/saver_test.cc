@@ -14,7 +14,7 @@
 #include "runnel/formats/graph_def.h"
 #include "runnel/graph/operators.h"
 #include "runnel/runtime/eager.h"
-#include "runnel/train/optimizer.h"
+#include "runnel/train/optimizers.h"
 #include "runnel/variables/partitioned_variable.h"
 #include "runnel/variables/random_key.h"
 #include "support/test_files.h"

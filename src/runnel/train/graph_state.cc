@@ -106,8 +106,9 @@ Graph& graph_of(const AnyOperand& operand) {
 
 void check_portable(std::span<const Node* const> nodes) {
   for (const Node* node : nodes) {
-    if (node->op->name().find("PyFunc") == std::string::npos) continue;
-    throw InvalidArgument("{} calls a function of this program, which no file can hold",
+    const std::string& op = node->op->name();
+    if (!op.ends_with("Callback") && op.find("PyFunc") == std::string::npos) continue;
+    throw InvalidArgument("{} calls a function of a host program, which no file can hold",
                           describe_node(node->name, *node->op));
   }
 }

@@ -1,7 +1,6 @@
 #include "runnel/train/node_copier.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "runnel/graph/function_builder.h"
 #include "runnel/variables/store_state.h"
@@ -23,15 +22,6 @@ std::vector<FunctionName> functions_in(const AttrValue& value) {
 
 /// Hints under other names that start with an underscore may name what is not there.
 bool may_call(const std::string& attr) { return !attr.starts_with('_') || attr == "_given_gradient"; }
-
-/// A graph takes any name, but a file does not.
-std::string portable(std::string name) {
-  const auto is_foreign = [](unsigned char letter) {
-    return std::isalnum(letter) == 0 && std::string_view("_-./>").find(static_cast<char>(letter)) == std::string::npos;
-  };
-  std::ranges::replace_if(name, is_foreign, '_');
-  return std::isalnum(static_cast<unsigned char>(name[0])) != 0 || name[0] == '.' ? name : "n" + name;
-}
 
 const Node& add_constant(Graph& graph, const std::string& name, const NodeSpec& user, Tensor value) {
   // The edge puts it in its user's frame.
@@ -154,7 +144,7 @@ Endpoint NodeCopier::operator[](Endpoint original) const {
 
 std::string NodeCopier::name_for(const Node& node) const {
   const auto renamed = names_.find(&node);
-  const std::string name = portable(prefix_ + (renamed == names_.end() ? node.name : renamed->second));
+  const std::string name = prefix_ + (renamed == names_.end() ? node.name : renamed->second);
   return first_free_name(name, [&](const std::string& candidate) { return to_.find(candidate) != nullptr; });
 }
 

@@ -5,6 +5,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
 #include "runnel/formats/trainable_model.h"
+#include "runnel/graph/op_spec.h"
 #include "runnel/train/graph_state.h"
 #include "runnel/train/node_copier.h"
 #include "runnel/variables/store_state.h"
