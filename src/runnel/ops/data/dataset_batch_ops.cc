@@ -29,7 +29,7 @@ class Batching final : public Cursor {
   bool next(Context& context, Element& element) override {
     Stacker stacker(rule_.size);
     try {
-      while (stacker.count() < rule_.size && input_.next(context, row_)) stacker.add(row_);
+      while (stacker.count() < rule_.size && input_.add_next(context, stacker)) continue;
     } catch (const Error&) {
       if (rule_.fails_whole) drop(context, rule_.size - stacker.count() - 1);
       throw;
@@ -53,7 +53,6 @@ class Batching final : public Cursor {
 
   Stream input_;
   BatchRule rule_;
-  Element row_;
 };
 
 Source batched(const Source& input, BatchRule rule) {

@@ -10,6 +10,7 @@
 #include "runnel/graph/file_access.h"
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/dataset.h"
+#include "runnel/ops/data/stacker.h"
 #include "runnel/ops/io/csv_columns.h"
 
 namespace runnel {
@@ -21,6 +22,9 @@ class RecordFile {
  public:
   virtual ~RecordFile() = default;
   virtual bool next(Element& element) = 0;
+  virtual bool add_next(Stacker& batch) {
+    return batch.add_if([&](Element& element) { return next(element); });
+  }
   virtual uint64_t offset() const = 0;
   virtual void seek(uint64_t offset) = 0;
 };
@@ -37,17 +41,10 @@ class ReadingFiles final : public Cursor {
   ReadingFiles(Context& /*context*/, FileList files) : files_(std::move(files)) {}
 
   bool next(Context& /*context*/, Element& element) override {
-    while (file_ || opened_ < files_.paths.size()) {
-      if (!file_) open(opened_++);
-      try {
-        if (file_->next(element)) return true;
-      } catch (const Error& error) {
-        if (error.code() != Code::invalid_argument) file_.reset();
-        throw;
-      }
-      file_.reset();
-    }
-    return false;
+    return advance([&] { return file_->next(element); });
+  }
+  bool add_next(Context& /*context*/, Stacker& batch) override {
+    return advance([&] { return file_->add_next(batch); });
   }
 
   void transfer(Archive& archive) override {
@@ -61,6 +58,20 @@ class ReadingFiles final : public Cursor {
   }
 
  private:
+  bool advance(FunctionRef<bool()> read) {
+    while (file_ || opened_ < files_.paths.size()) {
+      if (!file_) open(opened_++);
+      try {
+        if (read()) return true;
+      } catch (const Error& error) {
+        if (error.code() != Code::invalid_argument) file_.reset();
+        throw;
+      }
+      file_.reset();
+    }
+    return false;
+  }
+
   void open(int64_t index) { file_ = files_.open(files_.paths.values<std::string>()[index], index); }
 
   FileList files_;
@@ -214,27 +225,39 @@ class CsvRecords final : public RecordFile {
  public:
   CsvRecords(const std::string& path, std::shared_ptr<const CsvLayout> layout)
       : layout_(std::move(layout)), stream_(path, layout_->compression), scanner_(layout_->format) {
+    for (size_t i = 0; i < layout_->columns.size(); ++i) sample_.emplace_back(layout_->columns.dtype(i), Shape());
     if (layout_->reads_as_saved) stream_.seek(text_start(path, layout_->compression));
     if (layout_->has_header && !scan()) throw InvalidArgument("'{}' is empty, with no header", path);
   }
 
   bool next(Element& element) override {
+    return read([&] {
+      element.reserve(sample_.size());
+      for (const Tensor& column : sample_) element.emplace_back(column.dtype(), Shape());
+      store(element, 0);
+    });
+  }
+  bool add_next(Stacker& batch) override {
+    return read(
+        [&] { batch.add_in_place(sample_, [&](std::span<Tensor> columns, int64_t row) { store(columns, row); }); });
+  }
+  uint64_t offset() const override { return stream_.offset(); }
+  void seek(uint64_t offset) override { stream_.seek(offset); }
+
+ private:
+  bool read(FunctionRef<void()> take_fields) {
     try {
       if (!scan()) return false;
-      const CsvColumns& columns = layout_->columns;
-      element.reserve(columns.size());
-      for (size_t i = 0; i < columns.size(); ++i) element.emplace_back(columns.dtype(i), Shape());
-      columns.store(scanner_.fields(), element, 0);
+      take_fields();
       return true;
     } catch (const InvalidArgument&) {
       rethrow_with_context(
           fmt::format("the record at offset {} of '{}'{}", start_, stream_.file().path(), other_delimiter()));
     }
   }
-  uint64_t offset() const override { return stream_.offset(); }
-  void seek(uint64_t offset) override { stream_.seek(offset); }
 
- private:
+  void store(std::span<Tensor> columns, int64_t row) const { layout_->columns.store(scanner_.fields(), columns, row); }
+
   bool scan() {
     while (true) {
       start_ = offset();
@@ -263,6 +286,7 @@ class CsvRecords final : public RecordFile {
   std::shared_ptr<const CsvLayout> layout_;
   ByteStream stream_;
   CsvScanner scanner_;
+  Element sample_;
   uint64_t start_ = 0;  // Of the last record.
 };
 

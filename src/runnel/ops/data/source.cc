@@ -4,6 +4,7 @@
 
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/callable.h"
+#include "runnel/ops/data/stacker.h"
 
 namespace runnel::datasets {
 namespace {
@@ -28,6 +29,10 @@ class Indexed final : public Cursor {
 };
 
 }  // namespace
+
+bool Cursor::add_next(Context& context, Stacker& batch) {
+  return batch.add_if([&](Element& element) { return next(context, element); });
+}
 
 Context Context::start(Resources& resources) {
   std::shared_ptr<FunctionRunner> runner = FunctionRunner::of(resources);

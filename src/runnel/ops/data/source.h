@@ -14,6 +14,7 @@ namespace runnel::datasets {
 
 class Archive;
 class FunctionCache;
+class Stacker;
 class StatsSink;
 
 /// One tensor for each component. None is borrowed.
@@ -49,6 +50,8 @@ class Cursor {
   /// Fills `element`, which comes in empty. Returns false at the end, and is then not called again. If it throws, the
   /// next call goes on after the element that failed.
   virtual bool next(Context& context, Element& element) = 0;
+  /// Like `next`, but adds the element to a batch. A cursor that can make it there overrides this.
+  virtual bool add_next(Context& context, Stacker& batch);
   /// Saves the place, or in a cursor that has just been opened restores it.
   virtual void transfer(Archive& archive) = 0;
 };
@@ -95,6 +98,12 @@ class Stream {
     context.caller.check_still_wanted();
     element.clear();
     if (cursor_ && cursor_->next(context, element)) return true;
+    end();
+    return false;
+  }
+  bool add_next(Context& context, Stacker& batch) {
+    context.caller.check_still_wanted();
+    if (cursor_ && cursor_->add_next(context, batch)) return true;
     end();
     return false;
   }

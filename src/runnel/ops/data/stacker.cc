@@ -27,9 +27,6 @@ void take_row(const Element& batch, int64_t row, Element& element) {
 }
 
 void Stacker::add(Element& element) {
-  if (count_ == 0) {
-    for (const Tensor& component : element) shapes_.push_back(component.shape());
-  }
   if (count_ == 0 || (mismatch_.empty() && fits(element))) {
     if (count_ == capacity_) grow(element);
     for (size_t i = 0; i < element.size(); ++i) place(element[i], batch_[i], count_);
@@ -37,7 +34,14 @@ void Stacker::add(Element& element) {
   ++count_;
 }
 
+void Stacker::add_in_place(const Element& sample, FunctionRef<void(std::span<Tensor>, int64_t)> write) {
+  if (count_ == capacity_) grow(sample);
+  write(batch_, count_);
+  ++count_;
+}
+
 void Stacker::grow(const Element& first) {
+  for (size_t i = shapes_.size(); i < first.size(); ++i) shapes_.push_back(first[i].shape());
   size_t bytes = 1;
   for (const Tensor& component : first) bytes += component.byte_size();
   const int64_t at_first = std::clamp<int64_t>(static_cast<int64_t>(max_first_bytes / bytes), 1, max_first_rows);

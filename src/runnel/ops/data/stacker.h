@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,16 @@ class Stacker {
   int64_t count() const { return count_; }
   /// It takes the strings that nothing else can see.
   void add(Element& element);
+  /// Adds what `make` fills an empty element with, unless it returns false.
+  template <class Make>
+  bool add_if(const Make& make) {
+    spare_.clear();
+    if (!make(spare_)) return false;
+    add(spare_);
+    return true;
+  }
+  /// Has `write` fill a row of the batch's tensors. Every element must be like `sample`.
+  void add_in_place(const Element& sample, FunctionRef<void(std::span<Tensor> batch, int64_t row)> write);
   /// Throws `InvalidArgument` if the elements' types or shapes differed. There must have been one.
   Element finish();
 
@@ -31,6 +42,7 @@ class Stacker {
   int64_t capacity_ = 0;
   std::vector<Shape> shapes_;
   Element batch_;
+  Element spare_;
   std::string mismatch_;
 };
 

@@ -1,12 +1,15 @@
 // Resizing and cropping images by blending the four pixels around each sample.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "runnel/graph/call.h"
 #include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -40,33 +43,96 @@ Lanes blend(Lanes lower, Lanes upper, float share) {
   return lower + (upper - lower) * share;
 }
 
-/// Does as many channels from `channel` on as make whole `Lanes`, and gives the first that is left.
-template <class Lanes>
-int64_t interpolate(const float* image, const Sample y, const Sample x, int64_t channel, int64_t channels,
-                    float* result) {
-  constexpr int64_t step = std::is_same_v<Lanes, Four> ? 4 : 1;
-  for (; channel + step <= channels; channel += step) {
-    const auto across = [&](const float* row) {
-      return blend(load<Lanes>(row + x.lower), load<Lanes>(row + x.upper), x.share);
-    };
-    const Lanes values = blend(across(image + y.lower + channel), across(image + y.upper + channel), y.share);
-    std::memcpy(result + channel, &values, sizeof(values));
-  }
-  return channel;
+constexpr int64_t lanes = sizeof(Four) / sizeof(float);
+
+Four four_floats(const float* values) { return load<Four>(values); }
+
+Four four_floats(const uint8_t* values) {
+  using Bytes = uint8_t __attribute__((vector_size(16)));
+  using Shorts = uint16_t __attribute__((vector_size(16)));
+  using Integers = int32_t __attribute__((vector_size(16)));
+  int32_t word = 0;
+  std::memcpy(&word, values, sizeof(word));
+  // GCC would widen them one at a time.
+  const auto bytes = std::bit_cast<Bytes>(Integers{word});
+  const auto shorts = std::bit_cast<Shorts>(
+      __builtin_shufflevector(bytes, Bytes{}, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23));
+  const auto integers = std::bit_cast<Integers>(__builtin_shufflevector(shorts, Shorts{}, 0, 8, 1, 9, 2, 10, 3, 11));
+  return __builtin_convertvector(integers, Four);
 }
 
-void interpolate_row(const Grid& grid, const Sample& row, const float* image, float outside, float* result) {
-  for (const Sample x : grid.columns) {
-    if (!row.is_inside || !x.is_inside) {
-      std::fill_n(result, grid.channels, outside);
-    } else if (x.lower == x.upper && row.lower == row.upper) {
-      std::copy_n(image + row.lower + x.lower, grid.channels, result);
-    } else {
-      const int64_t done = interpolate<Four>(image, row, x, 0, grid.channels, result);
-      interpolate<float>(image, row, x, done, grid.channels, result);
-    }
-    result += grid.channels;
+/// Blends across and then down. It keeps the last two rows that it blended across, which the next row often needs too.
+class Resampler {
+ public:
+  /// `images` are floats or bytes.
+  Resampler(const Tensor& images, const Grid& grid, float outside = 0, bool is_nearest = false)
+      : images_(images), grid_(grid), outside_(outside), is_nearest_(is_nearest) {
+    for (Row& row : rows_) row.values.resize(grid.row_size() + lanes);
   }
+
+  void write_row(int64_t image, const Sample& y, float* result) {
+    const int64_t size = grid_.row_size();
+    if (!y.is_inside) return void(std::fill_n(result, size, outside_));
+    const int64_t start = image * (images_.size() / images_.shape()[0]);
+    if (rows_[1].offset == start + y.lower) std::swap(rows_[0], rows_[1]);
+    const float* const top = across(start + y.lower, rows_[0]);
+    const float* const bottom = y.lower == y.upper ? top : across(start + y.upper, rows_[1]);
+    const float share = y.share;
+    int64_t i = 0;
+    for (; i + lanes <= size && !is_nearest_; i += lanes) {
+      const Four values = blend(load<Four>(top + i), load<Four>(bottom + i), share);
+      std::memcpy(result + i, &values, sizeof(values));
+    }
+    for (; i < size; ++i) result[i] = is_nearest_ ? top[i] : blend(top[i], bottom[i], share);
+    for (size_t x = 0; has_outside_ && x < grid_.columns.size(); ++x) {
+      if (!grid_.columns[x].is_inside) std::fill_n(result + x * grid_.channels, grid_.channels, outside_);
+    }
+  }
+
+ private:
+  struct Row {
+    int64_t offset = -1;
+    std::vector<float> values;
+  };
+
+  const float* across(int64_t offset, Row& row) const {
+    if (std::exchange(row.offset, offset) == offset) return row.values.data();
+    dispatch<Types<float, uint8_t>>(
+        images_.dtype(), [&]<class T>() { blend_across(images_.values<T>().subspan(offset), row.values.data()); });
+    return row.values.data();
+  }
+
+  /// Channels go four at a time. What that writes past a pixel's end, the next pixel overwrites.
+  template <class T>
+  void blend_across(std::span<const T> rest, float* result) const {
+    const int64_t channels = grid_.channels;
+    const int64_t last_safe = is_nearest_ ? -1 : std::ssize(rest) - channels - lanes;
+    for (const Sample x : grid_.columns) {
+      const T* const left = rest.data() + x.lower;
+      const T* const right = rest.data() + x.upper;
+      if (x.upper <= last_safe) {
+        for (int64_t i = 0; i < channels; i += lanes) {
+          const Four values = blend(four_floats(left + i), four_floats(right + i), x.share);
+          std::memcpy(result + i, &values, sizeof(values));
+        }
+      } else {
+        for (int64_t i = 0; i < channels; ++i)
+          result[i] = is_nearest_ ? left[i] : blend<float>(left[i], right[i], x.share);
+      }
+      result += channels;
+    }
+  }
+
+  const Tensor& images_;
+  const Grid& grid_;
+  float outside_;
+  bool is_nearest_;
+  bool has_outside_ = !std::ranges::all_of(grid_.columns, &Sample::is_inside);
+  std::array<Row, 2> rows_;
+};
+
+Tensor as_floats_or_bytes(const Tensor& images, ThreadPool& pool) {
+  return images.dtype() == DType::uint8 ? images : as_floats(images, pool);
 }
 
 /// Calls `body(row, column, offset)` for each pixel of the result that lies inside the image.
@@ -105,16 +171,16 @@ Grid resizing_grid(const PixelAlignment& alignment, const Shape& from, const Sha
 
 Kernel bilinear_kernel(const Attrs& attrs) {
   return [alignment = PixelAlignment(attrs)](KernelContext& c) {
-    const Tensor images = as_floats(c.input(0), c.pool());
-    if (images.shape() == c.output_shape(0)) return c.set_output(0, images);
+    if (c.input(0).shape() == c.output_shape(0)) return c.set_output(0, as_floats(c.input(0), c.pool()));
+    const Tensor images = as_floats_or_bytes(c.input(0), c.pool());
     const std::span<float> result = c.output(0).values<float>();
     if (result.empty()) return;
     const Grid grid = resizing_grid(alignment, images.shape(), c.output_shape(0));
     const int64_t height = std::ssize(grid.rows);
-    c.pool().for_ranges(images.shape()[0] * height, 4 * grid.row_size(), [&](int64_t first, int64_t last) {
+    c.pool().for_ranges(images.shape()[0] * height, grid.row_size(), [&](int64_t first, int64_t last) {
+      Resampler resampler(images, grid);
       for (int64_t row = first; row < last; ++row) {
-        interpolate_row(grid, grid.rows[row % height], image_at(images, row / height), 0,
-                        &result[row * grid.row_size()]);
+        resampler.write_row(row / height, grid.rows[row % height], &result[row * grid.row_size()]);
       }
     });
   };
@@ -194,16 +260,17 @@ bool takes_nearest(const Attrs& attrs) { return attrs.get<std::string>("method")
 
 Kernel crop_kernel(const Attrs& attrs) {
   return [is_nearest = takes_nearest(attrs), outside = attrs.get<float>("extrapolation_value")](KernelContext& c) {
-    const Tensor images = as_floats(c.input(0), c.pool());
+    const Tensor images = as_floats_or_bytes(c.input(0), c.pool());
     Tensor& output = c.output(0);
     const Crops crops(c, 1, images.shape(), output.shape(), is_nearest);
     if (crops.count() == 0) return;
     c.pool().for_ranges(crops.count(), 4 * output.size() / crops.count(), [&](int64_t first, int64_t last) {
       for (int64_t box = first; box < last; ++box) {
         const Grid grid = crops.grid(box);
+        Resampler resampler(images, grid, outside, is_nearest);
         float* result = image_at(output, box);
         for (const Sample& row : grid.rows) {
-          interpolate_row(grid, row, image_at(images, crops.image(box)), outside, result);
+          resampler.write_row(crops.image(box), row, result);
           result += grid.row_size();
         }
       }
