@@ -15,8 +15,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   string(APPEND CMAKE_CXX_FLAGS " ${CMAKE_CXX_FLAGS_RELEASE}")
 endif()
+set(RUNNEL_SANITIZERS address,undefined CACHE STRING "What the build type Sanitize checks")
 set(CMAKE_CXX_FLAGS_SANITIZE
-    "-Og -g1 -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+    "-Og -g1 -fsanitize=${RUNNEL_SANITIZERS} -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
 
 # GCC 12 reports overlaps that cannot happen in std::string's operator+ (its bug 105329).
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -fno-semantic-interposition
