@@ -106,7 +106,7 @@ bool inspect_checkpoint(const std::string& path) {
 void inspect_latest_checkpoint(const std::string& folder) {
   const std::optional<std::string> latest = train::latest_checkpoint(folder);
   if (latest && inspect_checkpoint(*latest)) return;
-  throw NotFound("the checkpoint that '{}' names is missing", join_path(folder, "checkpoint"));
+  throw NotFound("'{}' is empty, or the checkpoints that it names are missing", join_path(folder, "checkpoint"));
 }
 
 /// What the records that are `Example`s or `SequenceExample`s hold.

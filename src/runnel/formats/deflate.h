@@ -11,8 +11,10 @@
 #include "runnel/base/function_ref.h"
 #include "runnel/formats/compression.h"
 
+// NOLINTBEGIN(readability-identifier-naming): the names are ISA-L's.
 struct inflate_state;
 struct isal_zstream;
+// NOLINTEND(readability-identifier-naming)
 
 namespace runnel {
 

@@ -10,9 +10,11 @@
 
 #include "runnel/formats/byte_stream.h"
 
+// NOLINTBEGIN(readability-identifier-naming): the names are LMDB's.
 struct MDB_env;
 struct MDB_txn;
 struct MDB_cursor;
+// NOLINTEND(readability-identifier-naming)
 
 namespace runnel {
 

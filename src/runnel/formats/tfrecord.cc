@@ -146,7 +146,8 @@ class TFRecordWriter::Output {
 
   void check_open() const {
     if (file_) return;
-    throw FailedPrecondition("cannot write to '{}': {}", path_, is_closed_ ? "it is closed" : "an earlier write failed");
+    throw FailedPrecondition("cannot write to '{}': {}", path_,
+                             is_closed_ ? "it is closed" : "an earlier write failed");
   }
 
   /// After a failure the file has a gap, so nothing more may be added to it.

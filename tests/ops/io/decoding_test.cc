@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <random>
+
 #include "runnel/base/file.h"
 #include "runnel/formats/deflate.h"
 #include "runnel/formats/example.h"
@@ -29,6 +31,25 @@ TEST(DecodeCSV, ReadsQuotesDefaultsAndNumbers) {
   expect_error<InvalidArgument>(f, texts({"1,\"a"}), "no closing quote");
   expect_error<InvalidArgument>(f, texts({"1,\"a\"b\""}), "must be doubled");
   expect_error<InvalidArgument>(f, texts({"1,a\n"}), "line end");
+}
+
+TEST(DecodeCSV, RoundsDecimalsCorrectly) {
+  std::mt19937 random(1);
+  Strings fields{"-0", ".5", "5.", "16777217", "1e3"};
+  for (int i = 0; i < 2000; ++i) {
+    std::string digits = std::to_string(random() >> random() % 32);
+    fields.push_back(digits.insert(random() % digits.size(), ".").insert(0, i % 2, '-'));
+  }
+  const Operand<std::string> lines = constant(fields);
+  const auto [floats] = data::decode_csv<float>(lines);
+  const auto [doubles] = data::decode_csv<double>(lines);
+  for (size_t i = 0; i < fields.size(); ++i) {
+    EXPECT_EQ(floats.values()[i], std::stof(fields[i])) << fields[i];
+    EXPECT_EQ(doubles.values()[i], std::stod(fields[i])) << fields[i];
+  }
+  for (const char* bad : {".", "-", "1.2.3", "1..", "--1"}) {
+    expect_throws([&] { data::decode_csv<float>(constant(bad)); }, "is not a float32");
+  }
 }
 
 std::string deflated(std::string_view plain, Compression format) {

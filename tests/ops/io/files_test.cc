@@ -40,6 +40,8 @@ TEST(ParseExample, GivesSparseDenseAndRaggedFeatures) {
             Tensors{longs({{1, 0}}), texts({"hi"}), longs({2, 1}), longs({{1, 300}, {8, 9}}), longs({1, 300}),
                     longs({0, 2, 2})});
   expect_error<InvalidArgument>(parse, texts({example_with("pair", 3, number_field(1, 1))}), "has 1 values");
+  const std::string too_long = std::string(10, '\x80') + "\x01\x01";
+  expect_error<InvalidArgument>(parse, texts({example_with("pair", 3, bytes_field(1, too_long))}), "too long");
   expect_error<InvalidArgument>(parse, texts({example_with("word", 3, "")}), "as int64, not string");
   for (size_t length = 1; length < word.size(); ++length) {
     expect_error<InvalidArgument>(parse, texts({word.substr(0, length)}), "not a serialized tf.Example");
@@ -47,7 +49,7 @@ TEST(ParseExample, GivesSparseDenseAndRaggedFeatures) {
 }
 
 TEST(ParseExample, FindsKeysAndValuesOfAnyLength) {
-  for (const size_t length : {0, 1, 2, 4, 7, 8, 9, 60, 200}) {
+  for (const size_t length : {0, 1, 2, 4, 7, 8, 9, 60, 200, 9000}) {
     // The keys differ only in the middle.
     const std::string side(length, 'k');
     const std::string key = side + "a" + side;

@@ -1,14 +1,44 @@
 #include "runnel/ops/io/csv_columns.h"
 
+#include <array>
 #include <charconv>
+#include <cmath>
+#include <limits>
 
 #include "runnel/ops/strings/numbers.h"
 
 namespace runnel {
 namespace {
 
+/// Reads such as "-12.345" if its digits and its power of ten are both exact in a `T`, so that their quotient is
+/// correctly rounded. Most fields are so, and this is faster than `from_chars`.
+template <class T>
+bool parse_short_decimal(std::string_view field, T& value) {
+  static constexpr std::array<T, 11> powers{1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10};
+  const bool is_negative = field.starts_with('-');
+  field.remove_prefix(is_negative ? 1 : 0);
+  if (field.empty() || field.size() > powers.size()) return false;
+  int64_t digits = 0;
+  size_t decimals = 0;
+  for (size_t at = 0; at < field.size(); ++at) {
+    if (field[at] >= '0' && field[at] <= '9') {
+      digits = 10 * digits + (field[at] - '0');
+    } else if (field[at] == '.' && decimals == 0 && at + 1 < field.size()) {
+      decimals = field.size() - at - 1;
+    } else {
+      return false;
+    }
+  }
+  if (digits > int64_t{1} << std::numeric_limits<T>::digits) return false;
+  value = std::copysign(static_cast<T>(digits) / powers[decimals], is_negative ? T{-1} : T{1});
+  return true;
+}
+
 template <class T>
 void parse_field(std::string_view field, size_t column, T& value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (parse_short_decimal(field, value)) return;
+  }
   const auto [end, problem] = std::from_chars(field.begin(), field.end(), value);
   if (problem == std::errc() && end == field.end()) return;
   try {

@@ -25,14 +25,18 @@ std::string_view take_bytes(pbf_reader& reader) {
   return {view.data(), view.size()};
 }
 
-/// Takes the first field of a message if it has this number and holds under 128 bytes, as nearly all in an Example do.
-/// Its header is then two bytes, and reading them here is several times as fast as the general way.
+/// Takes the first field of a message if it has this number and holds under 16 KB, as nearly all in an Example do.
+/// Its header is then two or three bytes, and reading them here is several times as fast as the general way.
 inline bool take_short_field(std::string_view& message, uint32_t field, std::string_view& contents) {
-  constexpr size_t header = 2;
+  size_t header = 2;
   const uint32_t key = field << 3 | static_cast<uint32_t>(pbf_wire_type::length_delimited);
   if (message.size() < header || static_cast<uint8_t>(message[0]) != key) return false;
-  const size_t size = static_cast<uint8_t>(message[1]);
-  if (size >= 0x80 || header + size > message.size()) return false;
+  size_t size = static_cast<uint8_t>(message[1]);
+  if (size >= 0x80) [[unlikely]] {
+    if (message.size() == header || static_cast<uint8_t>(message[header]) >= 0x80) return false;
+    size = (size & 0x7f) | size_t{static_cast<uint8_t>(message[header++])} << 7;
+  }
+  if (header + size > message.size()) return false;
   contents = {message.data() + header, size};
   message.remove_prefix(header + size);
   return true;
@@ -48,17 +52,34 @@ std::string_view take_numbers(pbf_reader& list, DType dtype) {
   return {start, list.data().data()};
 }
 
-size_t count_varints(std::string_view bytes) {
+/// Each ends in its only byte whose top bit is clear.
+inline size_t count_varints(std::string_view bytes) {
+  constexpr uint64_t ones = 0x0101010101010101;
+  if (!bytes.empty() && (bytes.back() & 0x80) != 0) throw InvalidArgument("an integer is cut off");
   size_t count = 0;
-  size_t unfinished = 0;
-  for (const char byte : bytes) {
-    const bool is_last = (byte & 0x80) == 0;
-    count += is_last;
-    unfinished = is_last ? 0 : unfinished + 1;
-    if (unfinished == protozero::max_varint_length) throw InvalidArgument("an integer is too long");
+  for (uint64_t word = 0; bytes.size() >= sizeof(word); bytes.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, bytes.data(), sizeof(word));
+    count += (~word >> 7 & ones) * ones >> 56;  // The product's top byte is the sum of all eight.
   }
-  if (unfinished > 0) throw InvalidArgument("an integer is cut off");
+  for (const char byte : bytes) count += (byte & 0x80) == 0;
   return count;
+}
+
+/// The bytes have been counted, so they end with a whole number. Gives the end of what it wrote.
+inline int64_t* read_varints(std::string_view bytes, int64_t* numbers) {
+  uint64_t value = 0;
+  unsigned shift = 0;
+  // There is no branch on a number's length, which is hard to predict.
+  for (const unsigned char byte : bytes) {
+    if (shift >= 64) throw InvalidArgument("an integer is too long");
+    value |= uint64_t{byte & 0x7fU} << shift;
+    *numbers = static_cast<int64_t>(value);
+    const uint64_t goes_on = byte >> 7;
+    numbers += 1 - goes_on;
+    value &= -goes_on;
+    shift = (shift + 7) & -goes_on;
+  }
+  return numbers;
 }
 
 std::string_view take_piece(pbf_reader& list, DType dtype) {
@@ -79,11 +100,7 @@ inline void* read_piece(std::string_view bytes, DType dtype, void* values) {
     copy_row_bytes(reinterpret_cast<const std::byte*>(bytes.data()), static_cast<std::byte*>(values), bytes.size());
     return static_cast<std::byte*>(values) + bytes.size();
   }
-  auto* number = static_cast<int64_t*>(values);
-  for (const char *at = bytes.data(), *end = at + bytes.size(); at < end;) {
-    *number++ = static_cast<int64_t>(protozero::decode_varint(&at, end));
-  }
-  return number;
+  return read_varints(bytes, static_cast<int64_t*>(values));
 }
 
 /// Finds a key's place among those that are wanted.
