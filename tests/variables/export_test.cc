@@ -28,10 +28,13 @@ class Exporting : public testing::Test {
   Operand<float> tangled() {
     const Variable<float> scale(graph, {2, 3}, "scale"), rows(graph, {{1, 2}, {3, 4}}, "my_rows");
     const auto pass = [&](auto i, auto y) {
-      return std::tuple{i + 1, cond(i < 1, [&] { return y * scale; }, [&] { return y + rows.gather(i - 1); })};
+      return std::tuple{i + 1, cond(
+                                   i < 1, [&] { return y * scale; }, [&] { return y + rows.gather(i - 1); })};
     };
-    const auto [count, y] = while_loop(std::tuple{constant(graph, 0), x}, [](auto i, auto) { return i < 3; }, pass);
-    return call_function(graph, "last", [&](auto z) { return z - scale; }, y);
+    const auto [count, y] = while_loop(
+        std::tuple{constant(graph, 0), x}, [](auto i, auto) { return i < 3; }, pass);
+    return call_function(
+        graph, "last", [&](auto z) { return z - scale; }, y);
   }
 
   AnyOperand table(std::string_view op) {
@@ -47,7 +50,9 @@ class Exporting : public testing::Test {
                                   {{"key_index", -2}, {"value_index", -1}});
     store.collect(collections::table_initializers, fill.operation);
     session.run({}, store.initializer());
-    session.run({}, apply_op("LookupTableInsertV2", {counts, constant(graph, {"c"}), constant<int64_t>(graph, {10})}).operation);
+    session.run(
+        {},
+        apply_op("LookupTableInsertV2", {counts, constant(graph, {"c"}), constant<int64_t>(graph, {10})}).operation);
     const auto find = [&](const AnyOperand& in) {
       return apply_op("LookupTableFindV2", {in, words, constant<int64_t>(graph, 0)}).outputs[0];
     };
@@ -73,7 +78,8 @@ TEST_F(Exporting, WritesOnlyWhatTheSignaturesNeed) {
   EXPECT_THAT(CheckpointReader(path + "/variables/variables").names(), ElementsAre("my_rows", "scale"));
   EXPECT_THAT(read_file(path + "/saved_model.pb"), AllOf(Not(HasSubstr("extended")), Not(HasSubstr("Adam"))));
 
-  export_saved_model(path + "/", session, {{.inputs = {{"x", x}}, .outputs = {{"y", x}}}}, {.tags = {"a"}, .variables = {extra}});
+  export_saved_model(path + "/", session, {{.inputs = {{"x", x}}, .outputs = {{"y", x}}}},
+                     {.tags = {"a"}, .variables = {extra}});
   EXPECT_EQ(SavedModel(path, {.tags = {"a"}}).read_variable("extra").item<float>(), 1);
   EXPECT_THAT(list_folder(folder.path()), ElementsAre("model"));
 }
@@ -129,6 +135,15 @@ TEST_F(Exporting, FreezingReachesIntoLoopsBranchesAndCalls) {
   EXPECT_THAT(error_of([&] { freeze(session, {x + 1}); }), HasSubstr("changes a variable"));
 }
 
+TEST_F(Exporting, AWeightThatIsSavedTwiceKeepsItsNameAndRole) {
+  const Variable<float> mean(graph, 1, "norm/mean", {.trainable = false}), twin(graph, 1, "norm/mean_1");
+  session.run({}, store.initializer());
+  export_saved_model(path, session, {{.inputs = {{"x", x}}, .outputs = {{"y", x - twin}}}}, {.variables = {mean}});
+  train::Pretrained base(path);
+  EXPECT_FALSE(base.variable("mean").role().trainable);
+  EXPECT_THROW(base.trainable(), NotFound);
+}
+
 TEST_F(Exporting, AModelIsFineTunedUnderANewHead) {
   const auto network = [&](const Operand<float>& input) {
     const NameScope name(graph, "net");
@@ -151,7 +166,8 @@ TEST_F(Exporting, AModelIsFineTunedUnderANewHead) {
   EXPECT_THROW(base.call_until("Relu", {{"x", points}}), NotFound);
 
   const auto features = base.call_until("Tanh", {{"x", points}}).as<float>();
-  const auto head = Weights("dense").get<float>(base.graph(), "kernel", {features.shape()[1], 1}, {.initializer = init::zeros()});
+  const auto head =
+      Weights("dense").get<float>(base.graph(), "kernel", {features.shape()[1], 1}, {.initializer = init::zeros()});
   const auto answer = matmul(features, head);
   const auto loss = math::reduce_mean(math::square(answer - tensor<float>({{1}, {-2}})));
   const Operation step = train::Adam(0.05).minimize(loss, {head, base.trainable("dense").at(0)});
@@ -161,7 +177,8 @@ TEST_F(Exporting, AModelIsFineTunedUnderANewHead) {
   EXPECT_FALSE(identical(base.session().run({}, base.variable("dense/kernel").read()), before));
   train::Saver(base.store(), {.shards = 2}).save(base.session(), folder / "tuning");
 
-  export_saved_model(folder / "tuned", base.session(), {{.inputs = {{"points", points}}, .outputs = {{"answer", answer}}}});
+  export_saved_model(folder / "tuned", base.session(),
+                     {{.inputs = {{"points", points}}, .outputs = {{"answer", answer}}}});
   SavedModel tuned(folder / "tuned");
   EXPECT_THAT(tuned.run({{"points", batch}})["answer"].values<float>(),
               ElementsAre(testing::FloatNear(1, 0.02), testing::FloatNear(-2, 0.02)));

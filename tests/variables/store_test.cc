@@ -87,7 +87,8 @@ TEST(VariableStore, CollectsOperandsAndOperations) {
 TEST(VariableStore, InitializesAndReportsWhatIsLeft) {
   Graph graph;
   VariableStore store(graph);
-  const std::vector<AnyVariable> variables{get_variable(graph, "w", {2}), get_variable(graph, "n", {}, {.local = true})};
+  const std::vector<AnyVariable> variables{get_variable(graph, "w", {2}),
+                                           get_variable(graph, "n", {}, {.local = true})};
   const Operand<std::string> left = uninitialized_variables(graph, variables);
   Session session(graph);
   EXPECT_TRUE(identical(session.run({}, left), tensor<std::string>({"w", "n"})));
@@ -178,7 +179,8 @@ TEST(Weights, AreMadeOutsideALoopWithOrWithoutAStore) {
     const auto scaled = [&](const Operand<float>& x) {
       return x * weights.get<float>(x.scope(), "w", {}, {.initializer = init::constant(3)});
     };
-    const auto y = scaled(while_loop(constant(graph, 1.0F), [](auto x) { return x < 20; }, scaled));
+    const auto y = scaled(while_loop(
+        constant(graph, 1.0F), [](auto x) { return x < 20; }, scaled));
     Session session(graph);
     session.run({}, initialize_variables(graph));
     EXPECT_EQ(session.run({}, y).item<float>(), 81);
@@ -249,17 +251,17 @@ TEST(Initializers, HaveTheStatedMeanAndVariance) {
     double mean;
     double variance;
   };
-  for (const auto& [initializer, mean, variance] : std::vector<Case>{
-           {init::uniform(1, 4), 2.5, 0.75},
-           {init::normal(1, 2), 1, 4},
-           {init::truncated_normal(1, 2), 1, 4 * 0.7737},
-           {init::glorot_uniform(), 0, 2.0 / 900},
-           {init::glorot_normal(), 0, 2.0 / 900},
-           {init::he_uniform(), 0, 2.0 / 180},
-           {init::he_normal(), 0, 2.0 / 180},
-           {init::lecun_uniform(), 0, 1.0 / 180},
-           {init::lecun_normal(), 0, 1.0 / 180},
-           {init::variance_scaling({3, init::Fan::out, init::Distribution::normal}), 0, 3.0 / 720}}) {
+  for (const auto& [initializer, mean, variance] :
+       std::vector<Case>{{init::uniform(1, 4), 2.5, 0.75},
+                         {init::normal(1, 2), 1, 4},
+                         {init::truncated_normal(1, 2), 1, 4 * 0.7737},
+                         {init::glorot_uniform(), 0, 2.0 / 900},
+                         {init::glorot_normal(), 0, 2.0 / 900},
+                         {init::he_uniform(), 0, 2.0 / 180},
+                         {init::he_normal(), 0, 2.0 / 180},
+                         {init::lecun_uniform(), 0, 1.0 / 180},
+                         {init::lecun_normal(), 0, 1.0 / 180},
+                         {init::variance_scaling({3, init::Fan::out, init::Distribution::normal}), 0, 3.0 / 720}}) {
     const auto x = drawn(initializer, {3, 3, 20, 80}) - mean;
     EXPECT_NEAR(math::reduce_mean(x).item() / std::sqrt(variance), 0, 0.03);
     EXPECT_NEAR(math::reduce_mean(x * x).item() / variance, 1, 0.03);
@@ -282,7 +284,8 @@ TEST(Initializers, GiveFixedValues) {
 TEST(Initializers, OrthogonalHasOrthogonalRowsOrColumns) {
   for (const bool is_tall : {false, true}) {
     const auto q = drawn(init::orthogonal(2), is_tall ? Shape{7, 3} : Shape{3, 7});
-    const auto error = matmul(q, q, {.transpose_a = is_tall, .transpose_b = !is_tall}) - drawn(init::identity(4), {3, 3});
+    const auto error =
+        matmul(q, q, {.transpose_a = is_tall, .transpose_b = !is_tall}) - drawn(init::identity(4), {3, 3});
     EXPECT_LT(math::reduce_max(math::abs(error)).item(), 1e-12);
   }
 }

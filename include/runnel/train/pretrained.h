@@ -37,7 +37,8 @@ class Pretrained {
   NamedOperands call(const NamedOperands& inputs, std::string_view signature_key = {});
   /// The same as far as an inner tensor, whose name is, or after a slash ends with, `tensor`.
   AnyOperand call_until(std::string_view tensor, const NamedOperands& inputs, std::string_view signature_key = {});
-  /// The names that `call_until` takes, in the order of computing: those of the signature's nodes, also inside the calls among them.
+  /// The names that `call_until` takes, in the order of computing: those of the signature's nodes, also inside the
+  /// calls among them.
   std::vector<std::string> tensor_names(std::string_view signature_key = {});
 
  private:

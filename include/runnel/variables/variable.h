@@ -53,7 +53,7 @@ class AnyVariable {
                                  Operation initializer = {});
   /// The variable of `graph` that a serialized `VariableDef` describes.
   static AnyVariable from_proto(Graph& graph, std::string_view variable_def);
-  /// A graph's variable as a serialized `VariableDef`.
+  /// A graph's variable as a serialized `VariableDef`. It adds a read to the graph, which TensorFlow looks for.
   std::string to_proto() const;
 
   const std::string& name() const { return name_; }

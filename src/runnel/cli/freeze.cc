@@ -11,7 +11,8 @@ void freeze(const ModelArguments& arguments, const std::string& output_file) {
   const bool has_tables = SavedModel::from_graph_def(graph_def).graph().find(frozen_table_initializer) != nullptr;
   write_file(output_file, {graph_def});
   for (const ModelTensor& input : signature.inputs) fmt::print("feed   {}  {}\n", input.tensor_name, to_string(input));
-  for (const ModelTensor& output : signature.outputs) fmt::print("fetch  {}  {}\n", output.tensor_name, to_string(output));
+  for (const ModelTensor& output : signature.outputs)
+    fmt::print("fetch  {}  {}\n", output.tensor_name, to_string(output));
   if (has_tables) fmt::print("run    {}  once, to fill the tables\n", frozen_table_initializer);
 }
 

@@ -23,13 +23,16 @@ constexpr const char* pending_file = "checkpoint.pending";
 
 // What follows a checkpoint's prefix in the names of its files, and of those that are made on the way.
 constexpr const char* whole_files[] = {"", ".meta", R"(.data-?????-of-?????)", R"(-?????-of-?????)"};
-constexpr const char* scratch_files[] = {"_temp", ".*[0-9]-[0-9]*.new", ".*[0-9]-[0-9]*.tmp", R"(-?????-of-?????.*.tmp)"};
+constexpr const char* scratch_files[] = {"_temp", ".*[0-9]-[0-9]*.new", ".*[0-9]-[0-9]*.tmp",
+                                         R"(-?????-of-?????.*.tmp)"};
 
 std::string name_of(const std::string& path) { return path.substr(folder_of(path).size()); }
 
 std::string prefix_of(const std::string& path) { return path.substr(0, path.rfind(v1_shards)); }
 
-double seconds_now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double seconds_now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 std::vector<std::string> files_of(const std::string& path, std::span<const char* const> suffixes) {
   const std::string folder = folder_of(path);
@@ -181,8 +184,8 @@ std::vector<std::string> CheckpointFolder::expire(const std::string& prefix, con
   std::vector<std::string> doomed;
   std::vector<Entry> whole;
   for (const Entry& entry : entries_) {
-    const bool is_ours = entry.name == name_of(entry.name) &&
-                         (prefix_of(entry.name) == name_of(prefix) || step_of(entry.name, prefix));
+    const bool is_ours =
+        entry.name == name_of(entry.name) && (prefix_of(entry.name) == name_of(prefix) || step_of(entry.name, prefix));
     if (is_ours && checkpoint_exists(path_of(entry.name))) {
       whole.push_back(entry);
     } else if (is_ours) {

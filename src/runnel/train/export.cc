@@ -29,13 +29,15 @@ class StagedFolder {
   explicit StagedFolder(const std::string& folder) : target_(canonical_path(folder)) {
     if (target_.size() > 1 && target_.ends_with('/')) target_.pop_back();
     if (folder.empty() || file_exists(target_)) throw FailedPrecondition("'{}' is not a folder to export to", folder);
-    constexpr std::string_view parts_of_models[] = {"saved_model.pb", "saved_model.pbtxt", "variables",        "assets",
-                                                    "fingerprint.pb", "debug",             "keras_metadata.pb"};
+    constexpr std::string_view parts_of_models[] = {
+        "saved_model.pb", "saved_model.pbtxt", "variables", "assets", "fingerprint.pb", "debug", "keras_metadata.pb"};
     const bool is_model = file_exists(target_ + "/saved_model.pb") || file_exists(target_ + "/saved_model.pbtxt");
     for (const std::string& name : list_folder(target_)) {
       if (is_model && std::ranges::count(parts_of_models, name) > 0) continue;
-      throw FailedPrecondition("exporting would replace all of '{}', and '{}' in it is no part of a model. Choose "
-                               "another folder.", folder, name);
+      throw FailedPrecondition(
+          "exporting would replace all of '{}', and '{}' in it is no part of a model. Choose "
+          "another folder.",
+          folder, name);
     }
     path_ = scratch_path(target_);
     create_folders(path_);
@@ -139,7 +141,8 @@ class Exporter {
     const std::vector<const Node*> nodes = needed_for(outputs, inputs);
     for (const Node* node : nodes) {
       if (node->op->name() != "Placeholder") continue;
-      throw InvalidArgument("signature '{}' depends on placeholder '{}'. Add it to the inputs.", signature.key, node->name);
+      throw InvalidArgument("signature '{}' depends on placeholder '{}'. Add it to the inputs.", signature.key,
+                            node->name);
     }
     need(nodes);
     inputs_.merge(inputs);
@@ -165,7 +168,8 @@ class Exporter {
     for (const Node* node : nodes) {
       const bool reads_file = node->op->name().starts_with("InitializeTableFromTextFile");
       const bool is_listed = std::ranges::count(listed, Endpoint{node, 0}, &AnyOperand::endpoint) > 0;
-      if (const std::string* path = path_in(reads_file ? *node->inputs[1].node : *node); path && (reads_file || is_listed)) {
+      if (const std::string* path = path_in(reads_file ? *node->inputs[1].node : *node);
+          path && (reads_file || is_listed)) {
         add_asset(*path);
       }
     }
@@ -253,8 +257,8 @@ class Exporter {
   std::set<Endpoint> inputs_;
   std::map<int, const Node*> needed_;
   std::vector<const Node*> initializers_;
-  std::set<const Node*> initialized_;  // What those depend on.
-  std::vector<const Node*> state_;     // What the checkpoint holds.
+  std::set<const Node*> initialized_;          // What those depend on.
+  std::vector<const Node*> state_;             // What the checkpoint holds.
   std::map<std::string, std::string> assets_;  // Names in the model, by their paths here.
   std::set<std::string> asset_names_;
 

@@ -15,9 +15,10 @@ Saveable table_saveable(const Node& node, std::string name) {
   const Attrs types{{"Tkeys", node.attrs.at("key_dtype")}, {"Tvalues", node.attrs.at("value_dtype")}};
   return {.name = std::move(name),
           .save = [=] { return apply_op("LookupTableExport" + version, {handle}, types).outputs; },
-          .restore = [=](const std::vector<AnyOperand>& values) {
-            return apply_op("LookupTableImport" + version, {handle, values.at(0), values.at(1)}).operation;
-          },
+          .restore =
+              [=](const std::vector<AnyOperand>& values) {
+                return apply_op("LookupTableImport" + version, {handle, values.at(0), values.at(1)}).operation;
+              },
           .suffixes = {"-keys", "-values"}};
 }
 
@@ -25,9 +26,10 @@ Saveable ref_saveable(const Node& node, std::string name) {
   const AnyOperand ref = handle_of(node);
   return {.name = std::move(name),
           .save = [=] { return std::vector{ref}; },
-          .restore = [=](const std::vector<AnyOperand>& values) {
-            return apply_op("Assign", {ref, values.at(0)}, {{"validate_shape", false}}).operation;
-          }};
+          .restore =
+              [=](const std::vector<AnyOperand>& values) {
+                return apply_op("Assign", {ref, values.at(0)}, {{"validate_shape", false}}).operation;
+              }};
 }
 
 std::string shared_name_of(const Node& node) {

@@ -170,7 +170,8 @@ NodeSpec NodeCopier::spec_for(const Node& node) const {
   std::vector<bool> is_value;
   for (const Endpoint& input : node.inputs) {
     const Endpoint& copy = spec.inputs.emplace_back((*this)[input]);
-    is_value.push_back(copy.node && (copy.info().dtype != input.info().dtype || copy.info().is_ref != input.info().is_ref));
+    is_value.push_back(copy.node &&
+                       (copy.info().dtype != input.info().dtype || copy.info().is_ref != input.info().is_ref));
   }
   if (std::ranges::count(is_value, true) > 0) {
     if (read_value_instead(to_, spec)) return spec;
@@ -203,7 +204,8 @@ void FunctionCopier::copy_functions(NodeSpec& spec, const std::vector<bool>& is_
   const bool passes_inputs = is_branch || is_loop || spec.op->name().ends_with("PartitionedCall");
   const bool has_values = std::ranges::count(is_value, true) > 0;
   std::vector<DType> arguments;
-  std::vector<Shape> shapes = is_loop ? spec.attrs.get_or<std::vector<Shape>>("output_shapes", {}) : std::vector<Shape>();
+  std::vector<Shape> shapes =
+      is_loop ? spec.attrs.get_or<std::vector<Shape>>("output_shapes", {}) : std::vector<Shape>();
   for (size_t i = is_branch ? 1 : 0; passes_inputs && i < is_value.size(); ++i) {
     arguments.push_back(is_value[i] ? spec.inputs[i].info().dtype : DType::invalid);
     if (is_value[i] && i < shapes.size()) shapes[i] = spec.inputs[i].info().shape;
@@ -218,7 +220,8 @@ void FunctionCopier::copy_functions(NodeSpec& spec, const std::vector<bool>& is_
       continue;
     }
     if (has_values && !passes_inputs) {
-      throw Unimplemented("{} hands a variable to a function, and cannot be frozen", describe_node(spec.name, *spec.op));
+      throw Unimplemented("{} hands a variable to a function, and cannot be frozen",
+                          describe_node(spec.name, *spec.op));
     }
     for (FunctionName& name : names) {
       const Function& function = copy(name, arguments);
@@ -236,7 +239,8 @@ const Function& FunctionCopier::copy(const FunctionName& name, std::vector<DType
     if (known->second.arguments == arguments) return *known->second.function;
   }
   const auto function = std::make_shared<Function>();
-  function->name = first_free_name(name.name, [&](const std::string& candidate) { return !names_.insert(candidate).second; });
+  function->name =
+      first_free_name(name.name, [&](const std::string& candidate) { return !names_.insert(candidate).second; });
   copies_.emplace(original.get(), Copy{original, arguments, function});
 
   NodeCopier copier(function->body, this);

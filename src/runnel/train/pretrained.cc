@@ -56,7 +56,8 @@ std::vector<NodePath> paths_of(Graph& graph, const ModelSignature& signature) {
 /// Keras 2 gives each layer a function, in which names such as "Relu" say little without those of the calls.
 std::string name_of(const NodePath& path) {
   std::string name;
-  for (const Node* call : std::span(path).first(path.size() - 1)) name += call->name.substr(0, call->name.rfind('/') + 1);
+  for (const Node* call : std::span(path).first(path.size() - 1))
+    name += call->name.substr(0, call->name.rfind('/') + 1);
   return name + path.back()->name;
 }
 
@@ -76,13 +77,26 @@ const Item& find_by_ending(const std::vector<Item>& items, const NameOf& name_of
                  comma_list(found, [&](const Item* item) { return std::invoke(name_of_item, *item); }));
 }
 
+/// Keras 3 saves each weight twice, and its signatures may use the one called "NAME_1". This gives the other, if no
+/// signature uses that, or else the node itself.
+const Node& unused_twin_of(const Node& handle, const std::map<int, const Node*>& used) {
+  constexpr std::string_view suffix = "_1";
+  const std::string_view name = handle.name;
+  const Node* twin = name.ends_with(suffix) ? handle.graph->find(name.substr(0, name.size() - suffix.size())) : nullptr;
+  return twin && !used.contains(twin->id) && twin->op == handle.op &&
+                 twin->outputs[0].contents == handle.outputs[0].contents
+             ? *twin
+             : handle;
+}
+
 /// Copies the nodes of a signature, or of a function in it, into the model's graph. State is shared.
 class Replay {
  public:
   explicit Replay(Graph& graph) : graph_(graph), copier_(graph, nullptr, graph.unique_name("pretrained") + "/") {}
 
   Replay(Graph& graph, const ModelSignature& signature, const NamedOperands& inputs) : Replay(graph) {
-    if (FunctionBuilder::tracing(graph)) throw FailedPrecondition("a loaded model cannot be called in a traced function");
+    if (FunctionBuilder::tracing(graph))
+      throw FailedPrecondition("a loaded model cannot be called in a traced function");
     for (const auto& [key, operand] : inputs) {
       if (std::ranges::count(signature.inputs, key, &ModelTensor::key) > 0) continue;
       throw InvalidArgument("there is no input '{}'. {}", key, describe_inputs(signature));
@@ -107,7 +121,8 @@ class Replay {
   std::vector<Endpoint> compute(std::span<const Endpoint> results) {
     const std::vector<const Node*> nodes = needed_for(results, bound_);
     for (const Node* node : nodes) {
-      const bool is_state = node->inputs.empty() && (node->op->spec.traits.names_resource || is_variable(*node) || is_table(*node));
+      const bool is_state =
+          node->inputs.empty() && (node->op->spec.traits.names_resource || is_variable(*node) || is_table(*node));
       if (is_state && node->graph == &graph_) copier_.replace(*node, *node);
     }
     copier_.copy(nodes);
@@ -137,7 +152,8 @@ class Replay {
 Pretrained::Pretrained(const std::string& folder, const ModelOptions& options)
     : model_(folder, options), store_(model_.graph()) {
   const std::string file = join_path(folder, "saved_model.pb");
-  const std::set<std::string> fixed = file_exists(file) ? untrainable_variables(read_file(file)) : std::set<std::string>();
+  const std::set<std::string> fixed =
+      file_exists(file) ? untrainable_variables(read_file(file)) : std::set<std::string>();
   std::map<int, const Node*> handles;
   for (const ModelSignature& signature : model_.signatures()) {
     for (const Node* node : nodes_of(graph(), signature)) {
@@ -145,9 +161,10 @@ Pretrained::Pretrained(const std::string& folder, const ModelOptions& options)
     }
   }
   for (const auto& [id, node] : handles) {
+    const Node& twin = unused_twin_of(*node, handles);
     const std::string name = first_free_name(
-        variable_name_of(*node), [&](const std::string& candidate) { return store_.find(candidate).has_value(); });
-    const VariableRole role{.trainable = !fixed.contains(node->name)};
+        variable_name_of(twin), [&](const std::string& candidate) { return store_.find(candidate).has_value(); });
+    const VariableRole role{.trainable = !fixed.contains(node->name) && !fixed.contains(twin.name)};
     store_.add(loaded_.emplace_back(AnyVariable::from_handle(AnyOperand(Endpoint{node, 0}), name, role)));
     // New layers must not take the names of the loaded ones.
     for (size_t end = name.find('/'); end != std::string::npos; end = name.find('/', end + 1)) {
@@ -174,7 +191,8 @@ std::vector<AnyVariable> Pretrained::trainable(std::string_view part) const {
 
 NamedOperands Pretrained::call(const NamedOperands& inputs, std::string_view signature_key) {
   const ModelSignature& signature = model_.signature(signature_key);
-  const std::vector<Endpoint> results = Replay(graph(), signature, inputs).compute(endpoints_of(graph(), signature.outputs));
+  const std::vector<Endpoint> results =
+      Replay(graph(), signature, inputs).compute(endpoints_of(graph(), signature.outputs));
   NamedOperands outputs;
   for (size_t i = 0; i < results.size(); ++i) {
     const ModelTensor& declared = signature.outputs[i];
@@ -184,11 +202,13 @@ NamedOperands Pretrained::call(const NamedOperands& inputs, std::string_view sig
   return outputs;
 }
 
-AnyOperand Pretrained::call_until(std::string_view tensor, const NamedOperands& inputs, std::string_view signature_key) {
+AnyOperand Pretrained::call_until(std::string_view tensor, const NamedOperands& inputs,
+                                  std::string_view signature_key) {
   const ModelSignature& signature = model_.signature(signature_key);
   const size_t colon = tensor.find(':');
   const std::vector<NodePath> paths = paths_of(graph(), signature);
-  const NodePath& path = find_by_ending(paths, name_of, tensor.substr(0, colon), "tensor", "tensor_names() lists them.");
+  const NodePath& path =
+      find_by_ending(paths, name_of, tensor.substr(0, colon), "tensor", "tensor_names() lists them.");
   const int output = colon == std::string::npos ? 0 : parse_integer<int>(tensor.substr(colon + 1)).value_or(-1);
   if (output < 0 || output >= std::ssize(path.back()->outputs)) {
     throw NotFound("the model has no tensor '{}': that node has {} outputs", tensor, path.back()->outputs.size());

@@ -110,7 +110,8 @@ class Saver::State {
   std::string save(Session* session, const std::string& prefix, std::optional<int64_t> step) {
     check_session(session);
     if (prefix.empty() || prefix.ends_with('/') || prefix == folder_of(prefix) + "checkpoint") {
-      throw InvalidArgument("'{}' cannot be a checkpoint's prefix. Give a folder and a name, like \"run/model\".", prefix);
+      throw InvalidArgument("'{}' cannot be a checkpoint's prefix. Give a folder and a name, like \"run/model\".",
+                            prefix);
     }
     const std::string target = step ? fmt::format("{}-{:0{}}", prefix, *step, options_.pad_step ? 8 : 1) : prefix;
     // An eager run may be saved before its first random number.
@@ -124,8 +125,9 @@ class Saver::State {
     CheckpointFolder folder(folder_of(prefix));
     folder.begin(is_pattern ? fmt::format("{}{}{:05}", target, v1_shards, shards) : target, options_);
     const AtTopLevel top(scope_);
-    std::string path = session ? session->run({{path_input(), scalar(target)}}, saved_path(saveables)).item<std::string>()
-                               : apply_save(constant(scope_, target), saveables, options_).as<std::string>().item();
+    std::string path = session
+                           ? session->run({{path_input(), scalar(target)}}, saved_path(saveables)).item<std::string>()
+                           : apply_save(constant(scope_, target), saveables, options_).as<std::string>().item();
     damaged_.erase(canonical_path(path));
     folder.commit(path, prefix, options_, damaged_);
     return path;
@@ -168,8 +170,10 @@ class Saver::State {
       }
     }
     if (paths.empty()) return std::nullopt;
-    throw DataLoss("none of the {} listed checkpoints can be read. To start afresh, remove the file 'checkpoint' beside "
-                   "them. The newest: {}", paths.size(), first_problem);
+    throw DataLoss(
+        "none of the {} listed checkpoints can be read. To start afresh, remove the file 'checkpoint' beside "
+        "them. The newest: {}",
+        paths.size(), first_problem);
   }
 
   void loop(Session* session, const std::string& prefix, LoopOptions passes, const std::function<void(int64_t)>& pass) {

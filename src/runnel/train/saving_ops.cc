@@ -52,7 +52,8 @@ void check_names_differ(std::span<const Saveable> saveables) {
   for (const Saveable& saveable : saveables) {
     for (const std::string& key : keys_of(saveable)) {
       if (seen.emplace(key, saveable.slice).second) continue;
-      throw InvalidArgument("two things to save are called '{}'. Name them apart, or keep them in a VariableStore.", key);
+      throw InvalidArgument("two things to save are called '{}'. Name them apart, or keep them in a VariableStore.",
+                            key);
     }
   }
 }

@@ -94,15 +94,17 @@ Initializer uniform(double low, double high) {
   return [=](Scope scope, const Shape& shape, DType dtype) -> AnyOperand {
     if (!integers.contains(dtype)) return draw("StatelessRandomUniform", scope, shape, dtype) * (high - low) + low;
     const auto bound = [&](double value) { return constant(std::ceil(value))(scope, {}, DType::int64); };
-    const Results drawn = apply_op("StatelessRandomUniformInt",
-                                   {sizes_of(scope, shape), initial_key(scope), bound(low), bound(high)});
+    const Results drawn =
+        apply_op("StatelessRandomUniformInt", {sizes_of(scope, shape), initial_key(scope), bound(low), bound(high)});
     return converted(drawn.outputs[0], dtype);
   };
 }
 
 Initializer normal(double mean, double stddev) { return bell_curve("StatelessRandomNormal", mean, stddev); }
 
-Initializer truncated_normal(double mean, double stddev) { return bell_curve("StatelessTruncatedNormal", mean, stddev); }
+Initializer truncated_normal(double mean, double stddev) {
+  return bell_curve("StatelessTruncatedNormal", mean, stddev);
+}
 
 Initializer orthogonal(double gain) {
   return [gain](Scope scope, const Shape& shape, DType dtype) -> AnyOperand {

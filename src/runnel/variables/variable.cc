@@ -55,7 +55,8 @@ AnyOperand initial_value_of(Scope scope, std::string_view name, const TensorSpec
 AnyVariable::AnyVariable(std::string name, TensorSpec contents, VariableRole role)
     : name_(std::move(name)), contents_(std::move(contents)), role_(std::move(role)) {
   role_.trainable = role_.trainable && !role_.local && (floats | complexes).contains(dtype());
-  if (role_.part && (role_.part->whole_shape.rank() != shape().rank() || std::ssize(role_.part->start) != shape().rank())) {
+  if (role_.part &&
+      (role_.part->whole_shape.rank() != shape().rank() || std::ssize(role_.part->start) != shape().rank())) {
     throw InvalidArgument("variable '{}' of shape {} cannot lie at {} in one of shape {}", name_, shape(),
                           role_.part->start, role_.part->whole_shape);
   }

@@ -18,6 +18,9 @@ std::string AnyVariable::to_proto() const {
   if (handle_.is_eager()) throw FailedPrecondition("variable '{}' is eager, and a VariableDef names nodes", name_);
   proto::VariableDef message;
   message.set_variable_name(to_string(handle_.endpoint()));
+  const AtTopLevel top(scope());
+  const NameScope name(scope(), handle_.endpoint().node->name + "/Read");
+  message.set_snapshot_name(to_string(read().endpoint()));
   message.set_is_resource(true);
   message.set_trainable(role_.trainable);
   if (const Node* assignment = initializer_.node()) {

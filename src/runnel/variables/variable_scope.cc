@@ -187,7 +187,8 @@ VariableRequest request_in_scope(Scope scope, std::string_view name, const Shape
   if (name.empty()) throw InvalidArgument("a variable needs a name");
   if (const ScopeState* state = current_scope(scope)) inherit(options, state->options);
   if (options.dtype == DType::invalid) options.dtype = DType::float32;
-  if (!options.initializer) options.initializer = floats.contains(options.dtype) ? init::glorot_uniform() : init::zeros();
+  if (!options.initializer)
+    options.initializer = floats.contains(options.dtype) ? init::glorot_uniform() : init::zeros();
   return {name_in_scope(scope, name), shape, std::move(options)};
 }
 
