@@ -38,8 +38,9 @@ double error_in_ulp(T actual, long double exact) {
   return static_cast<double>(std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent));
 }
 
+/// The limit grows by `growth` times the square of the argument.
 template <class T>
-void expect_within(double limit, Expr (*function)(const Expr&), long double (*exact)(long double)) {
+void expect_within(double limit, Expr (*function)(const Expr&), long double (*exact)(long double), double growth = 0) {
   const Tensor points = sample_points<T>();
   const std::span<const T> x = points.values<T>();
   std::vector<long double> expected;
@@ -48,7 +49,8 @@ void expect_within(double limit, Expr (*function)(const Expr&), long double (*ex
     const Tensor results = map_unary(function, points);
     const std::span<const T> y = results.values<T>();
     for (size_t i = 0; i < x.size(); ++i) {
-      ASSERT_LE(error_in_ulp(y[i], expected[i]), limit) << "at " << x[i] << " it gives " << y[i];
+      const double allowed = limit + growth * std::fmin(x[i] * x[i], 1000);
+      ASSERT_LE(error_in_ulp(y[i], expected[i]), allowed) << "at " << x[i] << " it gives " << y[i];
     }
   });
 }
@@ -65,6 +67,10 @@ TEST(VectorMath, FloorIsExact) { expect_within(0, runnel::floor, floorl); }
 
 TEST(VectorMath, RoundIsExact) { expect_within(0, runnel::round, nearbyintl); }
 TEST(VectorMath, Expm1IsWithinTwoAndAHalfUlp) { expect_within(2.5, runnel::expm1, expm1l); }
+TEST(VectorMath, ErfcLosesAtMostAnUlpForEachUnitOfItsExponent) {
+  expect_within<float>(8, runnel::erfc, erfcl, 1);
+  expect_within<double>(24, runnel::erfc, erfcl, 1);
+}
 TEST(VectorMath, SineIsWithinTwoUlp) { expect_within(2, runnel::sin, sinl); }
 TEST(VectorMath, CosineIsWithinTwoUlp) { expect_within(2, runnel::cos, cosl); }
 TEST(VectorMath, TangentIsWithinFourUlp) { expect_within(4, runnel::tan, tanl); }

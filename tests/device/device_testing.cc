@@ -44,8 +44,8 @@ std::vector<Expr> arithmetic(const Expr& a, const Expr& b) {
 }
 
 std::vector<Expr> functions(const Expr& a, const Expr& b) {
-  return {a / b,     floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a),     sigmoid(a),
-          pow(a, b), round(a),        expm1(a), sin(a),  cos(a), tan(a), atan2(a, b), copy_sign(a, b)};
+  return {a / b,    floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a),     sigmoid(a),     pow(a, b),
+          round(a), expm1(a),        erfc(a),  sin(a),  cos(a), tan(a), atan2(a, b), copy_sign(a, b)};
 }
 
 std::vector<Expr> bit_operations(const Expr& a, const Expr& b) {

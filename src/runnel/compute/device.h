@@ -62,6 +62,6 @@ struct DeviceOptions {
 
 /// A module exports one function of this type. The number in its name changes whenever this file or a primitive does.
 using OpenDevice = void(const DeviceOptions& options, std::shared_ptr<Device>& device);
-inline constexpr const char* open_device_symbol = "runnel_open_device_2";
+inline constexpr const char* open_device_symbol = "runnel_open_device_3";
 
 }  // namespace runnel

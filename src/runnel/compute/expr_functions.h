@@ -11,6 +11,7 @@ namespace runnel {
 /// Halves go to the even number.
 Expr round(const Expr& x);
 Expr expm1(const Expr& x);
+Expr erfc(const Expr& x);
 Expr sin(const Expr& x);
 Expr cos(const Expr& x);
 Expr tan(const Expr& x);

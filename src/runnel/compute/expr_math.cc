@@ -89,6 +89,7 @@ Expr log(const Expr& x) { return unary(ScalarOp::log, x); }
 Expr tanh(const Expr& x) { return unary(ScalarOp::tanh, x); }
 Expr sigmoid(const Expr& x) { return unary(ScalarOp::sigmoid, x); }
 Expr round(const Expr& x) { return unary(ScalarOp::round, x); }
+Expr erfc(const Expr& x) { return unary(ScalarOp::erfc, x); }
 Expr expm1(const Expr& x) { return unary(ScalarOp::expm1, x); }
 Expr sin(const Expr& x) { return unary(ScalarOp::sin, x); }
 Expr cos(const Expr& x) { return unary(ScalarOp::cos, x); }

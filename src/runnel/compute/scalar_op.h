@@ -52,6 +52,7 @@ enum class ScalarOp : uint8_t {
   shift_left,
   shift_right,
   count_ones,
+  erfc,
 };
 
 }  // namespace runnel

@@ -1,4 +1,4 @@
-// Trigonometry, powers and expm1, on the terms of vector_math-inl.h. Include this after <hwy/foreach_target.h>.
+// Trigonometry, powers, expm1 and erfc, on the terms of vector_math-inl.h. Include this after <hwy/foreach_target.h>.
 
 #if defined(RUNNEL_COMPUTE_VECTOR_FUNCTIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RUNNEL_COMPUTE_VECTOR_FUNCTIONS_INL_H
@@ -29,6 +29,32 @@ HWY_INLINE V expm1(D d, V x) {
   const V scale = power_of_two(d, n);
   const V near = hn::MulAdd(p, scale, hn::Sub(scale, hn::Set(d, 1)));
   return hn::CopySign(hn::IfThenElse(hn::Gt(x, far), join_exp(d, p, n), near), x);
+}
+
+// Least-squares fits of exp(z^2) erfc(z) / t in powers of 2t - 1, where t = 3 / (3 + z), up to where erfc underflows.
+inline constexpr std::array float_tail{0.358002334,   0.294465018,     0.196740415,    0.103483698,   0.0398722551,
+                                       0.00897060292, -0.000536310145, -0.00102427061, 2.61625358e-05};
+inline constexpr std::array double_tail{0.35800230236278013,     0.29446481772329469,     0.19674278570133616,
+                                        0.10348908730036735,     0.03984258709735361,     0.0089424115350442996,
+                                        -0.00040413890477281403, -0.0010113539100055054,  -0.00018276963484943081,
+                                        9.2258626913296147e-05,  3.5852494054318474e-05,  -1.0129923528859672e-05,
+                                        -5.8194639432064263e-06, 1.5755796333783985e-06,  9.1430265693181361e-07,
+                                        -3.2010336101090775e-07, -1.278486456119577e-07,  6.3953456666920447e-08,
+                                        1.07845193361066e-08,    -8.0443794900678531e-09, 3.7207495876143471e-10};
+
+constexpr double float_tail_coefficient(int i) { return float_tail[i]; }
+constexpr double double_tail_coefficient(int i) { return double_tail[i]; }
+
+/// Within 8 + x^2 ULP for floats and 24 + x^2 for doubles: the rounding of x^2 shows in its exponential.
+template <class D, class V>
+HWY_INLINE V erfc(D d, V x) {
+  constexpr bool is_float = Format<hn::TFromD<D>>::is_float;
+  const V t = hn::Div(hn::Set(d, 3), hn::Add(hn::Abs(x), hn::Set(d, 3)));
+  const V fit = polynomial<(is_float ? float_tail_coefficient : double_tail_coefficient), 0,
+                           (is_float ? float_tail.size() : double_tail.size()) - 1>(
+      d, hn::MulAdd(t, hn::Set(d, 2), hn::Set(d, -1)));
+  const V tail = hn::Mul(hn::Mul(fit, t), exp(d, hn::Neg(hn::Mul(x, x))));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 2), tail), tail);
 }
 
 enum class Circular { sine, cosine, tangent };

@@ -202,8 +202,8 @@ class Gpu final : public Device {
 }  // namespace
 }  // namespace runnel::cuda
 
-extern "C" runnel::OpenDevice runnel_open_device_2;
+extern "C" runnel::OpenDevice runnel_open_device_3;
 
-void runnel_open_device_2(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
+void runnel_open_device_3(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
   device = std::make_shared<runnel::cuda::Gpu>(options);
 }

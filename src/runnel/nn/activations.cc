@@ -12,7 +12,11 @@ namespace runnel::detail {
 AnyOperand gelu(const AnyOperand& x, nn::GeluOptions options) {
   return composite(x.scope(), "gelu", [&]() -> AnyOperand {
     // Unlike 1 + erf, erfc keeps its precision in the lower tail, and it needs no series near zero.
-    if (!options.approximate) return x * (math::erfc(x * -std::sqrt(0.5)) * 0.5);
+    // Written in z alone, it leaves the gradient one array fewer to keep.
+    if (!options.approximate) {
+      const AnyOperand z = x * -std::sqrt(0.5);
+      return z * math::erfc(z) * -std::sqrt(0.5);
+    }
     // From Hendrycks and Gimpel, "Gaussian Error Linear Units", with (1 + tanh(u)) / 2 written as sigmoid(2 u).
     constexpr double cubic = 0.044715;
     const double slope = 2 * std::sqrt(2 * std::numbers::inv_pi);

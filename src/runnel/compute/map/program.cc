@@ -33,7 +33,7 @@ int64_t cycles_of(const Value& value) {
   const int64_t base = std::max<int64_t>(size_of(value.dtype) / 2, 2);
   if (value.op == input) return 2 * base;
   if (value.op == pow || value.op == floor_mod || value.op == floor_div) return 320;
-  constexpr std::array slow{exp, log, tanh, sigmoid, expm1, sin, cos, tan, atan2, next_after};
+  constexpr std::array slow{exp, log, tanh, sigmoid, expm1, erfc, sin, cos, tan, atan2, next_after};
   const bool is_slow = std::ranges::find(slow, value.op) != slow.end();
   const int64_t factor = is_slow ? 10 : value.op == div || value.op == sqrt ? 4 : 1;
   return base * factor * (complexes.contains(value.dtype) ? 16 : 1);

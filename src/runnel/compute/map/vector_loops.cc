@@ -54,6 +54,7 @@ HWY_INLINE V apply(D d, V x) {
   else if constexpr (Op == log) return vector_math::log(d, x);
   else if constexpr (Op == tanh) return vector_math::tanh(d, x);
   else if constexpr (Op == sigmoid) return vector_math::sigmoid(d, x);
+  else if constexpr (Op == erfc) return vector_math::erfc(d, x);
   else if constexpr (Op == expm1) return vector_math::expm1(d, x);
   else if constexpr (Op == sin) return vector_math::circular<Circular::sine>(d, x);
   else if constexpr (Op == cos) return vector_math::circular<Circular::cosine>(d, x);
@@ -374,6 +375,7 @@ Loop float_loop(ScalarOp op) {
     case tanh: return unary_loop<tanh, T>;
     case sigmoid: return unary_loop<sigmoid, T>;
     case round: return unary_loop<round, T>;
+    case erfc: return unary_loop<erfc, T>;
     case expm1: return unary_loop<expm1, T>;
     case sin: return unary_loop<sin, T>;
     case cos: return unary_loop<cos, T>;

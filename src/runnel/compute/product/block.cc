@@ -106,7 +106,7 @@ struct Block {
   /// Each step through a large transposed matrix misses the cache, so it is turned over if enough panels will use it.
   LeftRows<T> with_close_steps(const LeftRows<T>& slice) const {
     const bool is_transposed = !slice.rows.table && slice.rows.stride == 1 && slice.runs.size() == 1;
-    if (!is_transposed || slice.step * sizeof(T) < 2048 || columns.size() < 8 * kernels.panel_columns) return slice;
+    if (!is_transposed || slice.step * sizeof(T) < 2048 || columns.size() < 2 * kernels.panel_columns) return slice;
     const int64_t stride = round_up(slice.run_length, kernels.lanes) + kernels.lanes;
     T* copy = workspace<T>(Workspace::sums, rows * stride);
     kernels.pack({slice.data + slice.runs[0], 1, slice.step}, rows, slice.run_length, copy, stride);

@@ -216,6 +216,7 @@ struct Kernels {
         Vector square[lanes];
         RUNNEL_UNROLL
         for (int i = 0; i < lanes; ++i) {
+          if (column + lanes + i < columns) __builtin_prefetch(corner + (lanes + i) * from.column_stride, 0, 2);
           square[i] = column + i < columns ? access.load(Tag(), corner + i * from.column_stride) : hn::Zero(Tag());
         }
         transpose(square);

@@ -1,37 +1,13 @@
 // Elementwise functions that are built out of several scalar operations.
 
-#include <array>
-
 #include "runnel/api/nn.h"
+#include "runnel/compute/expr_functions.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/recipes.h"
 
 namespace runnel {
 namespace {
-
-// Least-squares fits of exp(z^2) erfc(z) / t in powers of 2t - 1, where t = 3 / (3 + z), up to where erfc underflows.
-constexpr std::array float_tail{0.358002334,   0.294465018,     0.196740415,    0.103483698,   0.0398722551,
-                                0.00897060292, -0.000536310145, -0.00102427061, 2.61625358e-05};
-constexpr std::array double_tail{0.35800230236278013,     0.29446481772329469,     0.19674278570133616,
-                                 0.10348908730036735,     0.03984258709735361,     0.0089424115350442996,
-                                 -0.00040413890477281403, -0.0010113539100055054,  -0.00018276963484943081,
-                                 9.2258626913296147e-05,  3.5852494054318474e-05,  -1.0129923528859672e-05,
-                                 -5.8194639432064263e-06, 1.5755796333783985e-06,  9.1430265693181361e-07,
-                                 -3.2010336101090775e-07, -1.278486456119577e-07,  6.3953456666920447e-08,
-                                 1.07845193361066e-08,    -8.0443794900678531e-09, 3.7207495876143471e-10};
-
-/// erfc(|x|).
-Expr upper_tail(const Expr& x) {
-  const Expr t = 3 / (abs(x) + 3);
-  const auto fit = x.dtype() == DType::float64 ? std::span<const double>(double_tail) : float_tail;
-  return polynomial(t * 2 - 1, fit) * t * exp(-square(x));
-}
-
-Expr erfc_of(const Expr& x) {
-  const Expr tail = upper_tail(x);
-  return select(x < 0, 2 - tail, tail);
-}
 
 /// Near zero, 1 - erfc cancels, so Taylor's series takes over.
 Expr erf_of(const Expr& x) {
@@ -41,8 +17,8 @@ Expr erf_of(const Expr& x) {
     series.push_back(term / (2 * n + 1));
     term /= -(n + 1);
   }
-  const Expr far = 1 - upper_tail(x);
-  return select(abs(x) < 0.5, polynomial(square(x), series) * x, select(x < 0, -far, far));
+  const Expr far = 1 - erfc(abs(x));
+  return select(abs(x) < 0.5, polynomial(square(x), series) * x, copy_sign(far, x));
 }
 
 /// The remainder that has the sign of `x`.
@@ -82,7 +58,7 @@ OpTable special_ops() {
       unary_op("IsFinite", [](auto x) { return abs(x) < infinity; }),
       unary_op("Erf", [](auto x) { return widened(x, erf_of); },
                [](auto x, auto, auto dy) { return dy * erf_slope * math::exp(-math::square(x)); }),
-      unary_op("Erfc", [](auto x) { return widened(x, erfc_of); },
+      unary_op("Erfc", [](auto x) { return erfc(x); },
                [](auto x, auto, auto dy) { return dy * -erf_slope * math::exp(-math::square(x)); }),
       unary_op("Log1p", [](auto x) { return widened(x, log1p_of); },
                [](auto x, auto, auto dy) { return dy / (conjugate(x) + 1); }),
