@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
 
 #include "runnel/ops/data/archive.h"
+#include "runnel/ops/data/lineage.h"
 #include "runnel/ops/data/stages.h"
 
 namespace runnel {
@@ -103,31 +105,41 @@ Source skip(Arguments& a) {
 }
 
 Source shard(Arguments& a) {
-  return sharded(a.input(), a.positive("num_shards"), a.index("index"), a.attrs().get<bool>("require_non_empty"));
+  if (a.index("num_shards") != shard_hint) {
+    return sharded(a.input(), a.positive("num_shards"), a.index("index"), a.attrs().get<bool>("require_non_empty"));
+  }
+  return {{[](Context&) -> CursorPtr {
+    throw FailedPrecondition("a num_shards of -1 is a hint, which only auto-sharding with the policy HINT fills in");
+  }}};
 }
 
-/// Fails if its input ends before a least number of elements.
+/// Fails if its input has an element for this shard but not for each, which is when TensorFlow notices.
 class RequiringSome final : public Cursor {
  public:
-  RequiringSome(Context& context, const Source& input, int64_t least) : input_(input, context), least_(least) {}
+  RequiringSome(Context& context, const Source& input, int64_t shards, int64_t index)
+      : input_(input, context), shards_(shards), index_(index) {}
 
   bool next(Context& context, Element& element) override {
     if (!has_checked_) {
-      Stream trial(input_.source(), context);
-      int64_t missing = least_;
-      if (!trial.skip(context, missing)) {
-        throw InvalidArgument("the dataset has {} elements, too few to give one to each of {} shards",
-                              least_ - missing - 1, least_);
-      }
+      while (std::ssize(first_) < shards_ && input_.next(context, element)) first_.push_back(std::move(element));
       has_checked_ = true;
+      if (const int64_t count = std::ssize(first_); count > index_ && count < shards_) {
+        first_.clear();
+        throw InvalidArgument("the dataset has {} elements, too few to give one to each of {} shards", count, shards_);
+      }
     }
-    return input_.next(context, element);
+    if (first_.empty()) return input_.next(context, element);
+    element = std::move(first_.front());
+    first_.pop_front();
+    return true;
   }
-  void transfer(Archive& archive) override { archive(input_, has_checked_); }
+  void transfer(Archive& archive) override { archive(input_, first_, has_checked_); }
 
  private:
   Stream input_;
-  int64_t least_;
+  int64_t shards_;
+  int64_t index_;
+  std::deque<Element> first_;
   bool has_checked_ = false;
 };
 
@@ -333,7 +345,7 @@ Source sharded(const Source& input, int64_t shards, int64_t index, bool requires
   if (index < 0 || index >= shards) throw InvalidArgument("index {} is not that of one of {} shards", index, shards);
   Source::Parts parts = unchanged(input).parts();
   if (requires_some) {
-    parts.open = opener<RequiringSome>(input, shards);
+    parts.open = opener<RequiringSome>(input, shards, index);
     parts.is_in_memory = false;
   }
   return strided(parts, {.first_gap = index, .gap = shards - 1});

@@ -10,6 +10,9 @@
 
 namespace runnel::datasets {
 
+/// What a `ShardDataset` has for its number of shards, to mark the place where auto-sharding puts the real one.
+inline constexpr int64_t shard_hint = -1;
+
 /// What an op's name says that it does: "Batch" for `BatchDatasetV2`, and "Rebatch" for `ExperimentalRebatchDataset`.
 std::string_view transformation_of(std::string_view op_name);
 bool is_one_of(const Op& op, std::initializer_list<std::string_view> transformations);
