@@ -1,6 +1,7 @@
 #include "runnel/ops/data/iterator.h"
 
 #include "runnel/ops/data/archive.h"
+#include "runnel/ops/data/assertions.h"
 
 namespace runnel::datasets {
 namespace {
@@ -66,6 +67,7 @@ class Iterator::Turn {
 
 void Iterator::start(Resources& resources, DatasetPtr dataset) {
   check_fits(dataset->specs, specs_);
+  check_next_assertions(*dataset);
   Context context = Context::start(resources);
   const Turn turn(*this, context.runner);
   pass_.reset();

@@ -26,6 +26,12 @@ void take_row(const Element& batch, int64_t row, Element& element) {
   }
 }
 
+Tensor empty_batch(DType dtype, const Shape& shape) {
+  Dims dims(std::max(shape.rank(), 1), 0);
+  for (int axis = 1; axis < shape.rank(); ++axis) dims[axis] = std::max<int64_t>(shape[axis], 0);
+  return {dtype, dims};
+}
+
 void Stacker::add(Element& element) {
   if (count_ == 0 || (mismatch_.empty() && fits(element))) {
     if (count_ == capacity_) grow(element);

@@ -11,6 +11,9 @@ namespace runnel::datasets {
 /// Adds to `element` a view of one row of each component.
 void take_row(const Element& batch, int64_t row, Element& element);
 
+/// A batch with no rows. Each size that `shape` leaves unknown is 0, and so is the first.
+Tensor empty_batch(DType dtype, const Shape& shape);
+
 /// Makes a batch of elements as they come, so that each is copied while it is still in the cache.
 class Stacker {
  public:
