@@ -1,10 +1,11 @@
 // Learns to rewrite dates such as "Friday, 3 March 1995" as "1995-03-03", a character at a time, with attention, and
-// then decodes new ones by beam search.  Usage: seq2seq [--steps N]
+// then decodes new ones by beam search.
 
 #include <chrono>
 #include <random>
 
 #include "runnel/runnel.h"
+#include "support/example.h"
 
 using namespace runnel;
 
@@ -84,7 +85,7 @@ void train_and_translate(int steps) {
   };
   for (int step = 1; step <= steps; ++step) {
     const Tensor value = session.run({draw_dates(), {target, encode(dates, &Date::iso, iso_length)}}, loss, update);
-    if (step == 1 || step % 50 == 0 || step == steps) fmt::print("step {}: loss {:.4f}\n", step, value.item<float>());
+    example::print_loss(step, steps, value.item<float>());
   }
 
   const auto [tokens, scores] = session.run({draw_dates()}, beams.tokens[{Slice{}, 0}], beams.scores[{Slice{}, 0}]);
@@ -100,12 +101,8 @@ void train_and_translate(int steps) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  const bool has_steps = argc == 3 && argv[1] == std::string_view("--steps");
-  const int steps = has_steps ? std::atoi(argv[2]) : 400;
-  if ((argc > 1 && !has_steps) || steps < 1) throw InvalidArgument("usage: seq2seq [--steps N], where N is at least 1");
-  train_and_translate(steps);
-} catch (const std::exception& error) {
-  fmt::print(stderr, "seq2seq: {}\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  int steps = 400;
+  return example::run(argc, argv, "Learns to rewrite dates.", {{"--steps", &steps, "How many batches to train on"}},
+                      [&] { train_and_translate(steps); });
 }
