@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "runnel/summary/chrome_trace.h"
+
 namespace runnel::cli {
 namespace {
 
@@ -16,9 +18,9 @@ TEST(ProfileReport, ANameStaysTextInAGraph) {
 
 TEST(ProfileReport, ANameStaysTextInATrace) {
   const Profile profile{.steps = {{.work = "Where", .nodes = {odd_name}}}, .calls = {{.thread = 1}}};
-  EXPECT_THAT(chrome_trace(profile), HasSubstr(R"(["a\"];b\\N&lt;\n)"
+  EXPECT_THAT(summary::chrome_trace(profile), HasSubstr(R"(["a\"];b\\N&lt;\n)"
                                                "\uFFFD\"]"));
-  EXPECT_THAT(chrome_trace(profile), HasSubstr("worker 1"));
+  EXPECT_THAT(summary::chrome_trace(profile), HasSubstr("worker 1"));
 }
 
 TEST(ProfileReport, ALongNameKeepsItsEnd) { EXPECT_EQ(printable_name("model/dense/MatMul", 10), ".../MatMul"); }

@@ -106,6 +106,9 @@ class Pipeline {
 
   explicit Pipeline(Builder builder);
 
+  /// Whether one is a copy of the other.
+  bool operator==(const Pipeline& other) const = default;
+
   /// In eager code the steps are taken once, so that all passes share a cache or a shuffle's seeds.
   BuiltDataset build(Scope scope) const;
 

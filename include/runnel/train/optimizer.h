@@ -115,6 +115,8 @@ class Optimizer {
   Optimizer with(GradientTransform transform) const;
   /// A copy whose steps also add a scalar summary of the learning rate to the store, for `summary::merge_all`.
   Optimizer with_rate_summary(std::string tag = "learning_rate") const;
+  /// The rate that later calls will use.
+  const LearningRate& learning_rate() const { return learning_rate_; }
   /// For later calls. A graph's existing operations keep the rate that they were built with.
   void set_learning_rate(LearningRate rate) { learning_rate_ = std::move(rate); }
 

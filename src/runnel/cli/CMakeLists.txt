@@ -9,6 +9,5 @@ target_link_libraries(runnel_commands PUBLIC runnel runnel_internal nlohmann_jso
 add_executable(runnel_cli main.cc)
 target_link_libraries(runnel_cli PRIVATE runnel_commands CLI11::CLI11)
 set_target_properties(runnel_cli PROPERTIES OUTPUT_NAME runnel BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/../lib)
-# CLI11 and nlohmann-json are slow to optimize, and run once.
-set_source_files_properties(profile_report.cc PROPERTIES COMPILE_OPTIONS -O0)
+# CLI11 is slow to optimize, and runs once.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS RUNNEL_VERSION="${PROJECT_VERSION}")

@@ -9,6 +9,7 @@
 #include "runnel/cli/measuring.h"
 #include "runnel/cli/profile_report.h"
 #include "runnel/compute/peak.h"
+#include "runnel/summary/chrome_trace.h"
 
 namespace runnel::cli {
 namespace {
@@ -203,7 +204,7 @@ void profile(const ModelArguments& model_arguments, const ProfileArguments& argu
   fmt::print("\n");
   print_row("total", summary_text(rows, machine, run_seconds));
 
-  if (!arguments.trace_file.empty()) write_file(arguments.trace_file, {chrome_trace(runs.fastest())});
+  if (!arguments.trace_file.empty()) write_file(arguments.trace_file, {summary::chrome_trace(runs.fastest())});
   if (!arguments.graph_file.empty()) write_file(arguments.graph_file, {plan_graph(rows)});
 }
 

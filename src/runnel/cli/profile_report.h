@@ -17,9 +17,6 @@ struct ProfileRow : Profile::Step {
 /// The name with \xNN for each byte that is not printable ASCII, and only its end if it is longer than `width`.
 std::string printable_name(std::string_view name, size_t width = std::string::npos);
 
-/// One run, in Chrome's trace event format.
-std::string chrome_trace(const Profile& profile);
-
 /// The rows and the edges between them, in Graphviz's language.
 std::string plan_graph(const std::vector<ProfileRow>& rows);
 

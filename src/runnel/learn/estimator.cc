@@ -1,0 +1,256 @@
+#include "runnel/learn/estimator.h"
+
+#include <algorithm>
+
+#include "runnel/base/text.h"
+#include "runnel/learn/describe.h"
+#include "runnel/learn/training_loop.h"
+#include "runnel/train/export.h"
+
+namespace runnel::learn {
+namespace {
+
+/// What an estimator works in, unless it is lent these.
+struct Workspace {
+  explicit Workspace(const EstimatorOptions& options)
+      : store(graph, {.seed = options.seed}), session(graph, options.session) {}
+
+  Graph graph;
+  VariableStore store;
+  Session session;
+};
+
+void check_criteria(const StopCriteria& stop) {
+  const std::pair<const char*, double> limits[] = {{"epochs", stop.epochs.value_or(0)},
+                                                   {"steps", stop.steps.value_or(0)},
+                                                   {"seconds", stop.seconds.value_or(0)},
+                                                   {"loss_change", stop.loss_change.value_or(0)},
+                                                   {"relative_loss_change", stop.relative_loss_change.value_or(0)}};
+  for (const auto& [name, limit] : limits) {
+    if (!(limit >= 0)) throw InvalidArgument("the limit on {} must be 0 or more, not {}", name, limit);
+  }
+  if (stop.steady_steps < 1) throw InvalidArgument("steady_steps must be at least 1, not {}", stop.steady_steps);
+}
+
+/// For a model that cannot be followed through a graph of its own: a row for each variable.
+Description describe_variables(const std::vector<AnyVariable>& variables, const Model& model) {
+  Description description;
+  for (const AnyVariable& variable : variables) {
+    const int64_t size = variable.shape().is_known() ? variable.shape().size() : 0;
+    description.rows.push_back({variable.name(), {{variable.dtype(), variable.shape()}}, size});
+    const bool is_trained = variable.role().trainable && (!model.trains || model.trains(variable));
+    (is_trained ? description.trainable : description.not_trainable) += size;
+  }
+  return description;
+}
+
+std::vector<Endpoint> endpoints_of(const Operands& operands) {
+  std::vector<Endpoint> endpoints;
+  for (const AnyOperand& operand : operands) endpoints.push_back(operand.endpoint());
+  return endpoints;
+}
+
+Tensor only_output(std::vector<Tensor> outputs) {
+  if (outputs.size() == 1) return std::move(outputs[0]);
+  throw InvalidArgument("the network has {} outputs. Get them from an `infer` that gives vectors.", outputs.size());
+}
+
+}  // namespace
+
+struct Estimator::State {
+  State(Model model, EstimatorOptions settings, VariableStore* lent_store = nullptr, Session* lent_session = nullptr)
+      : options(std::move(settings)),
+        own(lent_store ? nullptr : std::make_unique<Workspace>(options)),
+        store(lent_store ? *lent_store : own->store),
+        session(lent_store ? *lent_session : own->session),
+        graph(std::move(model), store),
+        variables(store, session, options.folder),
+        training(store, session, variables, options) {}
+
+  /// Builds what is new, and gives it its values.
+  const Source& ready_source(const data::AnyDataset& batches, Mode mode) {
+    store.make_current();
+    const Source& source = graph.source(batches, mode);
+    variables.settle();
+    if (session.run({}, source.cardinality).item<int64_t>() == Source::endless) {
+      throw InvalidArgument("the dataset never ends. Cut it short with `take`.");
+    }
+    session.run({}, source.start);
+    return source;
+  }
+
+  /// The table of layers, which is shown once.
+  std::string table(const Stage& stage) {
+    if (options.quiet || std::exchange(has_shown_table, true)) return {};
+    const Model& model = graph.model();
+    if (own && !model.step && !model.trains) {
+      try {
+        return to_string(describe(model.network, graph.input_specs(stage.iterator.specs())));
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it uses something of this graph's, such as a table.
+      }
+    }
+    return to_string(describe_variables(variables.weights(), model));
+  }
+
+  void check_not_training(std::string_view what) const {
+    if (is_training) throw FailedPrecondition("a hook cannot call `{}`", what);
+  }
+
+  EstimatorOptions options;
+  std::unique_ptr<Workspace> own;
+  VariableStore& store;
+  Session& session;
+  ModelGraph graph;
+  ModelVariables variables;
+  TrainingState training;
+  /// The calls of `train` in this run of the program.
+  size_t calls = 0;
+  bool is_training = false;
+  bool has_shown_table = false;
+};
+
+Estimator::Estimator(Model model, EstimatorOptions options)
+    : state_(std::make_unique<State>(std::move(model), std::move(options))) {}
+
+Estimator::Estimator(VariableStore& store, Session& session, Model model, EstimatorOptions options)
+    : state_(std::make_unique<State>(std::move(model), std::move(options), &store, &session)) {}
+
+Estimator::Estimator(Estimator&& other) noexcept = default;
+Estimator& Estimator::operator=(Estimator&& other) noexcept = default;
+Estimator::~Estimator() = default;
+
+History Estimator::train(const data::AnyDataset& batches, const StopCriteria& stop, std::vector<Hook> hooks) {
+  State& state = *state_;
+  state.check_not_training("train");
+  check_criteria(stop);
+  state.store.make_current();
+  const Source& source = state.graph.source(batches, Mode::training);
+  const std::optional<std::string> recovered = state.calls == 0 ? state.training.recover(*source.stage) : std::nullopt;
+
+  TrainingRecord& record = state.training.record;
+  const size_t call = state.calls++;
+  const bool is_new = call >= record.histories.size();
+  if (is_new) {
+    record.call = {.first_epoch = epoch()};
+    record.histories.emplace_back();
+  }
+  TrainingLoop loop(*this, state.training, state.variables, source, stop);
+  if (call + 1 == record.histories.size() && loop.reason_to_stop() == StopReason::none) {
+    std::string introduction = state.table(*source.stage);
+    if (recovered) introduction += fmt::format("Training goes on from '{}'.\n", *recovered);
+    state.is_training = true;
+    const std::unique_ptr<bool, void (*)(bool*)> until_done(&state.is_training, [](bool* flag) { *flag = false; });
+    loop.run(std::move(hooks), introduction);
+  } else if (is_new) {
+    record.histories[call].reason = loop.reason_to_stop();
+  } else if (recovered && !state.options.quiet) {
+    TrainingDisplay().print(
+        fmt::format("'{}' has this training done already. To start afresh, use another folder.\n", *recovered));
+  }
+  return record.histories[call];
+}
+
+Scores Estimator::evaluate(const data::AnyDataset& batches) {
+  const Stage& stage = *state_->ready_source(batches, Mode::evaluation).stage;
+  Session& session = state_->session;
+  session.run({}, stage.meters->reset, state_->store.eval_step().initializer());
+  Averages averages;
+  const Endpoint numbers = stage.numbers.endpoint();
+  while (const auto values = stage.run(session, std::span(&numbers, 1))) averages.add(values->front().values<double>());
+  if (averages.examples == 0) throw InvalidArgument("the dataset has no examples to evaluate");
+  return averages.scores(stage, session);
+}
+
+Tensor Estimator::infer(const Tensor& input) { return only_output(infer(std::vector{input})); }
+
+std::vector<Tensor> Estimator::infer(const std::vector<Tensor>& inputs) {
+  state_->store.make_current();
+  const Serving& serving = state_->graph.serving(inputs);
+  std::vector<Feed> feeds;
+  for (size_t i = 0; i < inputs.size(); ++i) feeds.emplace_back(serving.inputs[i], inputs[i]);
+  return session().run(feeds, endpoints_of(serving.outputs));
+}
+
+Tensor Estimator::infer(const data::AnyDataset& batches) {
+  Operands parts;
+  infer(batches, [&](std::vector<Tensor> outputs) { parts.push_back(constant(only_output(std::move(outputs)))); });
+  if (parts.empty()) throw InvalidArgument("the dataset has no batches");
+  if (parts.size() == 1) return parts[0].tensor();
+  parts.push_back(constant(0));
+  return apply_op("ConcatV2", parts).outputs[0].tensor();
+}
+
+void Estimator::infer(const data::AnyDataset& batches, const std::function<void(std::vector<Tensor>)>& take) {
+  const Stage& stage = *state_->ready_source(batches, Mode::inference).stage;
+  const std::vector<Endpoint> fetches = endpoints_of(stage.outputs);
+  while (auto outputs = stage.run(state_->session, fetches)) take(std::move(*outputs));
+}
+
+std::map<std::string, Tensor> Estimator::weights() {
+  std::map<std::string, Tensor> values;
+  for (const AnyVariable& one : state_->variables.weights()) values[one.name()] = state_->variables.read(one);
+  return values;
+}
+
+Tensor Estimator::weight(std::string_view name) { return state_->variables.read(variable(name)); }
+
+void Estimator::set_weight(std::string_view name, const Tensor& value) { set_weights({{std::string(name), value}}); }
+
+void Estimator::set_weights(const std::map<std::string, Tensor>& values) {
+  for (const auto& [name, value] : values) {
+    const AnyVariable target = variable(name);
+    if (value.dtype() == target.dtype() && value.shape().compatible_with(target.shape())) continue;
+    throw InvalidArgument("variable '{}' is {}{}, but was given {}{}", name, target.dtype(), target.shape(),
+                          value.dtype(), value.shape());
+  }
+  for (const auto& [name, value] : values) state_->variables.assign(variable(name), value);
+}
+
+AnyVariable Estimator::variable(std::string_view name) { return state_->variables.find(name); }
+
+std::string Estimator::save(const std::string& prefix) {
+  if (state_->variables.weights().empty()) {
+    throw FailedPrecondition("the model has no weights yet. Use it first, or give its inputs types and shapes.");
+  }
+  return train::Saver(store(), {.max_to_keep = 0}).save(session(), prefix);
+}
+
+void Estimator::load(const std::string& path) {
+  state_->check_not_training("load");
+  state_->variables.load(path);
+}
+
+void Estimator::export_saved_model(const std::string& folder) {
+  state_->store.make_current();
+  const Model& model = state_->graph.model();
+  const Serving& serving = state_->graph.serving();
+  ExportedSignature signature;
+  for (size_t i = 0; i < serving.inputs.size(); ++i) signature.inputs[model.inputs[i].name] = serving.inputs[i];
+  for (size_t i = 0; i < serving.outputs.size(); ++i) {
+    const std::string plain = i == 0 ? "output" : fmt::format("output_{}", i);
+    signature.outputs[i < model.outputs.size() ? model.outputs[i] : plain] = serving.outputs[i];
+  }
+  if (signature.outputs.size() != serving.outputs.size() || model.outputs.size() > serving.outputs.size()) {
+    throw InvalidArgument("the network's {} outputs each need a name of their own, but those given are: {}",
+                          serving.outputs.size(), comma_list(model.outputs));
+  }
+  runnel::export_saved_model(folder, session(), {signature});
+}
+
+int64_t Estimator::step() { return state_->variables.read(state_->store.global_step()).item<int64_t>(); }
+
+int64_t Estimator::epoch() { return state_->variables.read(state_->store.global_epoch()).item<int64_t>(); }
+
+const EstimatorOptions& Estimator::options() const { return state_->options; }
+
+VariableStore& Estimator::store() {
+  state_->store.make_current();
+  return state_->store;
+}
+
+Session& Estimator::session() {
+  state_->variables.settle();
+  return state_->session;
+}
+
+}  // namespace runnel::learn

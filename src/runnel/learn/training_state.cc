@@ -1,0 +1,122 @@
+#include "runnel/learn/training_state.h"
+
+#include <cstdio>
+
+#include "runnel/base/file.h"
+#include "runnel/base/log.h"
+#include "runnel/train/node_copier.h"
+
+namespace runnel::learn {
+namespace {
+
+/// Only an iterator joins a step to its dataset, so this leaves out the data, and the initial values too.
+void write_graph_of(const Stage& stage, const summary::Writer& writer) {
+  Graph copy;
+  train::FunctionCopier functions(*stage.step->graph, copy);
+  train::NodeCopier(copy, &functions).copy(train::needed_nodes({stage.step, stage.numbers.endpoint().node}));
+  writer.graph(copy);
+}
+
+}  // namespace
+
+TrainingState::TrainingState(VariableStore& store, Session& session, ModelVariables& variables,
+                             const EstimatorOptions& options)
+    : session_(session),
+      variables_(variables),
+      options_(options),
+      count_epoch_(store.global_epoch().assign_add(1)) {
+  if (options.folder.empty()) return;
+  saver_.emplace(store, train::SaverOptions{.max_to_keep = options.checkpoints_to_keep});
+  saved_record_.emplace(constant(store.scope(), std::string()), "estimator/record");
+}
+
+std::optional<std::string> TrainingState::recover(const Stage& stage) {
+  if (!saver_ || !saved_record_) return std::nullopt;
+  create_folders(options_.folder);
+  if (!train::list_checkpoints(options_.folder).empty()) variables_.take_new_ones_from({});
+  variables_.settle();
+  const std::optional<std::string> path = saver_->restore_latest(session_, options_.folder);
+  if (!path) return std::nullopt;
+  variables_.take_new_ones_from(path);
+  const Tensor bytes = variables_.read(*saved_record_);
+  if (!bytes.item<std::string>().empty()) record = parse_record(bytes.item<std::string>());
+  for (const metrics::StreamingMetric& metric : stage.meters->metrics) {
+    // The program's metrics may have changed since.
+    if (!record.metric_totals.contains(metric.name())) continue;
+    const Tensor& totals = record.metric_totals.tensor(metric.name());
+    if (totals.shape() == metric.totals().shape()) variables_.assign(metric.totals(), totals);
+  }
+  return path;
+}
+
+void TrainingState::enter(const Source& source) {
+  if (source_ == &source) return;
+  note_position();
+  source_ = nullptr;
+  has_pass_ = false;
+  if (std::ssize(record.positions) <= source.number && saver_) record.positions.resize(source.number + 1);
+  const bool has_position = saver_ && !record.positions[source.number].empty();
+  if (has_position) {
+    session_.run({}, source.start);
+    try {
+      session_.run({{source.stage->position_input, scalar(record.positions[source.number])}},
+                   source.stage->restore_position);
+    } catch (const Error&) {
+      rethrow_with_context(fmt::format(
+          "the place in the data that folder '{}' holds does not fit this dataset. To train on other data, use another "
+          "folder, and `load` this one",
+          options_.folder));
+    }
+  }
+  if (!has_position || record.dataset != source.number) record.steps_in_epoch = 0;
+  record.dataset = source.number;
+  source_ = &source;
+  has_pass_ = has_position;
+}
+
+void TrainingState::start_pass() {
+  session_.run({}, source_->start, source_->stage->meters->reset);
+  has_pass_ = true;
+  record.averages = {};
+}
+
+void TrainingState::count_epoch() {
+  session_.run({}, count_epoch_);
+  record.steps_in_epoch = 0;
+}
+
+void TrainingState::note_position() {
+  if (!saver_ || !has_pass_) return;
+  std::string& position = record.positions[source_->number];
+  try {
+    position = session_.run({}, source_->stage->position).item<std::string>();
+  } catch (const Error& error) {
+    if (error.code() != Code::unimplemented && error.code() != Code::failed_precondition) throw;
+    position.clear();
+    if (std::exchange(has_warned_, true)) return;
+    const std::string text =
+        fmt::format("A run that is resumed will start its epoch again, since the place in the data cannot be saved: {}\n",
+                    error.message());
+    if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
+  }
+}
+
+void TrainingState::write_checkpoint(int64_t step) {
+  if (!saver_ || !saved_record_) return;
+  note_position();
+  for (const metrics::StreamingMetric& metric : source_->stage->meters->metrics) {
+    record.metric_totals.set(metric.name(), variables_.read(metric.totals()));
+  }
+  variables_.assign(*saved_record_, scalar(serialize_record(record)));
+  const std::string path = saver_->save(session_, join_path(options_.folder, "model"), step);
+  if (events_) events_->session_log({.status = SessionLog::Status::checkpoint, .checkpoint_path = path}, step);
+}
+
+void TrainingState::open_events(const Stage& stage, int64_t step) {
+  if (events_ || options_.folder.empty()) return;
+  const summary::Writer& writer = events_.emplace(options_.folder);
+  writer.session_log({.status = SessionLog::Status::start}, step + 1);
+  write_graph_of(stage, writer);
+}
+
+}  // namespace runnel::learn
