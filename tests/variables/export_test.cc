@@ -28,13 +28,10 @@ class Exporting : public testing::Test {
   Operand<float> tangled() {
     const Variable<float> scale(graph, {2, 3}, "scale"), rows(graph, {{1, 2}, {3, 4}}, "my_rows");
     const auto pass = [&](auto i, auto y) {
-      return std::tuple{i + 1, cond(
-                                   i < 1, [&] { return y * scale; }, [&] { return y + rows.gather(i - 1); })};
+      return std::tuple{i + 1, cond(i < 1, [&] { return y * scale; }, [&] { return y + rows.gather(i - 1); })};
     };
-    const auto [count, y] = while_loop(
-        std::tuple{constant(graph, 0), x}, [](auto i, auto) { return i < 3; }, pass);
-    return call_function(
-        graph, "last", [&](auto z) { return z - scale; }, y);
+    const auto [count, y] = while_loop(std::tuple{constant(graph, 0), x}, [](auto i, auto) { return i < 3; }, pass);
+    return call_function(graph, "last", [&](auto z) { return z - scale; }, y);
   }
 
   AnyOperand table(std::string_view op) {

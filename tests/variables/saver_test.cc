@@ -190,10 +190,7 @@ TEST_F(Saving, NothingIsAnErrorUnlessAllowed) {
 TEST_F(Saving, SavesAnySaveable) {
   std::vector<AnyOperand> restored;
   store.add_saveable({.name = "table",
-                      .save =
-                          [&] {
-                            return std::vector<AnyOperand>{constant(eager, "key"), constant(eager, 5)};
-                          },
+                      .save = [&] { return std::vector<AnyOperand>{constant(eager, "key"), constant(eager, 5)}; },
                       .restore = [&](const std::vector<AnyOperand>& values) { return restored = values, Operation(); },
                       .suffixes = {"-keys", "-values"}});
   Saver saver(store);

@@ -119,10 +119,11 @@ TEST(VariableScope, GivesDefaults) {
   EXPECT_EQ(store.regularization_loss().as<float>().item(), 0);
   const VariableScope outer(
       eager, "a", {.dtype = DType::float64, .initializer = init::constant(-2), .regularizer = regularizers::l2(0.5)});
-  const VariableScope inner(eager, "b", {.trainable = false});
   const Variable<double> w(get_variable(eager, "w", {3}));
+  const VariableScope inner(eager, "b", {.trainable = false});
+  get_variable(eager, "unregularized", {3});
   get_variable(eager, "v", {2}, {.regularizer = regularizers::l1_l2(1, 10)});
-  EXPECT_THAT(store.trainable(), IsEmpty());
+  EXPECT_THAT(names_of(store.trainable()), ElementsAre("a/w"));
   EXPECT_EQ(store.regularization_loss().as<float>().item(), 6 + 4 + 80);
   w.assign({0, 0, 1});
   EXPECT_EQ(store.regularization_losses()[0].as<double>().item(), 0.5);
@@ -179,8 +180,7 @@ TEST(Weights, AreMadeOutsideALoopWithOrWithoutAStore) {
     const auto scaled = [&](const Operand<float>& x) {
       return x * weights.get<float>(x.scope(), "w", {}, {.initializer = init::constant(3)});
     };
-    const auto y = scaled(while_loop(
-        constant(graph, 1.0F), [](auto x) { return x < 20; }, scaled));
+    const auto y = scaled(while_loop(constant(graph, 1.0F), [](auto x) { return x < 20; }, scaled));
     Session session(graph);
     session.run({}, initialize_variables(graph));
     EXPECT_EQ(session.run({}, y).item<float>(), 81);

@@ -34,7 +34,7 @@ bool is_in_scope(std::string_view name, std::string_view prefix) {
 
 template <class T>
 std::vector<T> collected(const VariableStore::State& state, std::string_view key,
-                         std::vector<T> VariableStore::State::Collection::*kind) {
+                         std::vector<T> VariableStore::State::Collection::* kind) {
   const auto found = state.collections.find(key);
   return found == state.collections.end() ? std::vector<T>() : found->second.*kind;
 }
