@@ -98,7 +98,7 @@ TEST(Dataset, EachPassOfAShuffleHasANewOrder) {
   const auto shuffled = range(50).shuffle(50, {.seed = 1});
   EXPECT_NE(eager_pass(shuffled.batch(7)), eager_pass(shuffled.batch(7)));
   const auto fixed = range(50).shuffle(50, {.reshuffle = false});
-  EXPECT_EQ(eager_pass(fixed), eager_pass(fixed));
+  expect_numbers(fixed.take(20).concatenate(fixed.skip(20)), eager_pass(fixed));
 
   Graph graph;
   const AnyIterator iterator = shuffled.iterator(graph);

@@ -68,7 +68,7 @@ struct ShuffleOptions {
   /// It gives the order that `tf.data` gives for that seed. By default it comes from the current `VariableStore` or
   /// `RandomSeed`, or else is random.
   std::optional<int64_t> seed;
-  /// Whether each pass has a new order.
+  /// Whether each pass has a new order. If not, the default seed is 0.
   bool reshuffle = true;
 };
 

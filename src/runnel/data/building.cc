@@ -53,10 +53,11 @@ bool lasts_across_runs(Scope scope) {
 Attrs lasting_state(Scope scope) { return lasts_across_runs(scope) ? Attrs{{"_keeps_state", true}} : Attrs(); }
 
 void add_seeds(Scope scope, const ShuffleOptions& options, Operands& inputs) {
-  if (options.seed) {
+  // Two uses of one fixed order, as in a split by `take` and `skip`, must agree in every graph and process.
+  if (options.seed || !options.reshuffle) {
     constexpr int64_t python_first_seed = 87654321;
     inputs.push_back(constant(scope, python_first_seed));
-    inputs.push_back(constant(scope, *options.seed));
+    inputs.push_back(constant(scope, options.seed.value_or(0)));
   } else {
     const Operands halves = apply_op("Unpack", {dataset_key(scope)}, {{"num", 2}}).outputs;
     inputs.insert(inputs.end(), halves.begin(), halves.end());
