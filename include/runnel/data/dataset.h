@@ -63,8 +63,7 @@ class Dataset {
   explicit Dataset(detail::Pipeline pipeline) : pipeline_(std::move(pipeline)) {}
   /// Any dataset is an `AnyDataset`.
   template <class... U>
-    requires(sizeof...(T) == 0)
-  Dataset(const Dataset<U...>& typed) : pipeline_(typed.pipeline()) {}
+  requires(sizeof...(T) == 0) Dataset(const Dataset<U...>& typed) : pipeline_(typed.pipeline()) {}
   /// The same dataset with static types. Using it throws `InvalidArgument` unless they are right.
   template <class... U>
   Dataset<U...> as() const {
@@ -145,8 +144,10 @@ class Dataset {
 
   /// Makes the next elements in the background, while the consumer works.
   Dataset prefetch(Count count = automatic) const { return Dataset(pipeline_.prefetch(std::move(count))); }
-  /// Keeps the elements of the first whole pass for the later ones: in memory, or in files with this prefix.
+  /// Keeps the elements of the first whole pass for the later ones: in memory, or in the folder "PATH.cache".
   Dataset cache(Argument<std::string> path = "") const { return Dataset(pipeline_.cache(std::move(path))); }
+  /// The same in compressed files under `folder`, which are used again only by a pipeline that is equal up to here.
+  Dataset snapshot(Argument<std::string> folder) const { return Dataset(pipeline_.snapshot(std::move(folder))); }
 
   /// A new place at its beginning.
   Iterator<T...> iterator(Scope scope = default_environment()) const { return {scope, *this}; }

@@ -42,8 +42,8 @@ class Argument : public AnyArgument {
   Argument(const AnyOperand& operand) : AnyArgument(operand) {}
   Argument(std::initializer_list<Literal> values) : AnyArgument(tensor<T>(values)) {}
   template <class A>
-    requires(!std::is_base_of_v<AnyOperand, A> && !std::is_base_of_v<AnyArgument, A>)
-  Argument(const A& value) : AnyArgument(tensor<T>(value)) {}
+  requires(!std::is_base_of_v<AnyOperand, A> && !std::is_base_of_v<AnyArgument, A>) Argument(const A& value)
+      : AnyArgument(tensor<T>(value)) {}
 };
 
 /// Options of `map`, `filter` and `interleave`. The elements come in the same order whatever they are.
@@ -136,6 +136,7 @@ class Pipeline {
   Pipeline concatenate(Pipeline rest) const;
   Pipeline prefetch(Count count) const;
   Pipeline cache(data::Argument<std::string> path) const;
+  Pipeline snapshot(data::Argument<std::string> folder) const;
 
   static Pipeline zip(std::vector<Pipeline> inputs);
   static Pipeline choose(std::vector<Pipeline> inputs, Pipeline choices);

@@ -34,6 +34,11 @@ FlatFunction giving_dataset(const Pipeline::Maker& make, Scope scope, Specs& spe
   };
 }
 
+/// The dataset that a function is given as an argument.
+Pipeline given(const AnyOperand& handle, const Specs& specs) {
+  return Pipeline([built = BuiltDataset{handle, specs}](Scope) { return built; });
+}
+
 OpFunctions::Traced trace_scalar(OpFunctions& functions, std::string_view name, const Specs& specs,
                                  const FlatFunction& f, DType dtype) {
   OpFunctions::Traced traced = functions.trace(name, specs, f);
@@ -103,8 +108,7 @@ Pipeline Pipeline::group_by_window(FlatFunction key, std::function<Pipeline(cons
       [input = *this, key = std::move(key), reduce = std::move(reduce), size = std::move(size)](Scope scope) {
         const BuiltDataset built = input.build(scope);
         const Maker reduce_window = [&](std::span<const AnyOperand> arguments) {
-          return reduce(arguments[0],
-                        Pipeline([&, handle = arguments[1]](Scope) { return BuiltDataset{handle, built.specs}; }));
+          return reduce(arguments[0], given(arguments[1], built.specs));
         };
         const auto give_size = [&](std::span<const AnyOperand>) { return Operands{size.operand(scope, DType::int64)}; };
         const TensorSpec key_spec{DType::int64, {}};
@@ -124,6 +128,28 @@ Pipeline Pipeline::group_by_window(FlatFunction key, std::function<Pipeline(cons
         }
         return apply_dataset_op(scope, "GroupByWindowDataset", inputs, std::move(specs), std::move(attrs));
       });
+}
+
+Pipeline Pipeline::snapshot(data::Argument<std::string> folder) const {
+  return Pipeline([input = *this, folder = std::move(folder)](Scope scope) {
+    const BuiltDataset built = input.build(scope);
+    const Specs one_dataset{{DType::variant, {}}};
+    const Maker join_shards = [&](std::span<const AnyOperand> shards) {
+      return given(shards[0], one_dataset).flat_map([&](std::span<const AnyOperand> shard) {
+        return given(shard[0], built.specs);
+      });
+    };
+    const auto first_shard = [&](std::span<const AnyOperand>) { return Operands{constant(scope, int64_t{0})}; };
+    OpFunctions functions(scope);
+    Specs specs;
+    Attrs attrs = functions.attrs();
+    attrs.set("compression", std::string("SNAPPY"));
+    attrs.set("reader_func", functions.trace("read", one_dataset, giving_dataset(join_shards, scope, specs)).name);
+    attrs.set("shard_func", functions.trace("shard", built.specs, first_shard).name);
+    for (const char* name : {"Treader_func_args", "Tshard_func_args"}) attrs.set(name, std::vector<DType>());
+    return apply_dataset_op(scope, "SnapshotDatasetV2", {built.handle, folder.operand(scope, DType::string)},
+                            built.specs, std::move(attrs));
+  });
 }
 
 }  // namespace runnel::detail

@@ -172,4 +172,19 @@ AnyDataset csv_rows(Paths paths, std::vector<DType> types, CsvRowOptions options
   return AnyDataset(of_files("CSVDataset", std::move(paths), std::move(values), std::move(specs)));
 }
 
+AnyDataset sql_rows(Argument<std::string> path, Argument<std::string> query, std::vector<DType> types) {
+  return AnyDataset(Pipeline([path = std::move(path), query = std::move(query), types = std::move(types)](Scope scope) {
+    Specs specs;
+    for (const DType dtype : types) specs.push_back({dtype, {}});
+    const Operands inputs{constant(scope, scalar<std::string>("sqlite")), path.operand(scope, DType::string),
+                          query.operand(scope, DType::string)};
+    return apply_dataset_op(scope, "SqlDataset", inputs, std::move(specs));
+  }));
+}
+
+Dataset<std::string, std::string> lmdb_entries(Paths paths) {
+  return Dataset<std::string, std::string>(
+      of_files("LMDBDataset", std::move(paths), {}, Specs(2, {DType::string, {}})));
+}
+
 }  // namespace runnel::data

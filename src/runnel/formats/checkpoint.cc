@@ -11,6 +11,7 @@
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
+#include "runnel/formats/tensor_bytes.h"
 #include "runnel/formats/tensor_slice.h"
 #include "runnel/proto/model.pb.h"
 
@@ -73,6 +74,26 @@ uint32_t read_strings(const InputFile& file, const Entry& entry, Tensor& tensor)
   std::ranges::transform(lengths, tensor.values<std::string>().begin(),
                          [&](uint64_t length) { return reader.take(length); });
   return crc;
+}
+
+uint32_t read_variants(const InputFile& file, const Entry& entry, Tensor& tensor) {
+  const std::string stored = file.read(entry.offset, entry.bytes);
+  ByteReader reader(stored);
+  uint32_t crc = 0;
+  for (Variant& variant : tensor.values<Variant>()) {
+    const std::string_view message = reader.take(reader.varint());
+    const std::string_view checksum = reader.take(sizeof(crc));
+    crc = crc32c_of_variant(message, crc);
+    if (ByteReader(checksum).little_endian<uint32_t>() != masked_crc(crc)) throw DataLoss("it fails its checksum");
+    crc = crc32c(checksum, crc);
+    variant = parse_variant(message);
+  }
+  return crc;
+}
+
+uint32_t read_elements(const InputFile& file, const Entry& entry, Tensor& tensor) {
+  if (is_plain(tensor.dtype())) return read_plain(file, entry, tensor);
+  return tensor.dtype() == DType::string ? read_strings(file, entry, tensor) : read_variants(file, entry, tensor);
 }
 
 }  // namespace
@@ -208,7 +229,7 @@ class CheckpointReader::Bundle {
 
   Tensor read_stored(std::string_view name, const Entry& entry) const {
     const auto& [dtype, shape] = entry.spec;
-    if (!is_plain(dtype) && dtype != DType::string) throw Unimplemented("Runnel cannot restore {} '{}'", dtype, name);
+    if (dtype == DType::resource) throw Unimplemented("Runnel cannot restore {} '{}'", dtype, name);
     const bool size_fits = is_plain(dtype) ? entry.bytes == checked_byte_size(dtype, shape)
                                            : std::cmp_greater_equal(entry.bytes, shape.size());
     if (!size_fits) throw_damaged_index(fmt::format("'{}' cannot take {} bytes", name, entry.bytes));
@@ -216,8 +237,7 @@ class CheckpointReader::Bundle {
     file.check_holds(entry.offset, entry.bytes);
     Tensor tensor(dtype, shape);
     try {
-      const uint32_t crc = is_plain(dtype) ? read_plain(file, entry, tensor) : read_strings(file, entry, tensor);
-      if (masked_crc(crc) != entry.checksum) throw DataLoss("it fails its checksum");
+      if (masked_crc(read_elements(file, entry, tensor)) != entry.checksum) throw DataLoss("it fails its checksum");
     } catch (const DataLoss& error) {
       throw DataLoss("'{}' is damaged at tensor '{}' ({}). Copy or save it again.", file.path(), name, error.message());
     }

@@ -17,6 +17,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/formats/messages.h"
+#include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
 #include "runnel/proto/model.pb.h"
 
@@ -142,6 +143,12 @@ Paths present_shards(const std::string& prefix) {
 }
 
 void flush_to_disk(const std::string& path) { Handle(path).flush(); }
+
+uint32_t crc32c_of_variant(std::string_view message, uint32_t before) {
+  std::string length;
+  append_little_endian(length, uint64_t{message.size()});
+  return crc32c(message, crc32c(length, before));
+}
 
 std::string scratch_path(const std::string& prefix) {
   static std::atomic<uint64_t> count = 0;

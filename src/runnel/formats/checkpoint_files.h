@@ -2,8 +2,10 @@
 
 // The files of a V2 checkpoint: PREFIX.index, and the shards whose number it gives.
 
+#include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runnel/base/function_ref.h"
@@ -25,6 +27,10 @@ using IndexBytes = FunctionRef<std::string(int shard_count)>;
 /// names. At every moment, and so after a crash or an error too, the files are the whole of the old checkpoint or of
 /// the new.
 void publish_checkpoint(const std::string& prefix, std::span<const std::string> shards, IndexBytes index);
+
+/// The CRC of a tensor of variants, once it covers one more message. In the file each comes after its length and
+/// before this CRC.
+uint32_t crc32c_of_variant(std::string_view message, uint32_t before);
 
 /// A name beside `prefix` that no other thread or process uses.
 std::string scratch_path(const std::string& prefix);

@@ -11,6 +11,7 @@
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
+#include "runnel/formats/tensor_bytes.h"
 #include "runnel/formats/tensor_slice.h"
 #include "runnel/proto/model.pb.h"
 
@@ -70,12 +71,27 @@ uint32_t append_strings(std::string& data, std::span<const std::string> strings)
   return crc32c(std::string_view(data).substr(after_lengths), crc);
 }
 
+uint32_t append_variants(std::string& data, std::span<const Variant> variants) {
+  uint32_t crc = 0;
+  for (const Variant& variant : variants) {
+    const std::string message = serialize_variant(variant);
+    append_varint(data, message.size());
+    data += message;
+    crc = crc32c_of_variant(message, crc);
+    append_little_endian(data, masked_crc(crc));
+    crc = crc32c(std::string_view(data).substr(data.size() - sizeof(crc)), crc);
+  }
+  return crc;
+}
+
 Entry append_tensor(std::string& data, const SavedTensor& tensor) {
   const Tensor& value = tensor.value;
   Entry entry = describe(value.dtype(), value.shape());
   entry.set_offset(std::ssize(data));
   if (value.dtype() == DType::string) {
     entry.set_crc32c(masked_crc(append_strings(data, value.values<std::string>())));
+  } else if (value.dtype() == DType::variant) {
+    entry.set_crc32c(masked_crc(append_variants(data, value.values<Variant>())));
   } else if (is_plain(value.dtype())) {
     data += as_text(value.bytes());
     entry.set_crc32c(masked_crc(crc32c(as_text(value.bytes()))));

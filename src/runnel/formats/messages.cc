@@ -22,23 +22,72 @@ void check_fits_in_memory(DType dtype, const Shape& shape) {
   }
 }
 
-/// All the lengths come first, and then all the text.
-Tensor strings_from_content(const Shape& shape, std::string_view content) {
+/// Counts the variants that this thread is inside. Each can be a message of its own, which protobuf does not count.
+class VariantLevel {
+ public:
+  VariantLevel() {
+    constexpr int max_depth = 32;
+    if (depth_ == max_depth) throw InvalidArgument("variants are nested more than {} deep", max_depth);
+    ++depth_;
+  }
+  ~VariantLevel() { --depth_; }
+  VariantLevel(const VariantLevel&) = delete;
+  VariantLevel& operator=(const VariantLevel&) = delete;
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
+Variant variant_from_proto(const proto::VariantTensorDataProto& message) {
+  const VariantLevel level;
+  EncodedVariant encoded;
+  encoded.type_name = message.type_name();
+  encoded.metadata = message.metadata();
+  for (const proto::TensorProto& part : message.tensors()) encoded.tensors.push_back(tensor_from_proto(part));
+  return decode_variant(std::move(encoded));
+}
+
+void variant_to_proto(const Variant& variant, proto::VariantTensorDataProto& message) {
+  const VariantLevel level;
+  EncodedVariant encoded = encode_variant(variant);
+  message.set_type_name(std::move(encoded.type_name));
+  message.set_metadata(std::move(encoded.metadata));
+  for (const Tensor& part : encoded.tensors) tensor_to_proto(part, *message.add_tensors());
+}
+
+/// In the content of a tensor of strings or variants, all the lengths come first, and then all the bytes.
+std::vector<std::string_view> split_content(DType dtype, const Shape& shape, std::string_view content) {
   try {
     ByteReader reader(content);
     std::vector<uint64_t> lengths;
     while (std::ssize(lengths) < shape.size()) lengths.push_back(reader.varint());
-    Tensor tensor(DType::string, shape);
-    std::ranges::transform(lengths, tensor.values<std::string>().begin(),
-                           [&](uint64_t length) { return reader.take(length); });
-    return tensor;
+    std::vector<std::string_view> items(lengths.size());
+    std::ranges::transform(lengths, items.begin(), [&](uint64_t length) { return reader.take(length); });
+    return items;
   } catch (const DataLoss&) {
-    throw InvalidArgument("{} bytes do not hold the strings of a tensor of shape {}", content.size(), shape);
+    throw InvalidArgument("{} bytes do not hold the {}s of a tensor of shape {}", content.size(), dtype, shape);
   }
 }
 
+template <class Items>
+void join_content(const Items& items, proto::TensorProto& message) {
+  for (const std::string& item : items) append_varint(*message.mutable_tensor_content(), item.size());
+  for (const std::string& item : items) message.mutable_tensor_content()->append(item);
+}
+
+Tensor items_from_content(DType dtype, const Shape& shape, std::string_view content) {
+  const std::vector<std::string_view> items = split_content(dtype, shape, content);
+  Tensor tensor(dtype, shape);
+  if (dtype == DType::string) {
+    std::ranges::copy(items, tensor.values<std::string>().begin());
+  } else {
+    std::ranges::transform(items, tensor.values<Variant>().begin(), parse_variant);
+  }
+  return tensor;
+}
+
 Tensor tensor_from_content(DType dtype, const Shape& shape, std::string_view content) {
-  if (dtype == DType::string) return strings_from_content(shape, content);
+  if (dtype == DType::string || dtype == DType::variant) return items_from_content(dtype, shape, content);
   if (!is_plain(dtype) || content.size() != checked_byte_size(dtype, shape)) {
     throw InvalidArgument("{} bytes do not make a {} tensor of shape {}", content.size(), dtype, shape);
   }
@@ -62,26 +111,8 @@ void fill_from_list(Tensor& tensor, const List& list, int64_t parts = 1) {
 void fill_variants(Tensor& tensor, const proto::TensorProto& message) {
   const std::span<Variant> variants = tensor.values<Variant>();
   for (int i = 0; i < std::min<int64_t>(message.variant_val_size(), tensor.size()); ++i) {
-    const proto::VariantTensorDataProto& data = message.variant_val(i);
-    if (data.type_name().empty()) continue;
-    if (!EncodedVariant::is_usable(data.type_name())) {
-      throw Unimplemented("Runnel cannot read a constant that holds a {}", data.type_name());
-    }
-    auto encoded = std::make_shared<EncodedVariant>();
-    encoded->type_name = data.type_name();
-    encoded->metadata = data.metadata();
-    for (const proto::TensorProto& part : data.tensors()) encoded->tensors.push_back(tensor_from_proto(part));
-    variants[i].object = std::move(encoded);
+    variants[i] = variant_from_proto(message.variant_val(i));
   }
-}
-
-void add_variant(const Variant& variant, proto::VariantTensorDataProto& data) {
-  if (!variant.object) return;
-  const auto* encoded = dynamic_cast<const EncodedVariant*>(variant.object.get());
-  if (!encoded) throw Unimplemented("Runnel cannot write a constant that holds a {}", variant.object->kind());
-  data.set_type_name(encoded->type_name);
-  data.set_metadata(encoded->metadata);
-  for (const Tensor& part : encoded->tensors) tensor_to_proto(part, *data.add_tensors());
 }
 
 void fill_from_lists(Tensor& tensor, const proto::TensorProto& message) {
@@ -242,22 +273,28 @@ void tensor_to_proto(const Tensor& tensor, proto::TensorProto& message) {
     for (const std::string& text : tensor.values<std::string>()) message.add_string_val(text);
   } else if (!identical(tensor, Tensor(tensor.dtype(), tensor.shape()))) {
     if (tensor.dtype() != DType::variant) throw Unimplemented("Runnel cannot write the constant {}", tensor);
-    for (const Variant& variant : tensor.values<Variant>()) add_variant(variant, *message.add_variant_val());
+    for (const Variant& variant : tensor.values<Variant>()) variant_to_proto(variant, *message.add_variant_val());
   }
 }
 
 std::string serialize_tensor(const Tensor& tensor) {
   proto::TensorProto message;
   tensor_to_proto(tensor, message);
+  std::vector<std::string> variants;
+  for (const proto::VariantTensorDataProto& variant : message.variant_val()) {
+    variants.push_back(serialize_message(variant));
+  }
+  join_content(variants, message);
+  message.clear_variant_val();
   return serialize_message(message);
 }
 
 std::string serialize_tensor_as_content(const Tensor& tensor) {
+  if (tensor.dtype() != DType::string) return serialize_tensor(tensor);
   proto::TensorProto message;
-  tensor_to_proto(tensor, message);
-  for (const std::string& text : message.string_val()) append_varint(*message.mutable_tensor_content(), text.size());
-  for (const std::string& text : message.string_val()) message.mutable_tensor_content()->append(text);
-  message.clear_string_val();
+  message.set_dtype(proto::DT_STRING);
+  shape_to_proto(tensor.shape(), *message.mutable_tensor_shape());
+  join_content(tensor.values<std::string>(), message);
   return serialize_message(message);
 }
 
@@ -267,6 +304,18 @@ Tensor parse_tensor(std::string_view bytes) {
     throw InvalidArgument("the {} bytes are not a serialized tensor", bytes.size());
   }
   return tensor_from_proto(message);
+}
+
+std::string serialize_variant(const Variant& variant) {
+  proto::VariantTensorDataProto message;
+  variant_to_proto(variant, message);
+  return serialize_message(message);
+}
+
+Variant parse_variant(std::string_view bytes) {
+  proto::VariantTensorDataProto message;
+  if (!parse_message(bytes, message)) throw InvalidArgument("the {} bytes are not a serialized variant", bytes.size());
+  return variant_from_proto(message);
 }
 
 AttrValue attr_from_proto(const proto::AttrValue& message, const Attrs& bindings) {

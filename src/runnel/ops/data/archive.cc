@@ -4,9 +4,8 @@
 
 #include "runnel/formats/encoded_variant.h"
 #include "runnel/formats/messages.h"
-#include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/data/dataset.h"
-#include "runnel/ops/data/optional.h"
+#include "runnel/ops/data/stored_elements.h"
 
 namespace runnel::datasets {
 namespace {
@@ -14,22 +13,23 @@ namespace {
 constexpr int max_variant_depth = 100;
 
 // These numbers are stored.
-enum VariantKind : uint8_t { empty_kind, encoded_kind, optional_kind, list_kind, dataset_kind };
+enum VariantKind : uint8_t { encoded_kind, elements_kind, files_kind };
 
 int64_t kind_of(const Object* object) {
-  if (!object) return empty_kind;
-  if (dynamic_cast<const EncodedVariant*>(object)) return encoded_kind;
-  if (dynamic_cast<const Optional*>(object)) return optional_kind;
-  if (dynamic_cast<const TensorList*>(object)) return list_kind;
-  if (dynamic_cast<const Dataset*>(object)) return dataset_kind;
-  throw Unimplemented("an iterator cannot be saved while it holds a {}", object->kind());
+  const auto* dataset = dynamic_cast<const Dataset*>(object);
+  if (!dataset) return encoded_kind;
+  return is_of_stored_elements(*dataset) ? files_kind : elements_kind;
 }
 
-/// The variant's object. When restoring it is a new one, made of `args`.
-template <class T, class... Args>
-T& held(Variant& variant, Args&&... args) {
-  if (!variant.object) variant.object = std::make_shared<T>(std::forward<Args>(args)...);
-  return static_cast<T&>(*variant.object);
+void transfer_encoded(Archive& archive, Variant& variant) {
+  EncodedVariant encoded = archive.is_restoring() ? EncodedVariant() : encode_variant(variant);
+  archive(encoded.type_name, encoded.metadata, encoded.tensors);
+  if (!archive.is_restoring()) return;
+  try {
+    variant = decode_variant(std::move(encoded));
+  } catch (const InvalidArgument& error) {
+    throw DataLoss("the iterator's state is damaged: {}", error.message());
+  }
 }
 
 /// A dataset within an element, such as a window, is saved as its elements.
@@ -147,17 +147,13 @@ void Archive::transfer(Tensor& tensor) {
 void Archive::transfer(Variant& variant) {
   if (++depth_ > max_variant_depth) throw ResourceExhausted("variants are nested more than {} deep", max_variant_depth);
   int64_t kind = kind_of(variant.object.get());
-  bounded(kind, dataset_kind);
+  bounded(kind, files_kind);
   if (kind == encoded_kind) {
-    auto& encoded = held<EncodedVariant>(variant);
-    (*this)(encoded.type_name, encoded.metadata, encoded.tensors);
-  } else if (kind == optional_kind) {
-    transfer(held<Optional>(variant, Element()).elements);
-  } else if (kind == list_kind) {
-    auto& list = held<TensorList>(variant, DType::invalid, Shape());
-    (*this)(list.dtype, list.element_shape, list.max_size, list.elements);
-  } else if (kind == dataset_kind) {
+    transfer_encoded(*this, variant);
+  } else if (kind == elements_kind) {
     transfer_dataset(*this, variant);
+  } else {
+    transfer_stored_elements(*this, variant);
   }
   --depth_;
 }

@@ -8,6 +8,7 @@ namespace runnel {
 
 Ragged::Ragged(const KernelContext& c, int ragged_rank) : values(c.input(ragged_rank)) {
   for (int level = 0; level < ragged_rank; ++level) levels.push_back(c.input(level).as_indices());
+  if (ragged_rank > 0) splits_dtype = c.input(0).dtype();
   check_levels(levels, values.shape());
 }
 
@@ -21,7 +22,9 @@ Ragged Ragged::row(int64_t row) const {
     first = splits[first];
     last = splits[last];
   }
-  return {std::move(inner), values.rows(first, last)};
+  Ragged part(std::move(inner), values.rows(first, last));
+  part.splits_dtype = splits_dtype;
+  return part;
 }
 
 void Ragged::set_outputs(KernelContext& c) const {

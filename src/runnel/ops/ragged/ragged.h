@@ -31,6 +31,8 @@ struct Ragged final : Summable {
 
   std::vector<Dims> levels;
   Tensor values;
+  /// The type that the splits have when it is written to a file.
+  DType splits_dtype = DType::int64;
 };
 
 /// Throws `InvalidArgument` unless each level divides up all the rows of the next, or of values of this shape.

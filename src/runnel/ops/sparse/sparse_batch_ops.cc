@@ -9,6 +9,7 @@
 #include "runnel/formats/tensor_bytes.h"
 #include "runnel/ops/nn/arrays.h"
 #include "runnel/ops/ragged/row_splits.h"
+#include "runnel/ops/sparse/boxed_tensor.h"
 #include "runnel/ops/sparse/coo.h"
 
 namespace runnel {
@@ -67,13 +68,6 @@ Coo stacked(std::span<const Coo> parts, const Dims& outer, DType dtype) {
   }
   return {IndexMatrix(indices), joined(values, {count}), sizes};
 }
-
-struct BoxedTensor final : Object {
-  explicit BoxedTensor(Tensor tensor) : tensor(std::move(tensor)) {}
-  std::string kind() const override { return "tensor"; }
-
-  Tensor tensor;
-};
 
 /// Sets three elements of a tensor of strings or variants.
 void pack_into(const Coo& tensor, Tensor& packed, int64_t row) {
