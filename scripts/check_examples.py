@@ -19,6 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 LOSS = re.compile(r"\bloss ([^\s,;]+)")
 TIME_LIMIT_S = 120
+SHORT_TEXT = "/usr/share/common-licenses/GPL-3"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
@@ -49,6 +50,8 @@ class Example:
 
 # Keep each to a few seconds.
 EXAMPLES = (
+    # Knowing only how common each character is would give a loss of 3.1.
+    Example("char_rnn", f"--text {SHORT_TEXT} --epochs 4", ends_below(2.8)),
     Example("custom_op", "", None),
     # A discriminator that guesses has a loss of 2 ln 2, or 1.39. It need not stay ahead of the generator.
     Example("dcgan", "--steps 100", dips_below(1.3), writes=("dcgan.png",)),
@@ -57,6 +60,7 @@ EXAMPLES = (
     Example("linear_regression", "--steps 100", ends_below(0.012)),
     Example("neural_style", "--steps 50 --size 64", ends_below(0.1), writes=("neural_style.png",)),
     Example("seq2seq", "--steps 100", ends_below(0.2)),
+    Example("transformer", f"--text {SHORT_TEXT} --epochs 4", ends_below(2.8)),
 )
 
 
