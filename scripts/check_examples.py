@@ -50,6 +50,8 @@ class Example:
 
 # Keep each to a few seconds.
 EXAMPLES = (
+    # It prints only the test loss. Guessing would give 2.3.
+    Example("boosted_trees", "--trees 5", Rule("be below 0.9", lambda losses: losses[0] < 0.9)),
     # Knowing only how common each character is would give a loss of 3.1.
     Example("char_rnn", f"--text {SHORT_TEXT} --epochs 4", ends_below(2.8)),
     Example("custom_op", "", None),

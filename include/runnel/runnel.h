@@ -42,6 +42,7 @@
 #include "runnel/graph/graph.h"
 #include "runnel/graph/operators.h"
 #include "runnel/graph/scope_state.h"
+#include "runnel/learn/boosted_trees.h"
 #include "runnel/learn/estimator.h"
 #include "runnel/learn/hooks.h"
 #include "runnel/learn/layers.h"

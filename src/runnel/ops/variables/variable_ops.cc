@@ -6,6 +6,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/graph/variable_state.h"
+#include "runnel/ops/boosted_trees/created_resource.h"
 #include "runnel/ops/summary/summary_writer.h"
 #include "runnel/ops/variables/variable_update.h"
 
@@ -109,6 +110,8 @@ Kernel destroy(const Attrs& attrs) {
   return [may_be_missing = attrs.get<bool>("ignore_lookup_error")](KernelContext& c) {
     auto* writer = dynamic_cast<SummaryWriterResource*>(&any_object_of(c.input(0)));
     if (writer && (writer->is_open() || !may_be_missing)) writer->close();
+    auto* created = dynamic_cast<trees::CreatedResource*>(&any_object_of(c.input(0)));
+    if (created) created->destroy(may_be_missing);
     // Any other kind of resource is freed with its last handle, or with the session if it has a name.
     auto* variable = dynamic_cast<VariableState*>(&any_object_of(c.input(0)));
     if (!variable) return;
