@@ -170,7 +170,12 @@ BoostedTrees BoostedTrees::fit(const Tensor& inputs, const Tensor& labels, const
                      .boundaries = find_boundaries(eager, columns, options.buckets)};
   const Operand<float> targets = model.classes == 2 ? expand_dims(cast<float>(numbers), 1)
                                                     : one_hot(numbers, static_cast<int32_t>(model.classes), 1.0F, 0.0F);
-  Training training(eager, bucketize(eager, columns, model.boundaries), targets, options);
+  BoostingOptions fitted = options;
+  fitted.buckets = 1;  // A table of few different values needs fewer than were asked for.
+  for (const Tensor& column : model.boundaries) {
+    fitted.buckets = std::max(fitted.buckets, static_cast<int>(column.size()));
+  }
+  Training training(eager, bucketize(eager, columns, model.boundaries), targets, fitted);
   training.center();
   for (int64_t layer = 0; layer < int64_t{options.trees} * options.depth; ++layer) training.grow_layer();
   model.ensemble = training.serialized();

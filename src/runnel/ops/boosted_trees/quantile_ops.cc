@@ -110,8 +110,7 @@ void add_kernel(KernelContext& c) {
 void flush_summaries_kernel(KernelContext& c) {
   c.object<QuantileResource>(0).change([&](QuantileStreams& streams) {
     streams.check_count(c.output_count());
-    set_summaries(
-        c, [&](int feature) { return streams.sketches[feature].finish(); }, streams.precision.block());
+    set_summaries(c, [&](int feature) { return streams.sketches[feature].finish(); }, streams.precision.block());
   });
 }
 
