@@ -76,7 +76,7 @@ void train_and_draw(int steps, const std::string& folder, const std::string& out
 }  // namespace
 
 int main(int argc, char** argv) {
-  int steps = 2000;
+  int steps = 1500;
   std::string folder = "/usr/share/datasets/fashion-mnist";
   std::string output = "dcgan.png";
   return example::run(argc, argv, "Trains a GAN to draw clothes.",

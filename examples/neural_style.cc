@@ -90,9 +90,13 @@ void paint_by_random_network(const Settings& s) {
   paint(session, picture, features, s);
 }
 
-void paint_by_model(const Settings& s) {
-  if (s.features.empty()) throw InvalidArgument("--model needs --features, the names of some of its tensors");
+void paint_by_model(Settings s) {
   SavedModel model = folder_exists(s.model) ? SavedModel(s.model) : SavedModel::from_graph_def(read_file(s.model));
+  if (s.features.empty()) {
+    if (model.signatures().empty()) throw InvalidArgument("{} has no signature, so give --features", s.model);
+    s.input = model.signature().inputs.at(0).tensor_name;
+    for (const ModelTensor& output : model.signature().outputs) s.features.push_back(output.tensor_name);
+  }
   std::vector<AnyOperand> features(s.features.size());
   std::ranges::transform(s.features, features.begin(), [&](auto& name) { return model.graph().operand(name); });
   paint(model.session(), model.graph().operand(s.input), features, s);
@@ -110,7 +114,7 @@ int main(int argc, char** argv) {
                        {"--content-weight", &s.content_weight, "How much the content counts, beside the style"},
                        {"--model", &s.model, "A SavedModel's folder or a frozen graph; otherwise a random network"},
                        {"--input", &s.input, "The model's tensor for RGB pictures from 0 to 255"},
-                       {"--features", &s.features, "Its tensors to match, the deepest last"},
+                       {"--features", &s.features, "Its tensors to match, the deepest last; otherwise its outputs"},
                        {"--output", &s.output, "The PNG file to write"}},
                       [&] { s.model.empty() ? paint_by_random_network(s) : paint_by_model(s); });
 }

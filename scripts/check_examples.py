@@ -103,7 +103,9 @@ def passes(example: Example, programs: Path) -> bool:
     started = time.monotonic()
     problems = "; ".join(run_problems(example, programs))
     verdict = f"FAILED: {problems}" if problems else "ok"
-    print(f"{example.name} {example.arguments}".strip() + f" ({time.monotonic() - started:.1f} s): {verdict}", flush=True)
+    print(
+        f"{example.name} {example.arguments}".strip() + f" ({time.monotonic() - started:.1f} s): {verdict}", flush=True
+    )
     return not problems
 
 
