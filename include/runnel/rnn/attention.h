@@ -37,6 +37,7 @@ struct Attention {
   std::function<Attended(const AnyOperand& queries)> operator()(const Memory& memory) const;
 };
 
+/// Options of `luong_attention`.
 struct LuongOptions {
   /// Multiplies the scores by the variable "scale", which starts at one.
   bool scale = false;
@@ -48,6 +49,7 @@ struct LuongOptions {
 /// score = query · (value memory_kernel). The queries must have `units` elements.
 Attention luong_attention(int64_t units, LuongOptions options = {});
 
+/// Options of `bahdanau_attention`.
 struct BahdanauOptions {
   /// Gives v the length of the variable "scale", and adds the variable "bias" inside the tanh.
   bool normalize = false;
@@ -59,6 +61,7 @@ struct BahdanauOptions {
 /// score = v · tanh(value memory_kernel + query query_kernel), where v has `units` elements.
 Attention bahdanau_attention(int64_t units, BahdanauOptions options = {});
 
+/// Options of `AttentionWrapper`.
 struct AttentionOptions {
   /// A size for each mechanism, whose attention is then a linear layer over the cell's output and the context. With
   /// none, it is the context.

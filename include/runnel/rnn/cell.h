@@ -98,6 +98,7 @@ struct CellWeights {
   bool use_bias = true;
 };
 
+/// Options of `basic_cell`.
 struct BasicOptions {
   /// Tanh.
   Transform activation;
@@ -108,6 +109,7 @@ struct BasicOptions {
 /// h = activation(x kernel + h recurrent_kernel + bias), which is both the output and the state.
 Cell basic_cell(int64_t units, BasicOptions options = {});
 
+/// Options of `gru_cell`.
 struct GRUOptions {
   /// Whether the reset gate scales the product with the recurrent kernel, which then has a bias of its own, as in Keras
   /// and cuDNN. Otherwise it scales the state before that product, as in TensorFlow 1.
@@ -123,6 +125,7 @@ struct GRUOptions {
 /// A gated recurrent unit, whose state is its output. The columns of its weights are for update, reset and candidate.
 Cell gru_cell(int64_t units, GRUOptions options = {});
 
+/// Options of `lstm_cell`.
 struct LSTMOptions {
   /// Added to the initial value of the forget gate's bias, so that a new cell remembers.
   double forget_bias = 1;

@@ -20,6 +20,7 @@ struct Decoder {
   std::optional<int32_t> end_token;
 };
 
+/// Options of `teacher_forcing`.
 struct TeacherOptions {
   /// As in `SequenceOptions`.
   State initial_state;
@@ -41,6 +42,7 @@ Sampler greedy();
 /// Draws a token from the softmax of the logits over `temperature`. Each run of a graph draws anew.
 Sampler sampling(double temperature = 1);
 
+/// Options of `decode`.
 struct DecodeOptions {
   /// What it lacks at its end is zeros.
   State initial_state;
@@ -75,6 +77,7 @@ LengthPenalty exponential_penalty(double alpha);
 /// ((5 + length) / 6) ^ alpha, from Google's translation system (Wu et al., 2016).
 LengthPenalty google_penalty(double alpha);
 
+/// Options of `beam_search`.
 struct BeamOptions {
   /// With one row for each of the batch: the search tiles it. What it lacks at its end is zeros.
   State initial_state;

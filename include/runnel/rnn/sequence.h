@@ -6,6 +6,7 @@
 
 namespace runnel::rnn {
 
+/// Options of `dynamic_rnn`.
 struct SequenceOptions {
   /// What it lacks at its end is zeros.
   State initial_state;
@@ -27,6 +28,7 @@ struct Unrolled {
   std::vector<AnyOperand> records;
 };
 
+/// Options of `bidirectional_rnn`.
 struct BidirectionalOptions {
   /// The initial states. What they lack at their ends is zeros.
   State forward_state;
