@@ -143,11 +143,8 @@ TEST_F(Splits, IdsOutOfRangeAreRefused) {
   expect_throws([&] { aggregate(ints({0, 0, 0, 0, 0, 0, 2}), feature); }, "node 2 is not in [0, 2)");
   expect_throws([&] { aggregate(nodes, tensor<int32_t>({0, 0, 0, 0, 0, 0, 4}, {7, 1})); }, "bucket 4");
   expect_throws([&] { aggregate(nodes, feature.rows(0, 6)); }, "feature must have shape [7, ?]");
-  expect_throws(
-      [&] {
-        run("MakeStatsSummary", {nodes, gradients, hessians, ints({0, 0, 0, 0, 0, 0, -1})}, sizes);
-      },
-      "bucket -1");
+  expect_throws([&] { run("MakeStatsSummary", {nodes, gradients, hessians, ints({0, 0, 0, 0, 0, 0, -1})}, sizes); },
+                "bucket -1");
   expect_throws([&] { aggregate_sparse(ints({{7, 0}}), ints({0})); }, "example 7");
   expect_throws([&] { aggregate_sparse(ints({{0, 2}}), ints({0})); }, "dimension 2");
   expect_throws([&] { aggregate_sparse(ints({{1, 0}, {0, 1}}), ints({0, 0})); }, "must increase");
