@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runnel/ops/data/archive.h"
+#include "runnel/ops/data/lineage.h"
 
 namespace runnel::datasets {
 namespace {
@@ -89,18 +90,12 @@ Tensor dataset_of_elements(std::vector<Element> elements, std::vector<TensorSpec
   for (const Element& element : elements) tensors.insert(tensors.end(), element.begin(), element.end());
   std::vector<DType> tensor_types;
   for (const Tensor& tensor : tensors) tensor_types.push_back(tensor.dtype());
-  std::vector<DType> types;
-  std::vector<Shape> shapes;
-  for (const TensorSpec& spec : specs) {
-    types.push_back(spec.dtype);
-    shapes.push_back(spec.shape);
-  }
+  Attrs attrs = spec_attrs(specs);
+  attrs.set("Tinput_types", std::move(tensor_types));
   auto dataset = std::make_shared<Dataset>(source_of_elements(std::move(elements)));
   dataset->specs = std::move(specs);
   dataset->op = &op_named("ListDataset");
-  dataset->attrs = std::make_shared<const Attrs>(Attrs{{"Tinput_types", std::move(tensor_types)},
-                                                       {"output_types", std::move(types)},
-                                                       {"output_shapes", std::move(shapes)}});
+  dataset->attrs = std::make_shared<const Attrs>(std::move(attrs));
   dataset->arguments = std::move(tensors);
   return runnel::scalar(Variant{std::move(dataset)});
 }

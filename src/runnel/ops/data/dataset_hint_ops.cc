@@ -167,8 +167,7 @@ OpTable dataset_hint_ops() {
                 data_op("ThreadPoolHandle", gives_scalars, make_thread_pool),
                 data_op("ExperimentalThreadPoolHandle", gives_scalars, make_thread_pool),
                 dataset_op("ChooseFastestBranchDataset", choose_fastest_branch),
-                data_op(
-                    "CheckPinned", [](ShapeContext& c) { c.set_output(0, c.shape(0)); }, check_pinned)};
+                data_op("CheckPinned", [](ShapeContext& c) { c.set_output(0, c.shape(0)); }, check_pinned)};
   add_dataset_ops(table,
                   {"FinalizeDataset", "SinkDataset", "NonSerializableDataset", "ExperimentalNonSerializableDataset"},
                   pass_through);

@@ -184,8 +184,7 @@ Source set_aggregator(Arguments& a) {
 
 void make_aggregator(Arguments& a) {
   ObjectName("stats aggregator", a.attrs(), /*handle_is_ref=*/false)
-      .give_handle(
-          a.kernel(), [] { return std::make_shared<StatsAggregator>(); }, [](const Object&) {});
+      .give_handle(a.kernel(), [] { return std::make_shared<StatsAggregator>(); }, [](const Object&) {});
 }
 
 void summarize(Arguments& a) { a.kernel().set_output(0, scalar(a.kernel().object<StatsAggregator>(0).summary())); }

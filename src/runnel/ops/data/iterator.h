@@ -48,4 +48,19 @@ std::string string_handle_of(Resources& resources, const std::shared_ptr<Object>
 /// Throws `NotFound`.
 std::shared_ptr<Object> resource_of_string_handle(Resources& resources, const std::string& handle);
 
+/// The kernels that turn the handle to a kind of iterator into a string, and back.
+template <class SomeIterator>
+void to_string_handle(Arguments& a) {
+  a.kernel().object<SomeIterator>(0);
+  const std::shared_ptr<Object>& iterator = a.kernel().input(0).item<Resource>().object;
+  a.kernel().set_output(0, scalar(string_handle_of(a.kernel().resources(), iterator)));
+}
+template <class SomeIterator>
+void from_string_handle(Arguments& a) {
+  const Tensor handle = scalar(Resource{resource_of_string_handle(a.kernel().resources(), a.text("string_handle"))});
+  const auto& iterator = object_of<SomeIterator>(handle);
+  if (!a.specs.empty()) check_fits(iterator.specs(), a.specs);
+  a.kernel().set_output(0, handle);
+}
+
 }  // namespace runnel::datasets

@@ -17,7 +17,8 @@ void make_anonymous(Arguments& a) { give_handle_and_deleter(a, std::make_shared<
 void make_named(Arguments& a) {
   const auto check = [&](const Object& found) { check_fits(static_cast<const Iterator&>(found).specs(), a.specs); };
   ObjectName("iterator", a.attrs(), /*handle_is_ref=*/false)
-      .give_handle(a.kernel(), [&] { return std::make_shared<Iterator>(a.specs); }, check);
+      .give_handle(
+          a.kernel(), [&] { return std::make_shared<Iterator>(a.specs); }, check);
 }
 
 void make_one_shot(Arguments& a) {
@@ -46,19 +47,6 @@ void get_next_as_optional(Arguments& a) {
   Element element;
   if (iterator_of(a).next(element)) check_fits(element, a.specs);
   a.kernel().set_output(0, optional_handle(std::move(element)));
-}
-
-void to_string_handle(Arguments& a) {
-  iterator_of(a);
-  const std::shared_ptr<Object>& iterator = a.kernel().input(0).item<Resource>().object;
-  a.kernel().set_output(0, scalar(string_handle_of(a.kernel().resources(), iterator)));
-}
-
-void from_string_handle(Arguments& a) {
-  const Tensor handle = scalar(Resource{resource_of_string_handle(a.kernel().resources(), a.text("string_handle"))});
-  const auto& iterator = object_of<Iterator>(handle);
-  if (!a.specs.empty()) check_fits(iterator.specs(), a.specs);
-  a.kernel().set_output(0, handle);
 }
 
 void get_device(Arguments& a) {
@@ -137,7 +125,8 @@ OpTable iterator_ops() {
                 data_op("DatasetToSingleElement", gives_element, to_single_element),
                 data_op("ReduceDataset", gives_element, reduce),
                 data_op("GetElementAtIndex", gives_element, element_at),
-                data_op("SerializeIterator", [](ShapeContext& c) { c.set_output(0, {unknown}); }, serialize)};
+                data_op(
+                    "SerializeIterator", [](ShapeContext& c) { c.set_output(0, {unknown}); }, serialize)};
   const std::pair<std::string_view, void (*)(Arguments&)> giving_scalars[] = {
       {"AnonymousIterator", make_anonymous},
       {"AnonymousIteratorV2", make_anonymous},
@@ -148,9 +137,9 @@ OpTable iterator_ops() {
       {"MakeIterator", start},
       {"DeleteIterator", stop},
       {"IteratorGetNextAsOptional", get_next_as_optional},
-      {"IteratorToStringHandle", to_string_handle},
-      {"IteratorFromStringHandle", from_string_handle},
-      {"IteratorFromStringHandleV2", from_string_handle},
+      {"IteratorToStringHandle", to_string_handle<Iterator>},
+      {"IteratorFromStringHandle", from_string_handle<Iterator>},
+      {"IteratorFromStringHandleV2", from_string_handle<Iterator>},
       {"IteratorGetDevice", get_device},
       {"ExperimentalIteratorGetDevice", get_device},
       {"IteratorGetModelProto", get_model},

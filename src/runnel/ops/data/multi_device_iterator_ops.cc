@@ -86,9 +86,11 @@ class Dealer {
 class MultiDeviceIterator final : public Object {
  public:
   explicit MultiDeviceIterator(const Arguments& a)
-      : specs(a.specs), shards(std::ssize(a.attrs().get<std::vector<std::string>>("devices"))) {}
+      : specs_(a.specs), shards_(std::ssize(a.attrs().get<std::vector<std::string>>("devices"))) {}
 
   std::string kind() const override { return "multi-device iterator"; }
+  const std::vector<TensorSpec>& specs() const { return specs_; }
+  int64_t shards() const { return shards_; }
 
   /// Ends the pass, and begins `dealer`'s unless that is null. Returns the new pass's number.
   int64_t replace(Resources& resources, std::shared_ptr<Dealer> dealer) {
@@ -108,10 +110,9 @@ class MultiDeviceIterator final : public Object {
     return dealer_;
   }
 
-  const std::vector<TensorSpec> specs;
-  const int64_t shards;
-
  private:
+  const std::vector<TensorSpec> specs_;
+  const int64_t shards_;
   mutable std::mutex mutex_;
   std::shared_ptr<Dealer> dealer_;
   int64_t incarnation_ = 0;
@@ -125,20 +126,19 @@ void make_anonymous(Arguments& a) { give_handle_and_deleter(a, std::make_shared<
 
 void make_named(Arguments& a) {
   const auto check = [&](const Object& found) {
-    check_fits(static_cast<const MultiDeviceIterator&>(found).specs, a.specs);
+    check_fits(static_cast<const MultiDeviceIterator&>(found).specs(), a.specs);
   };
   ObjectName("multi-device iterator", a.attrs(), /*handle_is_ref=*/false)
-      .give_handle(
-          a.kernel(), [&] { return std::make_shared<MultiDeviceIterator>(a); }, check);
+      .give_handle(a.kernel(), [&] { return std::make_shared<MultiDeviceIterator>(a); }, check);
 }
 
 void start(Arguments& a) {
   MultiDeviceIterator& iterator = iterator_of(a);
   const DatasetPtr dataset = a.dataset("dataset");
-  check_fits(dataset->specs, iterator.specs);
+  check_fits(dataset->specs, iterator.specs());
   Resources& resources = a.kernel().resources();
   const int64_t capacity = std::max<int64_t>(a.index("max_buffer_size"), 1);
-  auto dealer = std::make_shared<Dealer>(resources, dataset, iterator.shards, capacity);
+  auto dealer = std::make_shared<Dealer>(resources, dataset, iterator.shards(), capacity);
   a.kernel().set_output(0, scalar(iterator.replace(resources, std::move(dealer))));
 }
 
@@ -147,25 +147,12 @@ void stop(Arguments& a) { iterator_of(a).replace(a.kernel().resources(), nullptr
 void get_next(Arguments& a) {
   const MultiDeviceIterator& iterator = iterator_of(a);
   const int64_t shard = a.index("shard_num");
-  if (shard < 0 || shard >= iterator.shards) {
-    throw InvalidArgument("shard_num {} is not that of one of {} devices", shard, iterator.shards);
+  if (shard < 0 || shard >= iterator.shards()) {
+    throw InvalidArgument("shard_num {} is not that of one of {} devices", shard, iterator.shards());
   }
   std::optional<Element> element = iterator.dealer(a.index("incarnation_id"))->next(a.kernel().resources(), shard);
   if (!element) return a.kernel().suspend();
   give_element(a, std::move(*element));
-}
-
-void to_string_handle(Arguments& a) {
-  iterator_of(a);
-  const std::shared_ptr<Object>& iterator = a.kernel().input(0).item<Resource>().object;
-  a.kernel().set_output(0, scalar(string_handle_of(a.kernel().resources(), iterator)));
-}
-
-void from_string_handle(Arguments& a) {
-  const Tensor handle = scalar(Resource{resource_of_string_handle(a.kernel().resources(), a.text("string_handle"))});
-  const auto& iterator = object_of<MultiDeviceIterator>(handle);
-  if (!a.specs.empty()) check_fits(iterator.specs, a.specs);
-  a.kernel().set_output(0, handle);
 }
 
 }  // namespace
@@ -181,8 +168,8 @@ OpTable multi_device_iterator_ops() {
           data_op("MultiDeviceIterator", gives_scalars, make_named),
           data_op("MultiDeviceIteratorInit", gives_scalars, start),
           data_op("DeleteMultiDeviceIterator", gives_scalars, stop),
-          data_op("MultiDeviceIteratorToStringHandle", gives_scalars, to_string_handle),
-          data_op("MultiDeviceIteratorFromStringHandle", gives_scalars, from_string_handle)};
+          data_op("MultiDeviceIteratorToStringHandle", gives_scalars, to_string_handle<MultiDeviceIterator>),
+          data_op("MultiDeviceIteratorFromStringHandle", gives_scalars, from_string_handle<MultiDeviceIterator>)};
 }
 
 }  // namespace runnel
