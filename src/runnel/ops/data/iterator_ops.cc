@@ -17,8 +17,7 @@ void make_anonymous(Arguments& a) { give_handle_and_deleter(a, std::make_shared<
 void make_named(Arguments& a) {
   const auto check = [&](const Object& found) { check_fits(static_cast<const Iterator&>(found).specs(), a.specs); };
   ObjectName("iterator", a.attrs(), /*handle_is_ref=*/false)
-      .give_handle(
-          a.kernel(), [&] { return std::make_shared<Iterator>(a.specs); }, check);
+      .give_handle(a.kernel(), [&] { return std::make_shared<Iterator>(a.specs); }, check);
 }
 
 void make_one_shot(Arguments& a) {
@@ -125,8 +124,7 @@ OpTable iterator_ops() {
                 data_op("DatasetToSingleElement", gives_element, to_single_element),
                 data_op("ReduceDataset", gives_element, reduce),
                 data_op("GetElementAtIndex", gives_element, element_at),
-                data_op(
-                    "SerializeIterator", [](ShapeContext& c) { c.set_output(0, {unknown}); }, serialize)};
+                data_op("SerializeIterator", [](ShapeContext& c) { c.set_output(0, {unknown}); }, serialize)};
   const std::pair<std::string_view, void (*)(Arguments&)> giving_scalars[] = {
       {"AnonymousIterator", make_anonymous},
       {"AnonymousIteratorV2", make_anonymous},
