@@ -1,4 +1,4 @@
-// Runs the snippets of docs/tutorial.md, which settings.cmake extracts.
+// Runs the snippets of docs/tutorial.md and docs/operands.md, which settings.cmake extracts.
 
 #include <gtest/gtest.h>
 
@@ -15,7 +15,7 @@ namespace {
 
 class Tutorial : public testing::Test {
  public:
-  Tutorial() : console_(std::cout.rdbuf(printed.rdbuf())) { write_sample_model(folder); }
+  Tutorial() : console_(std::cout.rdbuf(printed.rdbuf())) {}
   ~Tutorial() override { std::cout.rdbuf(console_); }
 
   const TempFolder temporary;
