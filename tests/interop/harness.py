@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-PROGRAMS_VARIABLE = "RUNNEL_INTEROP_PROGRAMS"
+BUILD_VARIABLE = "RUNNEL_INTEROP_BUILD"
 
 
 class Check(unittest.TestCase):
@@ -17,7 +17,13 @@ class Check(unittest.TestCase):
 
     def runnel(self, program: str, *arguments: str | Path) -> str:
         """Runs the program made from PROGRAM.cc, which must succeed, and gives its output."""
-        command = [Path(os.environ[PROGRAMS_VARIABLE]) / program, *arguments]
+        return self.output_of(Path(os.environ[BUILD_VARIABLE]) / "tests/interop" / program, *arguments)
+
+    def example(self, program: str, *arguments: str | Path) -> str:
+        """The same for one of examples/."""
+        return self.output_of(Path(os.environ[BUILD_VARIABLE]) / "bin" / program, *arguments)
+
+    def output_of(self, *command: str | Path) -> str:
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         self.assertEqual(result.returncode, 0, result.stderr)
         return result.stdout

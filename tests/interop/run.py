@@ -11,7 +11,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from harness import PROGRAMS_VARIABLE
+from harness import BUILD_VARIABLE
 
 HERE = Path(__file__).resolve().parent
 
@@ -22,7 +22,7 @@ def main() -> int:
     parser.add_argument("--build", type=Path, default=HERE.parent.parent / "build/release", help="the build's folder")
     arguments = parser.parse_args()
 
-    os.environ[PROGRAMS_VARIABLE] = str(arguments.build / "tests/interop")
+    os.environ[BUILD_VARIABLE] = str(arguments.build)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     checks = unittest.defaultTestLoader.discover(str(HERE), f"{arguments.name}_check.py")
     result = unittest.TextTestRunner().run(checks)

@@ -105,6 +105,8 @@ struct Estimator::State {
   TrainingState training;
   /// The calls of `train` in this run of the program.
   size_t calls = 0;
+  /// The checkpoint that it started from, until training goes on.
+  std::optional<std::string> recovered;
   bool is_training = false;
   bool has_shown_table = false;
 };
@@ -125,7 +127,7 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
   check_criteria(stop);
   state.store.make_current();
   const Source& source = state.graph.source(batches, Mode::training);
-  const std::optional<std::string> recovered = state.calls == 0 ? state.training.recover(*source.stage) : std::nullopt;
+  if (state.calls == 0) state.recovered = state.training.recover(*source.stage);
 
   TrainingRecord& record = state.training.record;
   const size_t call = state.calls++;
@@ -137,15 +139,17 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
   TrainingLoop loop(*this, state.training, state.variables, source, stop);
   if (call + 1 == record.histories.size() && loop.reason_to_stop() == StopReason::none) {
     std::string introduction = state.table(*source.stage);
-    if (recovered) introduction += fmt::format("Training goes on from '{}'.\n", *recovered);
+    if (const std::optional<std::string> path = std::exchange(state.recovered, {})) {
+      introduction += fmt::format("Training goes on from '{}'.\n", *path);
+    }
     state.is_training = true;
     const std::unique_ptr<bool, void (*)(bool*)> until_done(&state.is_training, [](bool* flag) { *flag = false; });
     loop.run(std::move(hooks), introduction);
   } else if (is_new) {
     record.histories[call].reason = loop.reason_to_stop();
-  } else if (recovered && !state.options.quiet) {
+  } else if (state.recovered && call + 1 == record.histories.size() && !state.options.quiet) {
     TrainingDisplay().print(
-        fmt::format("'{}' has this training done already. To start afresh, use another folder.\n", *recovered));
+        fmt::format("'{}' has this training done already. To start afresh, use another folder.\n", *state.recovered));
   }
   return record.histories[call];
 }

@@ -6,6 +6,7 @@
 #include "runnel/api/core.h"
 #include "runnel/base/text.h"
 #include "runnel/functions/composing.h"
+#include "runnel/functions/control.h"
 #include "runnel/graph/operators.h"
 #include "runnel/graph/reductions.h"
 #include "runnel/summary/summaries.h"
@@ -68,11 +69,6 @@ Shape with_changes_open(const TensorSpec& spec, const Shape& earlier) {
 bool is_declared(const Input& input) { return input.dtype != DType::invalid && input.shape.has_rank(); }
 
 AnyOperand mean_of(const AnyOperand& x) { return x.shape().is_scalar() ? x : math::reduce_mean(x); }
-
-Operation after_all(Scope scope, const std::vector<Operation>& operations) {
-  const ControlDependencies after(scope, std::vector<NodeRef>(operations.begin(), operations.end()));
-  return apply_op(scope, "NoOp").operation;
-}
 
 void check_model(const Model& model) {
   if (model.inputs.empty()) throw InvalidArgument("a model needs at least one input");
@@ -176,7 +172,7 @@ Meters ModelGraph::new_meters(std::string_view name) {
     meters.values.push_back(running.value().endpoint());
     resets.push_back(running.reset());
   }
-  meters.reset = after_all(graph_, resets);
+  meters.reset = group(graph_, resets);
   return meters;
 }
 
@@ -313,7 +309,7 @@ void ModelGraph::add_step(Stage& stage) {
   if (!store_.operands(collections::summaries).empty()) stage.summaries = summary::merge_all(graph_);
 
   // It is set and not added to, since each of a step's own optimizers may have advanced it.
-  const ControlDependencies after_updates(graph_, {after_all(graph_, result.updates)});
+  const ControlDependencies after_updates(graph_, {group(graph_, result.updates)});
   stage.step = counter.AnyVariable::assign(count + 1).node();
 }
 
