@@ -20,7 +20,9 @@ struct Options {
 
 void train_and_test(const Options& options) {
   const auto [training, test, classes] = data::load_fashion_mnist(options.data);
-  const auto batches = data::from_slices({training.inputs, training.labels}).shuffle(training.size()).batch(batch_size, {.drop_remainder = true});
+  const auto batches = data::from_slices({training.inputs, training.labels})
+                           .shuffle(training.size())
+                           .batch(batch_size, {.drop_remainder = true});
   const int64_t steps = options.steps > 0 ? options.steps : options.epochs * batches.cardinality().item();
 
   const ConvOptions conv{.padding = Padding::same, .activation = relu, .kernel_initializer = init::he_normal()};
@@ -38,8 +40,7 @@ void train_and_test(const Options& options) {
 
   const History history = model.train(batches, {.steps = steps});
   const Scores scores = model.evaluate(data::from_slices({test.inputs, test.labels}).batch(batch_size));
-  fmt::print("test accuracy {:.2f}% after {:.1f} s of training\n", 100 * scores["accuracy"],
-             history.seconds);
+  fmt::print("test accuracy {:.2f}% after {:.1f} s of training\n", 100 * scores["accuracy"], history.seconds);
   if (!options.export_folder.empty()) model.export_saved_model(options.export_folder);
 }
 

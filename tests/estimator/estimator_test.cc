@@ -171,7 +171,8 @@ TEST(Model, ItsOwnStepMayHaveTwoOptimizers) {
 
 TEST(Estimator, FineTunesALoadedModel) {
   const TempFolder folder;
-  Estimator({.network = gain("base", 4), .inputs = {{"x", DType::float32, {-1, 1}}}}).export_saved_model(folder / "base");
+  Estimator({.network = gain("base", 4), .inputs = {{"x", DType::float32, {-1, 1}}}})
+      .export_saved_model(folder / "base");
   train::Pretrained base(folder / "base");
   const Layer features = [&](const AnyOperand& x) { return base.call({{"x", x}}).at("output"); };
   Estimator model(base.store(), base.session(),

@@ -112,7 +112,8 @@ TEST(NonFinite, ALossStopsTrainingAndSpoilsNoCheckpoint) {
   const auto batches = data::from_slices({tensor<float>({1, 2, NAN, 4}, {4, 1})}).batch(1);
   for (const OnNonFinite action : {OnNonFinite::fail, OnNonFinite::stop, OnNonFinite::go_on}) {
     const TempFolder folder;
-    Estimator model(line(), {.folder = folder.path(), .quiet = true, .checkpoints = {.steps = 1}, .on_non_finite = action});
+    Estimator model(line(),
+                    {.folder = folder.path(), .quiet = true, .checkpoints = {.steps = 1}, .on_non_finite = action});
     if (action == OnNonFinite::fail) {
       expect_throws([&] { model.train(batches); }, "nan at step 3");
     } else {

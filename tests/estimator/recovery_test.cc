@@ -166,9 +166,8 @@ TEST_F(Restart, PassesOverADamagedCheckpoint) {
 }
 
 TEST_F(Restart, BeginsTheEpochAgainIfItsPlaceCannotBeSaved) {
-  const auto ones = data::from_generator({{DType::float32, {1, 1}}}, [] {
-    return [] { return std::vector{tensor<float>({{1}})}; };
-  });
+  const auto ones =
+      data::from_generator({{DType::float32, {1, 1}}}, [] { return [] { return std::vector{tensor<float>({{1}})}; }; });
   start().train(ones, {.steps = 2});
   EXPECT_THAT(log.text, HasSubstr("the place in the data cannot be saved"));
   EXPECT_EQ(start().train(ones, {.steps = 3}).steps, 3);

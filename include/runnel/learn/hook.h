@@ -79,7 +79,8 @@ class Training {
 
 /// What to call during training. Any of the functions may be left out.
 ///
-///     Hook hook{.every = {.steps = 100}, .after_step = [](Training& t, auto) { if (t.loss() < 0.1) t.request_stop(); }};
+///     Hook hook{.every = {.steps = 100}, .after_step = [](Training& t, auto) { if (t.loss() < 0.1) t.request_stop();
+///     }};
 struct Hook {
   /// The steps for which `before_step` and `after_step` are called. Its `epochs`, if set, thins out `after_epoch`.
   Trigger every = {.steps = 1};

@@ -343,7 +343,8 @@ const Serving& ModelGraph::serving() {
   } else if (!servings_.empty()) {
     return servings_.back();
   } else {
-    throw FailedPrecondition("the network's inputs are not known. Give their types and shapes in the model's `inputs`.");
+    throw FailedPrecondition(
+        "the network's inputs are not known. Give their types and shapes in the model's `inputs`.");
   }
   const Serving* known = serving_for(specs);
   return known ? *known : add_serving(specs);

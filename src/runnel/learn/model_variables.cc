@@ -135,9 +135,9 @@ std::optional<std::string> ModelVariables::first_non_finite() {
     if (!is_spoilt.node) {
       const AnyOperand value = access(variable).value;
       // Other state may rightly be infinite, as a running minimum is at first.
-      is_spoilt = math::reduce_any(variable.role().trainable ? math::logical_not(math::is_finite(value))
-                                                             : math::is_nan(value))
-                      .endpoint();
+      is_spoilt =
+          math::reduce_any(variable.role().trainable ? math::logical_not(math::is_finite(value)) : math::is_nan(value))
+              .endpoint();
     }
     names.push_back(variable.name());
     fetches.push_back(is_spoilt);

@@ -20,8 +20,8 @@ std::string note_of(const EpochProgress& progress) {
   if (!progress.seconds_left) return to_string(progress.scores);
   constexpr double minute = 60;
   const double seconds = std::ceil(*progress.seconds_left);
-  const std::string left = seconds < 2 * minute ? fmt::format("{:.0f} s", seconds)
-                                                : fmt::format("{:.0f} min", seconds / minute);
+  const std::string left =
+      seconds < 2 * minute ? fmt::format("{:.0f} s", seconds) : fmt::format("{:.0f} min", seconds / minute);
   return fmt::format("{} left  {}", left, progress.scores);
 }
 

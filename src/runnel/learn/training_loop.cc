@@ -110,7 +110,7 @@ void TrainingLoop::schedule(ActiveHook& active) const {
   if (every.seconds > 0) active.due_second = seconds_ + every.seconds;
 }
 
-void TrainingLoop::call_hooks(std::function<void(Training&)> Hook::*callback) {
+void TrainingLoop::call_hooks(std::function<void(Training&)> Hook::* callback) {
   for (const ActiveHook& active : hooks_) {
     if (active.hook.*callback) (active.hook.*callback)(training_);
   }
@@ -233,7 +233,8 @@ std::optional<double> TrainingLoop::seconds_left() const {
                                 static_cast<double>(record_.steps_in_epoch));
   }
   double left = steps * seconds_ / static_cast<double>(step_ - resumed_at_step_);
-  if (stop_.seconds) left = std::min(left, *stop_.seconds - (stop_.restart_counting ? history_.seconds : record_.seconds));
+  if (stop_.seconds)
+    left = std::min(left, *stop_.seconds - (stop_.restart_counting ? history_.seconds : record_.seconds));
   return left < unlimited ? std::optional(std::max(left, 0.0)) : std::nullopt;
 }
 

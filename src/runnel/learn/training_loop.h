@@ -37,7 +37,7 @@ class TrainingLoop {
   void add_own_hooks(std::vector<Hook>& hooks);
   void activate(std::vector<Hook> hooks);
   void schedule(ActiveHook& active) const;
-  void call_hooks(std::function<void(Training&)> Hook::*callback);
+  void call_hooks(std::function<void(Training&)> Hook::* callback);
   /// False at the end of the data.
   bool take_step();
   void count_step(std::span<const double> numbers);

@@ -21,9 +21,8 @@ class Transfer {
     each(version);
     if (version != record_version) throw DataLoss("the record of training is of version {}, which is unknown", version);
     auto& [first_epoch, last_loss, steady_steps, is_cut_short] = record.call;
-    each(record.histories, first_epoch, last_loss, steady_steps, is_cut_short, record.seconds,
-         record.dataset, record.steps_in_epoch, record.averages.examples, record.averages.sums, record.metric_totals,
-         record.positions);
+    each(record.histories, first_epoch, last_loss, steady_steps, is_cut_short, record.seconds, record.dataset,
+         record.steps_in_epoch, record.averages.examples, record.averages.sums, record.metric_totals, record.positions);
   }
 
  private:

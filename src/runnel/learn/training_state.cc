@@ -21,10 +21,7 @@ void write_graph_of(const Stage& stage, const summary::Writer& writer) {
 
 TrainingState::TrainingState(VariableStore& store, Session& session, ModelVariables& variables,
                              const EstimatorOptions& options)
-    : session_(session),
-      variables_(variables),
-      options_(options),
-      count_epoch_(store.global_epoch().assign_add(1)) {
+    : session_(session), variables_(variables), options_(options), count_epoch_(store.global_epoch().assign_add(1)) {
   if (options.folder.empty()) return;
   saver_.emplace(store, train::SaverOptions{.max_to_keep = options.checkpoints_to_keep});
   saved_record_.emplace(constant(store.scope(), std::string()), "estimator/record");
@@ -94,9 +91,9 @@ void TrainingState::note_position() {
     if (error.code() != Code::unimplemented && error.code() != Code::failed_precondition) throw;
     position.clear();
     if (std::exchange(has_warned_, true)) return;
-    const std::string text =
-        fmt::format("A run that is resumed will start its epoch again, since the place in the data cannot be saved: {}\n",
-                    error.message());
+    const std::string text = fmt::format(
+        "A run that is resumed will start its epoch again, since the place in the data cannot be saved: {}\n",
+        error.message());
     if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
   }
 }
