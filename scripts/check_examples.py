@@ -57,7 +57,7 @@ EXAMPLES = (
     Example("custom_op", "", None),
     # A discriminator that guesses has a loss of 2 ln 2, or 1.39. It need not stay ahead of the generator.
     Example("dcgan", "--steps 100", dips_below(1.3), writes=("dcgan.png",)),
-    Example("fashion_mnist", "--steps 600 --export model", ends_below(0.4), writes=("model/saved_model.pb",)),
+    Example("fashion_mnist", "--steps 600 --export model", ends_below(0.35), writes=("model/saved_model.pb",)),
     # The noise's variance is 0.01.
     Example("linear_regression", "--steps 100", ends_below(0.012)),
     Example("neural_style", "--steps 50 --size 64", ends_below(0.1), writes=("neural_style.png",)),
