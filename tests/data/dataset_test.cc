@@ -142,11 +142,8 @@ TEST(Dataset, AnErrorComesInItsPlaceAndThePassGoesOn) {
 
 TEST(Dataset, MistakesAreNamed) {
   expect_throws([] { range(3).batch(0).handle(); }, "batch_size must be positive, not 0");
-  expect_throws(
-      [] {
-        from_slices<int32_t, int32_t>({1, 2}, {3}).handle();
-      },
-      "component 0 is [2] and component 1 is [1]");
+  expect_throws([] { from_slices<int32_t, int32_t>({1, 2}, {3}).handle(); },
+                "component 0 is [2] and component 1 is [1]");
   expect_throws([] { range(3).as<float>().handle(); }, "component 0 of the dataset is int64, not float32");
   expect_throws([] { range(3).filter([](const Number& x) { return x; }).handle(); }, "must give one scalar of bool");
   Graph graph;

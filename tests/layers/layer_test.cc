@@ -62,11 +62,8 @@ TEST_F(Layers, AnyFunctionOfOperandsComposes) {
 
 TEST_F(Layers, PlainOpsAreLambdas) {
   const Layer hot = [](auto ids) { return one_hot(ids, 2, 1, 0); };
-  const Layer net = hot >> [](auto x) {
-    return cast<float>(transpose(squeeze(x), {1, 0}));
-  } >> [](auto x) {
-    return math::reduce_sum(x, 1);
-  } >> [](auto x) { return math::reduce_mean(x); };
+  const Layer net = hot >> [](auto x) { return cast<float>(transpose(squeeze(x), {1, 0})); } >>
+                    [](auto x) { return math::reduce_sum(x, 1); } >> [](auto x) { return math::reduce_mean(x); };
   EXPECT_EQ(number(net(constant({{0, 1, 1}}))), 1.5);
 }
 

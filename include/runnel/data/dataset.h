@@ -63,7 +63,8 @@ class Dataset {
   explicit Dataset(detail::Pipeline pipeline) : pipeline_(std::move(pipeline)) {}
   /// Any dataset is an `AnyDataset`.
   template <class... U>
-  requires(sizeof...(T) == 0) Dataset(const Dataset<U...>& typed) : pipeline_(typed.pipeline()) {}
+    requires(sizeof...(T) == 0)
+  Dataset(const Dataset<U...>& typed) : pipeline_(typed.pipeline()) {}
   /// The same dataset with static types. Using it throws `InvalidArgument` unless they are right.
   template <class... U>
   Dataset<U...> as() const {

@@ -42,8 +42,8 @@ class Argument : public AnyArgument {
   Argument(const AnyOperand& operand) : AnyArgument(operand) {}
   Argument(std::initializer_list<Literal> values) : AnyArgument(tensor<T>(values)) {}
   template <class A>
-  requires(!std::is_base_of_v<AnyOperand, A> && !std::is_base_of_v<AnyArgument, A>) Argument(const A& value)
-      : AnyArgument(tensor<T>(value)) {}
+    requires(!std::is_base_of_v<AnyOperand, A> && !std::is_base_of_v<AnyArgument, A>)
+  Argument(const A& value) : AnyArgument(tensor<T>(value)) {}
 };
 
 /// Options of `map`, `filter` and `interleave`. The elements come in the same order whatever they are.

@@ -95,7 +95,8 @@ struct CsvRowOptions {
 AnyDataset csv_rows(Paths paths, std::vector<DType> types, CsvRowOptions options = {});
 /// `csv_rows<float, float, std::string>("iris.csv")`.
 template <class... T>
-requires(sizeof...(T) > 0) Dataset<T...> csv_rows(Paths paths, CsvRowOptions options = {}) {
+  requires(sizeof...(T) > 0)
+Dataset<T...> csv_rows(Paths paths, CsvRowOptions options = {}) {
   return Dataset<T...>(csv_rows(std::move(paths), {dtype_of<T>...}, std::move(options)).pipeline());
 }
 
@@ -103,7 +104,8 @@ requires(sizeof...(T) > 0) Dataset<T...> csv_rows(Paths paths, CsvRowOptions opt
 AnyDataset sql_rows(Argument<std::string> path, Argument<std::string> query, std::vector<DType> types);
 /// `sql_rows<std::string, int64_t>("shop.db", "SELECT name, stock FROM items")`.
 template <class... T>
-requires(sizeof...(T) > 0) Dataset<T...> sql_rows(Argument<std::string> path, Argument<std::string> query) {
+  requires(sizeof...(T) > 0)
+Dataset<T...> sql_rows(Argument<std::string> path, Argument<std::string> query) {
   return Dataset<T...>(sql_rows(std::move(path), std::move(query), {dtype_of<T>...}).pipeline());
 }
 

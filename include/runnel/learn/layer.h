@@ -20,8 +20,8 @@ namespace runnel::detail {
 void check_input_count(const Operands& inputs, size_t least, size_t most);
 
 template <class Result, class... Parameter>
-requires(sizeof...(Parameter) > 0 &&
-         (OperandType<std::remove_cvref_t<Parameter>> && ...)) auto over_list(std::function<Result(Parameter...)> f) {
+  requires(sizeof...(Parameter) > 0 && (OperandType<std::remove_cvref_t<Parameter>> && ...))
+auto over_list(std::function<Result(Parameter...)> f) {
   return [f = std::move(f)](const Operands& inputs) {
     check_input_count(inputs, sizeof...(Parameter), sizeof...(Parameter));
     using Typed = std::tuple<std::remove_cvref_t<Parameter>...>;
@@ -30,7 +30,7 @@ requires(sizeof...(Parameter) > 0 &&
 }
 
 template <class Result, class List>
-requires OperandType<typename std::remove_cvref_t<List>::value_type>
+  requires OperandType<typename std::remove_cvref_t<List>::value_type>
 auto over_list(std::function<Result(List)> f) {
   return [f = std::move(f)](const Operands& inputs) {
     return PartsOf<Result>::flatten(f(PartsOf<List>::rebuild({.outputs = inputs})));
@@ -51,9 +51,7 @@ auto with_signature(const F& f) {
 }
 
 template <class F>
-concept FunctionOfOperands = requires(const F& f) {
-  over_list(with_signature(f));
-};
+concept FunctionOfOperands = requires(const F& f) { over_list(with_signature(f)); };
 
 }  // namespace runnel::detail
 
@@ -82,8 +80,8 @@ class Layer {
   ///
   ///     Layer block = [](auto x) { return x + dense(x.shape()[-1])(x); };
   template <class F>
-  requires(!std::is_same_v<F, Layer> && detail::FunctionOfOperands<F>) Layer(F function)
-      : Layer(typeid(F), detail::over_list(detail::with_signature(function))) {}
+    requires(!std::is_same_v<F, Layer> && detail::FunctionOfOperands<F>)
+  Layer(F function) : Layer(typeid(F), detail::over_list(detail::with_signature(function))) {}
   /// This picks among overloads, such as those of `tanh`.
   Layer(AnyOperand (*function)(const AnyOperand&));
 

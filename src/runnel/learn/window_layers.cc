@@ -91,7 +91,7 @@ class Convolution {
   }
 
   AnyOperand transposed(const AnyOperand& x) const {
-    const auto size = [&](int axis, int64_t PerAxis::*of) {
+    const auto size = [&](int axis, int64_t PerAxis::* of) {
       const int64_t stride = options_.strides.*of;
       const int64_t overhang = options_.padding == Padding::valid ? std::max<int64_t>(reach(of) - stride, 0) : 0;
       return enlarged_size(x, axis, stride, overhang);
@@ -123,7 +123,7 @@ class Convolution {
   }
 
   /// How far the dilated window stretches along an axis.
-  int64_t reach(int64_t PerAxis::*of) const { return (window_.*of - 1) * options_.dilation.*of + 1; }
+  int64_t reach(int64_t PerAxis::* of) const { return (window_.*of - 1) * options_.dilation.*of + 1; }
 
   AnyOperand kernel(const AnyOperand& x, std::string_view name, PerAxis window, int64_t rows, int64_t columns) const {
     if (layout_ == Layout::image) return kernel_of(x, name, {window.height, window.width, rows, columns}, options_);

@@ -92,12 +92,12 @@ OpSpec file_op(std::string_view name, void (*rule)(ShapeContext&), std::function
 }  // namespace
 
 OpTable file_ops() {
-  return {file_op("ReadFile", read_rule, plain_kernel(read_kernel)),
-          file_op("WriteFile", write_rule, plain_kernel(write_kernel)),
-          file_op("MatchingFiles", matching_rule, plain_kernel(matching_kernel)),
-          file_op("FileSystemSetConfiguration", configuration_rule, plain_kernel(configuration_kernel)),
-          file_op(
-              "ImmutableConst", [](ShapeContext& c) { c.set_output(0, c.attr<Shape>("shape")); }, immutable_kernel)};
+  return {
+      file_op("ReadFile", read_rule, plain_kernel(read_kernel)),
+      file_op("WriteFile", write_rule, plain_kernel(write_kernel)),
+      file_op("MatchingFiles", matching_rule, plain_kernel(matching_kernel)),
+      file_op("FileSystemSetConfiguration", configuration_rule, plain_kernel(configuration_kernel)),
+      file_op("ImmutableConst", [](ShapeContext& c) { c.set_output(0, c.attr<Shape>("shape")); }, immutable_kernel)};
 }
 
 }  // namespace runnel

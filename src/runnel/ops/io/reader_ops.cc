@@ -144,8 +144,7 @@ OpSpec maker_op(std::string_view name, Reader::Open (*opener)(const Attrs&)) {
           .shape = [=](ShapeContext& c) { c.set_output(0, handle_is_ref ? Shape{2} : Shape{}); },
           .kernel = [=](const Attrs& attrs) -> Kernel {
             return [open = opener(attrs), object = ObjectName(reader_kind, attrs, handle_is_ref)](KernelContext& c) {
-              object.give_handle(
-                  c, [&] { return std::make_shared<Reader>(open); }, [](const Object&) {});
+              object.give_handle(c, [&] { return std::make_shared<Reader>(open); }, [](const Object&) {});
             };
           },
           .gradient = no_gradient,
@@ -177,8 +176,7 @@ std::optional<std::string> dequeue_work(KernelContext& c) {
 
 void read_records(KernelContext& c, int64_t count, bool as_scalars) {
   if (count < 0) throw InvalidArgument("num_records must not be negative, but it is {}", count);
-  Reader::Records records = reader_of(c)->read(
-      count, [&] { return dequeue_work(c); }, c.resources());
+  Reader::Records records = reader_of(c)->read(count, [&] { return dequeue_work(c); }, c.resources());
   if (records.keys.empty() && count > 0) return c.suspend();
   for (const int i : {0, 1}) {
     Tensor strings(DType::string, as_scalars ? Shape{} : Shape{std::ssize(records.keys)});
