@@ -165,6 +165,9 @@ TEST_F(Exporting, AModelIsFineTunedUnderANewHead) {
   const auto features = base.call_until("Tanh", {{"x", points}}).as<float>();
   const auto head =
       Weights("dense").get<float>(base.graph(), "kernel", {features.shape()[1], 1}, {.initializer = init::zeros()});
+  const auto trains = base.new_variables_and("dense");
+  EXPECT_TRUE(trains(head) && trains(base.variable("dense/kernel")));
+  EXPECT_FALSE(trains(base.variable("dense_1/kernel")));
   const auto answer = matmul(features, head);
   const auto loss = math::reduce_mean(math::square(answer - tensor<float>({{1}, {-2}})));
   const Operation step = train::Adam(0.05).minimize(loss, {head, base.trainable("dense").at(0)});

@@ -2,6 +2,7 @@
 
 // Training a SavedModel further. See docs/saved-models.md.
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +20,7 @@ namespace runnel::train {
 class Pretrained {
  public:
   /// Throws as `SavedModel` does.
-  explicit Pretrained(const std::string& folder, const ModelOptions& options = {});
+  explicit Pretrained(const std::string& folder, const ModelOptions& options = {}, StoreOptions store = {});
 
   SavedModel& model() { return model_; }
   Graph& graph() { return model_.graph(); }
@@ -32,6 +33,9 @@ class Pretrained {
   /// The loaded variables that are trainable and have `part` between slashes in their names. "dense" finds
   /// "model/dense/bias", and not "model/dense_1/bias". An empty part finds all. Throws `NotFound` if there are none.
   std::vector<AnyVariable> trainable(std::string_view part = {}) const;
+  /// A test, for `learn::Model::trains`, that passes the variables which were not loaded and those of
+  /// `trainable(part)`.
+  std::function<bool(const AnyVariable&)> new_variables_and(std::string_view part) const;
 
   /// Applies a signature to operands of `graph()`, with the model's own variables, and gives its outputs.
   NamedOperands call(const NamedOperands& inputs, std::string_view signature_key = {});

@@ -149,8 +149,8 @@ class Replay {
 
 }  // namespace
 
-Pretrained::Pretrained(const std::string& folder, const ModelOptions& options)
-    : model_(folder, options), store_(model_.graph()) {
+Pretrained::Pretrained(const std::string& folder, const ModelOptions& options, StoreOptions store)
+    : model_(folder, options), store_(model_.graph(), store) {
   const std::string file = join_path(folder, "saved_model.pb");
   const std::set<std::string> fixed =
       file_exists(file) ? untrainable_variables(read_file(file)) : std::set<std::string>();
@@ -187,6 +187,13 @@ std::vector<AnyVariable> Pretrained::trainable(std::string_view part) const {
   if (!found.empty()) return found;
   throw NotFound("no trainable resource variable of the model has '{}' in its name. It has: {}.", part,
                  comma_list(loaded_, &AnyVariable::name));
+}
+
+std::function<bool(const AnyVariable&)> Pretrained::new_variables_and(std::string_view part) const {
+  std::set<std::string> fixed;
+  for (const AnyVariable& variable : loaded_) fixed.insert(variable.name());
+  for (const AnyVariable& variable : trainable(part)) fixed.erase(variable.name());
+  return [fixed](const AnyVariable& variable) { return !fixed.contains(variable.name()); };
 }
 
 NamedOperands Pretrained::call(const NamedOperands& inputs, std::string_view signature_key) {
