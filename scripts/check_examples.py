@@ -35,6 +35,11 @@ def ends_below(limit: float) -> Rule:
     return Rule(f"start above {limit} and end below it", lambda losses: losses[0] > limit > losses[-1])
 
 
+def tests_below(limit: float) -> Rule:
+    """For a program whose last loss is that of its test set, and whose first comes after some training."""
+    return Rule(f"end below {limit}", lambda losses: losses[-1] < limit)
+
+
 def dips_below(limit: float) -> Rule:
     return Rule(f"start above {limit} and at some time be below it", lambda losses: losses[0] > limit > min(losses))
 
@@ -51,16 +56,19 @@ class Example:
 # Keep each to a few seconds.
 EXAMPLES = (
     # It prints only the test loss. Guessing would give 2.3.
-    Example("boosted_trees", "--trees 5", Rule("be below 0.9", lambda losses: losses[0] < 0.9)),
+    Example("boosted_trees", "--trees 5", tests_below(0.9)),
     # Knowing only how common each character is would give a loss of 3.1.
     Example("char_rnn", f"--text {SHORT_TEXT} --epochs 4", ends_below(2.8)),
     Example("custom_op", "", None),
     # A discriminator that guesses has a loss of 2 ln 2, or 1.39. It need not stay ahead of the generator.
     Example("dcgan", "--steps 100", dips_below(1.3), writes=("dcgan.png",)),
     Example("fashion_mnist", "--steps 600 --export model", ends_below(0.35), writes=("model/saved_model.pb",)),
+    # Guessing among five classes would give 1.6.
+    Example("fine_tuning", "--steps 100", tests_below(0.35), writes=("tuned_model/saved_model.pb",)),
     # The noise's variance is 0.01.
     Example("linear_regression", "--steps 100", ends_below(0.012)),
     Example("neural_style", "--steps 50 --size 64", ends_below(0.1), writes=("neural_style.png",)),
+    Example("resnet", "--steps 100", tests_below(1.1)),
     Example("seq2seq", "--steps 100", ends_below(0.2)),
     Example("transformer", f"--text {SHORT_TEXT} --epochs 4", ends_below(2.8)),
 )
