@@ -103,7 +103,7 @@ def run_problems(example: Example, programs: Path) -> Iterator[str]:
             yield f"it ended with status {run.returncode}: {run.stderr.strip()}"
             return
         if example.losses:
-            yield from loss_problems(example.losses, run.stdout + run.stderr)
+            yield from loss_problems(example.losses, run.stderr + run.stdout)
         yield from file_problems(example.writes, Path(folder))
 
 
