@@ -7,6 +7,7 @@
 #include "runnel/autodiff/op_gradients.h"
 #include "runnel/autodiff/tape.h"
 #include "runnel/autodiff/with_gradient.h"
+#include "runnel/base/file.h"
 #include "runnel/base/log.h"
 #include "runnel/base/progress.h"
 #include "runnel/data/dataset.h"

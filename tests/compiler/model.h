@@ -8,7 +8,7 @@
 #include "runnel/compiler/passes.h"
 #include "runnel/compiler/segment.h"
 #include "runnel/graph/variable_state.h"
-#include "runnel/runnel.h"
+#include "support/core_api.h"
 #include "support/tensor_testing.h"
 
 namespace runnel {
@@ -49,7 +49,7 @@ class Model {
     Subgraph subgraph{.fetches = endpoints(outputs), .targets = updates_};
     for (const Feed& feed : feeds_) subgraph.feeds.push_back(feed.target);
     give_variables_values(resources_);
-    program_ = compile(subgraph, graph_, resources_, ThreadPool::serial(), /*optimize=*/true);
+    program_ = compile(subgraph, graph_, resources_, resources_, ThreadPool::serial(), /*optimize=*/true);
     std::vector<Tensor> slots(program_.values.size());
     for (size_t i = 0; i < feeds_.size(); ++i) slots[program_.arguments[i]] = feeds_[i].value;
     const int count = static_cast<int>(program_.main.instructions.size());

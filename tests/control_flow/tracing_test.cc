@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "runnel/train/optimizers.h"
 #include "support/op_testing.h"
 
 namespace runnel {

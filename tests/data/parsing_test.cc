@@ -6,6 +6,7 @@
 #include "runnel/data/readers.h"
 #include "runnel/data/text.h"
 #include "runnel/formats/example.h"
+#include "runnel/formats/tfrecord.h"
 #include "support/named_ops.h"
 #include "support/test_files.h"
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runnel/runnel.h"
 #include "support/op_testing.h"
 
 namespace runnel {

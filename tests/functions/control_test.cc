@@ -5,6 +5,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "runnel/runnel.h"
 #include "support/op_testing.h"
 #include "support/test_files.h"
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runnel/runnel.h"
 #include "support/op_testing.h"
 
 namespace runnel {

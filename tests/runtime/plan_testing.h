@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runnel/runnel.h"
+#include "support/core_api.h"
 #include "support/errors.h"
 #include "support/function_testing.h"
 #include "support/tensor_testing.h"

@@ -19,7 +19,7 @@
 #include <utility>
 #include <vector>
 
-#include "runnel/runnel.h"
+#include "support/core_api.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
 

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "runnel/runnel.h"
 #include "support/op_testing.h"
 
 namespace runnel {
@@ -9,9 +10,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 template <class A>
-concept AssignableToFloats = requires(const Variable<float>& v, const A& value) {
-  v.assign(value);
-};
+concept AssignableToFloats = requires(const Variable<float>& v, const A& value) { v.assign(value); };
 static_assert(AssignableToFloats<int> && AssignableToFloats<AnyOperand> && AssignableToFloats<Variable<float>>);
 static_assert(!AssignableToFloats<Operand<int32_t>> && !AssignableToFloats<std::string>);
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "runnel/base/file.h"
+#include "runnel/data/parsing.h"
 #include "runnel/formats/deflate.h"
 #include "runnel/formats/example.h"
 #include "support/named_ops.h"

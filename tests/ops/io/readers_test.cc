@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "runnel/base/file.h"
+#include "runnel/formats/tfrecord.h"
 #include "support/lmdb_files.h"
 #include "support/named_ops.h"
 #include "support/test_files.h"
