@@ -53,10 +53,10 @@ class Text {
         .prefetch();
   }
 
-  /// Has a model go on from the text's start, by drawing one character at a time. A lower temperature is less daring.
-  std::string sample(runnel::learn::Estimator& model, int size = 400, double temperature = 0.6) const {
+  /// Has a model go on from the text's end, by drawing one character at a time. A lower temperature is less daring.
+  std::string sample(runnel::learn::Estimator& model, int size = 400, double temperature = 0.8) const {
     std::mt19937 random(1);
-    std::vector<int32_t> context(codes_.begin(), codes_.begin() + length);
+    std::vector<int32_t> context(codes_.end() - length, codes_.end());
     std::string written;
     for (int i = 0; i < size; ++i) {
       const auto logits = runnel::constant<float>(model.infer(pieces(context, i, 1)));
