@@ -50,7 +50,9 @@ def csv_row(index: int) -> str:
 
 def photo() -> bytes:
     """Smooth shapes and some grain, which compress about as a photograph does."""
-    image = sum(tf.image.resize(normal(side, side, 3), (375, 500), "bicubic") * 160 / side**0.8 for side in (6, 40, 250))
+    image = sum(
+        tf.image.resize(normal(side, side, 3), (375, 500), "bicubic") * 160 / side**0.8 for side in (6, 40, 250)
+    )
     return bytes(tf.io.encode_jpeg(tf.saturate_cast(image + 128, tf.uint8), quality=90).numpy())
 
 

@@ -24,7 +24,9 @@ def time_spelling(driver: Path, workload: Path, args: argparse.Namespace) -> tup
     ours, theirs = [], []
     for library in args.tensorflow:
         for env, config in (TENSORFLOW_CONFIGS[name] for name in args.configs.split(",")):
-            theirs.append(checked(measure(driver, library, workload, env, seconds=args.seconds, config=config), workload))
+            theirs.append(
+                checked(measure(driver, library, workload, env, seconds=args.seconds, config=config), workload)
+            )
         ours.append(checked(measure(driver, args.lib, workload, {}, seconds=args.seconds), workload))
     if not agrees(ours[0], theirs[0]):
         sys.exit(f"{workload}: wrong answer")
