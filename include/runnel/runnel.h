@@ -19,6 +19,7 @@
 #include "runnel/data/sources.h"
 #include "runnel/data/text.h"
 #include "runnel/formats/checkpoint.h"
+#include "runnel/formats/cut_off.h"
 #include "runnel/formats/events.h"
 #include "runnel/formats/example.h"
 #include "runnel/formats/graph_def.h"

@@ -94,8 +94,9 @@ TEST(Events, ACorruptRecordIsAnErrorAfterTheGoodOnes) {
   writer.write(scalar_event(1, 0.5));
   std::string bytes = read_file(writer.path());
   bytes.back() ^= 1;
-  write_file(folder / "flipped", {bytes});
-  EventReader reader(folder / "flipped");
+  const std::string path = folder / "a name that says ' is cut off";
+  write_file(path, {bytes});
+  EventReader reader(path);
   EXPECT_TRUE(reader.next());
   expect_throws<DataLoss>([&] { reader.next(); }, "corrupt");
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "runnel/formats/compression.h"
+#include "runnel/formats/cut_off.h"
 
 namespace runnel {
 
@@ -16,7 +17,8 @@ class ByteStream;
 ///
 ///     for (std::string_view record : TFRecordReader("train.tfrecord")) ...
 ///
-/// A record that is cut off or damaged throws `DataLoss` with the file and offset, after all the good ones before it.
+/// A damaged record throws `DataLoss` with the file and offset, after all the good ones before it. If the file ends
+/// within the record, the error is a `CutOff`.
 class TFRecordReader {
  public:
   /// Sees the file at the length that it has now. Throws `NotFound` if it is missing.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runnel/base/error.h"
+#include "runnel/formats/cut_off.h"
 #include "runnel/formats/deflate.h"
 
 namespace runnel {
@@ -57,9 +57,12 @@ class ByteStream::Compressed {
 
   void check_end(uint64_t offset) const {
     if (!inflater_.is_damaged() && (inflater_.is_between_streams() || ends_in_flush())) return;
-    throw DataLoss("the {} data of '{}' is {} at uncompressed offset {}.{}", to_string(format_), file_.path(),
-                   inflater_.is_damaged() ? "damaged" : "cut off", offset,
-                   compression_advice(file_.read(0, std::min<uint64_t>(2, file_.size())), format_));
+    const std::string message =
+        fmt::format("the {} data of '{}' is {} at uncompressed offset {}.{}", to_string(format_), file_.path(),
+                    inflater_.is_damaged() ? "damaged" : "cut off", offset,
+                    compression_advice(file_.read(0, std::min<uint64_t>(2, file_.size())), format_));
+    if (inflater_.is_damaged()) throw DataLoss("{}", message);
+    throw CutOff("{}", message);
   }
 
   const InputFile& file_;

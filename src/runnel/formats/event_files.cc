@@ -28,8 +28,6 @@ std::string new_event_path(const std::string& folder, std::string_view suffix) {
       folder, fmt::format("events.out.tfevents.{}.{}.{:04}{}{}", file_stamp(), getpid(), files_started++, dot, suffix));
 }
 
-bool says_cut_off(const DataLoss& error) { return error.message().find("' is cut off") != std::string_view::npos; }
-
 }  // namespace
 
 std::string file_stamp() {
@@ -96,8 +94,7 @@ struct EventReader::State {
     offset = records->offset();
     try {
       if (records->next(record)) return true;
-    } catch (const DataLoss& error) {
-      if (!says_cut_off(error)) throw;
+    } catch (const CutOff&) {  // NOLINT(bugprone-empty-catch): the rest may yet be written.
     }
     records.reset();
     return false;

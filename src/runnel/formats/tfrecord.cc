@@ -25,9 +25,10 @@ bool is_intact(std::string_view bytes, size_t count) {
 
 bool starts_with_header(std::string_view bytes) { return bytes.size() >= header_size && is_intact(bytes, length_size); }
 
+template <class Loss>
 [[noreturn]] void throw_bad_record(const ByteStream& stream, uint64_t offset, std::string_view problem,
                                    std::string_view advice = {}) {
-  throw DataLoss("the record at offset {} of '{}' is {}.{}", offset, stream.file().path(), problem, advice);
+  throw Loss("the record at offset {} of '{}' is {}.{}", offset, stream.file().path(), problem, advice);
 }
 
 [[noreturn]] void throw_bad_header(const ByteStream& stream) {
@@ -36,8 +37,8 @@ bool starts_with_header(std::string_view bytes) { return bytes.size() >= header_
     if (stream.compression() == Compression::none) advice = compression_advice(stream.buffered(), Compression::none);
     if (advice.empty()) advice = " Is it a TFRecord file?";
   }
-  const bool is_whole = stream.buffered().size() >= header_size;
-  throw_bad_record(stream, stream.offset(), is_whole ? "corrupt: its length fails its checksum" : "cut off", advice);
+  if (stream.buffered().size() < header_size) throw_bad_record<CutOff>(stream, stream.offset(), "cut off", advice);
+  throw_bad_record<DataLoss>(stream, stream.offset(), "corrupt: its length fails its checksum", advice);
 }
 
 /// The size of the next record with its frame, or 0 at the end.
@@ -49,7 +50,8 @@ uint64_t next_framed_size(ByteStream& stream) {
   // Deflate cannot shrink anything by more than this.
   const uint64_t greatest_ratio = stream.compression() == Compression::none ? 1 : 1032;
   if (length / greatest_ratio > stream.file().size()) {
-    throw_bad_record(stream, stream.offset(), fmt::format("cut off: the file cannot hold its {} bytes", length));
+    throw_bad_record<CutOff>(stream, stream.offset(),
+                             fmt::format("cut off: the file cannot hold its {} bytes", length));
   }
   return length + frame_size;
 }
@@ -67,9 +69,9 @@ bool TFRecordReader::next(std::string_view& record) {
   const uint64_t size = next_framed_size(*stream_);
   if (size == 0) return false;
   const std::string_view bytes = stream_->peek(size);
-  if (bytes.size() < size) throw_bad_record(*stream_, offset(), "cut off");
+  if (bytes.size() < size) throw_bad_record<CutOff>(*stream_, offset(), "cut off");
   if (!is_intact(bytes.substr(header_size), size - frame_size)) {
-    throw_bad_record(*stream_, offset(), "corrupt: its bytes fail their checksum");
+    throw_bad_record<DataLoss>(*stream_, offset(), "corrupt: its bytes fail their checksum");
   }
   record = bytes.substr(header_size, size - frame_size);
   stream_->consume(size);
@@ -82,7 +84,7 @@ int64_t TFRecordReader::skip(int64_t count) {
     const uint64_t start = offset();
     const uint64_t size = next_framed_size(*stream_);
     if (size == 0) break;
-    if (!stream_->skip(size)) throw_bad_record(*stream_, start, "cut off");
+    if (!stream_->skip(size)) throw_bad_record<CutOff>(*stream_, start, "cut off");
   }
   return skipped;
 }
