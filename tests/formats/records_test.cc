@@ -9,7 +9,6 @@
 #include "runnel/formats/record_readers.h"
 #include "runnel/formats/tfrecord.h"
 #include "support/errors.h"
-#include "support/lmdb_files.h"
 #include "support/test_files.h"
 
 namespace runnel {
@@ -143,6 +142,7 @@ TEST_F(Records, AnyCutOrFlippedByteGivesDataLossAfterTheGoodRecords) {
   for (size_t at = second_offset + 1; at < whole.size(); ++at) {
     std::string flipped = whole;
     flipped[at] ^= 1;
+    EXPECT_THROW(read_all(TFRecordReader(file_of(whole.substr(0, at)))), CutOff);
     for (const std::string& bytes : {whole.substr(0, at), flipped}) {
       TFRecordReader reader(file_of(bytes));
       EXPECT_EQ(*reader.begin(), "first");
@@ -157,7 +157,7 @@ TEST_F(Records, CutCompressedFilesGiveDataLossAfterTheGoodRecords) {
     const std::string whole = read_file(path);
     TFRecordReader reader(file_of(whole.substr(0, 350'000)), compression);
     EXPECT_EQ(reader.skip(4), 4);
-    expect_throws<DataLoss>([&] { reader.begin(); }, "is cut off at uncompressed offset");
+    expect_throws<CutOff>([&] { reader.begin(); }, "is cut off at uncompressed offset");
     std::string flipped = whole;
     flipped.back() ^= 1;
     expect_throws<DataLoss>([&] { read_all(TFRecordReader(file_of(flipped), compression)); }, "is damaged");
@@ -223,22 +223,6 @@ TEST_F(Records, CsvRecordsMayStraddleTheBuffer) {
     EXPECT_TRUE(csv_rows(fmt::format("{}\n{}c", filler, record)) ==
                 (std::vector<Strings>{{filler}, {"\"", "b"}, {"c"}}));
   }
-}
-
-TEST_F(Records, LmdbEntriesComeInOrder) {
-  write_lmdb(folder.path(), {{"b", "2"}, {"a", "1"}, {"c", std::string(20'000, 'x')}});
-  LmdbReader reader(folder.path());
-  reader.seek(3);
-  std::string_view key;
-  std::string_view value;
-  EXPECT_FALSE(reader.next(key, value));
-  reader.seek(1);
-  ASSERT_TRUE(reader.next(key, value));
-  EXPECT_EQ(key, "b");
-  EXPECT_EQ(value, "2");
-  cut_in_half(folder / "data.mdb");
-  expect_throws<DataLoss>([&] { LmdbReader(folder / "data.mdb"); }, "cut off");
-  expect_throws([&] { LmdbReader(file_of("text")); }, "as an LMDB database");
 }
 
 }  // namespace

@@ -3,7 +3,6 @@ find_package(Snappy REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
-pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET GLOBAL lmdb)
 
 # The schemas are known to protobuf as runnel/proto/*.proto, so that they cannot clash with a host's.
 file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto)
@@ -27,6 +26,6 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -Dinput=${described}.pb -Doutput=${described}.inc -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS described.proto ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 
-runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal PkgConfig::lmdb)
+runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal)
 target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers} ${described}.inc)
 set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1)

@@ -38,6 +38,8 @@ class CsvScanner {
 
   /// The kept fields of the last record, without their quotes. They are valid while its text is, until the next call.
   std::span<const std::string_view> fields() const { return fields_; }
+  /// All the text of the last record that `next` took, with its line end.
+  std::string_view record() const { return record_; }
 
  private:
   void start_record();
@@ -50,6 +52,7 @@ class CsvScanner {
   void undouble_quotes();
 
   const CsvFormat& format_;
+  std::string_view record_;
   std::vector<std::string_view> fields_;
   std::vector<size_t> with_doubled_quotes_;  // Indices of fields.
   std::string undoubled_;

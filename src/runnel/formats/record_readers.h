@@ -4,38 +4,36 @@
 // and `seek` goes back to where `offset()` once was.
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "runnel/formats/byte_stream.h"
-
-// NOLINTBEGIN(readability-identifier-naming): the names are LMDB's.
-struct MDB_env;
-struct MDB_txn;
-struct MDB_cursor;
-// NOLINTEND(readability-identifier-naming)
 
 namespace runnel {
 
 /// Gives lines without their ends. The last line needs none, unless it is empty.
 class LineReader {
  public:
-  /// Which carriage returns are dropped. `TextLineDataset` drops all, and `TextLineReader` one that ends a line.
-  enum class Returns : uint8_t { all, last };
+  /// What becomes of carriage returns.
+  enum class Returns : uint8_t {
+    all,        // All are dropped, as `TextLineDataset` does.
+    last,       // One that ends a line is dropped, as `TextLineReader` does.
+    end_lines,  // Each ends a line, together with a line feed that follows it.
+  };
 
-  LineReader(std::string path, Compression compression, Returns dropped = Returns::all)
-      : stream_(std::move(path), compression), dropped_(dropped) {}
+  LineReader(std::string path, Compression compression, Returns returns = Returns::all)
+      : stream_(std::move(path), compression), returns_(returns) {}
 
   bool next(std::string_view& line);
   uint64_t offset() const { return stream_.offset(); }
   void seek(uint64_t offset) { stream_.seek(offset); }
 
  private:
+  size_t find_end(size_t start) const;
   std::string_view without_returns(std::string_view line);
 
   ByteStream stream_;
-  Returns dropped_;
+  Returns returns_;
   std::string cleaned_;
 };
 
@@ -68,32 +66,6 @@ class FixedLengthReader {
   ByteStream stream_;
   FixedLengthLayout layout_;
   uint64_t offset_;  // The stream lags behind, so that the last record stays in its buffer.
-};
-
-/// The file that holds the LMDB database at `path`, which is that file or its folder.
-std::string lmdb_data_file(const std::string& path);
-
-/// Gives the entries of an LMDB database in order of key. An offset counts entries.
-class LmdbReader {
- public:
-  explicit LmdbReader(const std::string& path);
-
-  bool next(std::string_view& key, std::string_view& value);
-  uint64_t offset() const { return offset_; }
-  void seek(uint64_t offset);
-
- private:
-  template <class T>
-  using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-  void check(int status) const;
-  void check_length(const InputFile& file) const;
-
-  std::string path_;
-  Owned<MDB_env> environment_;
-  Owned<MDB_txn> transaction_;
-  Owned<MDB_cursor> cursor_;
-  uint64_t offset_ = 0;
 };
 
 }  // namespace runnel

@@ -5,6 +5,8 @@
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/formats/csv.h"
+#include "runnel/formats/line_ends.h"
+#include "runnel/formats/lmdb.h"
 #include "runnel/formats/record_readers.h"
 #include "runnel/formats/tfrecord.h"
 #include "runnel/graph/file_access.h"
@@ -153,7 +155,8 @@ Source tfrecords(Arguments& a) {
 Source text_lines(Arguments& a) {
   return files_source(
       a, [compression = compression_of(a), as_saved = reads_as_saved(a)](const std::string& path, int64_t) {
-        auto file = std::make_unique<StringRecords<LineReader>>(path, compression);
+        const auto returns = as_saved ? LineReader::Returns::end_lines : LineReader::Returns::all;
+        auto file = std::make_unique<StringRecords<LineReader>>(path, compression, returns);
         if (as_saved) file->seek(text_start(path, compression));
         return file;
       });
@@ -246,39 +249,38 @@ class CsvRecords final : public RecordFile {
 
  private:
   bool read(FunctionRef<void()> take_fields) {
+    if (!scan()) return false;
     try {
-      if (!scan()) return false;
       take_fields();
       return true;
     } catch (const InvalidArgument&) {
+      const uint64_t start = offset() - scanner_.record().size();
       rethrow_with_context(
-          fmt::format("the record at offset {} of '{}'{}", start_, stream_.file().path(), other_delimiter()));
+          fmt::format("the record at offset {} of '{}'{}", start, stream_.file().path(), other_delimiter()));
     }
   }
 
   void store(std::span<Tensor> columns, int64_t row) const { layout_->columns.store(scanner_.fields(), columns, row); }
 
   bool scan() {
-    while (true) {
-      start_ = offset();
-      if (!scanner_.next(stream_)) return false;
+    while (scanner_.next(stream_)) {
       if (!layout_->reads_as_saved || !is_blank()) return true;
     }
+    return false;
   }
 
-  /// A spreadsheet writes a blank row as its delimiters alone. Where columns are left out, only an empty line is sure.
+  /// A spreadsheet writes a blank row as its delimiters alone. Empty fields in quotes are meant, and so are values.
   bool is_blank() const {
-    const std::span<const std::string_view> fields = scanner_.fields();
-    const auto is_space = [](std::string_view field) {
-      return field.find_first_not_of(" \t") == std::string_view::npos;
+    const auto is_filler = [&](char letter) {
+      return letter == layout_->format.delimiter || letter == ' ' || letter == '\t' || is_line_end(letter);
     };
-    return std::ranges::all_of(fields, is_space) &&
-           (layout_->format.selected.empty() || fields.empty() || offset() - start_ <= std::string_view("\r\n").size());
+    return std::ranges::all_of(scanner_.record(), is_filler);
   }
 
   std::string other_delimiter() const {
-    if (scanner_.fields().size() >= layout_->columns.size() || scanner_.fields().empty()) return "";
-    const std::string_view field = scanner_.fields()[0];
+    const std::string_view record = scanner_.record();
+    if (scanner_.fields().size() >= layout_->columns.size()) return "";
+    const std::string_view field = record.substr(0, record.find(layout_->format.delimiter));
     const size_t found = field.find_first_of(",;\t|");
     return found == std::string_view::npos ? "" : fmt::format(", whose delimiter seems to be {:?}", field[found]);
   }
@@ -287,7 +289,6 @@ class CsvRecords final : public RecordFile {
   ByteStream stream_;
   CsvScanner scanner_;
   Element sample_;
-  uint64_t start_ = 0;  // Of the last record.
 };
 
 std::vector<int64_t> column_list(const Arguments& a, std::string_view name) {

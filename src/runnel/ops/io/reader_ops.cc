@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "runnel/formats/deflate.h"
+#include "runnel/formats/lmdb.h"
 #include "runnel/formats/record_readers.h"
 #include "runnel/formats/tfrecord.h"
 #include "runnel/graph/file_access.h"
