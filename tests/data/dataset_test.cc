@@ -94,6 +94,13 @@ TEST(Dataset, ASeededShuffleHasTensorFlowsOrders) {
   EXPECT_EQ(eager_pass(twice(range(8).prefetch())), expected);
 }
 
+TEST(Dataset, ARepeatUsesUpASeedAfterItsLastPassAsTensorFlowsDoes) {
+  const auto shuffled = [] { return range(8).shuffle(8, {.seed = 7}).batch(4); };
+  Numbers expected = eager_pass(shuffled().repeat(5));
+  expected.erase(expected.begin() + 16, expected.begin() + 24);
+  expect_numbers(range(1).flat_map([&](const Number&) { return shuffled().repeat(2).repeat(2); }), expected);
+}
+
 TEST(Dataset, EachPassOfAShuffleHasANewOrder) {
   const auto shuffled = range(50).shuffle(50, {.seed = 1});
   EXPECT_NE(eager_pass(shuffled.batch(7)), eager_pass(shuffled.batch(7)));
@@ -206,6 +213,27 @@ TEST(FileDatasets, ListsFilesAndReadsLinesAndFixedRecords) {
   EXPECT_THAT(texts_of(lines), ElementsAre("one", "two", "three"));
   EXPECT_THAT(texts_of(fixed_length_records(folder / "b.txt", 2, {.header_bytes = 1})), ElementsAre("hr", "ee"));
   expect_throws<NotFound>([&] { texts_of(list_files(folder / "*.csv")); }, "no file matches");
+}
+
+TEST(FileDatasets, LinesMayEndInAnyWay) {
+  const TempFolder folder;
+  write_file(folder / "a.txt", {"one\rtwo\r\nthree\n\r\rfour\r"});
+  EXPECT_THAT(texts_of(text_lines(folder / "a.txt")), ElementsAre("one", "two", "three", "", "", "four"));
+  const std::string fills_buffer((1 << 18) - 1, 'x');
+  write_file(folder / "a.txt", {fills_buffer, "\r\nlast"});
+  EXPECT_TRUE(texts_of(text_lines(folder / "a.txt")) == (std::vector<std::string>{fills_buffer, "last"}));
+}
+
+TEST(FileDatasets, CsvPassesOverNoRowThatHoldsSomething) {
+  const TempFolder folder;
+  const std::string path = folder / "table.csv";
+  const CsvRowOptions second{.header = false, .columns = {1}, .defaults = {scalar(9)}};
+  write_file(path, {"a,1,x\n,,\nb,"});
+  expect_numbers(csv_rows<int32_t>(path, second), {1, 9});
+  write_file(path, {"a;1\n"});
+  expect_throws([&] { eager_pass(csv_rows<int32_t>(path, second)); }, "whose delimiter seems to be ';'");
+  write_file(path, {"1\n\"\"\n"});
+  expect_numbers(csv_rows<int32_t>(path, {.header = false, .defaults = {scalar(9)}}), {1, 9});
 }
 
 TEST(FileDatasets, CsvReadsAsUsersSaveIt) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runnel/ops/array/moving.h"
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/stacker.h"
 #include "runnel/ops/data/stages.h"
@@ -111,15 +112,6 @@ Shape padded_shape(const std::vector<Element>& rows, size_t component, const Pad
   return sizes;
 }
 
-void fill_with(Tensor& tensor, const Tensor& value) {
-  if (tensor.size() == 0) return;
-  copy_elements(tensor.dtype(), value.data(), tensor.data(), 1);
-  for (int64_t done = 1; done < tensor.size(); done *= 2) {
-    copy_elements(tensor.dtype(), tensor.data(), tensor.bytes().data() + done * value.byte_size(),
-                  std::min(done, tensor.size() - done));
-  }
-}
-
 /// Copies `from` into the corner of an array with these strides, a run of its last axis at a time.
 void copy_to_corner(const Tensor& from, std::byte* to, const Dims& strides) {
   const size_t width = size_of(from.dtype());
@@ -137,7 +129,7 @@ void copy_to_corner(const Tensor& from, std::byte* to, const Dims& strides) {
 Tensor padded_component(const std::vector<Element>& rows, size_t component, const Padding& padding) {
   const Shape shape = padded_shape(rows, component, padding);
   Tensor batch(padding.value.dtype(), concatenate({std::ssize(rows)}, shape));
-  fill_with(batch, padding.value);
+  fill_with(batch, padding.value, ThreadPool::serial());
   const Dims strides = dense_strides(shape);
   for (size_t i = 0; i < rows.size(); ++i) {
     copy_to_corner(rows[i][component], batch.bytes().data() + i * (batch.byte_size() / rows.size()), strides);

@@ -27,13 +27,15 @@ int64_t count_or_endless(__int128 count) {
 
 class Repeating final : public Cursor {
  public:
-  Repeating(Context& context, const Source& input, int64_t count) : input_(input, context), remaining_(count) {}
+  Repeating(Context& context, const Source& input, int64_t count, AfterLastPass after)
+      : input_(input, context), remaining_(count), after_(after) {}
 
   bool next(Context& context, Element& element) override {
     while (remaining_ != 0) {
       const bool was_fresh = std::exchange(is_fresh_, false);
       if (input_.next(context, element)) return true;
       if (remaining_ > 0) --remaining_;
+      if (remaining_ == 0 && after_ == AfterLastPass::reopen) input_.restart(context);
       if (remaining_ == 0 || (was_fresh && (remaining_ < 0 || input_.source().cardinality() == 0))) break;
       input_.restart(context);
       is_fresh_ = true;
@@ -45,10 +47,16 @@ class Repeating final : public Cursor {
  private:
   Stream input_;
   int64_t remaining_;  // Passes, with this one.
+  AfterLastPass after_;
   bool is_fresh_ = true;
 };
 
-Source repeat(Arguments& a) { return repeated(a.input(), a.index("count")); }
+Source repeat(Arguments& a) {
+  const int64_t count = a.index("count");
+  // By default TensorFlow drops a repeat of one pass, and makes one op of a shuffle and the repeat that follows it.
+  const bool is_rewritten = count == 1 || a.dataset()->op->name().starts_with("ShuffleDataset");
+  return repeated(a.input(), count, is_rewritten ? AfterLastPass::stop : AfterLastPass::reopen);
+}
 
 /// Skips some elements and then takes one, for as long as it has any left to take.
 struct Stride {
@@ -327,7 +335,7 @@ Source assert_cardinality(Arguments& a) {
 
 }  // namespace
 
-Source repeated(const Source& input, int64_t count) {
+Source repeated(const Source& input, int64_t count, AfterLastPass after) {
   const auto total = [input, count](Context* context) -> int64_t {
     const int64_t each = input.cardinality(context);
     if (count == 0 || each == 0) return 0;
@@ -335,7 +343,7 @@ Source repeated(const Source& input, int64_t count) {
     return each < 0 ? each : count_or_endless(__int128{each} * count);
   };
   const auto to_input = [input](Context& context, int64_t index) { return index % input.cardinality(&context); };
-  return {{.open = opener<Repeating>(input, count),
+  return {{.open = opener<Repeating>(input, count, after),
            .count = total,
            .at = moved_index(input, to_input),
            .refuses_global_shuffle = count <= 0}};

@@ -18,8 +18,11 @@ Verdict apply_map(const BoundFunction& f, bool keeps_length, Context& context, E
 /// The op's input with its function `f` applied to each element.
 Source mapped(const Arguments& a, int64_t parallelism);
 Source prefetched(const Source& input, int64_t capacity, bool has_effects);
+/// TensorFlow's repeat opens its input once more than it reads it. That uses up a seed of each shuffle in the input,
+/// and so decides their later orders.
+enum class AfterLastPass : uint8_t { stop, reopen };
 /// A negative count is endless.
-Source repeated(const Source& input, int64_t count);
+Source repeated(const Source& input, int64_t count, AfterLastPass after = AfterLastPass::stop);
 /// Every `shards`th element, from `index` on. If it `requires_some`, an input too short for all the shards is an error.
 Source sharded(const Source& input, int64_t shards, int64_t index, bool requires_some);
 
