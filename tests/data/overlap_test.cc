@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <latch>
+#include <limits>
 #include <numeric>
 #include <thread>
 
 #include "data/dataset_testing.h"
+#include "runnel/api/core.h"
 #include "runnel/data/queue.h"
 #include "runnel/functions/callback.h"
 #include "support/test_files.h"
@@ -69,6 +71,29 @@ TEST(Overlap, ManyCheapElementsKeepTheirOrder) {
   std::iota(expected.begin(), expected.end(), 1);
   const auto plus_one = [](const Number& x) { return x + 1; };
   EXPECT_EQ(eager_pass(range(std::ssize(expected)).prefetch().map(plus_one).batch(64).prefetch(), 4), expected);
+}
+
+TEST(Overlap, ElementsComeEvenIfThoseAfterThemNeverWould) {
+  const auto is_early = [](const Number& x) { return x < 500; };
+  const auto plus_one = [](const Number& x) { return x + 1; };
+  Numbers expected(500);
+  std::iota(expected.begin(), expected.end(), 1);
+  const auto early = range(std::numeric_limits<int64_t>::max()).filter(is_early, {.parallel = 0});
+  expect_numbers(early.map(plus_one).take(500), expected);
+  expect_numbers(early.prefetch().map(plus_one).batch(2).prefetch().take(250), expected);
+}
+
+TEST(Overlap, LargeElementsAfterSmallOnesAreNotMadeFarAhead) {
+  static constexpr int64_t small_count = 5000;
+  const auto grown = [](const Number& x) { return fill(expand_dims(cast<int64_t>(x >= small_count) * 200'000, 0), x); };
+  Eager eager({.threads = 2});
+  const auto dataset = range(2 * small_count).map(grown, {.parallel = 2}).skip(small_count);
+  const auto iterator = dataset.iterator(eager);
+  iterator.next();
+  const Operand<std::string> state = iterator.save();
+  EXPECT_LT(state.item().size(), 20'000'000);
+  iterator.restore(state);
+  for (int64_t i = 1; i < 20; ++i) EXPECT_EQ(iterator.next().values().back(), small_count + i);
 }
 
 TEST(Overlap, ThreadsThatShareAnIteratorGetEachElementOnce) {

@@ -92,11 +92,7 @@ Source sleep(Arguments& a) {
   const Transform pause = [microseconds](Context& context, Element&) {
     constexpr std::chrono::microseconds longest = std::chrono::years(100);  // The clock counts nanoseconds in 63 bits.
     const auto until = std::chrono::steady_clock::now() + std::min(std::chrono::microseconds(microseconds), longest);
-    while (std::chrono::steady_clock::now() < until) {
-      const uint64_t epoch = context.runner->resources.epoch();
-      context.caller.check_still_wanted();
-      context.runner->resources.wait(epoch, std::min(until, context.caller.deadline.value_or(until)));
-    }
+    while (std::chrono::steady_clock::now() < until) context.wait(context.runner->resources.epoch(), until);
     return Verdict::keep;
   };
   return {{transforming(a.input(), [pause](Context&) { return pause; }), count_from(a.input())}};

@@ -12,8 +12,9 @@ using Clock = std::chrono::steady_clock;
 
 // Waking a thread takes about 50 us.
 constexpr std::chrono::nanoseconds chunk_time = std::chrono::microseconds(400);
+constexpr std::chrono::nanoseconds stuck_time = 20 * chunk_time;
 constexpr int64_t max_chunk_size = 1024;
-constexpr int64_t max_chunk_bytes = 512 << 10;
+constexpr int64_t max_chunk_bytes = 1 << 20;
 
 int64_t bytes_in(const Element& element) {
   size_t bytes = 1;
@@ -33,10 +34,13 @@ std::exception_ptr current_error() try { rethrow_with_context(""); } catch (...)
 }  // namespace
 
 Lookahead::Lookahead(Context& context, const Source& input, Transform transform, LookaheadOptions options)
-    : input_(input, context), transform_(std::move(transform)), options_(std::move(options)), background_(context) {
+    : input_(input, context),
+      transform_(std::move(transform)),
+      options_(std::move(options)),
+      background_(context),
+      foreground_(context) {
   background_.caller = {.is_closed = context.caller.is_closed, .is_abandoned = &is_abandoned_, .works_alone = true};
-  const bool consumer_works = !options_.has_effects && options_.parallelism > 1;
-  max_helpers_ = context.runner->pool.threads() == 1 ? 0 : options_.parallelism - (consumer_works ? 1 : 0);
+  max_helpers_ = context.runner->pool.threads() == 1 ? 0 : options_.parallelism - (consumer_works() ? 1 : 0);
 }
 
 Lookahead::~Lookahead() {
@@ -66,6 +70,7 @@ bool Lookahead::next(Context& context, Element& element) {
   while (true) {
     while (position_ == current_.size()) take_chunk(context);
     Slot& slot = current_[position_++];
+    if (slot.awaits_transform) transform(beside_helpers(context), slot);
     if (slot.error) std::rethrow_exception(std::exchange(slot.error, nullptr));
     if (slot.verdict == Verdict::drop) continue;
     element.swap(slot.element);
@@ -76,26 +81,55 @@ bool Lookahead::next(Context& context, Element& element) {
 void Lookahead::take_chunk(Context& context) {
   Lock lock(mutex_);
   is_paused_ = false;
+  has_deadline_ = context.caller.deadline.has_value();
   if (!current_.empty()) used_slots_.push_back(std::exchange(current_, {}));
   position_ = 0;
   while (chunks_.empty() || !chunks_.front().is_done) {
     context.caller.check_still_wanted();
-    // A time-out in the midst of a chunk would lose elements, so such a consumer leaves the work to others.
-    if (context.caller.deadline) summon_helper();
-    const bool should_work = context.caller.deadline ? helpers_ == 0 : chunks_.empty() || !options_.has_effects;
-    if (!should_work || !can_start_chunk()) {
-      if (chunks_.empty() && is_exhausted_) return current_.push_back({.verdict = Verdict::end});
+    if (chunks_.empty() && is_exhausted_) return current_.push_back({.verdict = Verdict::end});
+    if (must_do_next()) {
+      do_chunk(beside_helpers(context), lock, 1);
+    } else if (options_.has_effects) {
       wait(context, lock);
-      continue;
+    } else {
+      const Clock::time_point until = Clock::now() + stuck_time;
+      is_starved_ = true;
+      wait(context, lock, until);
+      is_starved_ = false;
+      if (Clock::now() >= until && take_from_stuck_chunk()) return;
     }
-    Context own = context;
-    own.caller.works_alone |= max_helpers_ > 0;
-    do_chunk(own, lock);
   }
   current_ = std::move(chunks_.front().slots);
   chunks_.pop_front();
   held_ -= std::ssize(current_);
   summon_helper();
+}
+
+Context& Lookahead::beside_helpers(const Context& consumer) {
+  foreground_.caller = consumer.caller;
+  foreground_.caller.works_alone |= max_helpers_ > 0;
+  return foreground_;
+}
+
+/// Whether the consumer would be idle unless it is given the chunk that has just been read, to transform it itself.
+bool Lookahead::should_leave_to_consumer() const {
+  return consumer_works() && !has_deadline_ && (is_starved_ || chunks_.size() == 1) &&
+         std::ranges::none_of(chunks_, &Chunk::is_left_to_consumer);
+}
+
+/// Whether the consumer has to make its next element itself.
+bool Lookahead::must_do_next() {
+  // Cheap elements are faster in chunks, and a time-out in the midst of an element would lose it.
+  const bool wants_help = chunk_size_ > 1 || has_deadline_;
+  if (wants_help) summon_helper();
+  return chunks_.empty() && (!wants_help || helpers_ == 0);
+}
+
+bool Lookahead::take_from_stuck_chunk() {
+  if (!is_reading_ || chunks_.size() != 1) return false;
+  const int64_t filled = filled_.load(std::memory_order_acquire);
+  for (; taken_early_ < filled; --held_) current_.push_back(std::move(chunks_.front().slots[taken_early_++]));
+  return !current_.empty();
 }
 
 bool Lookahead::can_start_chunk() const {
@@ -105,71 +139,86 @@ bool Lookahead::can_start_chunk() const {
          held_ < std::max(options_.capacity, room);
 }
 
-void Lookahead::do_chunk(Context& context, Lock& lock) {
-  const int64_t size = chunk_size_;
-  std::vector<Slot> slots;
+void Lookahead::do_chunk(Context& context, Lock& lock, int64_t size) {
+  std::vector<Slot> spare;
   if (!used_slots_.empty()) {
-    slots = std::move(used_slots_.back());
+    spare = std::move(used_slots_.back());
     used_slots_.pop_back();
   }
-  slots.resize(size);
-  Chunk& chunk = chunks_.emplace_back();
+  spare.resize(size);
+  chunks_.push_back({std::move(spare)});
+  Chunk& chunk = chunks_.back();
   held_ += size;
   ++working_;
   is_reading_ = true;
+  filled_ = taken_early_ = 0;
   lock.unlock();
 
   const Clock::time_point start = Clock::now();
-  const bool goes_on = read(context, slots);
-  int64_t bytes = bytes_in(slots[0].element);
+  const Progress input = read(context, chunk.slots);
+  int64_t bytes_each = input.bytes / input.slots;
   lock.lock();
   is_reading_ = false;
-  is_exhausted_ |= !goes_on;
-  held_ -= size - std::ssize(slots);
-  if (transform_) {
+  chunk.slots.resize(input.slots);
+  chunk.slots.erase(chunk.slots.begin(), chunk.slots.begin() + taken_early_);
+  is_exhausted_ |= chunk.slots.back().verdict == Verdict::end;
+  held_ -= size - input.slots;
+  chunk.is_left_to_consumer = &context == &background_ && should_leave_to_consumer();
+  if (transform_ && !chunk.is_left_to_consumer) {
     summon_helper();
-    if (!options_.has_effects) wake_waiter();
     lock.unlock();
-    transform(context, slots);
-    bytes = std::max(bytes, bytes_in(slots[0].element));
+    const Progress output = transform(context, chunk.slots);
+    bytes_each = std::max(bytes_each, output.bytes / output.slots);
     lock.lock();
   }
-  if (!options_.has_effects && max_helpers_ > 0) {
-    const int64_t by_time = chunk_time * std::ssize(slots) / (Clock::now() - start + std::chrono::nanoseconds(1));
-    chunk_size_ = std::max<int64_t>(1, std::min({by_time, max_chunk_bytes / bytes, 4 * size, max_chunk_size}));
+  if (!options_.has_effects && max_helpers_ > 0 && !chunk.is_left_to_consumer) {
+    const int64_t by_time = chunk_time * input.slots / (Clock::now() - start + std::chrono::nanoseconds(1));
+    const int64_t by_bytes = max_chunk_bytes / 2 / bytes_each;  // Half, so that sizes may vary within the limit.
+    chunk_size_ = std::max<int64_t>(1, std::min({by_time, by_bytes, 4 * chunk_size_, max_chunk_size}));
   }
-  chunk = {std::move(slots), /*is_done=*/true};
+  chunk.is_done = true;
   --working_;
   wake_waiter();
 }
 
-/// Stops after the end or an error. Returns false at the end.
-bool Lookahead::read(Context& context, std::vector<Slot>& slots) {
-  for (size_t i = 0; i < slots.size(); ++i) {
-    Slot& slot = slots[i];
-    slot.verdict = Verdict::keep;
+/// Fills one slot or more. It stops after the end or an error, and once the elements are too large.
+Lookahead::Progress Lookahead::read(Context& context, std::vector<Slot>& slots) {
+  Progress progress;
+  for (Slot& slot : slots) {
+    filled_.store(progress.slots++, std::memory_order_release);
     try {
-      if (input_.next(context, slot.element)) continue;
-      slot.verdict = Verdict::end;
+      slot.verdict = input_.next(context, slot.element) ? Verdict::keep : Verdict::end;
     } catch (...) {
-      slot.element.clear();
-      slot.error = current_error();
+      slot = {.error = current_error()};
     }
-    slots.resize(i + 1);
+    const bool is_element = !slot.error && slot.verdict == Verdict::keep;
+    slot.awaits_transform = is_element && transform_;
+    progress.bytes += bytes_in(slot.element);
+    if (!is_element || progress.bytes > max_chunk_bytes) break;
   }
-  return slots.back().verdict != Verdict::end;
+  return progress;
 }
 
-void Lookahead::transform(Context& context, std::vector<Slot>& slots) const {
+/// Once the results are too large, it leaves the rest for the consumer to transform one at a time.
+Lookahead::Progress Lookahead::transform(Context& context, std::vector<Slot>& slots) const {
+  Progress progress;
   for (Slot& slot : slots) {
-    if (slot.error || slot.verdict == Verdict::end) return;
-    try {
-      slot.verdict = transform_(context, slot.element);
-    } catch (...) {
-      slot.error = current_error();
-    }
-    if (slot.error || slot.verdict != Verdict::keep) slot.element.clear();
+    if (slot.awaits_transform) transform(context, slot);
+    ++progress.slots;
+    progress.bytes += bytes_in(slot.element);
+    if (progress.bytes > max_chunk_bytes) break;
   }
+  return progress;
+}
+
+void Lookahead::transform(Context& context, Slot& slot) const {
+  slot.awaits_transform = false;
+  try {
+    if (transform_) slot.verdict = transform_(context, slot.element);
+  } catch (...) {
+    slot.error = current_error();
+  }
+  if (slot.error || slot.verdict != Verdict::keep) slot.element.clear();
 }
 
 void Lookahead::summon_helper() {
@@ -185,7 +234,7 @@ void Lookahead::summon_helper() {
 void Lookahead::help() {
   Lock lock(mutex_);
   try {
-    while (can_start_chunk() && !*background_.caller.is_closed) do_chunk(background_, lock);
+    while (can_start_chunk() && !*background_.caller.is_closed) do_chunk(background_, lock, chunk_size_);
   } catch (
       const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): no chunk was begun, and the consumer will find out.
   }
@@ -194,11 +243,11 @@ void Lookahead::help() {
   wake_waiter();
 }
 
-void Lookahead::wait(const Context& context, Lock& lock) {
+void Lookahead::wait(const Context& context, Lock& lock, Resources::Deadline until) {
   const uint64_t epoch = context.runner->resources.epoch();
   has_waiter_ = true;
   lock.unlock();
-  context.wait(epoch);
+  context.wait(epoch, until);
   lock.lock();
 }
 
@@ -207,9 +256,11 @@ void Lookahead::wake_waiter() {
 }
 
 void Lookahead::Slot::transfer(Archive& archive) {
-  auto number = static_cast<int64_t>(verdict);
-  archive.bounded(number, static_cast<int64_t>(Verdict::end));
-  verdict = static_cast<Verdict>(number);
+  constexpr int64_t no_verdict_yet = static_cast<int64_t>(Verdict::end) + 1;
+  int64_t number = awaits_transform ? no_verdict_yet : static_cast<int64_t>(verdict);
+  archive.bounded(number, no_verdict_yet);
+  awaits_transform = number == no_verdict_yet;
+  verdict = awaits_transform ? Verdict::keep : static_cast<Verdict>(number);
   archive(element, error);
 }
 

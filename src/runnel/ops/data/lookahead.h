@@ -31,8 +31,9 @@ struct LookaheadOptions {
 /// Reads a stream ahead of its consumer, and transforms the elements side by side. It gives them, and their errors, in
 /// the stream's order. Prefetching, parallel maps and parallel interleaving are all this.
 ///
-/// The work goes in chunks, so that cheap elements share the cost of changing threads. Any thread may do a chunk, and
-/// the consumer does one rather than wait. With no other threads it therefore does them all, as it needs them.
+/// The work goes in chunks, so that cheap elements share the cost of changing threads. Reading an element that nobody
+/// wants may never end, as after a filter's last match. So the consumer reads only the one that it needs, and takes
+/// what a helper that is stuck has read. It does share in transforming, and with no other threads it does everything.
 class Lookahead final : public Cursor {
  public:
   /// `transform` may be empty.
@@ -53,21 +54,34 @@ class Lookahead final : public Cursor {
     Element element;
     std::exception_ptr error;
     Verdict verdict = Verdict::keep;
+    bool awaits_transform = false;
   };
   struct Chunk {
     std::vector<Slot> slots;
     bool is_done = false;
+    bool is_left_to_consumer = false;
+  };
+  /// How many of a chunk's slots a step got through, and the size of their elements.
+  struct Progress {
+    int64_t slots = 0;
+    int64_t bytes = 0;
   };
   using Lock = std::unique_lock<std::mutex>;
 
   void take_chunk(Context& context);
+  bool consumer_works() const { return !options_.has_effects && options_.parallelism > 1; }
+  Context& beside_helpers(const Context& consumer);
+  bool should_leave_to_consumer() const;
+  bool must_do_next();
+  bool take_from_stuck_chunk();
   bool can_start_chunk() const;
-  void do_chunk(Context& context, Lock& lock);
-  bool read(Context& context, std::vector<Slot>& slots);
-  void transform(Context& context, std::vector<Slot>& slots) const;
+  void do_chunk(Context& context, Lock& lock, int64_t size);
+  Progress read(Context& context, std::vector<Slot>& slots);
+  Progress transform(Context& context, std::vector<Slot>& slots) const;
+  void transform(Context& context, Slot& slot) const;
   void summon_helper();
   void help();
-  void wait(const Context& context, Lock& lock);
+  void wait(const Context& context, Lock& lock, Resources::Deadline until = std::nullopt);
   void wake_waiter();
 
   Stream input_;
@@ -77,21 +91,28 @@ class Lookahead final : public Cursor {
   int64_t max_helpers_;
   std::atomic<bool> is_abandoned_ = false;
 
+  // What is written for each element has a cache line to itself.
+  alignas(64) std::atomic<int64_t> filled_ = 0;  // The slots that the reader of the last chunk has finished with.
+
   // The consumer's own.
+  alignas(64) Context foreground_;
   std::vector<Slot> current_;
   size_t position_ = 0;
 
-  std::mutex mutex_;
+  alignas(64) std::mutex mutex_;
   std::deque<Chunk> chunks_;
   std::vector<std::vector<Slot>> used_slots_;
   int64_t chunk_size_ = 1;
-  int64_t held_ = 0;  // The elements in `chunks_`.
+  int64_t held_ = 0;         // The elements in `chunks_`.
+  int64_t taken_early_ = 0;  // Of the filled slots.
   int64_t working_ = 0;
   int64_t helpers_ = 0;
   bool is_reading_ = false;
   bool is_exhausted_ = false;
   bool is_paused_ = true;
   bool has_waiter_ = false;
+  bool is_starved_ = false;    // The consumer is waiting for a chunk.
+  bool has_deadline_ = false;  // The consumer had one when it last came.
 };
 
 }  // namespace runnel::datasets

@@ -40,9 +40,10 @@ Context Context::start(Resources& resources) {
   return {.runner = std::move(runner), .functions = std::make_shared<FunctionCache>(), .caller = caller};
 }
 
-void Context::wait(uint64_t epoch) const {
+void Context::wait(uint64_t epoch, Resources::Deadline until) const {
   caller.check_still_wanted();
-  runner->resources.wait(epoch, caller.deadline);
+  if (!until || (caller.deadline && *caller.deadline < *until)) until = caller.deadline;
+  runner->resources.wait(epoch, until);
 }
 
 struct Source::State {

@@ -33,8 +33,9 @@ struct Context {
 
   /// For loops within one element.
   ThreadPool& pool() const { return caller.works_alone ? ThreadPool::serial() : runner->pool; }
-  /// Sleeps until `Resources::notify` is called after `epoch`, or throws as `Caller::check_still_wanted` does.
-  void wait(uint64_t epoch) const;
+  /// Sleeps until `Resources::notify` is called after `epoch`, or `until` comes. It first throws as
+  /// `Caller::check_still_wanted` does.
+  void wait(uint64_t epoch, Resources::Deadline until = std::nullopt) const;
 
   std::shared_ptr<FunctionRunner> runner;
   std::shared_ptr<FunctionCache> functions;
