@@ -1,6 +1,7 @@
 #include <map>
 
 #include "ops/data/stage_testing.h"
+#include "runnel/base/folders.h"
 #include "runnel/formats/events.h"
 #include "support/test_files.h"
 
@@ -99,6 +100,27 @@ TEST_F(Stats, CountBytesAndWaitsThroughBackgroundStages) {
   EXPECT_EQ(found.at("train::bytes").sum, 2 * 5 * sizeof(int64_t));
   EXPECT_EQ(found.at("train::bytes").count, 6);
   EXPECT_EQ(found.at("train::wait").count, 6);
+}
+
+TEST_F(Stats, GoToASummaryWriterAtEachElement) {
+  const TempFolder folder;
+  const AnyOperand writer = apply_op(eager, "SummaryWriter").outputs[0];
+  const auto attach = [&] { apply_op("StatsAggregatorSetSummaryWriter", {aggregator, writer}); };
+  expect_throws<NotFound>(attach, "not open");
+  const AnyOperand one = constant(eager, 1);
+  apply_op("CreateSummaryFileWriter", {writer, constant(eager, folder.path()), one, one, constant(eager, "")});
+  attach();
+  run(staged(range(3).batch(2), "BytesProducedStatsDataset", {scalar<std::string>("bytes")}), "train");
+  apply_op("CloseSummaryWriter", {writer});
+
+  std::map<int64_t, double> sums;
+  for (const Event& event : read_events(folder / list_folder(folder.path()).at(0))) {
+    if (event.kind != Event::Kind::summary) continue;
+    const SummaryValue value = parse_summary(event.content).at(0);
+    EXPECT_EQ(value.tag, "train::bytes");
+    sums[event.step] = std::get<Histogram>(value.content).sum;
+  }
+  EXPECT_EQ(sums, (std::map<int64_t, double>{{0, 2 * sizeof(int64_t)}, {1, 3 * sizeof(int64_t)}}));
 }
 
 TEST_F(Stats, CountFeaturesAndTheirValues) {
