@@ -114,6 +114,12 @@ TEST_F(Snapshots, LoadGivesWhatWasLastSaved) {
   expect_numbers(load(path, ""), {});
 }
 
+TEST_F(Snapshots, AFileThatEndsEarlyAtAnElementIsNoticed) {
+  save(range(3), path, "");
+  write_numbers(paths_like(path + "/*/*/*.snapshot").at(0), {0, 1});
+  expect_throws<DataLoss>([&] { eager_pass(load(path, "")); }, "holds 2 elements, but 3 were written");
+}
+
 TEST_F(Snapshots, ASaveThatFailsLeavesWhatWasThere) {
   const Scalars failing = range(5).map([](const Operand<int64_t>& x) { return 6 / (3 - x); });
   expect_throws([&] { save(failing, path, ""); }, "zero");

@@ -39,8 +39,11 @@ SnapshotFolder folder_named(const Arguments& a, const std::string& name, std::st
 Source combined_shards(Context& context, const Callable& combine, const SnapshotFolder& folder,
                        const SnapshotMetadata& metadata, StoredElements shard) {
   shard.format = ElementFormat::named(shard.format.compression_name(), metadata.version);
+  std::vector<std::string> paths = folder.shard_paths(metadata);
+  // Only the total is recorded, and TensorFlow's snapshots leave even that at 0.
+  if (paths.size() == 1 && metadata.count > 0) shard.count = metadata.count;
   std::vector<Element> shards;
-  for (std::string& path : folder.shard_paths(metadata)) {
+  for (std::string& path : paths) {
     shard.path = std::move(path);
     shards.push_back({dataset_of(shard, folder.access())});
   }
