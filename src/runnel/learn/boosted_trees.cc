@@ -1,5 +1,7 @@
 #include "runnel/learn/boosted_trees.h"
 
+#include <cmath>
+
 #include "runnel/api/boosted_trees.h"
 #include "runnel/api/core.h"
 #include "runnel/api/math.h"
@@ -18,6 +20,10 @@ using Operands = std::vector<AnyOperand>;
 
 void check_options(const BoostingOptions& options) {
   constexpr int deepest = 16;  // The sums for a layer's nodes are dense.
+  if (!std::isfinite(options.learning_rate) || !(options.l2 >= 0)) {
+    throw InvalidArgument("learning_rate must be finite and l2 at least 0, not {} and {}", options.learning_rate,
+                          options.l2);
+  }
   if (options.trees >= 0 && options.depth >= 1 && options.depth <= deepest && options.buckets >= 2) return;
   throw InvalidArgument(
       "{} trees of depth {} over {} buckets cannot be grown. Give a depth from 1 to {} and at least "

@@ -49,6 +49,8 @@ TEST(BoostedTrees, BadTablesAreRefused) {
   expect_throws([&] { BoostedTrees::fit(inputs, ints({-1, 1})); }, "from -1 to 1");
   expect_throws([&] { BoostedTrees::fit(inputs, ints({0})); }, "a label for each");
   expect_throws([&] { BoostedTrees::fit(inputs, ints({0, 1}), {.depth = 0}); }, "depth 0");
+  expect_throws([&] { BoostedTrees::fit(inputs, ints({0, 1}), {.learning_rate = NAN}); }, "must be finite");
+  expect_throws([&] { BoostedTrees::fit(inputs, ints({0, 1}), {.l2 = -1}); }, "at least 0");
   expect_throws([&] { BoostedTrees::fit(inputs, ints({0, 1}), {.trees = 1}).predict(reals({{1, 2}})); }, "2 columns");
 }
 
