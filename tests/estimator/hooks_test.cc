@@ -6,6 +6,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/graph/operators.h"
+#include "runnel/graph/reductions.h"
 #include "runnel/summary/accumulator.h"
 #include "runnel/train/saver.h"
 #include "support/errors.h"
@@ -83,6 +84,15 @@ TEST(Hooks, EvaluateAndStopEarly) {
   EXPECT_EQ(model.train(doubling(), {.steps = 1}, {evaluator(other)})["val_loss"].size(), 1);
 }
 
+TEST(Hooks, StopEarlyOnAScoreThatSomeEpochsLack) {
+  const CapturedLog log;
+  Estimator model(line(0), quiet);
+  const History history =
+      model.train(doubling(), {.epochs = 20}, {evaluator(doubling(), {.every = {.epochs = 2}}), early_stopping()});
+  EXPECT_EQ(history.epochs.size(), 4);
+  EXPECT_EQ(log.text, "Early stopping has no score 'val_loss' yet. There are: loss.\n");
+}
+
 TEST(Training, ShowsTheLayersAndEachEpoch) {
   const CapturedLog log;
   Estimator(line(0)).train(doubling(), {.epochs = 2}, {evaluator(doubling(), {.every = {.steps = 4, .epochs = 1}})});
@@ -106,6 +116,16 @@ TEST(Training, WritesCurvesAndAGraphWithoutTheData) {
   EXPECT_THAT(run.graph, HasSubstr("training/dense/linear/MatMul"));
   EXPECT_LT(run.graph.size(), large.byte_size());
   EXPECT_THAT(train::list_checkpoints(folder.path()), ElementsAre(folder / "model-3", folder / "model-4"));
+}
+
+TEST(Hooks, SaveSummariesAndSeeTheOutputs) {
+  const TempFolder folder;
+  const CapturedLog log;
+  const auto largest = [](Training& training) { return Named{{"largest", math::reduce_max(training.outputs()[0])}}; };
+  Estimator(line(0.1), {.folder = folder.path(), .quiet = true, .summaries = {}})
+      .train(doubling(), {.steps = 2}, {summary_saver({.steps = 2}), tensor_logger(largest, {.steps = 2})});
+  EXPECT_THAT(log.text, HasSubstr("step 2: largest is float32[] {4}"));  // The first step takes the slope to 1.
+  EXPECT_EQ(summary::Accumulator(folder.path()).run().scalars.at("loss").at(0).step, 2);
 }
 
 TEST(NonFinite, ALossStopsTrainingAndSpoilsNoCheckpoint) {

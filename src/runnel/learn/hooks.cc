@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "runnel/base/file.h"
+#include "runnel/base/text.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/reductions.h"
 #include "runnel/learn/estimator.h"
@@ -132,6 +133,13 @@ Hook early_stopping(EarlyStoppingOptions options) {
   }
   // It keeps no state but the history, which outlasts a restart.
   return {.after_epoch = [options](Training& training) {
+    const Scores& last = training.history().epochs.back();
+    // An evaluator need not run after every epoch, so this may not be a mistake.
+    if (std::ranges::none_of(training.history().epochs,
+                             [&](const Scores& one) { return one.contains(options.score); })) {
+      return training.log(fmt::format("Early stopping has no score '{}' yet. There are: {}.", options.score,
+                                      comma_list(last, &Scores::Entry::first)));
+    }
     double best = std::numeric_limits<double>::infinity();
     int64_t failures = 0;
     for (const double score : training.history()[options.score]) {
