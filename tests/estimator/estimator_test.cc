@@ -47,6 +47,8 @@ TEST(Estimator, TakesTheStepsOfGradientDescent) {
   expect_throws<NotFound>([&] { history["accuracy"]; }, "There are: loss");
 }
 
+int node_count(Estimator& model) { return dynamic_cast<Graph&>(model.store().scope().environment()).node_count(); }
+
 TEST(Estimator, LaterCallsGoOnWithoutBuilding) {
   const data::AnyDataset batches = doubling();
   Estimator whole(line(), quiet);
@@ -56,11 +58,41 @@ TEST(Estimator, LaterCallsGoOnWithoutBuilding) {
     parts.train(batches, {.steps = steps});
     parts.evaluate(batches);
     parts.infer(zeros<float>({rows, 1}));
-    return dynamic_cast<Graph&>(parts.store().scope().environment()).node_count();
+    return node_count(parts);
   };
   const int nodes = use(2, 1);
   EXPECT_EQ(use(5, 9), nodes);
   EXPECT_EQ(slope_of(parts), slope_of(whole));
+}
+
+TEST(Estimator, DoesNotGrowWithNewDatasetsSavesOrLoads) {
+  const TempFolder folder;
+  Estimator model({.network = gain("w", 3), .loss = mean_squared_error()}, quiet);
+  const auto use = [&](float x) {
+    const auto batches = data::from_slices<float>(tensor<float>({{x}, {x}}))
+                             .map([](Operand<float> row) { return row + 1.0F; })
+                             .batch(1)
+                             .prefetch();
+    expect_near(model.infer(batches), tensor<float>({{3 * (x + 1)}, {3 * (x + 1)}}));
+    EXPECT_EQ(model.evaluate(batches)["loss"], 4 * (x + 1) * (x + 1));
+    model.load(model.save(folder / "weights"));
+    return node_count(model);
+  };
+  const int nodes = use(1);
+  EXPECT_EQ(use(2), nodes);
+}
+
+TEST(Estimator, ADatasetMayUseItsVariablesAndLayersAndKeepACache) {
+  const Layer triple = gain("w", 3);
+  Estimator model({.network = triple, .inputs = {{"x", DType::float32, {-1, 1}}}}, quiet);
+  model.set_weight("w/kernel", tensor<float>({{2}}));
+  const auto ones = data::from_tensors({tensor<float>({{1}})});
+  const AnyVariable kernel = model.variable("w/kernel");
+  EXPECT_EQ(model.infer(ones.map([&](const Operands& x) { return Operands{x[0] * kernel.read()}; })).item<float>(), 4);
+  const auto cached = ones.map([&](const Operands& x) { return Operands{triple(x[0])}; }).cache();
+  EXPECT_EQ(model.infer(cached).item<float>(), 4);
+  model.set_weight("w/kernel", tensor<float>({{5}}));
+  EXPECT_EQ(model.infer(cached).item<float>(), 10);
 }
 
 TEST(Estimator, ASeedFixesTrainingWhateverCameBefore) {
@@ -232,6 +264,10 @@ TEST(Estimator, SaysWhatIsWrong) {
   expect_throws<FailedPrecondition>(
       [&] { model.train(doubling(), {}, {every({.steps = 1}, [&](Training&) { model.train(doubling()); })}); },
       "a hook cannot call `train`");
+  expect_throws<FailedPrecondition>([&] { model.infer(doubling(), [&](auto) { model.infer(doubling()); }); },
+                                    "while it goes over another");
+  Estimator classifier({.network = dense(3), .loss = sparse_softmax_cross_entropy()});
+  expect_throws([&] { classifier.evaluate(data::from_tensors({zeros<float>({2, 4})})); }, "a batch has no targets");
   expect_throws<FailedPrecondition>([] { Estimator({}).evaluate(doubling()); }, "needs a loss");
   expect_throws<FailedPrecondition>([] { Estimator({}).export_saved_model("unused"); }, "inputs are not known");
   expect_throws([] { Estimator({.inputs = {{"x", DType::int32}}}).infer(scalar(1.0F)); }, "input 'x' is int32");

@@ -1,10 +1,14 @@
 #include "runnel/learn/estimator.h"
 
 #include <algorithm>
+#include <array>
 
+#include "runnel/base/file.h"
+#include "runnel/base/folders.h"
 #include "runnel/base/text.h"
 #include "runnel/learn/describe.h"
 #include "runnel/learn/training_loop.h"
+#include "runnel/train/checkpoint_folder.h"
 #include "runnel/train/export.h"
 
 namespace runnel::learn {
@@ -18,6 +22,18 @@ struct Workspace {
   Graph graph;
   VariableStore store;
   Session session;
+};
+
+/// Holds a flag up while it lives.
+class Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
+  ~Raised() { flag_ = false; }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+
+ private:
+  bool& flag_;
 };
 
 void check_criteria(const StopCriteria& stop) {
@@ -67,16 +83,16 @@ struct Estimator::State {
         variables(store, session, options.folder),
         training(store, session, variables, options) {}
 
-  /// Builds what is new, and gives it its values.
-  const Source& ready_source(const data::AnyDataset& batches, Mode mode) {
+  /// Builds what is new, gives it its values, and starts the stage's iterator.
+  const Stage& start_pass(const data::AnyDataset& batches, Mode mode) {
     store.make_current();
-    const Source& source = graph.source(batches, mode);
+    const auto [source, feeds] = graph.source_for_pass(batches, mode);
     variables.settle();
-    if (session.run({}, source.cardinality).item<int64_t>() == Source::endless) {
+    if (session.run(feeds, endpoints_of({source.cardinality}))[0].item<int64_t>() == Source::endless) {
       throw InvalidArgument("the dataset never ends. Cut it short with `take`.");
     }
-    session.run({}, source.start);
-    return source;
+    session.run(feeds, {}, std::array{source.start.node()});
+    return *source.stage;
   }
 
   /// The table of layers, which is shown once.
@@ -103,11 +119,14 @@ struct Estimator::State {
   ModelGraph graph;
   ModelVariables variables;
   TrainingState training;
+  /// For `save`. It is kept so that its nodes are added once.
+  train::Saver saver{store, {.max_to_keep = 0}};
   /// The calls of `train` in this run of the program.
   size_t calls = 0;
   /// The checkpoint that it started from, until training goes on.
   std::optional<std::string> recovered;
   bool is_training = false;
+  bool is_inferring = false;
   bool has_shown_table = false;
 };
 
@@ -135,6 +154,9 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
   if (is_new) {
     record.call = {.first_epoch = epoch()};
     record.histories.emplace_back();
+  } else if (call > 0 && call + 1 == record.histories.size() && state.recovered) {
+    // The checkpoint already has whatever the program did to the variables between the calls that were passed over.
+    state.variables.load(*state.recovered);
   }
   TrainingLoop loop(*this, state.training, state.variables, source, stop);
   if (call + 1 == record.histories.size() && loop.reason_to_stop() == StopReason::none) {
@@ -142,8 +164,7 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
     if (const std::optional<std::string> path = std::exchange(state.recovered, {})) {
       introduction += fmt::format("Training goes on from '{}'.\n", *path);
     }
-    state.is_training = true;
-    const std::unique_ptr<bool, void (*)(bool*)> until_done(&state.is_training, [](bool* flag) { *flag = false; });
+    const Raised training(state.is_training);
     loop.run(std::move(hooks), introduction);
   } else if (is_new) {
     record.histories[call].reason = loop.reason_to_stop();
@@ -155,7 +176,7 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
 }
 
 Scores Estimator::evaluate(const data::AnyDataset& batches) {
-  const Stage& stage = *state_->ready_source(batches, Mode::evaluation).stage;
+  const Stage& stage = state_->start_pass(batches, Mode::evaluation);
   Session& session = state_->session;
   session.run({}, stage.meters->reset, state_->store.eval_step().initializer());
   Averages averages;
@@ -185,7 +206,9 @@ Tensor Estimator::infer(const data::AnyDataset& batches) {
 }
 
 void Estimator::infer(const data::AnyDataset& batches, const std::function<void(std::vector<Tensor>)>& take) {
-  const Stage& stage = *state_->ready_source(batches, Mode::inference).stage;
+  if (state_->is_inferring) throw FailedPrecondition("`infer` cannot start on a dataset while it goes over another");
+  const Raised inferring(state_->is_inferring);
+  const Stage& stage = state_->start_pass(batches, Mode::inference);
   const std::vector<Endpoint> fetches = endpoints_of(stage.outputs);
   while (auto outputs = stage.run(state_->session, fetches)) take(std::move(*outputs));
 }
@@ -216,7 +239,15 @@ std::string Estimator::save(const std::string& prefix) {
   if (state_->variables.weights().empty()) {
     throw FailedPrecondition("the model has no weights yet. Use it first, or give its inputs types and shapes.");
   }
-  return train::Saver(store(), {.max_to_keep = 0}).save(session(), prefix);
+  const std::string& folder = state_->options.folder;
+  // It would be the folder's newest checkpoint, without the place in the data that goes with its weights.
+  if (state_->is_training && !folder.empty() &&
+      train::canonical_path(folder_of(prefix) + ".") == train::canonical_path(folder + "/.")) {
+    throw InvalidArgument("a hook cannot save '{}' among the checkpoints that training resumes from. Use '{}'.", prefix,
+                          join_path(folder, "SUBFOLDER/NAME"));
+  }
+  state_->store.make_current();
+  return state_->saver.save(session(), prefix);
 }
 
 void Estimator::load(const std::string& path) {

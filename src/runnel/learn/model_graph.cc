@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "runnel/api/core.h"
 #include "runnel/base/text.h"
@@ -39,6 +40,45 @@ class OwnStreams {
   int64_t& count_;
   int64_t outer_;
 };
+
+/// A dataset that belongs to no graph.
+struct DetachedDataset {
+  Tensor handle;
+  std::vector<TensorSpec> specs;
+};
+
+/// Whether what was built with the store draws random numbers, has variables or tables, or changes from pass to pass.
+bool has_state(VariableStore& store) {
+  const VariableStore::State& state = store.state();
+  if (state.keys_made > 0 || state.unnamed_draws > 0 || !state.variables.empty() || !state.saveables.empty() ||
+      !store.operations(collections::table_initializers).empty()) {
+    return true;
+  }
+  const Graph& graph = graph_of(store);
+  return std::ranges::any_of(std::views::iota(0, graph.node_count()),
+                             [&](int id) { return graph.node(id).attrs.get_or("_keeps_state", false); });
+}
+
+/// Makes the dataset in a graph of its own. Gives nothing if it needs the estimator's.
+std::optional<DetachedDataset> detach(const data::AnyDataset& dataset) try {
+  Graph graph;
+  VariableStore store(graph);
+  const AtTopLevel top(graph);
+  const detail::BuiltDataset built = dataset.pipeline().build(graph);
+  if (&built.handle.scope().environment() != &graph || has_state(store)) return std::nullopt;
+  return DetachedDataset{Session(graph, {.threads = 1}).run({}, built.handle), built.specs};
+} catch (const Error&) {
+  return std::nullopt;  // It uses another graph's operands, or else it fails again there.
+}
+
+Source new_source(const AnyOperand& handle, const Stage& taker, int64_t number = 0) {
+  const NameScope name(handle.scope(), "data");
+  return {.handle = handle,
+          .stage = &taker,
+          .start = apply_op("MakeIterator", {handle, taker.iterator.handle()}).operation,
+          .cardinality = apply_op("DatasetCardinality", {handle}).outputs[0],
+          .number = number};
+}
 
 bool fits(const TensorSpec& given, const TensorSpec& taken) {
   return given.dtype == taken.dtype && relax(given.shape, taken.shape) == taken.shape;
@@ -191,28 +231,34 @@ std::vector<TensorSpec> ModelGraph::input_specs(std::vector<TensorSpec> batch) c
   return batch;
 }
 
-const Source& ModelGraph::source(const data::AnyDataset& dataset, Mode mode) {
-  int64_t number = 0;
-  for (const Source& known : sources_) {
-    if (known.stage->mode != mode) continue;
-    if (known.dataset.pipeline() == dataset.pipeline()) return known;
-    ++number;
+const Source* ModelGraph::known_source(const data::AnyDataset& dataset, Mode mode) const {
+  for (const auto& [known, source] : sources_) {
+    if (source.stage->mode == mode && known.pipeline() == dataset.pipeline()) return &source;
   }
+  return nullptr;
+}
+
+const Source& ModelGraph::source(const data::AnyDataset& dataset, Mode mode) {
+  if (const Source* known = known_source(dataset, mode)) return *known;
+  const int64_t number = std::ranges::count(sources_, mode, [](const auto& known) { return known.second.stage->mode; });
   const AtTopLevel top(graph_);
   const detail::BuiltDataset built = [&] {
     const OwnStreams streams(store_.state().unnamed_draws, mode, number);
     const NameScope name(graph_, "data");
     return dataset.pipeline().build(graph_);
   }();
-  const Stage& taker = stage(built.specs, mode);
-  const NameScope name(graph_, "data");
-  return sources_.emplace_back(Source{
-      .dataset = dataset,
-      .stage = &taker,
-      .start = apply_op("MakeIterator", {built.handle, taker.iterator.handle()}).operation,
-      .cardinality = apply_op("DatasetCardinality", {built.handle}).outputs[0],
-      .number = number,
-  });
+  return sources_.emplace_back(dataset, new_source(built.handle, stage(built.specs, mode), number)).second;
+}
+
+FedSource ModelGraph::source_for_pass(const data::AnyDataset& dataset, Mode mode) {
+  if (const Source* known = known_source(dataset, mode)) return {*known};
+  const std::optional<DetachedDataset> detached = detach(dataset);
+  if (!detached) return {source(dataset, mode)};
+  const AtTopLevel top(graph_);
+  const Stage& taker = stage(detached->specs, mode);
+  Source& fed = fed_sources_[&taker];
+  if (!fed.stage) fed = new_source(placeholder<Variant>(graph_, graph_.unique_name("dataset"), {}), taker);
+  return {fed, {{fed.handle, detached->handle}}};
 }
 
 const Stage& ModelGraph::stage(const std::vector<TensorSpec>& specs, Mode mode) {
@@ -251,6 +297,9 @@ StepResult ModelGraph::plain_step(const Operands& batch, Mode mode) const {
   try {
     result.loss = mean_of((*model_.loss)(arguments, mode));
   } catch (const Error&) {
+    if (rest == batch.end()) {
+      rethrow_with_context("a batch has no targets after its inputs, so the loss was given the inputs as targets");
+    }
     rethrow_with_context(fmt::format("the loss, on the network's {} outputs and {} more from the batch",
                                      result.outputs.size(), result.targets.size()));
   }

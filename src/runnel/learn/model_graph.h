@@ -3,6 +3,7 @@
 // An estimator's graph. Each use of the model is built once, for each kind of batch that it meets.
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,12 +53,18 @@ struct Stage {
 struct Source {
   static constexpr int64_t endless = -1;
 
-  data::AnyDataset dataset;
+  AnyOperand handle;
   const Stage* stage = nullptr;
   Operation start;
   AnyOperand cardinality;
   /// How many datasets came before it in its mode.
   int64_t number = 0;
+};
+
+/// A source, and what to feed to its nodes.
+struct FedSource {
+  const Source& source;
+  std::vector<Feed> feeds;
 };
 
 /// The sums of a stage's scores over some steps, each weighted by its examples.
@@ -83,6 +90,8 @@ class ModelGraph {
   const Model& model() const { return model_; }
   /// The same one whenever it is given a copy of that dataset.
   const Source& source(const data::AnyDataset& dataset, Mode mode);
+  /// For one whole pass. A dataset that needs nothing of this graph is fed to it, since nodes could never be removed.
+  FedSource source_for_pass(const data::AnyDataset& dataset, Mode mode);
   /// One that takes these tensors.
   const Serving& serving(std::span<const Tensor> inputs);
   /// One for the declared inputs, or else for those that the model has met.
@@ -91,6 +100,7 @@ class ModelGraph {
   std::vector<TensorSpec> input_specs(std::vector<TensorSpec> batch) const;
 
  private:
+  const Source* known_source(const data::AnyDataset& dataset, Mode mode) const;
   const Stage& stage(const std::vector<TensorSpec>& specs, Mode mode);
   void add_step(Stage& stage);
   StepResult plain_step(const Operands& batch, Mode mode) const;
@@ -105,7 +115,8 @@ class ModelGraph {
   Meters training_meters_;
   Meters evaluation_meters_;
   std::deque<Stage> stages_;
-  std::deque<Source> sources_;
+  std::deque<std::pair<data::AnyDataset, Source>> sources_;
+  std::map<const Stage*, Source> fed_sources_;
   std::deque<Serving> servings_;
 };
 

@@ -6,7 +6,6 @@
 #include "runnel/base/text.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/graph/reductions.h"
-#include "runnel/train/saver.h"
 #include "runnel/variables/store_state.h"
 
 namespace runnel::learn {
@@ -63,7 +62,10 @@ void ModelVariables::restore(std::vector<Saveable> saveables, const std::string&
       return !is_weight(saveable.name) && !std::ranges::binary_search(held, saveable.name + saveable.suffixes[0]);
     });
   }
-  if (!saveables.empty()) train::Saver(store_.scope(), std::move(saveables)).restore(session_, path);
+  if (saveables.empty()) return;
+  std::vector<std::string> keys(saveables.size());
+  std::ranges::transform(saveables, keys.begin(), key_of);
+  restorers_.try_emplace(std::move(keys), store_.scope(), std::move(saveables)).first->second.restore(session_, path);
 }
 
 void ModelVariables::load(const std::string& path) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runnel/runtime/session.h"
+#include "runnel/train/saver.h"
 #include "runnel/variables/store.h"
 
 namespace runnel::learn {
@@ -52,6 +53,8 @@ class ModelVariables {
   size_t initialized_tables_ = 0;
   size_t settled_count_ = 0;
   std::set<std::string> settled_;
+  // These are kept so that their nodes are added once.
+  std::map<std::vector<std::string>, train::Saver> restorers_;
   std::map<std::string, Access> accesses_;
   std::map<std::string, Endpoint> is_spoilt_;
 };
