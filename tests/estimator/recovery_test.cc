@@ -173,6 +173,39 @@ TEST_F(Restart, BeginsTheEpochAgainIfItsPlaceCannotBeSaved) {
   EXPECT_EQ(start().train(ones, {.steps = 3}).steps, 3);
 }
 
+TEST_F(Restart, IsNotUndoneByWeightsThatAreSetBetweenCalls) {
+  const auto program = [&](int64_t last_steps) {
+    Estimator model = start();
+    const data::AnyDataset batches = doubling();
+    model.train(batches);
+    model.set_weight("dense/kernel", tensor<float>({{0}}));
+    model.train(batches, {.steps = last_steps});
+    return slope_of(model);
+  };
+  EXPECT_EQ(program(4), slope_after(4));
+  EXPECT_EQ(program(4), slope_after(4));
+  EXPECT_EQ(program(8), slope_after(8));
+}
+
+TEST_F(Restart, NeverStartsFromWhatAHookSaved) {
+  const auto saving = [](const std::string& prefix) {
+    return every({.steps = 1}, [prefix](Training& training) { training.estimator().save(prefix); });
+  };
+  expect_throws([&] { start().train(doubling(), {}, {saving(folder / "best")}); }, "training resumes from");
+  start().train(doubling(), {}, {saving(folder / "best/model")});
+  EXPECT_TRUE(file_exists(folder / "best/model.index"));
+}
+
+TEST_F(Restart, RefusesAnotherModel) {
+  Model larger = line();
+  larger.network = dense(1);
+  Estimator(larger, {.folder = folder.path()}).train(doubling());
+  expect_throws<FailedPrecondition>([&] { start().train(doubling()); }, "another model, which has dense/bias");
+  larger.optimizer = train::Adam();
+  expect_throws<NotFound>([&] { Estimator(larger, {.folder = folder.path()}).train(doubling()); },
+                          "another model or optimizer");
+}
+
 TEST_F(Restart, RefusesOtherData) {
   start().train(doubling(), {.steps = 1});
   EXPECT_THAT(error_of([&] { start().train(doubling().shuffle(3).repeat(2), {.steps = 2}); }),

@@ -21,6 +21,8 @@ struct TrainingRecord {
     bool is_cut_short = false;
   };
 
+  /// The names of the trainable variables when the first call began. Hooks may add others.
+  std::vector<std::string> weights;
   /// One for each call so far.
   std::vector<History> histories;
   Call call;

@@ -4,6 +4,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/log.h"
+#include "runnel/base/text.h"
 #include "runnel/train/node_copier.h"
 
 namespace runnel::learn {
@@ -17,11 +18,22 @@ void write_graph_of(const Stage& stage, const summary::Writer& writer) {
   writer.graph(copy);
 }
 
+std::optional<std::string> restore_latest(train::Saver& saver, Session& session, const std::string& folder) try {
+  return saver.restore_latest(session, folder);
+} catch (const Error& error) {
+  if (error.code() != Code::not_found && error.code() != Code::invalid_argument) throw;
+  rethrow_with_context(fmt::format("folder '{}' is of another model or optimizer, so use another folder", folder));
+}
+
 }  // namespace
 
 TrainingState::TrainingState(VariableStore& store, Session& session, ModelVariables& variables,
                              const EstimatorOptions& options)
-    : session_(session), variables_(variables), options_(options), count_epoch_(store.global_epoch().assign_add(1)) {
+    : store_(store),
+      session_(session),
+      variables_(variables),
+      options_(options),
+      count_epoch_(store.global_epoch().assign_add(1)) {
   if (options.folder.empty()) return;
   saver_.emplace(store, train::SaverOptions{.max_to_keep = options.checkpoints_to_keep});
   saved_record_.emplace(constant(store.scope(), std::string()), "estimator/record");
@@ -32,11 +44,18 @@ std::optional<std::string> TrainingState::recover(const Stage& stage) {
   create_folders(options_.folder);
   if (!train::list_checkpoints(options_.folder).empty()) variables_.take_new_ones_from({});
   variables_.settle();
-  const std::optional<std::string> path = saver_->restore_latest(session_, options_.folder);
+  record.weights.clear();
+  for (const AnyVariable& variable : store_.trainable()) record.weights.push_back(variable.name());
+  const std::optional<std::string> path = restore_latest(*saver_, session_, options_.folder);
   if (!path) return std::nullopt;
   variables_.take_new_ones_from(path);
   const Tensor bytes = variables_.read(*saved_record_);
-  if (!bytes.item<std::string>().empty()) record = parse_record(bytes.item<std::string>());
+  if (!bytes.item<std::string>().empty()) {
+    TrainingRecord saved = parse_record(bytes.item<std::string>());
+    check_has_weights(saved, *path);
+    saved.weights = std::move(record.weights);
+    record = std::move(saved);
+  }
   for (const metrics::StreamingMetric& metric : stage.meters->metrics) {
     // The program's metrics may have changed since.
     if (!record.metric_totals.contains(metric.name())) continue;
@@ -44,6 +63,15 @@ std::optional<std::string> TrainingState::recover(const Stage& stage) {
     if (totals.shape() == metric.totals().shape()) variables_.assign(metric.totals(), totals);
   }
   return path;
+}
+
+/// Otherwise a smaller model would take another's training for its own, and in time remove its checkpoints.
+void TrainingState::check_has_weights(const TrainingRecord& saved, const std::string& path) const {
+  std::vector<std::string> missing = saved.weights;
+  std::erase_if(missing, [&](const std::string& name) { return store_.find(name).has_value(); });
+  if (missing.empty()) return;
+  throw FailedPrecondition("'{}' is of another model, which has {}. Use another folder, and perhaps `load` this one.",
+                           path, comma_list(missing));
 }
 
 void TrainingState::enter(const Source& source) {

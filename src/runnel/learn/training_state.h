@@ -33,8 +33,10 @@ class TrainingState {
   TrainingRecord record;
 
  private:
+  void check_has_weights(const TrainingRecord& saved, const std::string& path) const;
   void note_position();
 
+  VariableStore& store_;
   Session& session_;
   ModelVariables& variables_;
   const EstimatorOptions& options_;
