@@ -111,7 +111,7 @@ TEST(Cell, NamesWhatIsWrong) {
   expect_throws([] { gru_cell(0); }, "at least 1");
   expect_throws([] { lstm_cell(2, {.projection_clip = 1}); }, "needs a projection");
   expect_throws([] { stacked({}); }, "at least one cell");
-  expect_throws([] { with_dropout(gru_cell(2), {.state = 1}); }, "[0, 1)");
+  expect_throws([] { with_dropout(gru_cell(2), {.state = 1.5}); }, "from 0 to 1");
   expect_throws([&] { lstm_cell(2)(row, {row}); }, "has 1 operands, but the cell's has 2");
   expect_throws([&] { dynamic_rnn(gru_cell(3), x, {.initial_state = {row}}); }, "[2, 2], but the cell's has [?, 3]");
   expect_throws([&] { dynamic_rnn(gru_cell(2), x, {.initial_state = {x[0]}}); }, "does not fit a batch of 2");
@@ -202,8 +202,9 @@ TEST(DynamicRNN, KeepsTheSizesThatAGraphKnows) {
 TEST(DynamicRNN, RunsInATracedFunction) {
   const Cell cell = gru_cell(2);
   const auto x = constant<float>(sequences());
-  const TracedFunction traced(
-      [&](const Operand<float>& in) { return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs; });
+  const TracedFunction traced([&](const Operand<float>& in) {
+    return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs;
+  });
   const Operand<float> first = traced(x);
   expect_near(first, dynamic_rnn(cell, x).outputs.tensor(), six_digits);
 }
@@ -226,9 +227,11 @@ TEST(DynamicRNN, IsUnrolledWithOneProductForEachWeightsGradient) {
 }
 
 TEST(LastOutput, IsThatOfEachSequencesLastStep) {
-  expect_everywhere([](const Operands& in) { return Operands{last_output(in[0]), last_output(in[0], in[1])}; },
-                    {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})},
-                    {columns({3, 6, 0}), columns({3, 5, 0})});
+  expect_everywhere(
+      [](const Operands& in) {
+        return Operands{last_output(in[0]), last_output(in[0], in[1])};
+      },
+      {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})}, {columns({3, 6, 0}), columns({3, 5, 0})});
 }
 
 TEST(BidirectionalRNN, MatchesKerasWithAMask) {

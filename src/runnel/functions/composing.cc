@@ -35,9 +35,13 @@ AnyOperand converted_beside(const Literal& value, DType dtype, const AnyOperand&
 
 AnyOperand cast_to(const AnyOperand& x, DType dtype) { return x.dtype() == dtype ? x : cast<Any>(x, {.dst_t = dtype}); }
 
-AnyOperand widened(const AnyOperand& x) {
-  return (DType::float16 | DType::bfloat16).contains(x.dtype()) ? cast_to(x, DType::float32) : x;
-}
+DType working_type(DType dtype) { return (DType::float16 | DType::bfloat16).contains(dtype) ? DType::float32 : dtype; }
+
+AnyOperand widened(const AnyOperand& x) { return cast_to(x, working_type(x.dtype())); }
+
+double hidden_score(DType dtype) { return dtype == DType::float16 ? -3e4 : -1e30; }
+
+Shape row_shape(const AnyOperand& x) { return x.shape().has_rank() ? x.shape().slice(1, x.shape().rank()) : x.shape(); }
 
 Operand<int32_t> size_along(const AnyOperand& x, int64_t axis) {
   const int64_t size = x.shape()[axis];
@@ -63,6 +67,11 @@ AnyOperand along_leading_axes(const AnyOperand& part, const AnyOperand& whole) {
 
 AnyOperand with_shape(const AnyOperand& x, const Shape& known) {
   return merge(x.shape(), known) == x.shape() ? x : ensure_shape(x, {.shape = known});
+}
+
+Operation run_after(Scope scope, std::span<const NodeRef> nodes) {
+  const ControlDependencies waiting(scope, nodes);
+  return apply_op(scope, "NoOp").operation;
 }
 
 }  // namespace runnel

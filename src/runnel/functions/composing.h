@@ -2,10 +2,12 @@
 
 // What the library's functions are put together with.
 
+#include <span>
 #include <string_view>
 
 #include "runnel/base/function_ref.h"
 #include "runnel/graph/literal.h"
+#include "runnel/graph/scope.h"
 
 namespace runnel {
 
@@ -21,9 +23,17 @@ AnyOperand converted_beside(const Literal& value, DType dtype, const AnyOperand&
 
 /// Adds no op if `x` has that type already.
 AnyOperand cast_to(const AnyOperand& x, DType dtype);
-/// `x`, as float32 if it is a 16-bit float, whose sums would overflow or lose their terms.
+/// What to compute with, and to keep state in, for values of `dtype`. In 16 bits, sums overflow or lose their terms, a
+/// decay of 0.999 may round to 1, and the square of a small gradient to 0.
+DType working_type(DType dtype);
+/// `x` in its working type.
 AnyOperand widened(const AnyOperand& x);
+/// A score that a softmax gives no weight. It is finite, also with another score added, so that a row which has only
+/// such scores gives no NaN.
+double hidden_score(DType dtype);
 
+/// The shape of `x` without its first axis. It must not be a scalar.
+Shape row_shape(const AnyOperand& x);
 /// The size of one axis, as a constant if it is known.
 Operand<int32_t> size_along(const AnyOperand& x, int64_t axis);
 /// The rank of `x`. Throws `InvalidArgument`, naming `function`, if it is not known.
@@ -32,5 +42,8 @@ int known_rank(const AnyOperand& x, std::string_view function);
 AnyOperand along_leading_axes(const AnyOperand& part, const AnyOperand& whole);
 /// `x`, with what `known` says about its shape, which costs a check only where inference has not found it already.
 AnyOperand with_shape(const AnyOperand& x, const Shape& known);
+
+/// One operation that runs all of these.
+Operation run_after(Scope scope, std::span<const NodeRef> nodes);
 
 }  // namespace runnel

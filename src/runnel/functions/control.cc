@@ -9,11 +9,6 @@ namespace {
 using detail::FlatFunction;
 using detail::Operands;
 
-Operation run_after(Scope scope, std::span<const NodeRef> nodes) {
-  const ControlDependencies waiting(scope, nodes);
-  return apply_op(scope, "NoOp").operation;
-}
-
 Operands within_invariants(Operands state, const std::vector<Shape>& invariants) {
   if (invariants.empty()) return state;
   if (invariants.size() != state.size()) {

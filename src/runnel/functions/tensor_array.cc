@@ -1,5 +1,6 @@
 #include "runnel/functions/tensor_array.h"
 
+#include "runnel/functions/composing.h"
 #include "runnel/graph/call.h"
 
 namespace runnel::detail {
@@ -36,11 +37,9 @@ UntypedArray array_from(std::string_view name, DType dtype, std::initializer_lis
   return {list_op(name, dtype, inputs, std::move(attrs))[0].as<Variant>(), dtype};
 }
 
-/// The sizes of all axes but the first.
-Shape row_shape(const AnyOperand& tensor) {
-  const Shape& shape = tensor.shape();
-  if (shape.is_scalar()) throw InvalidArgument("a scalar has no first axis to make a TensorArray from");
-  return shape.has_rank() ? shape.slice(1, shape.rank()) : shape;
+Shape checked_row_shape(const AnyOperand& tensor) {
+  if (tensor.shape().is_scalar()) throw InvalidArgument("a scalar has no first axis to make a TensorArray from");
+  return row_shape(tensor);
 }
 
 }  // namespace
@@ -58,12 +57,13 @@ UntypedArray UntypedArray::empty(Scope scope, const Shape& element_shape, int64_
 }
 
 UntypedArray UntypedArray::unstack(const AnyOperand& tensor) {
-  return array_from("TensorListFromTensor", tensor.dtype(), {tensor, spelled(tensor.scope(), row_shape(tensor))});
+  return array_from("TensorListFromTensor", tensor.dtype(),
+                    {tensor, spelled(tensor.scope(), checked_row_shape(tensor))});
 }
 
 UntypedArray UntypedArray::split(const AnyOperand& tensor, const Literal& lengths) {
   const Scope scope = tensor.scope();
-  const AnyOperand piece = spelled(scope, concatenate({unknown}, row_shape(tensor)));
+  const AnyOperand piece = spelled(scope, concatenate({unknown}, checked_row_shape(tensor)));
   return array_from("TensorListSplit", tensor.dtype(), {tensor, piece, integers_in(scope, lengths, DType::int64)});
 }
 

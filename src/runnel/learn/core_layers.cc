@@ -69,14 +69,11 @@ struct MultiHeadAttention {
   }
 };
 
-/// The type of a normalization's variables. 16-bit floats are too coarse for moving averages.
-DType statistics_type(const AnyOperand& x) { return x.dtype() == DType::float64 ? DType::float64 : DType::float32; }
-
 /// Either is empty if the options leave it out.
 struct ScaleAndOffset {
   template <class Options>
   ScaleAndOffset(const AnyOperand& x, const Shape& shape, const Options& options) {
-    const DType dtype = statistics_type(x);
+    const DType dtype = working_type(x.dtype());
     if (options.scale) gamma = parameter(x, "gamma", shape, {.dtype = dtype, .initializer = options.gamma_initializer});
     if (options.center) beta = parameter(x, "beta", shape, {.dtype = dtype, .initializer = options.beta_initializer});
   }
@@ -99,8 +96,9 @@ AnyOperand normalize_batch(const AnyOperand& x, const BatchNormOptions& options)
   const Shape channels{channels_of(x, options.axis)};
   const auto [gamma, beta] = ScaleAndOffset(x, channels, options);
   const auto moving = [&](std::string_view name, Initializer initializer) {
-    return layer_variable(x.scope(), name, channels,
-                          {.dtype = statistics_type(x), .initializer = std::move(initializer), .trainable = false});
+    return layer_variable(
+        x.scope(), name, channels,
+        {.dtype = working_type(x.dtype()), .initializer = std::move(initializer), .trainable = false});
   };
   const AnyVariable mean = moving("moving_mean", init::zeros());
   const AnyVariable variance = moving("moving_variance", init::ones());

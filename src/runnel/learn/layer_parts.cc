@@ -5,14 +5,6 @@
 
 namespace runnel::learn {
 
-void check_at_least(int64_t value, int64_t least, std::string_view what) {
-  if (value < least) throw InvalidArgument("{} must be at least {}, not {}", what, least, value);
-}
-
-void check_share(double value, std::string_view what) {
-  if (!(value >= 0 && value <= 1)) throw InvalidArgument("{} must be from 0 to 1, not {}", what, value);
-}
-
 void check_rank(const AnyOperand& x, int rank, std::string_view layout) {
   if (x.shape().rank() != rank) throw InvalidArgument("its input must be {}, not {}", layout, x.shape());
 }

@@ -5,13 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include "runnel/functions/checks.h"
 #include "runnel/learn/layer_context.h"
 
 namespace runnel::learn {
-
-/// These throw `InvalidArgument`, with `what` in the message.
-void check_at_least(int64_t value, int64_t least, std::string_view what);
-void check_share(double value, std::string_view what);
 
 /// Throws `InvalidArgument`, with the `layout` that is wanted, unless `x` has this rank.
 void check_rank(const AnyOperand& x, int rank, std::string_view layout);

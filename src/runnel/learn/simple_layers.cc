@@ -28,7 +28,7 @@ Layer loss_layer(const char* name, AnyOperand (*loss)(const AnyOperand&, const L
 /// `shape`, with its -1 worked out if the size of each example of `x` is known.
 Shape example_shape(const AnyOperand& x, const Shape& shape) {
   if (x.shape().is_scalar()) throw InvalidArgument("its input needs a batch axis");
-  const int64_t size = x.shape().has_rank() ? x.shape().slice(1, x.shape().rank()).size() : unknown;
+  const int64_t size = row_shape(x).size();
   if (size == unknown) return shape;
   Dims dims = shape.dims();
   if (auto* open = std::ranges::find(dims, unknown); open != dims.end()) {

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "runnel/api/nn.h"
+#include "runnel/functions/checks.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 
@@ -19,11 +20,6 @@ int rank_of(const AnyOperand& x, std::string_view what) {
     throw InvalidArgument("a metric needs to know the rank of its {}. Give them a shape, such as {{-1, 10}}.", what);
   }
   return x.shape().rank();
-}
-
-int checked_count(std::string_view name, int count, int least) {
-  if (count < least) throw InvalidArgument("{} must be at least {}, not {}", name, least, count);
-  return count;
 }
 
 /// The weight of each of `values`. Weights with fewer axes line up with the first ones, where the examples are.
@@ -198,7 +194,7 @@ Accuracy::Accuracy(ThresholdOptions options)
       })) {}
 
 TopKAccuracy::TopKAccuracy(int k)
-    : Metric(ratio(fmt::format("top_{}_accuracy", checked_count("k", k, 1)),
+    : Metric(ratio(fmt::format("top_{}_accuracy", check_at_least(k, 1, "k")),
                    [k](const Batch& batch) { return top_k_totals(batch, k); })) {}
 
 ConfusionMatrix::ConfusionMatrix(int64_t classes, ThresholdOptions options)
@@ -228,7 +224,7 @@ GroupedPrecision::GroupedPrecision(GroupedPrecisionOptions options)
 
 PrecisionAtK::PrecisionAtK(int k, GroupedPrecisionOptions options)
     : Metric(GroupedPrecision(options)
-                 .named(fmt::format("precision_at_{}", checked_count("k", k, 1)))
+                 .named(fmt::format("precision_at_{}", check_at_least(k, 1, "k")))
                  .map([k](Batch batch) {
                    batch.predictions = nn::top_k(batch.predictions, k).indices;
                    return batch;
@@ -236,7 +232,7 @@ PrecisionAtK::PrecisionAtK(int k, GroupedPrecisionOptions options)
 
 AUC::AUC(AUCOptions options)
     : Metric(
-          "auc", {2, checked_count("the number of thresholds", options.thresholds, 2) - 1},
+          "auc", {2, check_at_least(options.thresholds, 2, "the number of thresholds") - 1},
           [options](const Batch& batch) { return score_histograms(batch, options); },
           options.curve == Curve::roc ? roc_area : precision_recall_area) {}
 

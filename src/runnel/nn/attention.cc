@@ -17,11 +17,9 @@ AnyOperand visible_keys(const AnyOperand& query, const AnyOperand& key, const nn
   return given.valid() ? given && earlier : earlier;
 }
 
-/// A term to add, unlike a `select` of the scores, is as small as the mask and costs the gradient nothing. It is
-/// finite so that a row with nothing visible has no NaN.
+/// A term to add, unlike a `select` of the scores, is as small as the mask and costs the gradient nothing.
 AnyOperand hiding_term(const AnyOperand& visible, const AnyOperand& scores) {
-  const double hidden = scores.dtype() == DType::float16 ? -3e4 : -1e30;
-  return math::select(visible, 0, operand_like(hidden, scores));
+  return math::select(visible, 0, operand_like(hidden_score(scores.dtype()), scores));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "runnel/api/bitwise.h"
 #include "runnel/api/random.h"
+#include "runnel/functions/checks.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 #include "runnel/variables/random_key.h"
@@ -52,9 +53,7 @@ Operand<bool> random_mask(const Operand<int32_t>& sizes, const AnyOperand& rate,
 
 AnyOperand detail::dropout(const AnyOperand& x, const Literal& rate, const nn::DropoutOptions& options) {
   const std::optional<double> number = number_in(rate);
-  if (number && !(*number >= 0 && *number <= 1)) {
-    throw InvalidArgument("a dropout rate must be from 0 to 1, not {}", *number);
-  }
+  if (number) check_share(*number, "a dropout rate");
   if (!floats.contains(x.dtype())) throw InvalidArgument("dropout needs floating-point elements, not {}", x);
   return composite(x.scope(), "dropout", [&] {
     if (number == 0) return x;

@@ -89,7 +89,7 @@ AnyOperand detail::embedding_lookup(const std::vector<Shard>& shards, const Lite
     const AnyOperand rows = rows_for(shards, reshape(wanted, {-1}), options);
     const AnyOperand result = reshape(rows, concat({shape(wanted), shape(rows)[Slice{1}]}, 0));
     if (!rows.shape().has_rank()) return result;
-    return with_shape(result, concatenate(wanted.shape(), rows.shape().slice(1, rows.shape().rank())));
+    return with_shape(result, concatenate(wanted.shape(), row_shape(rows)));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "runnel/api/nn.h"
+#include "runnel/functions/checks.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 
@@ -55,7 +56,7 @@ AnyOperand pair_loss(std::string_view name, const AnyOperand& outputs, const Lit
 }
 
 AnyOperand smoothed(const AnyOperand& labels, double share, const Literal& classes) {
-  if (!(share >= 0 && share <= 1)) throw InvalidArgument("label_smoothing must be from 0 to 1, not {}", share);
+  check_share(share, "label_smoothing");
   return share == 0 ? labels : labels * (1 - share) + share / converted_beside(classes, labels.dtype(), labels);
 }
 
@@ -147,7 +148,7 @@ AnyOperand mean_absolute_error(const AnyOperand& predictions, const Literal& tar
 }
 
 AnyOperand huber_loss(const AnyOperand& predictions, const Literal& targets, const nn::HuberOptions& options) {
-  if (!(options.delta > 0)) throw InvalidArgument("the delta of huber_loss must be positive, not {}", options.delta);
+  check_positive(options.delta, "the delta of huber_loss");
   return pair_loss("huber_loss", predictions, targets, options, [&](const AnyOperand& x, const AnyOperand& y) {
     const AnyOperand error = x - y;
     const AnyOperand slope = math::clip_by_value(error, -options.delta, options.delta);

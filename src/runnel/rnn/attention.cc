@@ -14,9 +14,6 @@ namespace {
 
 using Lookup = std::function<Attended(const AnyOperand&)>;
 
-/// Low enough to get no weight, but finite, so that an empty memory gives zeros and not NaN.
-double masked_score(DType dtype) { return dtype == DType::float16 ? -6e4 : -1e30; }
-
 AnyOperand weight(const Weights& weights, const AnyOperand& like, std::string_view name, const Shape& shape,
                   Initializer initializer = {}) {
   return weights.get(like.scope(), name, shape, {.dtype = like.dtype(), .initializer = std::move(initializer)}).read();
@@ -29,7 +26,7 @@ AnyOperand linear(const Weights& weights, std::string_view name, const AnyOperan
 
 /// What both published mechanisms have: all but the score.
 Attention with_projected_keys(int64_t units, const std::string& name, Transform probability) {
-  check_positive(units, "an attention's number of units");
+  check_at_least(units, 1, "an attention's number of units");
   const Weights weights(name);
   return {.keys = [=](const AnyOperand& values) { return linear(weights, "memory_kernel", values, units); },
           .probability = std::move(probability),
@@ -97,7 +94,7 @@ Lookup Attention::operator()(const Memory& memory) const {
     const AnyOperand batch = size_along(values, 0);
     const std::vector<AnyOperand> groups{batch, rows / math::maximum(batch, 1)};
     AnyOperand scores = score(with_leading_axes(queries, 1, groups), memory_keys);
-    if (is_present.valid()) scores = math::select(is_present, scores, masked_score(scores.dtype()));
+    if (is_present.valid()) scores = math::select(is_present, scores, hidden_score(scores.dtype()));
     scores = with_leading_axes(scores, 2, {rows});
     const AnyOperand alignments = probability ? probability(scores) : nn::softmax(scores);
     const AnyOperand context = linalg::batch_matmul_v2(with_leading_axes(alignments, 1, groups), values);
@@ -141,12 +138,12 @@ AttentionWrapper::AttentionWrapper(Cell cell, Attention mechanism, AttentionOpti
 
 AttentionWrapper::AttentionWrapper(Cell cell, std::vector<Attention> mechanisms, AttentionOptions options)
     : cell_(std::move(cell)), mechanisms_(std::move(mechanisms)), options_(std::move(options)), layers_(options_.name) {
-  check_positive(std::ssize(mechanisms_), "the number of attention mechanisms");
+  check_at_least(std::ssize(mechanisms_), 1, "the number of attention mechanisms");
   if (!options_.layer_sizes.empty() && options_.layer_sizes.size() != mechanisms_.size()) {
     throw InvalidArgument("there are {} attention layers for {} mechanisms. Give one for each, or none.",
                           options_.layer_sizes.size(), mechanisms_.size());
   }
-  for (const int64_t size : options_.layer_sizes) check_positive(size, "the size of an attention layer");
+  for (const int64_t size : options_.layer_sizes) check_at_least(size, 1, "the size of an attention layer");
 }
 
 Cell AttentionWrapper::operator()(const AnyOperand& values, const AnyOperand& lengths) const {

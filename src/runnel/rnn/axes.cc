@@ -12,10 +12,6 @@ void check_min_rank(const AnyOperand& x, int rank, std::string_view what, std::s
     throw InvalidArgument("{} must be {} with a known rank, not {}", what, layout, x.shape());
 }
 
-void check_positive(int64_t size, std::string_view what) {
-  if (size < 1) throw InvalidArgument("{} must be at least 1, not {}", what, size);
-}
-
 int64_t known_depth(const AnyOperand& x, std::string_view what) {
   if (x.shape().rank() < 1 || x.shape()[-1] == unknown) {
     throw InvalidArgument("the last size of {} must be known, but the shape is {}. State it with ensure_shape.", what,

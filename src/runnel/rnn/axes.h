@@ -5,14 +5,13 @@
 #include <string_view>
 #include <vector>
 
+#include "runnel/functions/checks.h"
 #include "runnel/functions/composing.h"
 
 namespace runnel::rnn {
 
 /// Throws `InvalidArgument`, with `what` and its `layout`, unless the rank is known and at least `rank`.
 void check_min_rank(const AnyOperand& x, int rank, std::string_view what, std::string_view layout);
-/// Throws `InvalidArgument` unless `size` is at least one.
-void check_positive(int64_t size, std::string_view what);
 /// The size of the last axis, which a weight's shape depends on. Throws `InvalidArgument` if it is unknown.
 int64_t known_depth(const AnyOperand& x, std::string_view what);
 /// `values` as int32. Throws `InvalidArgument` unless they are integers and may have `shape`.

@@ -73,7 +73,7 @@ struct Gates {
 
 /// The number of columns for `count` gates.
 int64_t gate_columns(int64_t units, int64_t count) {
-  check_positive(units, "a cell's number of units");
+  check_at_least(units, 1, "a cell's number of units");
   return Shape{count, units}.size();
 }
 
@@ -138,7 +138,7 @@ Initializer with_forget_bias(Initializer bias, double forget_bias) {
 }
 
 void check_lstm_options(const LSTMOptions& options) {
-  if (options.projection) check_positive(*options.projection, "an LSTM's projection");
+  if (options.projection) check_at_least(*options.projection, 1, "an LSTM's projection");
   if (options.projection_clip && !options.projection) throw InvalidArgument("projection_clip needs a projection");
   for (const std::optional<double>& limit : {options.cell_clip, options.projection_clip}) {
     if (limit && !(*limit > 0)) throw InvalidArgument("an LSTM can clip only to a positive limit, not {}", *limit);

@@ -109,9 +109,7 @@ Cell stacked(std::vector<Cell> cells) {
 }
 
 Cell with_dropout(Cell cell, DropoutRates rates) {
-  for (const double rate : {rates.input, rates.output, rates.state}) {
-    if (!(rate >= 0 && rate < 1)) throw InvalidArgument("a dropout rate must be in [0, 1), not {}", rate);
-  }
+  for (const double rate : {rates.input, rates.output, rates.state}) check_share(rate, "a dropout rate");
   CellDefinition wrapper = cell.definition();
   wrapper.prepare = [=](const AnyOperand& input) { return cell.prepare(dropped(input, rates.input, rates.seed)); };
   wrapper.step = [=](const AnyOperand& prepared, const State& state) {

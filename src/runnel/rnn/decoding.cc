@@ -219,7 +219,7 @@ LengthPenalty google_penalty(double alpha) {
 }
 
 Beams beam_search(const Decoder& decoder, const AnyOperand& start_tokens, const BeamOptions& options) {
-  check_positive(options.width, "the beam's width");
+  check_at_least(options.width, 1, "the beam's width");
   if (!options.length_penalty) throw InvalidArgument("a beam search needs a length penalty, such as no_penalty()");
   const NameScope name(start_tokens.scope(), "beam_search");
   const AnyOperand start = checked_start(decoder, start_tokens);
@@ -227,7 +227,7 @@ Beams beam_search(const Decoder& decoder, const AnyOperand& start_tokens, const 
 }
 
 AnyOperand detail::tile_for_beam_search(const AnyOperand& x, int64_t width) {
-  check_positive(width, "the beam's width");
+  check_at_least(width, 1, "the beam's width");
   check_min_rank(x, 1, "what is tiled for a beam search", "[batch, ...]");
   std::vector<int64_t> multiples(x.shape().rank() + 1, 1);
   multiples[1] = width;

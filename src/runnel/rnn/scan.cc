@@ -11,8 +11,6 @@
 namespace runnel::rnn {
 namespace {
 
-Shape row_shape(const AnyOperand& x) { return x.shape().slice(1, x.shape().rank()); }
-
 Pass run_body(const Scan& scan, const AnyOperand& time, const Operands& rows, const Operands& carried) {
   const RandomKeyFold fold(time.scope(), time);
   return scan.body(time, rows, carried);

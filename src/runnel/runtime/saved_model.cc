@@ -11,6 +11,7 @@
 #include "runnel/graph/resources.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/model_folder.h"
+#include "runnel/runtime/model_tensors.h"
 
 namespace runnel {
 namespace {
@@ -21,12 +22,6 @@ struct BoundSignature {
   std::vector<Endpoint> feeds;
   std::vector<Endpoint> fetches;
 };
-
-std::vector<Endpoint> endpoints_of(Graph& graph, std::span<const ModelTensor> tensors) {
-  std::vector<Endpoint> endpoints;
-  for (const ModelTensor& tensor : tensors) endpoints.push_back(graph.operand(tensor.tensor_name).endpoint());
-  return endpoints;
-}
 
 [[noreturn]] void throw_bad_call(const ModelSignature& signature, std::string_view problem) {
   throw InvalidArgument("{}. {}", problem, describe_inputs(signature));

@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "runnel/formats/graph_def.h"
+#include "runnel/functions/composing.h"
+#include "runnel/runtime/model_tensors.h"
 #include "runnel/train/export.h"
 #include "runnel/train/graph_state.h"
 #include "runnel/train/node_copier.h"
@@ -21,9 +23,8 @@ void add_table_initializer(Graph& frozen, const NodeCopier& copier, std::span<co
     imports.emplace_back(saveable_of(copier[*state[i]], {}).restore(contents));
   }
   if (imports.empty()) return;
-  const ControlDependencies after(frozen, imports);
   const ExactName name(frozen, frozen_table_initializer);
-  apply_op(frozen, "NoOp");
+  run_after(frozen, imports);
 }
 
 std::string freeze_between(Session& session, Graph& graph, const std::set<Endpoint>& inputs,
@@ -69,14 +70,11 @@ std::string freeze(SavedModel& model, std::string_view signature_key) {
   const ModelSignature& signature = model.signature(signature_key);
   Graph& graph = model.graph();
   std::set<Endpoint> inputs;
-  std::vector<Endpoint> outputs;
-  for (const ModelTensor& input : signature.inputs) {
+  for (const Endpoint& fed : endpoints_of(graph, signature.inputs)) {
     // One output of several cannot become a placeholder under its name.
-    const Endpoint fed = graph.operand(input.tensor_name).endpoint();
     if (fed.node->outputs.size() == 1) inputs.insert(fed);
   }
-  for (const ModelTensor& output : signature.outputs) outputs.push_back(graph.operand(output.tensor_name).endpoint());
-  return freeze_between(model.session(), graph, inputs, outputs);
+  return freeze_between(model.session(), graph, inputs, endpoints_of(graph, signature.outputs));
 }
 
 }  // namespace runnel

@@ -21,17 +21,17 @@ GradientTransform clip_by_value(double low, double high) {
 }
 
 GradientTransform clip_by_norm(double max_norm) {
-  check_positive("max_norm", max_norm);
+  check_positive(max_norm, "max_norm");
   return one_by_one([=](const Gradient& gradient) { return math::clip_by_norm(gradient, max_norm); });
 }
 
 GradientTransform clip_by_average_norm(double max_norm) {
-  check_positive("max_norm", max_norm);
+  check_positive(max_norm, "max_norm");
   return one_by_one([=](const Gradient& gradient) { return math::clip_by_average_norm(gradient, max_norm); });
 }
 
 GradientTransform clip_by_global_norm(double max_norm) {
-  check_positive("max_norm", max_norm);
+  check_positive(max_norm, "max_norm");
   return [=](const std::vector<Gradient>& gradients) { return math::clip_by_global_norm(gradients, max_norm).values; };
 }
 

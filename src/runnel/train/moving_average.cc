@@ -13,8 +13,7 @@ Operation grouped(Scope scope, std::string_view name, FunctionRef<void(std::vect
     const HoldExactName hold(scope);
     make(parts);
   }
-  const ControlDependencies after(scope, parts);
-  return no_op(scope);
+  return run_after(scope, parts);
 }
 
 Scope scope_of(const std::vector<AnyVariable>& variables) {
@@ -35,7 +34,7 @@ ExponentialMovingAverage::ExponentialMovingAverage(double decay, MovingAverageOp
       num_updates_(std::move(options.num_updates)),
       slots_(options.name),
       value_averages_(std::move(options.name)) {
-  check_fraction("decay", decay);
+  check_fraction(decay, "decay");
 }
 
 Operation ExponentialMovingAverage::update(const std::vector<AnyVariable>& variables) const {

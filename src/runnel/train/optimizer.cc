@@ -35,7 +35,7 @@ TensorSpec spec_of(const Gradient& gradient) {
   if (!gradient.is_sparse()) return {gradient.dense().dtype(), gradient.dense().shape()};
   const AnyOperand& rows = gradient.slices().values;
   const bool has_rows = rows.shape().rank() > 0;
-  return {rows.dtype(), has_rows ? concatenate({unknown}, rows.shape().slice(1, rows.shape().rank())) : rows.shape()};
+  return {rows.dtype(), has_rows ? concatenate({unknown}, row_shape(rows)) : rows.shape()};
 }
 
 // All of this is checked first, so that a mistake in eager code does not leave half of a step taken.
@@ -87,8 +87,7 @@ Operation when_ready(const Step& step) {
     if (gradient.is_sparse()) wait_for(gradient.slices().indices);
     wait_for(gradient.is_sparse() ? gradient.slices().values : gradient.dense());
   }
-  const ControlDependencies after(step.scope(), computed);
-  return no_op(step.scope());
+  return run_after(step.scope(), computed);
 }
 
 Operation finish_step(Scope scope, std::vector<NodeRef> updates, const StepOptions& options) {
@@ -131,7 +130,8 @@ AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, const
     throw InvalidArgument("{} needs to know the shape of variable '{}', which is {}", slots_.owner(), variable.name(),
                           variable.shape());
   }
-  return slots_.get(variable, name, [&] { return filled(scope(), shape, working_type(variable.dtype()), initial); });
+  return slots_.get(variable, name,
+                    [&] { return init::constant(initial)(scope(), shape, working_type(variable.dtype())); });
 }
 
 AnyVariable Step::state(std::string_view name, const Shape& shape, double initial) const {
@@ -139,7 +139,7 @@ AnyVariable Step::state(std::string_view name, const Shape& shape, double initia
   for (const AnyVariable& variable : variables_) {
     if (const std::optional<AnyVariable> found = slots_.find(variable, name)) return *found;
   }
-  return slots_.get(variables_[0], name, [&] { return filled(scope(), shape, DType::float64, initial); });
+  return slots_.get(variables_[0], name, [&] { return init::constant(initial)(scope(), shape, DType::float64); });
 }
 
 Optimizer::Optimizer(std::string name, LearningRate rate, Algorithm algorithm)

@@ -32,7 +32,7 @@ void gradient_descent(Step& step) {
 }
 
 Optimizer::Algorithm sgd(const SGDOptions& options) {
-  check_fraction("momentum", options.momentum);
+  check_fraction(options.momentum, "momentum");
   if (options.momentum == 0) return gradient_descent;
   return [options](Step& step) {
     const AnyOperand momentum = number(step, options.momentum);
@@ -42,8 +42,8 @@ Optimizer::Algorithm sgd(const SGDOptions& options) {
 }
 
 Optimizer::Algorithm adagrad(const AdaGradOptions& options) {
-  check_not_negative("initial_accumulator", options.initial_accumulator);
-  check_not_negative("epsilon", options.epsilon);
+  check_not_negative(options.initial_accumulator, "initial_accumulator");
+  check_not_negative(options.epsilon, "epsilon");
   return [options](Step& step) {
     // A row whose gradient is zero would not change anyway.
     for_each_variable(step, {.lazy = true}, [&](Update& update) {
@@ -56,8 +56,8 @@ Optimizer::Algorithm adagrad(const AdaGradOptions& options) {
 }
 
 Optimizer::Algorithm adadelta(const AdaDeltaOptions& options) {
-  check_fraction("rho", options.rho);
-  check_not_negative("epsilon", options.epsilon);
+  check_fraction(options.rho, "rho");
+  check_not_negative(options.epsilon, "epsilon");
   return [options](Step& step) {
     const AnyOperand rho = number(step, options.rho);
     const AnyOperand epsilon = number(step, options.epsilon);
@@ -96,9 +96,9 @@ void rms_prop_update(Step& step, Update& update, const RMSPropOptions& options) 
 }
 
 Optimizer::Algorithm rms_prop(const RMSPropOptions& options) {
-  check_fraction("rho", options.rho);
-  check_fraction("momentum", options.momentum);
-  check_not_negative("epsilon", options.epsilon);
+  check_fraction(options.rho, "rho");
+  check_fraction(options.momentum, "momentum");
+  check_not_negative(options.epsilon, "epsilon");
   return [options](Step& step) {
     for_each_variable(step, {.lazy = options.lazy}, [&](Update& update) { rms_prop_update(step, update, options); });
   };
@@ -112,9 +112,9 @@ struct Moments {
   bool nesterov;
 
   void check() const {
-    check_fraction("beta1", beta1);
-    check_fraction("beta2", beta2);
-    check_not_negative("epsilon", epsilon);
+    check_fraction(beta1, "beta1");
+    check_fraction(beta2, "beta2");
+    check_not_negative(epsilon, "epsilon");
   }
 
   /// Allows for the averages having started at zero.
@@ -152,7 +152,7 @@ Optimizer::Algorithm adam(AdamOptions options, double default_decay) {
   const Moments moments{options.beta1, options.beta2, options.epsilon, options.nesterov};
   const Update::Options how{options.lazy, options.weight_decay.value_or(default_decay), std::move(options.decays)};
   moments.check();
-  check_not_negative("weight_decay", how.weight_decay);
+  check_not_negative(how.weight_decay, "weight_decay");
   return [moments, how, amsgrad = options.amsgrad](Step& step) {
     const AnyOperand rate = moments.corrected_rate(step);
     for_each_variable(step, how, [&](Update& update) { adam_update(update, rate, moments, amsgrad); });
@@ -163,8 +163,8 @@ Optimizer::Algorithm yogi(YogiOptions options) {
   const Moments moments{options.beta1, options.beta2, options.epsilon, options.nesterov};
   const Update::Options how{options.lazy, options.weight_decay, std::move(options.decays)};
   moments.check();
-  check_not_negative("weight_decay", how.weight_decay);
-  check_not_negative("initial_accumulator", options.initial_accumulator);
+  check_not_negative(how.weight_decay, "weight_decay");
+  check_not_negative(options.initial_accumulator, "initial_accumulator");
   return [moments, how, initial = options.initial_accumulator](Step& step) {
     const AnyOperand rate = moments.corrected_rate(step);
     for_each_variable(step, how, [&](Update& update) {
@@ -203,9 +203,9 @@ AnyOperand normalized_gradient(Step& step, Update& update, const AnyVariable& va
 
 Optimizer::Algorithm adafactor(AdafactorOptions options) {
   if (!(options.beta2_decay < 0)) throw InvalidArgument("beta2_decay must be below 0, not {}", options.beta2_decay);
-  check_not_negative("epsilon1", options.epsilon1);
-  check_positive("clip_threshold", options.clip_threshold);
-  check_not_negative("weight_decay", options.weight_decay);
+  check_not_negative(options.epsilon1, "epsilon1");
+  check_positive(options.clip_threshold, "clip_threshold");
+  check_not_negative(options.weight_decay, "weight_decay");
   return [options = std::move(options)](Step& step) {
     const AnyOperand decay = 1 - math::pow(step.count(), options.beta2_decay);
     const AnyOperand rate = options.relative_step ? math::minimum(step.rate(), math::rsqrt(step.count())) : step.rate();

@@ -6,6 +6,7 @@
 #include "runnel/base/text.h"
 #include "runnel/formats/trainable_model.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/runtime/model_tensors.h"
 #include "runnel/train/graph_state.h"
 #include "runnel/train/node_copier.h"
 #include "runnel/variables/store_state.h"
@@ -15,12 +16,6 @@ namespace {
 
 /// The calls that lead to a node, and then the node.
 using NodePath = std::vector<const Node*>;
-
-std::vector<Endpoint> endpoints_of(Graph& graph, std::span<const ModelTensor> tensors) {
-  std::vector<Endpoint> endpoints;
-  for (const ModelTensor& tensor : tensors) endpoints.push_back(graph.operand(tensor.tensor_name).endpoint());
-  return endpoints;
-}
 
 std::set<Endpoint> inputs_of(Graph& graph, const ModelSignature& signature) {
   const std::vector<Endpoint> inputs = endpoints_of(graph, signature.inputs);

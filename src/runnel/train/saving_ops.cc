@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "runnel/graph/scope.h"
+#include "runnel/functions/composing.h"
 
 namespace runnel::train {
 namespace {
@@ -127,8 +127,7 @@ Operation apply_restore(const AnyOperand& path, std::span<const Saveable> saveab
       restored.emplace_back(restore_from(saveable, {first, next}, options));
     }
   }
-  const ControlDependencies after(path.scope(), restored);
-  return apply_op(path.scope(), "NoOp").operation;
+  return run_after(path.scope(), restored);
 }
 
 }  // namespace runnel::train

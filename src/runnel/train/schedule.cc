@@ -13,7 +13,7 @@ namespace {
 /// A schedule that depends only on how many times `steps` have passed.
 Schedule over(int64_t steps, Schedule::Formula of_progress) {
   const auto length = static_cast<double>(steps);
-  check_positive("a schedule's number of steps", length);
+  check_positive(length, "a schedule's number of steps");
   return Schedule(
       [length, formula = std::move(of_progress)](const AnyOperand& step) { return formula(step / length); });
 }
@@ -52,16 +52,16 @@ Schedule Schedule::times(const Schedule& other) const {
 }
 
 Schedule exponential_decay(int64_t period, double factor, ExponentialDecayOptions options) {
-  check_positive("the factor of an exponential decay", factor);
+  check_positive(factor, "the factor of an exponential decay");
   return over(period, [=](const AnyOperand& periods) {
     return math::pow(factor, options.staircase ? math::floor(periods) : periods);
   });
 }
 
 Schedule luong_decay(int64_t steps, LuongDecayOptions options) {
-  check_positive("a schedule's number of steps", static_cast<double>(steps));
-  check_fraction("start", options.start);
-  check_positive("periods", options.periods);
+  check_positive(static_cast<double>(steps), "a schedule's number of steps");
+  check_fraction(options.start, "start");
+  check_positive(options.periods, "periods");
   const auto first_step = static_cast<int64_t>(options.start * static_cast<double>(steps));
   const int64_t period = std::max<int64_t>((steps - first_step) / options.periods, 1);
   return exponential_decay(period, 0.5, {.staircase = true}).starting_at(first_step);
@@ -74,7 +74,7 @@ Schedule cosine_decay(int64_t steps, CosineDecayOptions options) {
 }
 
 Schedule polynomial_decay(int64_t steps, PolynomialDecayOptions options) {
-  check_positive("power", options.power);
+  check_positive(options.power, "power");
   return over(steps, [=](const AnyOperand& progress) {
     const AnyOperand done =
         options.cycle ? progress / math::maximum(math::ceil(progress), 1) : math::minimum(progress, 1);
@@ -114,7 +114,7 @@ Schedule linear_warm_up(int64_t steps, double start) {
 }
 
 Schedule exponential_warm_up(int64_t steps, double start) {
-  check_positive("the start of an exponential warm-up", start);
+  check_positive(start, "the start of an exponential warm-up");
   return over(steps, [=](const AnyOperand& progress) { return math::pow(start, 1 - math::minimum(progress, 1)); });
 }
 

@@ -117,10 +117,10 @@ class Tuner {
 };
 
 Optimizer::Algorithm yellowfin(const YellowFinOptions& options) {
-  check_not_negative("initial_rate", options.initial_rate);
-  check_fraction("initial_momentum", options.initial_momentum);
-  check_fraction("beta", options.beta);
-  check_positive("window", options.window);
+  check_not_negative(options.initial_rate, "initial_rate");
+  check_fraction(options.initial_momentum, "initial_momentum");
+  check_fraction(options.beta, "beta");
+  check_positive(options.window, "window");
   return [options](Step& step) { Tuner(step, options).run(); };
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runnel/functions/checks.h"
+#include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 #include "runnel/variables/store_state.h"
 
@@ -15,19 +17,15 @@ AnyOperand sizes_of(Scope scope, const Shape& shape) {
   return runnel::constant<int64_t>(scope, shape);
 }
 
-AnyOperand converted(const AnyOperand& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast<Any>(x, {.dst_t = dtype});
-}
-
 AnyOperand filled(const Shape& shape, const AnyOperand& value) { return fill(sizes_of(value.scope(), shape), value); }
 
 AnyOperand fitted(const AnyOperand& values, const Shape& shape, DType dtype) {
   const int64_t count = values.shape().size();
-  if (count == 1) return filled(shape, reshape(converted(values, dtype), Shape()));
+  if (count == 1) return filled(shape, reshape(cast_to(values, dtype), Shape()));
   if (count != unknown && shape.is_known() && count != shape.size()) {
     throw InvalidArgument("initial values of shape {} cannot fill shape {}", values.shape(), shape);
   }
-  return shape.is_known() ? reshape(converted(values, dtype), shape) : converted(values, dtype);
+  return shape.is_known() ? reshape(cast_to(values, dtype), shape) : cast_to(values, dtype);
 }
 
 AnyOperand draw(std::string_view op, Scope scope, const Shape& shape, DType dtype) {
@@ -36,7 +34,7 @@ AnyOperand draw(std::string_view op, Scope scope, const Shape& shape, DType dtyp
 }
 
 Initializer bell_curve(std::string_view op, double mean, double stddev) {
-  if (!(stddev >= 0)) throw InvalidArgument("a standard deviation must be at least 0, not {}", stddev);
+  check_not_negative(stddev, "a standard deviation");
   return [=](Scope scope, const Shape& shape, DType dtype) { return draw(op, scope, shape, dtype) * stddev + mean; };
 }
 
@@ -96,7 +94,7 @@ Initializer uniform(double low, double high) {
     const auto bound = [&](double value) { return constant(std::ceil(value))(scope, {}, DType::int64); };
     const Results drawn =
         apply_op("StatelessRandomUniformInt", {sizes_of(scope, shape), initial_key(scope), bound(low), bound(high)});
-    return converted(drawn.outputs[0], dtype);
+    return cast_to(drawn.outputs[0], dtype);
   };
 }
 
@@ -125,7 +123,7 @@ Initializer orthogonal(double gain) {
 }
 
 Initializer variance_scaling(VarianceScalingOptions options) {
-  if (!(options.scale > 0)) throw InvalidArgument("the scale of a variance must be above 0, not {}", options.scale);
+  check_positive(options.scale, "the scale of a variance");
   return [options](Scope scope, const Shape& shape, DType dtype) {
     return with_variance(options.scale / fan_of(shape, options.fan), options.distribution)(scope, shape, dtype);
   };

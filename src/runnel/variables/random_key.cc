@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "runnel/functions/composing.h"
 #include "runnel/variables/element_keys.h"
 #include "runnel/variables/store_state.h"
 
@@ -96,7 +97,7 @@ RandomKeyFold::RandomKeyFold(Scope scope, const AnyOperand& index)
     throw InvalidArgument("random keys can depend on an integer scalar, but not on {}{}", index.dtype(), index.shape());
   }
   const HoldExactName hold(scope);
-  if (index.dtype() != DType::int64) index_ = apply_op("Cast", {index}, {{"DstT", DType::int64}}).outputs[0];
+  index_ = cast_to(index, DType::int64);
   innermost_fold = this;
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 #include <ranges>
 
+#include "runnel/functions/composing.h"
 #include "runnel/graph/scope_settings.h"
 #include "runnel/variables/store_state.h"
 
@@ -34,7 +35,7 @@ bool is_in_scope(std::string_view name, std::string_view prefix) {
 
 template <class T>
 std::vector<T> collected(const VariableStore::State& state, std::string_view key,
-                         std::vector<T> VariableStore::State::Collection::* kind) {
+                         std::vector<T> VariableStore::State::Collection::*kind) {
   const auto found = state.collections.find(key);
   return found == state.collections.end() ? std::vector<T>() : found->second.*kind;
 }
@@ -156,9 +157,7 @@ std::vector<AnyOperand> VariableStore::regularization_losses() const {
 AnyOperand VariableStore::regularization_loss(DType dtype) const {
   std::vector<AnyOperand> losses = regularization_losses();
   if (losses.empty()) return constant(scope(), Tensor::zeros(dtype, {}));
-  for (AnyOperand& loss : losses) {
-    if (loss.dtype() != dtype) loss = apply_op("Cast", {loss}, {{"DstT", dtype}}).outputs[0];
-  }
+  for (AnyOperand& loss : losses) loss = cast_to(loss, dtype);
   return apply_op("AddN", losses).outputs[0];
 }
 

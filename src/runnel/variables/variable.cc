@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runnel/functions/composing.h"
 #include "runnel/graph/resources.h"
 #include "runnel/variables/store_state.h"
 
@@ -25,11 +26,6 @@ std::string slice_text(const VariablePart& part, const Shape& shape) {
     text += fmt::format("{}{},{}", axis == 0 ? "" : ":", part.start[axis], shape[axis]);
   }
   return text;
-}
-
-Operation after_all(Scope scope, const std::vector<NodeRef>& nodes) {
-  const ControlDependencies after(scope, nodes);
-  return apply_op(scope, "NoOp").operation;
 }
 
 }  // namespace
@@ -167,7 +163,7 @@ Operation initialize_variables(Graph& graph) {
     const Node& node = graph.node(id);
     if (node.attrs.find(initializer_mark)) initializers.emplace_back(Operation(node));
   }
-  return after_all(graph, initializers);
+  return run_after(graph, initializers);
 }
 
 Operation initialize_variables(Scope scope, const std::vector<AnyVariable>& variables) {
@@ -175,7 +171,7 @@ Operation initialize_variables(Scope scope, const std::vector<AnyVariable>& vari
   for (const AnyVariable& variable : variables) {
     if (variable.initializer().node()) initializers.emplace_back(variable.initializer());
   }
-  return after_all(scope, initializers);
+  return run_after(scope, initializers);
 }
 
 Operand<std::string> uninitialized_variables(Scope scope, const std::vector<AnyVariable>& variables) {
