@@ -257,6 +257,26 @@ TEST_F(Saving, ACounterThatTheCheckpointLacksStartsAfresh) {
   Session session(graph);
   Saver(of_graph).restore(session, folder / "model");
   EXPECT_EQ(session.run({}, step).item<int64_t>(), 0);
+
+  store.global_step().assign(5);
+  Saver(store).restore(folder / "model");
+  EXPECT_EQ(store.global_step().read().item(), 0);
+}
+
+TEST_F(Saving, WarnsOfAWeightThatJoinsLaterAndIsNotInTheCheckpoint) {
+  Saver(store).save(folder / "model");
+  for (const bool allow_missing : {false, true}) {
+    VariableStore later(eager);
+    Saver(later, {.allow_missing = allow_missing}).restore(folder / "model");
+    std::string log;
+    set_log_callback([&](LogLevel, std::string_view text) { log += text; });
+    get_variable(eager, "w", {2});
+    get_variable(eager, "slot", {2}, {.trainable = false});
+    EXPECT_EQ(log, "");
+    get_variable(eager, "head", {2});
+    set_log_callback(nullptr);
+    EXPECT_EQ(log.find("lacks 'head'") == std::string::npos, allow_missing);
+  }
 }
 
 TEST(Saver, AndVariablesLastThroughTheirProtos) {

@@ -78,6 +78,8 @@ TEST(VariableStore, CollectsOperandsAndOperations) {
   store.collect(collections::losses, v.read());
   store.collect(collections::update_ops, v.assign_add(1));
   call_function(graph, "f", [&] { store.collect(collections::update_ops, v.assign_add(2)); });
+  EXPECT_THAT([&] { call_function(graph, "g", [&] { store.collect(collections::losses, v.read()); }); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("inside a traced loop, branch or function")));
   EXPECT_EQ(store.operands(collections::losses).size(), 1);
   EXPECT_EQ(store.update_ops().size(), 1);
   store.clear(collections::losses);
@@ -161,6 +163,39 @@ TEST(Weights, TakeANameInEachStoreInOrderOfUse) {
   }
 }
 
+TEST(Weights, DoNotListTheVariablesOfAGraphThatHasGone) {
+  const Weights weights("dense");
+  Eager eager;
+  const VariableStore store(eager);
+  weights.get(eager, "lasting", {1});
+  {
+    Graph graph;
+    const VariableStore brief(graph);
+    weights.get(graph, "brief", {1});
+  }
+  EXPECT_THAT(names_of(weights.variables()), ElementsAre("dense/lasting"));
+}
+
+TEST(Weights, LetGoOfTheEagerVariablesOfAStoreThatHasBeenReplaced) {
+  const Weights weights("dense");
+  Eager eager;
+  std::vector<Tensor> values;
+  for (int run = 0; run < 2; ++run) {
+    const VariableStore store(eager);
+    values.push_back(weights.get(eager, "kernel", {100}).read().tensor());
+  }
+  EXPECT_TRUE(values[0].is_unique());
+  EXPECT_FALSE(values[1].is_unique());
+}
+
+TEST(VariableStore, ACounterThatCannotBeMadeLeavesTheSameStoreCurrent) {
+  Eager eager;
+  VariableStore older(eager), newer(eager);
+  older.on_new_saveable([](const Saveable&) { throw DataLoss("damaged"); });
+  EXPECT_THROW(older.global_step(), DataLoss);
+  EXPECT_EQ(VariableStore::current(eager), &newer);
+}
+
 TEST(Weights, ShareByNameUnderReuse) {
   Graph graph;
   const VariableStore store(graph);
@@ -208,6 +243,28 @@ TEST(RandomKey, AGraphsKeysChangeWithPlaceStepAndPass) {
     session.run({}, store.global_step().assign_add(1));
   }
   EXPECT_EQ(seen.size(), 8);
+  EXPECT_FALSE(store.find("random_draws"));
+}
+
+TEST(RandomKey, EachPassOfNestedLoopsHasItsOwnWhicheverOfThemIsFolded) {
+  for (const int folded_depth : {0, 1, 2}) {
+    Graph graph;
+    const VariableStore store(graph, {.seed = 1});
+    const auto twice = [&](int depth, const Operand<int64_t>& start, const auto& extend) {
+      const auto pass = [&](auto i, auto keys) {
+        // A constant, such as a cell's seed, tells no passes apart.
+        const RandomKeyFold fold(graph, depth == folded_depth ? i : constant(graph, 7));
+        return std::tuple{i + 1, extend(keys)};
+      };
+      return std::get<1>(while_loop(std::tuple{constant(graph, 0), start}, [](auto i, auto) { return i < 2; }, pass));
+    };
+    const auto draw = [&](auto keys) { return concat({keys, random_key(graph)}, 0); };
+    const auto all = twice(1, random_key(graph), [&](auto keys) { return twice(2, keys, draw); });
+    Session session(graph);
+    session.run({}, store.initializer());
+    const Tensor keys = session.run({}, all);
+    EXPECT_EQ(std::set(keys.values<int64_t>().begin(), keys.values<int64_t>().end()).size(), 10) << folded_depth;
+  }
 }
 
 TEST(RandomKey, IsFreshAtEachRunWhenAskedOrWithNoStore) {

@@ -56,7 +56,8 @@ struct LoopOptions {
 /// Saves and restores variables and other `Saveable`s. For a graph, give each call the session. Eager calls take none.
 ///
 ///     train::Saver saver(store);
-///     if (!saver.restore_latest(session, "run")) session.run({}, store.initializer());
+///     session.run({}, store.initializer());  // A checkpoint holds no local variables or constant tables.
+///     saver.restore_latest(session, "run");
 ///     saver.save(session, "run/model", step);
 ///
 /// One saver at a time may write to a folder. Any number may read it meanwhile.
@@ -84,7 +85,8 @@ class Saver {
   /// Throws `CheckpointNotFound` if files are missing, `DataLoss` if they are damaged, `NotFound` with all the names
   /// that they lack, and `InvalidArgument` for another type or shape. Nothing has changed then.
   ///
-  /// Eager variables that join the store later, as a layer's and an optimizer's do, are restored as they join.
+  /// Eager variables that join the store later, as a layer's and an optimizer's do, are restored as they join. A
+  /// trainable one that the checkpoint lacks gets a warning in the log.
   void restore(Session& session, const std::string& path);
   void restore(const std::string& path);
 

@@ -11,12 +11,12 @@ namespace runnel {
 /// The int64[2] seed for one use of a stateless random op.
 ///
 /// In a `VariableStore` it depends on the store's seed, on how many calls came before this one, and on the global step.
-/// So each eager call gives a new key, and a graph gives new keys at each step. With no store it is new at each call or
-/// run, and a `RandomSeed` makes it repeatable.
+/// So each eager call gives a new key, and a graph gives new keys at each step and at each pass of a loop. With no
+/// store it is new at each call or run, and a `RandomSeed` makes it repeatable.
 Operand<int64_t> random_key(Scope scope);
 
-/// While it lives, keys also depend on an integer scalar, such as a loop's pass. Without one, the passes of a graph's
-/// loop all get the same key.
+/// While it lives, keys also depend on an integer scalar, such as a loop's pass. Without one, a graph's loop tells its
+/// passes apart by counting its draws in a variable, which keeps them in order and keeps the graph from being frozen.
 class RandomKeyFold {
  public:
   [[nodiscard]] RandomKeyFold(Scope scope, const AnyOperand& index);
@@ -29,6 +29,7 @@ class RandomKeyFold {
 
   Environment* environment_;
   AnyOperand index_;
+  int loop_;  // The depth of the loop whose passes it tells apart, or 0.
   RandomKeyFold* outer_;
 };
 

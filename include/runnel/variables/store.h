@@ -83,6 +83,7 @@ class VariableStore {
   AnyOperand regularization_loss(DType dtype = DType::float32) const;
 
   /// Adds to the collection `key`. An operation that is eager or inside a function runs anyway, and is left out.
+  /// An operand inside a function can be used only there, and throws `InvalidArgument`.
   void collect(std::string_view key, const AnyVariable& variable);
   void collect(std::string_view key, const AnyOperand& operand);
   void collect(std::string_view key, Operation operation);
@@ -220,7 +221,8 @@ class Weights {
   const std::string& name() const;
   /// Its name in the current store, such as "encoder/dense_1". Asking counts as a use.
   std::string full_name(Scope scope) const;
-  /// Those of the store or environment that it was last used in, in order of creation.
+  /// Those of the store or environment that it was last used in, in order of creation. A graph's store that has ended
+  /// does not count.
   std::vector<AnyVariable> variables() const;
 
  private:

@@ -87,7 +87,8 @@ UntypedTable UntypedTable::from_file(Scope scope, DType key, DType value, const 
   const AnyOperand asset = operand_in(scope, path, DType::string);
   const auto [keys, values] = data::read_entries(asset, format, key, value);
   table = filled(std::move(table), keys, values);
-  if (VariableStore* store = VariableStore::current(scope)) store->collect(collections::asset_paths, asset);
+  VariableStore* store = VariableStore::current(scope);
+  if (store && !FunctionBuilder::tracing(scope.environment())) store->collect(collections::asset_paths, asset);
   return table;
 }
 

@@ -7,6 +7,15 @@
 namespace runnel {
 namespace {
 
+thread_local int loop_depth = 0;
+
+struct InsideLoop {
+  InsideLoop() { ++loop_depth; }
+  ~InsideLoop() { --loop_depth; }
+  InsideLoop(const InsideLoop&) = delete;
+  InsideLoop& operator=(const InsideLoop&) = delete;
+};
+
 std::vector<DType> dtypes_of(const Operands& operands) {
   std::vector<DType> dtypes;
   for (const AnyOperand& operand : operands) dtypes.push_back(operand.dtype());
@@ -82,7 +91,10 @@ Results add_branches(Graph& graph, Selector kind, const AnyOperand& selector, st
   return graph.apply(op_named(op), joined({selector}, captures), std::move(attrs));
 }
 
+int loops_being_traced() { return loop_depth; }
+
 Results add_loop(Graph& graph, const Operands& state, const FlatFunction& test, const FlatFunction& body) {
+  const InsideLoop inside;
   std::vector<ValueInfo> parameters = describe_all(state);
   std::optional<FunctionBuilder> pass;
   do {

@@ -13,6 +13,8 @@ enum class Selector { truth, index };
 Results add_branches(Graph& graph, Selector kind, const AnyOperand& selector, std::span<const FlatFunction> branches);
 /// Gives the final state, without what was captured.
 Results add_loop(Graph& graph, const Operands& state, const FlatFunction& test, const FlatFunction& body);
+/// How many loops this thread is tracing, one inside another.
+int loops_being_traced();
 Results add_call(Graph& graph, std::string_view name, const FlatFunction& function, const Operands& arguments);
 /// Calls a function that the library has already. Only the types and shapes of `results` matter.
 Results add_call_of(Environment& environment, const FunctionName& function, bool is_stateful, const Operands& inputs,

@@ -84,7 +84,7 @@ void ModelVariables::take_new_ones_from(std::optional<std::string> path) {
 }
 
 bool ModelVariables::is_weight(const std::string& name) const {
-  if (store_.state().counter_names.contains(name) || name.starts_with("estimator/")) return false;
+  if (store_.state().counter_starts.contains(name) || name.starts_with("estimator/")) return false;
   // An optimizer's state is named after its variable.
   for (size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
     if (store_.find(std::string_view(name).substr(0, slash))) return false;

@@ -22,6 +22,10 @@ using Hours = std::chrono::duration<double, std::ratio<3600>>;
 /// What a `SaverDef` says for never.
 constexpr Hours never{10000};
 
+void warn(const std::string& text) {
+  if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
+}
+
 std::vector<Saveable> saveables_of(const std::vector<AnyVariable>& variables) {
   std::vector<Saveable> saveables;
   for (const AnyVariable& variable : variables) saveables.push_back(variable.saveable());
@@ -50,11 +54,12 @@ class Latecomers {
     }
   }
 
-  void restore(Scope scope, const Saveable& saveable) {
+  void restore(const VariableStore& store, const Saveable& saveable) {
+    const Scope scope = store.scope();
     std::vector<AnyOperand> values;
     for (const std::string& key : keys_of(saveable)) {
       const auto found = tensors_.find(key);
-      if (found == tensors_.end()) return;
+      if (found == tensors_.end()) return warn_if_learned(store, saveable);
       values.push_back(constant(scope, found->second));
     }
     if (values.size() == 1) check_shape(saveable, values[0].shape(), path_, options_);
@@ -81,6 +86,15 @@ class Latecomers {
   }
 
  private:
+  /// A graph's saver throws for it. Here it may be a new part of the model, or the checkpoint may be another model's.
+  void warn_if_learned(const VariableStore& store, const Saveable& saveable) const {
+    const std::optional<AnyVariable> variable =
+        store.find(saveable.slice.empty() ? saveable.name : saveable.name + "/part_0");
+    if (options_.allow_missing || !variable || !variable->role().trainable) return;
+    warn(fmt::format("Checkpoint '{}' lacks '{}', which starts afresh. If that is meant, set allow_missing.\n", path_,
+                     saveable.name));
+  }
+
   std::string path_;
   SaverOptions options_;
   std::map<std::string, Tensor> tensors_;
@@ -150,6 +164,9 @@ class Saver::State {
       if (session) return session->run({{path_input(), scalar(path)}}, restoring(all, is_held));
       auto latecomers = may_come_later ? std::make_shared<Latecomers>(*reader, all, path, options_) : nullptr;
       apply_restore(constant(scope_, path), those_held(all, is_held), options_);
+      for (const AnyVariable& counter : missing_counters(all, is_held)) {
+        counter.assign(store_->state().counter_starts.at(counter.name()));
+      }
       await(std::move(latecomers));
     };
     reader ? reading(path, run) : run();
@@ -163,8 +180,7 @@ class Saver::State {
         return path;
       } catch (const Error& error) {
         if (error.code() != Code::data_loss && !dynamic_cast<const CheckpointNotFound*>(&error)) throw;
-        const std::string text = fmt::format("Checkpoint '{}' is passed over: {}\n", path, error.message());
-        if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
+        warn(fmt::format("Checkpoint '{}' is passed over: {}\n", path, error.message()));
         if (first_problem.empty()) first_problem = error.message();
         if (checkpoint_exists(path)) damaged_.insert(canonical_path(path));
       }
@@ -224,7 +240,16 @@ class Saver::State {
 
   /// The store makes its counters on demand, so the program that saved may not have had the same.
   bool is_counter(const Saveable& saveable) const {
-    return store_ && store_->state().counter_names.contains(saveable.name);
+    return store_ && store_->state().counter_starts.contains(saveable.name);
+  }
+
+  std::vector<AnyVariable> missing_counters(std::span<const Saveable> saveables,
+                                            const std::vector<bool>& is_held) const {
+    std::vector<AnyVariable> counters;
+    for (size_t i = 0; i < saveables.size(); ++i) {
+      if (!is_held[i] && is_counter(saveables[i])) counters.push_back(store_->state().counter(saveables[i].name));
+    }
+    return counters;
   }
 
   std::vector<bool> held_by(const CheckpointReader& reader, std::span<const Saveable> saveables,
@@ -255,8 +280,8 @@ class Saver::State {
   void await(std::shared_ptr<Latecomers> latecomers) {
     latecomers_ = std::move(latecomers);
     if (!store_) return;
-    store_->on_new_saveable([scope = scope_, waiting = latecomers_](const Saveable& saveable) {
-      if (waiting) waiting->restore(scope, saveable);
+    store_->on_new_saveable([store = store_, waiting = latecomers_](const Saveable& saveable) {
+      if (waiting) waiting->restore(*store, saveable);
     });
   }
 
@@ -281,12 +306,8 @@ class Saver::State {
     if (const auto found = restores_.find(is_held); found != restores_.end()) return found->second;
     const AnyOperand& path = path_input();
     const NameScope name(scope_, "restore");
-    std::vector<AnyVariable> counters;
-    for (size_t i = 0; i < saveables.size(); ++i) {
-      if (!is_held[i] && is_counter(saveables[i])) counters.push_back(store_->state().counter(saveables[i].name));
-    }
     const ControlDependencies after(scope_, {apply_restore(path, those_held(saveables, is_held), options_)});
-    return restores_[is_held] = initialize_variables(scope_, counters);
+    return restores_[is_held] = initialize_variables(scope_, missing_counters(saveables, is_held));
   }
 
   Scope scope_;

@@ -1,8 +1,12 @@
 #include "runnel/variables/random_key.h"
 
 #include <limits>
+#include <set>
+#include <vector>
 
 #include "runnel/functions/composing.h"
+#include "runnel/graph/known_value.h"
+#include "runnel/graph/structure_nodes.h"
 #include "runnel/variables/element_keys.h"
 #include "runnel/variables/store_state.h"
 
@@ -38,20 +42,20 @@ AnyOperand stateful_key(Scope scope) {
 }
 
 /// What tells this key from the others of its step. A graph's are numbered as they are built. Eager code, also once
-/// it is traced, has no such places, and counts its draws in a variable.
-AnyOperand place_of_key(Scope scope, VariableStore::State& store) {
+/// it is traced, has no such places, and counts its draws in a variable. So does a key that `must_count`.
+AnyOperand place_of_key(Scope scope, VariableStore::State& store, bool must_count) {
   const bool is_eager = store.environment->is_eager();
-  if (!is_eager && fresh_key_guards == 0) return constant(scope, ++store.keys_made);
+  if (!is_eager && !must_count) return constant(scope, ++store.keys_made);
   const Variable<int64_t> draws = store.counter("random_draws");
   // A graph counts down, to stay apart from its numbered keys.
   const ControlDependencies after(scope, {draws.assign_add(is_eager ? 1 : -1)});
   return draws.read();
 }
 
-AnyOperand key_of_step(Scope scope, VariableStore& store) {
+AnyOperand key_of_step(Scope scope, VariableStore& store, bool must_count) {
   const AnyOperand seed = store.state().seed_variable().read();
   const AnyOperand step = store.global_step().read();
-  return folded(scope, pair_of(seed, place_of_key(scope, store.state())), step);
+  return folded(scope, pair_of(seed, place_of_key(scope, store.state(), must_count)), step);
 }
 
 }  // namespace
@@ -84,15 +88,24 @@ Operand<int64_t> random_key(Scope scope) {
   const NameScope name(scope, "random_key");
   VariableStore* store = VariableStore::current(scope);
   if (variable_being_made || (!store && !element_keys)) return Operand<int64_t>(initial_key(scope));
-  AnyOperand key = element_keys ? element_keys->next(scope) : key_of_step(scope, *store);
+  std::vector<AnyOperand> indices;
+  std::set<int> folded_loops;
   for (const RandomKeyFold* fold = innermost_fold; fold; fold = fold->outer_) {
-    if (lead_to_same_place(*fold->environment_, scope.environment())) key = folded(scope, key, fold->index_);
+    if (!lead_to_same_place(*fold->environment_, scope.environment())) continue;
+    indices.push_back(fold->index_);
+    if (fold->loop_ > 0) folded_loops.insert(fold->loop_);
   }
+  const bool must_count = fresh_key_guards > 0 || std::ssize(folded_loops) < loops_being_traced();
+  AnyOperand key = element_keys ? element_keys->next(scope) : key_of_step(scope, *store, must_count);
+  for (const AnyOperand& index : indices) key = folded(scope, key, index);
   return Operand<int64_t>(key);
 }
 
 RandomKeyFold::RandomKeyFold(Scope scope, const AnyOperand& index)
-    : environment_(&scope.environment()), index_(index), outer_(innermost_fold) {
+    : environment_(&scope.environment()),
+      index_(index),
+      loop_(known_value(index) ? 0 : loops_being_traced()),
+      outer_(innermost_fold) {
   if (!integers.contains(index.dtype()) || !index.shape().compatible_with({})) {
     throw InvalidArgument("random keys can depend on an integer scalar, but not on {}{}", index.dtype(), index.shape());
   }

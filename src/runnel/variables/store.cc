@@ -1,7 +1,6 @@
 #include "runnel/variables/store.h"
 
 #include <algorithm>
-#include <atomic>
 #include <random>
 #include <ranges>
 
@@ -14,6 +13,18 @@ namespace {
 
 // Weak, since another thread may destroy a store.
 thread_local std::vector<std::weak_ptr<VariableStore::State>> stores;
+
+/// Makes a store the current one only while it lives.
+class BrieflyCurrent {
+ public:
+  explicit BrieflyCurrent(VariableStore& store) : before_(stores) { store.make_current(); }
+  ~BrieflyCurrent() { stores = std::move(before_); }
+  BrieflyCurrent(const BrieflyCurrent&) = delete;
+  BrieflyCurrent& operator=(const BrieflyCurrent&) = delete;
+
+ private:
+  std::vector<std::weak_ptr<VariableStore::State>> before_;
+};
 
 int64_t default_seed(const Environment& environment) {
   const ScopeSettings* settings = scope_settings(environment);
@@ -35,7 +46,7 @@ bool is_in_scope(std::string_view name, std::string_view prefix) {
 
 template <class T>
 std::vector<T> collected(const VariableStore::State& state, std::string_view key,
-                         std::vector<T> VariableStore::State::Collection::*kind) {
+                         std::vector<T> VariableStore::State::Collection::* kind) {
   const auto found = state.collections.find(key);
   return found == state.collections.end() ? std::vector<T>() : found->second.*kind;
 }
@@ -74,18 +85,12 @@ VariableStore& store_for(Scope scope, std::string_view variable_name) {
 Variable<int64_t> VariableStore::State::counter(std::string_view name, int64_t start, bool local) {
   if (const auto found = places.find(name); found != places.end()) return Variable<int64_t>(variables[found->second]);
   const AtTopLevel top(*environment);
-  counter_names.emplace(name);
-  // The variable joins the current store, which this one may not be.
-  const auto others = stores;
-  store->make_current();
-  Variable<int64_t> made(*environment, start, name, {.local = local});
-  stores = others;
-  return made;
+  counter_starts.emplace(name, start);
+  const BrieflyCurrent for_the_variable(*store);
+  return {*environment, start, name, {.local = local}};
 }
 
 VariableStore::VariableStore(Scope scope, StoreOptions options) : state_(std::make_shared<State>()) {
-  static std::atomic<int64_t> count = 0;
-  state_->number = ++count;
   state_->store = this;
   state_->environment = &scope.environment();
   state_->seed = options.seed ? *options.seed : default_seed(scope.environment());
@@ -166,6 +171,12 @@ void VariableStore::collect(std::string_view key, const AnyVariable& variable) {
 }
 
 void VariableStore::collect(std::string_view key, const AnyOperand& operand) {
+  if (&operand.environment() != state_->environment) {
+    throw InvalidArgument(
+        "{} cannot join the collection '{}': it is inside a traced loop, branch or function, or in another graph. "
+        "Return it from there, and collect the result.",
+        operand, key);
+  }
   state_->collections[std::string(key)].operands.push_back(operand);
 }
 

@@ -3,6 +3,7 @@
 // What the files of this layer share about stores and scopes.
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -15,7 +16,7 @@
 
 namespace runnel {
 
-struct VariableStore::State {
+struct VariableStore::State : std::enable_shared_from_this<State> {
   struct Collection {
     std::vector<AnyVariable> variables;
     std::vector<AnyOperand> operands;
@@ -27,7 +28,6 @@ struct VariableStore::State {
   Variable<int64_t> seed_variable() { return counter("random_seed", seed); }
 
   VariableStore* store = nullptr;
-  int64_t number = 0;  // No other store has had it, unlike its address.
   Environment* environment = nullptr;
   int64_t seed = 0;
   int64_t keys_made = 0;
@@ -35,7 +35,7 @@ struct VariableStore::State {
   std::vector<AnyVariable> variables;
   std::map<std::string, size_t, std::less<>> places;  // In `variables`, by name.
   std::set<std::string> scope_names;
-  std::set<std::string> counter_names;
+  std::map<std::string, int64_t> counter_starts;
   std::vector<std::pair<AnyVariable, Regularizer>> regularized;
   std::map<std::string, Collection, std::less<>> collections;
   std::vector<Saveable> saveables;

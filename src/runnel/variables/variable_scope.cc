@@ -203,17 +203,20 @@ AnyVariable get_variable(Scope scope, std::string_view name, const Shape& shape,
 
 struct Weights::State {
   struct Use {
-    int64_t store;  // Its number, or 0.
+    bool has_lost_store() const { return store && store->expired(); }
+
+    std::optional<std::weak_ptr<VariableStore::State>> store;
     Binding binding;
   };
 
   /// Moves it to the front, as the last one used. With no current store, any of that environment will do.
   Binding& binding_for(Scope scope) {
     const VariableStore* store = VariableStore::current(scope);
-    const int64_t number = store ? store->state().number : 0;
-    const auto found = std::ranges::find_if(
-        uses, [&](const Use& use) { return store ? use.store == number : use.binding.serves(scope); });
+    const auto found = std::ranges::find_if(uses, [&](const Use& use) {
+      return store ? use.store && use.store->lock().get() == &store->state() : use.binding.serves(scope);
+    });
     if (found != uses.end()) {
+      if (found->has_lost_store()) found->store.reset();
       uses.splice(uses.begin(), uses, found);
       return found->binding;
     }
@@ -221,7 +224,10 @@ struct Weights::State {
     Environment& home = home_of(scope);
     std::string mark = fmt::format("_weights_{}", ++count);
     if (auto* graph = dynamic_cast<Graph*>(&home)) mark = graph->unique_name(mark);
-    uses.push_front({number, {&home, home.is_eager(), std::move(mark), unique_name_in_scope(scope, name), {}}});
+    // The new one hides these for good, and eager variables would hold on to their memory.
+    std::erase_if(uses, [&](const Use& use) { return use.has_lost_store() && use.binding.home == &home; });
+    uses.push_front({.binding = {&home, home.is_eager(), std::move(mark), unique_name_in_scope(scope, name), {}}});
+    if (store) uses.front().store = store->state().weak_from_this();
     return uses.front().binding;
   }
 
@@ -272,8 +278,11 @@ std::string Weights::full_name(Scope scope) const {
 std::vector<AnyVariable> Weights::variables() const {
   const std::scoped_lock lock(state_->mutex);
   std::vector<AnyVariable> variables;
-  if (state_->uses.empty()) return variables;
-  for (const auto& [name, variable] : state_->uses.front().binding.variables) variables.push_back(variable);
+  // A graph has usually gone with its store, as that of `describe` has.
+  const auto last = std::ranges::find_if(
+      state_->uses, [](const State::Use& use) { return use.binding.is_eager || !use.has_lost_store(); });
+  if (last == state_->uses.end()) return variables;
+  for (const auto& [name, variable] : last->binding.variables) variables.push_back(variable);
   return variables;
 }
 
