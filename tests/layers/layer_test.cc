@@ -127,6 +127,14 @@ TEST_F(Layers, OnceUsedTheyNeedNoSizesAndSoCanBeTraced) {
   }
 }
 
+TEST_F(Layers, RecurrentLayersCanBeTracedOnceUsedToo) {
+  const Layer net = bidirectional(rnn::gru_cell(2), rnn::lstm_cell(2), {.return_sequences = true}) >> simple_rnn(3);
+  const TracedFunction traced([&](const AnyOperand& x) { return net(x); });
+  const AnyOperand x = random_input({2, 4, 3});
+  const Tensor expected = net(x).tensor();
+  expect_near(traced(x), expected, Tolerance{.absolute = 1e-5});
+}
+
 TEST_F(Layers, TakeTheTypeOfTheirInput) {
   for (const DType dtype : {DType::float64, DType::float16, DType::bfloat16}) {
     const AnyOperand x = constant(random_tensor(dtype, {2, 2, 2, 4}, 1));

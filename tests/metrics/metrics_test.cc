@@ -5,6 +5,7 @@
 #include "runnel/graph/operators.h"
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
+#include "runnel/runtime/traced_function.h"
 #include "runnel/variables/store.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
@@ -15,7 +16,7 @@ namespace {
 /// The predictions, and perhaps the targets, and perhaps the weights.
 using Data = std::vector<Tensor>;
 
-/// The value is the same for the whole batch at once, and streamed in two parts through a graph.
+/// The value is the same for the whole batch at once, traced, and streamed in two parts through a graph.
 void expect_value(const Metric& metric, const Data& data, const Literal& value) {
   SCOPED_TRACE(metric.name());
   const Tensor expected = tensor<double>(value);
@@ -30,6 +31,10 @@ void expect_value(const Metric& metric, const Data& data, const Literal& value) 
                          concatenate({unknown}, shape.slice(1, shape.rank())));
   }
   expect_near(metric.compute(whole[0], whole[1], whole[2]), expected, tolerance);
+  const TracedFunction with_no_sizes([&](const AnyOperand& predictions, const AnyOperand& targets) {
+    return metric.compute(predictions, targets, whole[2]);
+  });
+  if (data.size() > 1) expect_near(with_no_sizes(whole[0], whole[1]), expected, tolerance);
 
   const StreamingMetric stream = metric.streaming(graph);
   const std::vector update{stream.update(fed[0], fed[1], fed[2]).node()};

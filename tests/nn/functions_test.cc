@@ -219,6 +219,11 @@ TEST(Losses, RefuseShapesThatWouldBroadcast) {
   expect_throws([&] { nn::weighted_loss(column, {.weights = constant({1, 2, 3})}); }, "weights [3] do not lie along");
   expect_throws([&] { nn::sparse_softmax_cross_entropy(column, {{0}, {0}}); }, "one label for each row");
   expect_throws([&] { nn::sparse_softmax_cross_entropy(column, column); }, "numbers of classes");
+
+  Graph graph;
+  const auto outputs = placeholder<float>(graph, "outputs", {-1, -1});
+  const auto loss = nn::mean_squared_error(outputs, constant<float>(graph, {{1, 2}, {3, 4}}));
+  expect_throws([&] { Session(graph).run({{outputs, column.tensor()}}, loss); }, "mean_squared_error");
 }
 
 TEST(Losses, OfSequencesAreAveragedByTheirWeights) {

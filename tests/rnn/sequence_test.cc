@@ -202,9 +202,8 @@ TEST(DynamicRNN, KeepsTheSizesThatAGraphKnows) {
 TEST(DynamicRNN, RunsInATracedFunction) {
   const Cell cell = gru_cell(2);
   const auto x = constant<float>(sequences());
-  const TracedFunction traced([&](const Operand<float>& in) {
-    return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs;
-  });
+  const TracedFunction traced(
+      [&](const Operand<float>& in) { return dynamic_rnn(cell, ensure_shape(in, {.shape = {-1, -1, 2}})).outputs; });
   const Operand<float> first = traced(x);
   expect_near(first, dynamic_rnn(cell, x).outputs.tensor(), six_digits);
 }
@@ -227,11 +226,9 @@ TEST(DynamicRNN, IsUnrolledWithOneProductForEachWeightsGradient) {
 }
 
 TEST(LastOutput, IsThatOfEachSequencesLastStep) {
-  expect_everywhere(
-      [](const Operands& in) {
-        return Operands{last_output(in[0]), last_output(in[0], in[1])};
-      },
-      {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})}, {columns({3, 6, 0}), columns({3, 5, 0})});
+  expect_everywhere([](const Operands& in) { return Operands{last_output(in[0]), last_output(in[0], in[1])}; },
+                    {columns({{1, 2, 3}, {4, 5, 6}, {0, 0, 0}}), tensor<int>({9, 2, 0})},
+                    {columns({3, 6, 0}), columns({3, 5, 0})});
 }
 
 TEST(BidirectionalRNN, MatchesKerasWithAMask) {

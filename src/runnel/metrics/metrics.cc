@@ -69,14 +69,21 @@ Pairs paired(AnyOperand predicted, AnyOperand actual) {
   return {predicted, actual};
 }
 
+/// The class that each row names: the place of its best score, or what `of_lone` makes of its only element. Which of
+/// those it is may be known only in a run.
+AnyOperand class_of_rows(const AnyOperand& x, FunctionRef<AnyOperand(const AnyOperand&)> of_lone) {
+  const int64_t width = x.shape()[-1];
+  if (width != 1 && width != unknown) return math::arg_max(x, -1);
+  AnyOperand lone = as_int64(of_lone(x[{ellipsis, 0}]));
+  return width == 1 ? lone : math::select(size_along(x, -1) == 1, lone, math::arg_max(x, -1));
+}
+
 /// The targets as classes, where the predictions have a score for each class.
 AnyOperand target_classes(const Batch& batch) {
   const AnyOperand& targets = batch.targets;
   const int rank = rank_of(targets, "targets");
   if (rank == 0 || rank != rank_of(batch.predictions, "predictions")) return as_int64(targets);
-  const int64_t width = targets.shape()[-1];
-  const bool is_one_hot = width > 1 || (width == unknown && floats.contains(targets.dtype()));
-  return is_one_hot ? AnyOperand(math::arg_max(targets, -1)) : as_int64(without_last_axis(targets));
+  return class_of_rows(targets, std::identity());
 }
 
 bool has_class_axis(const Batch& batch) {
@@ -92,7 +99,8 @@ AnyOperand is_above(const AnyOperand& scores, double threshold) {
 Pairs classes_of(const Batch& batch, double threshold) {
   const AnyOperand& predictions = batch.predictions;
   if (floats.contains(predictions.dtype()) && has_class_axis(batch)) {
-    const AnyOperand predicted = math::arg_max(predictions, -1);
+    const AnyOperand predicted =
+        class_of_rows(predictions, [&](const AnyOperand& score) { return is_above(score, threshold); });
     return paired(predicted, target_classes(batch));
   }
   auto [predicted, actual] = paired(predictions, batch.targets);

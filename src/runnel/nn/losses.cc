@@ -46,10 +46,14 @@ AnyOperand pair_loss(std::string_view name, const AnyOperand& outputs, const Lit
                      PairLoss loss) {
   return composite(outputs.scope(), name, [&] {
     const AnyOperand wide = widened(outputs);
-    const AnyOperand wanted = converted_beside(targets, wide.dtype(), outputs);
+    AnyOperand wanted = converted_beside(targets, wide.dtype(), outputs);
     if (!wanted.shape().is_scalar() && !wanted.shape().compatible_with(outputs.shape())) {
       throw InvalidArgument("{} needs targets of the shape of the model's outputs, {}, not {}", name, outputs.shape(),
                             wanted.shape());
+    }
+    // This fails in a run whose sizes would broadcast, and costs nothing in any other.
+    if (!wanted.shape().is_scalar() && !(wanted.shape().is_known() && wide.shape().is_known())) {
+      wanted = reshape(wanted, shape(wide));
     }
     return cast_to(reduced(loss(wide, wanted), options.weights, options.reduction), outputs.dtype());
   });

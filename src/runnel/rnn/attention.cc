@@ -21,7 +21,7 @@ AnyOperand weight(const Weights& weights, const AnyOperand& like, std::string_vi
 
 /// A layer with no bias.
 AnyOperand linear(const Weights& weights, std::string_view name, const AnyOperand& x, int64_t units) {
-  return nn::linear(x, weight(weights, x, name, {known_depth(x, "an attention layer's input"), units}));
+  return nn::linear(x, weight(weights, x, name, {depth_for(weights, x, "an attention layer's input"), units}));
 }
 
 /// What both published mechanisms have: all but the score.

@@ -20,6 +20,11 @@ int64_t known_depth(const AnyOperand& x, std::string_view what) {
   return x.shape()[-1];
 }
 
+int64_t depth_for(const Weights& weights, const AnyOperand& x, std::string_view what) {
+  weights.full_name(x.scope());  // Makes `variables` list those of this store.
+  return x.shape().rank() < 1 || weights.variables().empty() ? known_depth(x, what) : x.shape()[-1];
+}
+
 AnyOperand as_indices(const AnyOperand& values, const Shape& shape, std::string_view what) {
   if (!integers.contains(values.dtype()) || !values.shape().compatible_with(shape)) {
     throw InvalidArgument("{} must be integers of shape {}, not {}{}", what, shape, values.dtype(), values.shape());

@@ -7,6 +7,7 @@
 
 #include "runnel/functions/checks.h"
 #include "runnel/functions/composing.h"
+#include "runnel/variables/store.h"
 
 namespace runnel::rnn {
 
@@ -14,6 +15,8 @@ namespace runnel::rnn {
 void check_min_rank(const AnyOperand& x, int rank, std::string_view what, std::string_view layout);
 /// The size of the last axis, which a weight's shape depends on. Throws `InvalidArgument` if it is unknown.
 int64_t known_depth(const AnyOperand& x, std::string_view what);
+/// The same for the input of `weights`, whose last size may be unknown once they exist.
+int64_t depth_for(const Weights& weights, const AnyOperand& x, std::string_view what);
 /// `values` as int32. Throws `InvalidArgument` unless they are integers and may have `shape`.
 AnyOperand as_indices(const AnyOperand& values, const Shape& shape, std::string_view what);
 

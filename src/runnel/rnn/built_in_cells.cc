@@ -35,7 +35,7 @@ struct Gates {
     if (input.shape().rank() != 2) {
       throw InvalidArgument("the cell's input at each step must be [batch, features], not {}", input.shape());
     }
-    const AnyVariable input_kernel = kernel(input, "kernel", {known_depth(input, "a cell's input"), columns});
+    const AnyVariable input_kernel = kernel(input, "kernel", {depth_for(weights, input, "a cell's input"), columns});
     recurrent_kernel(input);
     return add_bias(matmul(input, input_kernel), 0);
   }
