@@ -9,10 +9,11 @@ and "large" is the same on a file ten times the size.
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 from export import export, normal, np, rng, tf
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 Spelling = Callable[[tf.Tensor], Dataset]
 AUTO = tf.data.AUTOTUNE
 BATCH, IMAGE_BATCH, SHUFFLE = 256, 32, 10_000

@@ -6,7 +6,7 @@ namespace runnel::learn {
 namespace {
 
 // Raise it when a field changes, and go on reading the earlier ones.
-constexpr int64_t record_version = 2;
+constexpr int64_t record_version = 1;
 
 /// Writes values or reads them back, so that one list of fields serves both.
 class Transfer {
@@ -19,13 +19,13 @@ class Transfer {
   void operator()(TrainingRecord& record) {
     int64_t version = record_version;
     each(version);
-    if (version < 1 || version > record_version) {
+    if (version != record_version) {
       throw DataLoss("the record of training is of version {}, which is unknown", version);
     }
     auto& [first_epoch, last_loss, steady_steps, is_cut_short] = record.call;
     each(record.histories, first_epoch, last_loss, steady_steps, is_cut_short, record.seconds, record.dataset,
          record.steps_in_epoch, record.averages.examples, record.averages.sums, record.metric_totals, record.positions);
-    if (version >= 2) each(record.weights);
+    each(record.weights);
   }
 
  private:
