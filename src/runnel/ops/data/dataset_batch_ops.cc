@@ -59,7 +59,8 @@ class Batching final : public Cursor {
 Source batched(const Source& input, BatchRule rule) {
   Source::Parts parts{.open = opener<Batching>(input, rule),
                       .count = count_from(input, [rule](int64_t count) { return rule.batches_in(count); }),
-                      .refuses_global_shuffle = !rule.drops_remainder};
+                      .refuses_global_shuffle = !rule.drops_remainder,
+                      .is_prompt = input.parts().is_prompt};
   if (!input.parts().at) return parts;
   parts.at = [input, rule](Context& context, int64_t index) {
     const int64_t first = index * rule.size;

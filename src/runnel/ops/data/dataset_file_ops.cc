@@ -90,7 +90,7 @@ Source files_source(Arguments& a, decltype(FileList::open) open) {
   const PathGuard guard(a.kernel(), a.position("filenames"));
   for (const std::string& path : paths.values<std::string>()) guard.check_read(path);
   if (a.specs.empty()) a.specs = {{DType::string, {}}};
-  return {{opener<ReadingFiles>(FileList{paths, std::move(open)})}};
+  return {{.open = opener<ReadingFiles>(FileList{paths, std::move(open)}), .is_prompt = true}};
 }
 
 Compression compression_of(const Arguments& a) {

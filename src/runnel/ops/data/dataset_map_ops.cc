@@ -139,9 +139,10 @@ Source mapped(const Arguments& a, int64_t parallelism) {
   };
   return {{.open = transforming(input, make, parallelism, a.has_effects()),
            .count = keeps_length ? count_from(input) : nullptr,
-           .at = [input, callable](Context& context, int64_t index) {
-             return BoundFunction(context, callable)(context, input.at(context, index));
-           }}};
+           .at = [input, callable](
+                     Context& context,
+                     int64_t index) { return BoundFunction(context, callable)(context, input.at(context, index)); },
+           .is_prompt = input.parts().is_prompt}};
 }
 
 Source prefetched(const Source& input, int64_t capacity, bool has_effects) {

@@ -203,7 +203,8 @@ Source zip(Arguments& a) {
   return {{.open = opener<Zipping>(inputs),
            .count = count,
            .at = at,
-           .is_in_memory = std::ranges::all_of(inputs, is_in_memory)}};
+           .is_in_memory = std::ranges::all_of(inputs, is_in_memory),
+           .is_prompt = std::ranges::all_of(inputs, [](const Source& input) { return input.parts().is_prompt; })}};
 }
 
 class Concatenating final : public Cursor {
@@ -346,7 +347,8 @@ Source repeated(const Source& input, int64_t count, AfterLastPass after) {
   return {{.open = opener<Repeating>(input, count, after),
            .count = total,
            .at = moved_index(input, to_input),
-           .refuses_global_shuffle = count <= 0}};
+           .refuses_global_shuffle = count <= 0,
+           .is_prompt = input.parts().is_prompt}};
 }
 
 Source sharded(const Source& input, int64_t shards, int64_t index, bool requires_some) {

@@ -117,6 +117,7 @@ Source shuffle(Arguments& a) {
   }
   parts.transfer_shared = SeedGenerator::transferring(seeds);
   parts.refuses_global_shuffle = true;
+  parts.is_prompt = input.parts().is_prompt;
   return parts;
 }
 
@@ -138,7 +139,8 @@ Source random_numbers(Arguments& a) {
   const Generator seeds = SeedGenerator::of(a, a.attrs().get_or("rerandomize_each_iteration", false));
   return {{.open = opener<Drawing>(seeds),
            .count = fixed_count(endless),
-           .transfer_shared = SeedGenerator::transferring(seeds)}};
+           .transfer_shared = SeedGenerator::transferring(seeds),
+           .is_prompt = true}};
 }
 
 void make_seed_generator(Arguments& a) {

@@ -88,7 +88,7 @@ void Lookahead::take_chunk(Context& context) {
     context.caller.check_still_wanted();
     if (chunks_.empty() && is_exhausted_) return current_.push_back({.verdict = Verdict::end});
     if (must_do_next()) {
-      do_chunk(beside_helpers(context), lock, 1);
+      do_chunk(beside_helpers(context), lock, consumer_reads_ahead() ? chunk_size_ : 1);
     } else if (options_.has_effects) {
       wait(context, lock);
     } else {
@@ -111,14 +111,19 @@ Context& Lookahead::beside_helpers(const Context& consumer) {
   return foreground_;
 }
 
+bool Lookahead::consumer_reads_ahead() const {
+  return input_.source().parts().is_prompt && !options_.has_effects && !has_deadline_;
+}
+
 /// Whether the consumer would be idle unless it is given the chunk that has just been read, to transform it itself.
 bool Lookahead::should_leave_to_consumer() const {
-  return consumer_works() && !has_deadline_ && (is_starved_ || chunks_.size() == 1) &&
+  return consumer_works() && !consumer_reads_ahead() && !has_deadline_ && (is_starved_ || chunks_.size() == 1) &&
          std::ranges::none_of(chunks_, &Chunk::is_left_to_consumer);
 }
 
-/// Whether the consumer has to make its next element itself.
+/// Whether the consumer is to do a chunk itself now.
 bool Lookahead::must_do_next() {
+  if (consumer_reads_ahead()) return can_start_chunk();
   // Cheap elements are faster in chunks, and a time-out in the midst of an element would lose it.
   const bool wants_help = chunk_size_ > 1 || has_deadline_;
   if (wants_help) summon_helper();
@@ -166,6 +171,7 @@ void Lookahead::do_chunk(Context& context, Lock& lock, int64_t size) {
   chunk.is_left_to_consumer = &context == &background_ && should_leave_to_consumer();
   if (transform_ && !chunk.is_left_to_consumer) {
     summon_helper();
+    if (consumer_reads_ahead()) wake_waiter();
     lock.unlock();
     const Progress output = transform(context, chunk.slots);
     bytes_each = std::max(bytes_each, output.bytes / output.slots);

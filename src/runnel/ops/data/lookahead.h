@@ -31,9 +31,10 @@ struct LookaheadOptions {
 /// Reads a stream ahead of its consumer, and transforms the elements side by side. It gives them, and their errors, in
 /// the stream's order. Prefetching, parallel maps and parallel interleaving are all this.
 ///
-/// The work goes in chunks, so that cheap elements share the cost of changing threads. Reading an element that nobody
-/// wants may never end, as after a filter's last match. So the consumer reads only the one that it needs, and takes
-/// what a helper that is stuck has read. It does share in transforming, and with no other threads it does everything.
+/// The work goes in chunks, so that cheap elements share the cost of changing threads. The consumer does one rather
+/// than wait, and with no other threads does them all. But unless the input `is_prompt`, reading an element that nobody
+/// wants may never end, as after a filter's last match. The consumer then reads only the one that it needs, transforms
+/// some of what helpers read, and takes what one that is stuck has read so far.
 class Lookahead final : public Cursor {
  public:
   /// `transform` may be empty.
@@ -70,6 +71,7 @@ class Lookahead final : public Cursor {
 
   void take_chunk(Context& context);
   bool consumer_works() const { return !options_.has_effects && options_.parallelism > 1; }
+  bool consumer_reads_ahead() const;
   Context& beside_helpers(const Context& consumer);
   bool should_leave_to_consumer() const;
   bool must_do_next();

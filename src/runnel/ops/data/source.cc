@@ -118,13 +118,18 @@ Source indexed(int64_t count, std::function<void(int64_t, Element&)> fill) {
     (*shared)(index, element);
     return element;
   };
-  return {{.open = opener<Indexed>(count, shared), .count = fixed_count(count), .at = at, .is_in_memory = count >= 0}};
+  return {{.open = opener<Indexed>(count, shared),
+           .count = fixed_count(count),
+           .at = at,
+           .is_in_memory = count >= 0,
+           .is_prompt = true}};
 }
 
 Source unchanged(const Source& input) {
   Source::Parts parts{.open = [input](Context& context) { return input.parts().open(context); },
                       .count = count_from(input),
-                      .is_in_memory = input.parts().is_in_memory};
+                      .is_in_memory = input.parts().is_in_memory,
+                      .is_prompt = input.parts().is_prompt};
   if (input.parts().at) parts.at = [input](Context& context, int64_t index) { return input.at(context, index); };
   return parts;
 }

@@ -74,6 +74,8 @@ class Source {
     bool is_in_memory = false;
     /// It has `at`, but TensorFlow refuses to shuffle it globally.
     bool refuses_global_shuffle = false;
+    /// `next` never searches for an element, as a filter does, so it soon returns.
+    bool is_prompt = false;
   };
 
   Source(Parts parts);
