@@ -31,7 +31,10 @@ include(cmake/install.cmake)
 
 if(RUNNEL_BUILD_TESTS)
   enable_testing()
-  foreach(folder tests examples bench)
-    add_subdirectory(${folder})
-  endforeach()
+  add_subdirectory(tests)
+  # Nothing runs these under a sanitizer.
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+    add_subdirectory(examples)
+    add_subdirectory(bench)
+  endif()
 endif()

@@ -19,7 +19,7 @@ TEST(ProfileReport, ANameStaysTextInAGraph) {
 TEST(ProfileReport, ANameStaysTextInATrace) {
   const Profile profile{.steps = {{.work = "Where", .nodes = {odd_name}}}, .calls = {{.thread = 1}}};
   EXPECT_THAT(summary::chrome_trace(profile), HasSubstr(R"(["a\"];b\\N&lt;\n)"
-                                               "\uFFFD\"]"));
+                                                        "\uFFFD\"]"));
   EXPECT_THAT(summary::chrome_trace(profile), HasSubstr("worker 1"));
 }
 

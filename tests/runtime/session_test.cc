@@ -76,11 +76,8 @@ TEST_P(Feeds, AMistakeIsOneClearErrorAndTheSessionGoesOn) {
   Graph other;
   expect_throws([&] { session.run({}, y); }, "node 'x' (Placeholder)");
   expect_throws([&] { session.run({{x, zeros<int32_t>({1, 2})}}, y); }, "'x:0' takes float32, but it was fed int32");
-  expect_throws(
-      [&] {
-        session.run({{x, zeros<float>({1, 3})}}, y);
-      },
-      "takes shape [?, 2], but it was fed shape [1, 3]");
+  expect_throws([&] { session.run({{x, zeros<float>({1, 3})}}, y); },
+                "takes shape [?, 2], but it was fed shape [1, 3]");
   expect_throws([&] { session.run({{x, good}, {x, good}}, y); }, "fed more than once");
   expect_throws([&] { session.run({}, constant(other, 1)); }, "not in this session's graph");
   expect_near(session.run({{x, good}}, y), tensor<float>({{-1, -2}}));
