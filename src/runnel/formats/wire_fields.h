@@ -61,6 +61,7 @@ class FieldReader {
   static void for_each(std::string_view bytes, std::string_view type, FunctionRef<bool(FieldReader&)> visit) {
     try {
       for (FieldReader field(bytes); field.reader_.next();) {
+        field.number_ = field.reader_.tag();
         if (!visit(field)) field.reader_.skip();
       }
     } catch (const protozero::exception&) {
@@ -68,7 +69,7 @@ class FieldReader {
     }
   }
 
-  uint32_t number() const { return reader_.tag(); }
+  uint32_t number() const { return number_; }
 
   template <class T>
   bool integer(uint32_t field, T& value) {
@@ -117,6 +118,7 @@ class FieldReader {
   }
 
   protozero::pbf_reader reader_;
+  uint32_t number_ = 0;  // Unless NDEBUG is set, protozero forgets it once the value is taken.
 };
 
 }  // namespace runnel

@@ -18,7 +18,7 @@ bool SharedSegment::accepts(std::span<const Tensor> slots) const {
                              [&](const Trace::Input& input) { return input.guard.matches(slots[input.slot]); });
 }
 
-std::shared_ptr<const Weights> SharedSegment::current_weights(Engine& engine) {
+std::shared_ptr<const SteadyArrays> SharedSegment::current_weights(Engine& engine) {
   const std::scoped_lock lock(mutex_);
   if (!weights_ || !weights_->are_current()) weights_ = engine.weights.derive(segment_, engine.pool, engine.resources);
   return weights_;

@@ -18,7 +18,7 @@ class SharedSegment {
   const Segment& segment() const { return segment_; }
   bool accepts(std::span<const Tensor> slots) const;
   /// Null if the variables no longer fit the segment.
-  std::shared_ptr<const Weights> current_weights(Engine& engine);
+  std::shared_ptr<const SteadyArrays> current_weights(Engine& engine);
   /// For whoever has the device's turn.
   std::span<DeviceStage> stages() { return stages_; }
 
@@ -26,7 +26,7 @@ class SharedSegment {
   const Segment segment_;
   std::vector<DeviceStage> stages_;
   std::mutex mutex_;
-  std::shared_ptr<const Weights> weights_;
+  std::shared_ptr<const SteadyArrays> weights_;
 };
 
 /// Runs one segment, for one run at a time. It keeps the address of each array, so that a steady run takes no lock
@@ -61,7 +61,7 @@ class SegmentRunner {
   std::shared_ptr<SharedSegment> shared_;
   const Segment& segment_;
   const Trace& trace_;
-  std::shared_ptr<const Weights> weights_;
+  std::shared_ptr<const SteadyArrays> weights_;
   std::byte* arena_ = nullptr;
   std::vector<void*> addresses_;        // By array.
   std::vector<const Tensor*> tensors_;  // By array. Null for those in the arena.

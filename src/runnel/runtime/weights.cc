@@ -65,7 +65,7 @@ void run_steady_step(const Segment& segment, const PlannedStep& planned, Arrays&
 
 }  // namespace
 
-bool Weights::are_current() const {
+bool SteadyArrays::are_current() const {
   return std::ranges::all_of(versions, [](const auto& entry) { return entry.first->version() == entry.second; });
 }
 
@@ -89,9 +89,10 @@ std::vector<Key> WeightCache::keys_of(const Segment& segment, std::vector<Key> k
   return keys;
 }
 
-std::shared_ptr<const Weights> WeightCache::derive(const Segment& segment, ThreadPool& pool, Resources& resources) {
+std::shared_ptr<const SteadyArrays> WeightCache::derive(const Segment& segment, ThreadPool& pool,
+                                                        Resources& resources) {
   const Trace& trace = segment.trace;
-  auto weights = std::make_shared<Weights>();
+  auto weights = std::make_shared<SteadyArrays>();
   weights->arrays.resize(trace.arrays.size());
   std::vector<Key> sources(trace.arrays.size());
   for (size_t id = 0; id < trace.arrays.size() && !segment.steady_steps.empty(); ++id) {
@@ -121,7 +122,7 @@ std::shared_ptr<const Weights> WeightCache::derive(const Segment& segment, Threa
   return weights;
 }
 
-void WeightCache::fill(const Segment& segment, const std::vector<Key>& keys, Weights& weights, ThreadPool& pool,
+void WeightCache::fill(const Segment& segment, const std::vector<Key>& keys, SteadyArrays& weights, ThreadPool& pool,
                        Resources& resources) {
   if (segment.steady_steps.empty()) return;
   // Held throughout, so that runs that start together pack each weight once.

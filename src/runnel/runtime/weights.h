@@ -14,7 +14,7 @@
 namespace runnel {
 
 /// A segment's steady arrays, for one version of each of its steady variables.
-struct Weights {
+struct SteadyArrays {
   std::vector<std::pair<const VariableState*, uint64_t>> versions;
   /// By array. Null for those that no step of a run reads.
   std::vector<std::shared_ptr<const Tensor>> arrays;
@@ -26,14 +26,14 @@ struct Weights {
 class WeightCache {
  public:
   /// Null if a variable no longer has the type and shape that the segment was made for, or if a step fails.
-  std::shared_ptr<const Weights> derive(const Segment& segment, ThreadPool& pool, Resources& resources);
+  std::shared_ptr<const SteadyArrays> derive(const Segment& segment, ThreadPool& pool, Resources& resources);
 
  private:
   /// A fingerprint of how an array was made, down to the versions of the variables.
   using Key = std::pair<uint64_t, uint64_t>;
 
   static std::vector<Key> keys_of(const Segment& segment, std::vector<Key> keys);
-  void fill(const Segment& segment, const std::vector<Key>& keys, Weights& weights, ThreadPool& pool,
+  void fill(const Segment& segment, const std::vector<Key>& keys, SteadyArrays& weights, ThreadPool& pool,
             Resources& resources);
 
   std::mutex mutex_;

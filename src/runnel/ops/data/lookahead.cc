@@ -27,8 +27,12 @@ int64_t bytes_in(const Element& element) {
 }
 
 /// The exception that is being handled, as an `Error`.
-std::exception_ptr current_error() try { rethrow_with_context(""); } catch (...) {
-  return std::current_exception();
+std::exception_ptr current_error() {
+  try {
+    rethrow_with_context("");
+  } catch (...) {
+    return std::current_exception();
+  }
 }
 
 }  // namespace
@@ -241,8 +245,8 @@ void Lookahead::help() {
   Lock lock(mutex_);
   try {
     while (can_start_chunk() && !*background_.caller.is_closed) do_chunk(background_, lock, chunk_size_);
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): no chunk was begun, and the consumer will find out.
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // No chunk was begun, and the consumer will find out for itself.
   }
   --helpers_;
   if (options_.spare_helpers) ++*options_.spare_helpers;
