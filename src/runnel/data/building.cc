@@ -3,6 +3,7 @@
 #include "runnel/data/sources.h"
 #include "runnel/graph/function_runner.h"
 #include "runnel/graph/sources.h"
+#include "runnel/graph/spec_attrs.h"
 #include "runnel/variables/element_keys.h"
 
 namespace runnel::data {
@@ -26,22 +27,11 @@ AnyOperand AnyArgument::operand(Scope scope, DType dtype) const {
   return result;
 }
 
-void declare_specs(const std::vector<TensorSpec>& specs, Attrs& attrs, std::string_view types_name) {
-  std::vector<DType> types;
-  std::vector<Shape> shapes;
-  for (const TensorSpec& spec : specs) {
-    types.push_back(spec.dtype);
-    shapes.push_back(spec.shape);
-  }
-  attrs.set(types_name, std::move(types));
-  attrs.set("output_shapes", std::move(shapes));
-}
-
 BuiltDataset apply_dataset_op(Scope scope, std::string_view name, const Operands& inputs, std::vector<TensorSpec> specs,
                               Attrs attrs) {
   if (specs.empty()) throw InvalidArgument("a dataset's elements need at least one component");
   for (const AttrDef& attr : op_named(name).signature.attrs) {
-    if (attr.name.ends_with("output_types")) declare_specs(specs, attrs, attr.name);
+    if (attr.name.ends_with("output_types")) attrs = spec_attrs(specs, std::move(attrs), attr.name);
   }
   return {apply_op(scope, name, inputs, std::move(attrs)).outputs[0], std::move(specs)};
 }

@@ -13,8 +13,6 @@ namespace runnel::data {
 using detail::BuiltDataset;
 using detail::Pipeline;
 
-/// Adds `output_types`, or `types_name`, and `output_shapes`.
-void declare_specs(const std::vector<TensorSpec>& specs, Attrs& attrs, std::string_view types_name = "output_types");
 /// Applies an op that makes a dataset with these elements.
 BuiltDataset apply_dataset_op(Scope scope, std::string_view name, const Operands& inputs, std::vector<TensorSpec> specs,
                               Attrs attrs = {});

@@ -4,19 +4,15 @@
 #include "runnel/data/dataset.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/scope.h"
+#include "runnel/graph/spec_attrs.h"
 
 namespace runnel::data {
 namespace {
 
-Attrs declaring(const std::vector<TensorSpec>& specs, Attrs attrs = {}) {
-  declare_specs(specs, attrs);
-  return attrs;
-}
-
 /// Outside functions, a graph's handle must name the same iterator in every run.
 Operand<Resource> new_handle(Scope scope, const std::vector<TensorSpec>& specs) {
   const bool lasts = lasts_across_runs(scope);
-  const Attrs attrs = declaring(specs, lasts ? Attrs{{"shared_name", ""}, {"container", ""}} : Attrs());
+  const Attrs attrs = spec_attrs(specs, lasts ? Attrs{{"shared_name", ""}, {"container", ""}} : Attrs());
   return Operand<Resource>(apply_op(scope, lasts ? "IteratorV2" : "AnonymousIteratorV3", {}, attrs).outputs[0]);
 }
 
@@ -33,7 +29,7 @@ AnyIterator::Iterator(Scope scope, const BuiltDataset& dataset) : Iterator(scope
 }
 
 AnyIterator AnyIterator::from_string_handle(const AnyOperand& string_handle, std::vector<TensorSpec> specs) {
-  const AnyOperand handle = apply_op("IteratorFromStringHandleV2", {string_handle}, declaring(specs)).outputs[0];
+  const AnyOperand handle = apply_op("IteratorFromStringHandleV2", {string_handle}, spec_attrs(specs)).outputs[0];
   return {Operand<Resource>(handle), std::move(specs)};
 }
 
@@ -50,7 +46,7 @@ Operation AnyIterator::start(const AnyDataset& dataset) const {
   return apply_op("MakeIterator", {dataset.handle(handle_.scope()), handle_}).operation;
 }
 
-Operands AnyIterator::next() const { return apply_op("IteratorGetNext", {handle_}, declaring(specs_)).outputs; }
+Operands AnyIterator::next() const { return apply_op("IteratorGetNext", {handle_}, spec_attrs(specs_)).outputs; }
 
 std::optional<Operands> AnyIterator::try_next() const {
   if (!current_environment(handle_.environment()).is_eager()) {

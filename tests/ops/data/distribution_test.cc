@@ -2,6 +2,7 @@
 
 #include "ops/data/stage_testing.h"
 #include "runnel/base/file.h"
+#include "runnel/graph/spec_attrs.h"
 #include "support/test_files.h"
 
 namespace runnel::data {
@@ -99,7 +100,7 @@ TEST_F(AutoShard, FillsInHints) {
 
 Attrs number_attrs() {
   Attrs attrs;
-  declare_specs({{DType::int64, {}}}, attrs);
+  attrs = spec_attrs({{DType::int64, {}}}, attrs);
   return attrs;
 }
 

@@ -4,6 +4,7 @@
 #include "ops/data/stage_testing.h"
 #include "runnel/base/file.h"
 #include "runnel/data/lookup.h"
+#include "runnel/graph/spec_attrs.h"
 #include "runnel/variables/variable.h"
 #include "support/test_files.h"
 
@@ -117,7 +118,7 @@ Tensor row_sums_plus(const Tensor& rows, int64_t step, const Shape& declared = {
   attrs.set("f", f.name);
   attrs.set("Targuments", std::vector{DType::int64});
   attrs.set("Tcaptured", types_of(f.captured));
-  declare_specs({{DType::int64, declared}}, attrs);
+  attrs = spec_attrs({{DType::int64, declared}}, attrs);
   Operands inputs{constant(eager, rows)};
   inputs.insert(inputs.end(), f.captured.begin(), f.captured.end());
   return apply_op("MapDefun", inputs, attrs).outputs[0].tensor();

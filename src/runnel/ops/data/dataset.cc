@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runnel/graph/spec_attrs.h"
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/lineage.h"
 

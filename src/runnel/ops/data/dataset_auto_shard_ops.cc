@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "runnel/graph/spec_attrs.h"
 #include "runnel/ops/data/lineage.h"
 
 namespace runnel {

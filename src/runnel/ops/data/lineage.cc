@@ -70,16 +70,6 @@ std::vector<const Dataset*> stages_of(const Dataset& dataset) {
 
 Tensor handle_to(const DatasetPtr& dataset) { return scalar(Variant{std::const_pointer_cast<Dataset>(dataset)}); }
 
-Attrs spec_attrs(std::span<const TensorSpec> specs) {
-  std::vector<DType> types;
-  std::vector<Shape> shapes;
-  for (const TensorSpec& spec : specs) {
-    types.push_back(spec.dtype);
-    shapes.push_back(spec.shape);
-  }
-  return {{"output_types", std::move(types)}, {"output_shapes", std::move(shapes)}};
-}
-
 DatasetPtr make_dataset(const KernelContext& c, const Op& op, Attrs attrs, std::vector<Tensor> arguments) {
   std::vector<ArgType> types;
   std::vector<KernelContext::Input> inputs;

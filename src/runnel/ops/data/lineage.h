@@ -26,8 +26,6 @@ std::vector<DatasetPtr> upstream_of(const Dataset& dataset);
 std::vector<const Dataset*> stages_of(const Dataset& dataset);
 
 Tensor handle_to(const DatasetPtr& dataset);
-/// `output_types` and `output_shapes` for these components.
-Attrs spec_attrs(std::span<const TensorSpec> specs);
 /// Runs an op that makes a dataset, on behalf of another.
 DatasetPtr make_dataset(const KernelContext& c, const Op& op, Attrs attrs, std::vector<Tensor> arguments);
 
