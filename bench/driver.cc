@@ -1,10 +1,11 @@
-// Times one workload on any library that exports the TensorFlow C API, and prints one JSON line.
-// usage: driver LIBRARY WORKLOAD_DIR [NAME=VALUE...]
+// Times workloads on any library that exports the TensorFlow C API, and prints a line of JSON for each.
+// usage: driver LIBRARY WORKLOAD_DIR[:WORKLOAD_DIR...] [NAME=VALUE...]
 //   seconds   how long to call for
 //   config    a ConfigProto, in hexadecimal
-//   answer    a file for the first four results
+//   answer    the first four results of workload N go to a file of this name followed by N
 //   callers   how many threads call at a time, shared out between `sessions` sessions
 //   sizes     if not 0, `axis` of every input takes each size from 1 to this, in a shuffled order
+//   scale     how many times longer to make `axis` of every input, by repeating it
 //   idle      for how many seconds after the last call to count the processor time
 #include <dlfcn.h>
 
@@ -116,9 +117,9 @@ class Options {
   double number(const char* name) const { return std::stod(text(name)); }
 
  private:
-  std::map<std::string, std::string> values_{{"seconds", "1"}, {"config", ""},    {"answer", "/dev/null"},
+  std::map<std::string, std::string> values_{{"seconds", "1"}, {"config", ""},    {"answer", ""},
                                              {"callers", "1"}, {"sessions", "1"}, {"sizes", "0"},
-                                             {"axis", "0"},    {"idle", "0"}};
+                                             {"axis", "0"},    {"idle", "0"},     {"scale", "1"}};
 };
 
 /// What a workload's folder says to feed and fetch. The calls take turns between the sets of inputs.
@@ -138,6 +139,7 @@ struct Workload {
       for (size_t i = 0; i < inputs.size(); ++i) {
         std::vector<int64_t> wanted = dims;
         if (sizes > 0) wanted.at(options.count("axis")) = int64_t(i) + 1;
+        if (!dims.empty()) wanted.at(options.count("axis")) *= options.count("scale");
         inputs[i].push_back(read_tensor(folder + "/" + key + "." + std::to_string(i % variants), dtype, wanted));
       }
     }
@@ -229,25 +231,17 @@ double idle_cpu_seconds(double seconds) {
   return double(std::clock() - before) / CLOCKS_PER_SEC;
 }
 
-}  // namespace
-
-int main(int argc, char** argv) {
-  if (argc < 3) fail("usage: driver LIBRARY WORKLOAD_DIR [NAME=VALUE...]");
-  const Options options({argv + 3, argv + argc});
-  const double open_start = now();
-  library = dlopen(argv[1], RTLD_LAZY | RTLD_GLOBAL);
-  if (!library) fail(dlerror());
-  double first_answer_seconds = now() - open_start;
-
-  const Workload workload(argv[2], options);
+void time_workload(const std::string& folder, const Options& options, const std::string& answer_path,
+                   double open_seconds) {
+  const Workload workload(folder, options);
   const double load_start = now();
   std::deque<Model> models;
-  for (int i = 0; i < options.count("sessions"); ++i) models.emplace_back(argv[2], options.text("config"), workload);
-  first_answer_seconds += now() - load_start;
+  for (int i = 0; i < options.count("sessions"); ++i) models.emplace_back(folder, options.text("config"), workload);
+  double first_answer_seconds = open_seconds + now() - load_start;
 
   std::deque<Caller> callers;
   for (int i = 0; i < options.count("callers"); ++i) callers.emplace_back(models[i % models.size()], workload);
-  std::ofstream record(options.text("answer"), std::ios::binary);
+  std::ofstream record(answer_path, std::ios::binary);
   first_answer_seconds += callers[0].run(&record);
   for (int i = 1; i < variants; ++i) callers[0].run(&record);
   record.close();
@@ -275,5 +269,23 @@ int main(int argc, char** argv) {
       times[times.size() / 2], rate, first_answer_seconds, peak_memory_mb(), callers[0].result_dtype, first_round_rate,
       first_round_mb, idle_seconds);
   std::fflush(stdout);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (argc < 3) fail("usage: driver LIBRARY WORKLOAD_DIR[:WORKLOAD_DIR...] [NAME=VALUE...]");
+  const Options options({argv + 3, argv + argc});
+  const double open_start = now();
+  library = dlopen(argv[1], RTLD_LAZY | RTLD_GLOBAL);
+  if (!library) fail(dlerror());
+  const double open_seconds = now() - open_start;
+
+  const std::string& answer = options.text("answer");
+  std::istringstream folders(argv[2]);
+  int count = 0;
+  for (std::string folder; std::getline(folders, folder, ':'); ++count) {
+    time_workload(folder, options, answer.empty() ? "/dev/null" : answer + std::to_string(count), open_seconds);
+  }
   std::_Exit(0);
 }

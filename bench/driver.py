@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,18 +32,26 @@ def built_driver() -> Iterator[Path]:
     """The driver has a C++ runtime of its own, so that each library loads the one that it was built for."""
     with tempfile.TemporaryDirectory() as scratch:
         driver, source = Path(scratch) / "driver", Path(__file__).with_name("driver.cc")
-        subprocess.run(
-            ["g++", "-std=c++20", "-O2", "-static-libstdc++", "-static-libgcc", source, "-o", driver], check=True
-        )
+        compiled = driver.with_suffix(".o")
+        subprocess.run(["ccache", "g++", "-std=c++20", "-O2", "-c", source, "-o", compiled], check=True)
+        subprocess.run(["g++", "-static-libstdc++", "-static-libgcc", compiled, "-o", driver], check=True)
         yield driver
 
 
-def measure(driver: Path, library: str, workload: Path, env: dict[str, str], **options: object) -> Record:
-    """Gives the driver's figures and the answers, or else an error. driver.cc lists the options."""
+def measure_each(
+    driver: Path, library: str, workloads: Sequence[Path], env: dict[str, str], **options: object
+) -> list[Record]:
+    """Gives the driver's figures and the answers for each workload, or else an error. driver.cc lists the options.
+
+    The workloads share a process, so only the first has a true peak of memory and time to the first answer.
+    """
+    if not workloads:
+        return []
     answer = driver.parent / "answer"
+    settings = [f"{name}={value}" for name, value in {**options, "answer": answer}.items()]
     try:
         done = subprocess.run(
-            [driver, library, workload, f"answer={answer}", *(f"{name}={value}" for name, value in options.items())],
+            [driver, library, ":".join(map(str, workloads)), *settings],
             capture_output=True,
             text=True,
             env={**os.environ, **env},
@@ -51,11 +59,17 @@ def measure(driver: Path, library: str, workload: Path, env: dict[str, str], **o
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return {"error": "timed out"}
+        return [{"error": "timed out"} for _ in workloads]
+    runs: list[Record] = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    for number, run in enumerate(runs):
+        run["answer"] = np.fromfile(f"{answer}{number}", FLOAT_PARTS.get(run["dtype"], np.uint8))
     if done.returncode:
-        return {"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:150]}
-    run = json.loads(done.stdout.splitlines()[-1])
-    return {**run, "answer": np.fromfile(answer, FLOAT_PARTS.get(run["dtype"], np.uint8))}
+        runs.append({"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:150]})
+    return runs + measure_each(driver, library, workloads[len(runs) :], env, **options)
+
+
+def measure(driver: Path, library: str, workload: Path, env: dict[str, str], **options: object) -> Record:
+    return measure_each(driver, library, [workload], env, **options)[0]
 
 
 def agrees(run: Record, reference: Record) -> bool:
@@ -64,4 +78,8 @@ def agrees(run: Record, reference: Record) -> bool:
         return False
     if run["dtype"] not in FLOAT_PARTS:
         return bool((got == want).all())
-    return bool(np.abs(got - want).max() <= TOLERANCE * np.abs(want).max())
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return False
+    got, want = got[finite], want[finite]
+    return bool(np.abs(got - want).max(initial=0) <= TOLERANCE * np.abs(want).max(initial=0))
