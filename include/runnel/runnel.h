@@ -10,6 +10,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/log.h"
 #include "runnel/base/progress.h"
+#include "runnel/base/ranks.h"
 #include "runnel/data/dataset.h"
 #include "runnel/data/loaders.h"
 #include "runnel/data/lookup.h"

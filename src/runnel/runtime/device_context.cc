@@ -1,15 +1,14 @@
 #include "runnel/runtime/device_context.h"
 
-#include <dlfcn.h>
-
 #include <charconv>
 
-#include "runnel/base/file.h"
+#include "runnel/base/module.h"
 
 namespace runnel {
 namespace {
 
-constexpr std::string_view cuda_module = "librunnel_cuda.so";
+constexpr Module cuda_module{
+    .file = "librunnel_cuda.so", .entry = open_device_symbol, .requirements = "CUDA 13 and cuDNN 9"};
 
 int gpu_index(std::string_view name) {
   constexpr std::string_view prefix = "gpu:";
@@ -23,33 +22,13 @@ int gpu_index(std::string_view name) {
   throw InvalidArgument("there is no device '{}'. Use 'cpu', 'gpu' or 'gpu:N'.", name);
 }
 
-/// Modules lie beside the library that they were built with.
-std::string module_path(std::string_view name) {
-  Dl_info library{};
-  const std::string_view path = dladdr(cuda_module.data(), &library) != 0 ? library.dli_fname : "";
-  return join_path(path.substr(0, path.rfind('/') + 1), name);
-}
-
 }  // namespace
 
 std::shared_ptr<Device> open_device(const std::string& name, bool allow_tf32) {
   if (name == "cpu") return nullptr;
   const DeviceOptions options{.index = gpu_index(name), .allow_tf32 = allow_tf32};
-  const std::string path = module_path(cuda_module);
-  if (!file_exists(path)) {
-    throw Unavailable("device '{}' needs {}, which is missing. Build Runnel with CUDA 13 and cuDNN 9 installed.", name,
-                      path);
-  }
-  // It is never closed: memory that it allocated may outlive the session.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!module) {
-    throw Unavailable("device '{}' needs the libraries of CUDA 13 and cuDNN 9 on the library path: {}", name,
-                      dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps the text for each thread.
-  }
-  auto* open = reinterpret_cast<OpenDevice*>(dlsym(module, open_device_symbol));
-  if (!open) throw Unavailable("{} is from another version of Runnel. Build the two together.", path);
   std::shared_ptr<Device> device;
-  open(options, device);
+  load_module<OpenDevice>(cuda_module, "device '" + name + "'")(options, device);
   return device;
 }
 
