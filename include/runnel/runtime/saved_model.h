@@ -21,6 +21,8 @@ struct ModelOptions {
   bool initialize = true;
   /// The model may read and write under these. Otherwise it has only its own files and the paths that it is fed.
   std::vector<std::string> open_folders;
+  /// The model may call the servers at these, such as "localhost:8500". Otherwise it cannot use the network.
+  std::vector<std::string> open_addresses;
 };
 
 /// The contents of a model's files, by their paths in its folder: "saved_model.pb", "variables/variables.index".

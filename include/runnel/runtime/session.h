@@ -109,10 +109,13 @@ class Session {
   std::vector<std::string> missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                        std::span<const Node* const> targets = {}) const;
 
-  /// From now on ops may only read under `folder` and, if `allow_fed_paths`, use a path that is fed to them.
+  /// From now on ops may only read under `folder` and, if `allow_fed_paths`, use a path that is fed to them. They may
+  /// call only the addresses that are opened.
   void confine_files(const std::string& folder, bool allow_fed_paths = true);
   /// Lets the ops of a confined session read and write under `folder`.
   void open_folder(const std::string& folder);
+  /// Lets the `Rpc` ops of a confined session call the address that is spelled exactly so.
+  void open_address(const std::string& address);
 
   /// Makes the runs in progress throw `Cancelled`, and later ones `FailedPrecondition`.
   void close();

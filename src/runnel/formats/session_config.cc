@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include "runnel/base/time_limit.h"
 #include "runnel/formats/messages.h"
 #include "runnel/proto/model.pb.h"
 
 namespace runnel {
 namespace {
 
-/// A limit of more than a century is no limit, and would overflow a clock's count of nanoseconds.
 std::chrono::milliseconds timeout_from(int64_t milliseconds) {
   const std::chrono::milliseconds timeout(milliseconds);
-  return milliseconds > 0 && timeout < std::chrono::years(100) ? timeout : std::chrono::milliseconds(0);
+  return is_time_limit(timeout) ? timeout : std::chrono::milliseconds(0);
 }
 
 void stats_to_proto(const NodeStats& call, proto::RunMetadata::NodeExecStats& message) {

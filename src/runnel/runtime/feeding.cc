@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runnel/base/time_limit.h"
 #include "runnel/ops/containers/handle_store.h"
 
 namespace runnel {
@@ -135,8 +136,7 @@ void make_fit_to_return(Tensor& result, Endpoint fetch) {
 }
 
 Resources::Deadline deadline_after(std::chrono::milliseconds timeout) {
-  constexpr std::chrono::years longest(100);  // The clock counts nanoseconds in 63 bits.
-  if (timeout.count() <= 0 || timeout > longest) return std::nullopt;
+  if (!is_time_limit(timeout)) return std::nullopt;
   return std::chrono::steady_clock::now() + timeout;
 }
 

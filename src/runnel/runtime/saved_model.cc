@@ -119,6 +119,7 @@ struct SavedModel::State {
       }
     }
     for (const std::string& open : options.open_folders) session.open_folder(open);
+    for (const std::string& open : options.open_addresses) session.open_address(open);
     if (options.initialize) {
       initialize(path);
     } else {

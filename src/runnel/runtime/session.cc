@@ -6,6 +6,7 @@
 
 #include "runnel/base/denormals.h"
 #include "runnel/graph/file_access.h"
+#include "runnel/graph/network_access.h"
 #include "runnel/runtime/executor.h"
 #include "runnel/runtime/feeding.h"
 #include "runnel/runtime/partial_run.h"
@@ -142,9 +143,12 @@ std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, s
 
 void Session::confine_files(const std::string& folder, bool allow_fed_paths) {
   state_->files->confine(folder, allow_fed_paths);
+  NetworkAccess::of(state_->engine.resources)->confine();
 }
 
 void Session::open_folder(const std::string& folder) { state_->files->open(folder); }
+
+void Session::open_address(const std::string& address) { NetworkAccess::of(state_->engine.resources)->open(address); }
 
 void Session::close() {
   state_->engine.is_closed = true;

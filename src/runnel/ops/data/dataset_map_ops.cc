@@ -1,6 +1,7 @@
 // Datasets that treat each element on its own.
 
 #include "runnel/base/log.h"
+#include "runnel/base/time_limit.h"
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/stages.h"
 
@@ -90,8 +91,8 @@ Source sleep(Arguments& a) {
   const int64_t microseconds = a.index("sleep_microseconds");
   if (microseconds < 0) throw InvalidArgument("sleep_microseconds must not be negative, but it is {}", microseconds);
   const Transform pause = [microseconds](Context& context, Element&) {
-    constexpr std::chrono::microseconds longest = std::chrono::years(100);  // The clock counts nanoseconds in 63 bits.
-    const auto until = std::chrono::steady_clock::now() + std::min(std::chrono::microseconds(microseconds), longest);
+    const auto length = std::min<std::chrono::microseconds>(std::chrono::microseconds(microseconds), longest_wait);
+    const auto until = std::chrono::steady_clock::now() + length;
     while (std::chrono::steady_clock::now() < until) context.wait(context.runner->resources.epoch(), until);
     return Verdict::keep;
   };
