@@ -38,6 +38,24 @@ TEST(Bands, SumsOverTheBatchAreAddedUpFromTheBands) {
   EXPECT_GE(m.forks(), 2);
 }
 
+TEST(Bands, EachLaneKeepsOneSumOfAWeightsGradient) {
+  for (const int threads : {1, 2, 3}) {
+    Model m(threads);
+    const auto x = m.input({6000, 96});
+    const auto steps = m.steps({matmul(math::tanh(x), x * x, {.transpose_a = true})});
+    EXPECT_GT(count_of("MatMul", steps), threads) << steps;
+  }
+}
+
+TEST(Bands, ARecurrenceOverLargeWeightsIsOneFork) {
+  Model m;
+  const auto w = m.weights({448, 448});
+  auto h = m.input({32, 448});
+  for (int step = 0; step < 3; ++step) h = math::tanh(matmul(h, w) * 0.05F);
+  EXPECT_EQ(count_of("MatMul", m.steps({h})), 2 * 3);
+  EXPECT_EQ(m.forks(), 1);
+}
+
 TEST(Spacing, AttentionsHeadsAreNeverCopied) {
   Model m;
   const auto heads = [&] { return transpose(m.input({2, 5, 3, 4}), {0, 2, 1, 3}); };

@@ -64,6 +64,18 @@ TEST(Fusion, SlicesAChainAndItsReductionAreOnePass) {
   EXPECT_EQ(m.steps({math::reduce_sum(math::tanh(difference) * difference + m.weights({19}), 1), difference}), "Map");
 }
 
+TEST(Fusion, MapsThatReadOneArrayForOneReaderAreOnePass) {
+  Model m;
+  const auto x = m.input({6, 20});
+  EXPECT_EQ(m.steps({concat({math::tanh(x), x * x, x + m.input({6, 20})}, 1)}), "Map Concat");
+}
+
+TEST(Fusion, ASumWithZerosIsNoStep) {
+  Model m;
+  const auto zeros = broadcast_to(constant(m.graph(), 0.0F), {40, 200});
+  EXPECT_EQ(m.steps({nn::softmax(zeros + nn::softmax(m.input({40, 200})))}), "Softmax Softmax");
+}
+
 TEST(Fusion, ShapeArithmeticAndRepeatedWorkDisappear) {
   Model m;
   const auto x = m.input({6, 4});

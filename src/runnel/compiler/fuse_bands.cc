@@ -157,12 +157,13 @@ class Group {
   void write_bands(std::vector<Task>& tasks) {
     const int64_t count = limits_.band_count(threads_);
     const int fork = trace_.fork_count++;
+    const auto lane_of = [&](int64_t band) { return static_cast<int>(band * threads_ / count); };
     for (int64_t band = 0; band < count; ++band) {
       const size_t first = tasks.size();
-      write_band(limits_.units_of(band, count), tasks);
+      write_band(limits_.units_of(band, count), band > 0 && lane_of(band) == lane_of(band - 1), tasks);
       for (Task& task : std::span(tasks).subspan(first)) {
         task.fork = fork;
-        task.lane = static_cast<int>(band * threads_ / count);
+        task.lane = lane_of(band);
       }
     }
     for (const Member& member : members_) {
@@ -258,6 +259,7 @@ class Group {
   void limit_by_product(const Task& task, const Bands& bands, Limits& limits) const {
     constexpr double min_rows = 8;
     constexpr double min_rows_if_streamed = 48;
+    constexpr double min_rows_if_recurrent = 16;
     constexpr double min_rows_if_unpacked = 192;
     constexpr double min_summed_rows = 256;
     constexpr double tile_pixels = 12;  // Allowing for those at the edges.
@@ -273,9 +275,14 @@ class Group {
     limits.most = std::min(limits.most, rows / needed);
     if (conv && may_be_tiled(*conv)) rows *= 3;
     limits.most_if_streamed = std::min(limits.most_if_streamed, rows / min_rows_if_streamed);
+    // Left whole, each step of a recurrence makes the threads meet and exchange their results. That costs more than
+    // streaming the weights for a few rows.
+    if (product && uses_as_weights_[weights] >= min_uses_to_pack && rows >= threads_ * min_rows_if_recurrent) {
+      limits.most_if_streamed = std::max(limits.most_if_streamed, real(threads_));
+    }
   }
 
-  void write_band(Range units, std::vector<Task>& tasks) {
+  void write_band(Range units, bool continues_lane, std::vector<Task>& tasks) {
     // Last to first, since each task computes whatever the later ones read of it.
     std::vector<std::pair<Range, Bands::Band>> bands;
     std::unordered_map<ArrayId, Range> needed;
@@ -298,18 +305,29 @@ class Group {
       }
     }
     for (const Member& member : members_) {
-      write_part(member, bands.back().first, std::move(bands.back().second), tasks);
+      write_part(member, bands.back().first, std::move(bands.back().second), continues_lane, tasks);
       bands.pop_back();
     }
   }
 
-  void write_part(const Member& member, Range units, Bands::Band band, std::vector<Task>& tasks) {
+  /// Whether each band can add the sum of those before it in its lane, so that only one sum for each lane is left.
+  static bool adds_in_store(const Member& member) {
+    const MatMul* product = member.task.as<MatMul>();
+    return product && product->dtype == DType::float32 && member.bands.sums_last_output();
+  }
+
+  void write_part(const Member& member, Range units, Bands::Band band, bool continues_lane, std::vector<Task>& tasks) {
     const Task& whole = member.task;
     TaskWriter writer(trace_, tasks, whole.origin);
     Task task{.origin = whole.origin, .absorbed = whole.absorbed, .primitive = std::move(band.primitive)};
     for (size_t i = 0; i < whole.inputs.size(); ++i) {
       const auto [array, held] = holder_of(whole.inputs[i], band.inputs[i]);
       task.inputs.push_back(writer.slice(array, {band.inputs[i].begin - held.begin, band.inputs[i].end - held.begin}));
+    }
+    if (continues_lane && adds_in_store(member)) {
+      task.as<MatMul>()->epilogue.residual = true;
+      task.inputs.push_back(pieces_[whole.outputs[0]].back().array);
+      pieces_[whole.outputs[0]].pop_back();
     }
     for (const ArrayId output : whole.outputs) {
       const int64_t unit = size_of(output) / member.bands.length();

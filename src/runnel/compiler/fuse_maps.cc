@@ -30,7 +30,7 @@ class MapFuser {
         add_map(i);
         continue;
       }
-      for (const ArrayId input : task.inputs) close(group_of_[input]);
+      close_sources(task);
       if (task.is_pinned) close(writing_group_);
       trace_.tasks.push_back(std::move(tasks_[i]));
     }
@@ -71,13 +71,34 @@ class MapFuser {
   bool is_unrelated_update(const Group& group, int other) const {
     const auto found = open_.find(other);
     if (found == open_.end() || shape_of(group).size() <= max_small_update) return false;
+    return !share_input(group, found->second, max_small_update + 1);
+  }
+
+  bool share_input(const Group& a, const Group& b, int64_t min_size) const {
     std::set<ArrayId> read;
-    for (const int member : group.members) read.insert(tasks_[member].inputs.begin(), tasks_[member].inputs.end());
+    for (const int member : a.members) read.insert(tasks_[member].inputs.begin(), tasks_[member].inputs.end());
     const auto is_shared = [&](ArrayId input) {
-      return read.contains(input) && trace_.arrays[input].shape.size() > max_small_update;
+      return read.contains(input) && trace_.arrays[input].shape.size() >= min_size;
     };
-    return std::ranges::none_of(found->second.members,
-                                [&](int member) { return std::ranges::any_of(tasks_[member].inputs, is_shared); });
+    return std::ranges::any_of(b.members,
+                               [&](int member) { return std::ranges::any_of(tasks_[member].inputs, is_shared); });
+  }
+
+  /// Closes the groups that the task reads. Neighbours that stream through the same array become one pass.
+  void close_sources(const Task& task) {
+    int held = no_group;
+    for (const ArrayId input : task.inputs) {
+      const int id = group_of_[input];
+      if (id == held || !open_.contains(id)) continue;
+      Group& group = open_.at(id);
+      const bool is_plain_pair = held != no_group && held != writing_group_ && id != writing_group_;
+      if (is_plain_pair && share_input(group, open_.at(held), shape_of(group).size())) {
+        join_or_close(group, held);
+        label(group, id);
+      }
+      close(std::exchange(held, id));
+    }
+    close(held);
   }
 
   void add_map(int position) {
@@ -104,11 +125,15 @@ class MapFuser {
       join_or_close(group, writing_group_);
       writing_group_ = position;
     }
-    for (const int member : group.members) {
-      for (const ArrayId output : tasks_[member].outputs) group_of_[output] = position;
-    }
+    label(group, position);
     open_[position] = std::move(group);
     if (map.reduction) close(position);
+  }
+
+  void label(const Group& group, int id) {
+    for (const int member : group.members) {
+      for (const ArrayId output : tasks_[member].outputs) group_of_[output] = id;
+    }
   }
 
   void join_or_close(Group& group, int other) {
@@ -173,7 +198,7 @@ class MapFuser {
   Trace& trace_;
   std::vector<Task> tasks_;
   std::vector<int> uses_;
-  std::vector<int> group_of_;  // By array. A group is known by the position of its last member.
+  std::vector<int> group_of_;  // By array. A group is known by the position of one of its members.
   std::map<int, Group> open_;
   int writing_group_ = no_group;
 };

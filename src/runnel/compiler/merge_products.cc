@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "runnel/compiler/fuse.h"
 #include "runnel/compiler/rewriting.h"
@@ -31,6 +32,33 @@ const Map* as_addition(const Trace& trace, const Task& task) {
   }
   std::vector<int> reads(task.inputs.size());
   return only_adds_inputs(map->outputs[0], reads) && std::ranges::count(reads, 0) == 0 ? map : nullptr;
+}
+
+bool is_constant_zeros(const Array& array) {
+  return array.source == Array::Source::constant && is_plain(array.dtype) &&
+         std::ranges::all_of(array.constant.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+/// The gradient of reading a list's item is added to the item so far, which is nearly always unset, and so zeros.
+/// Whatever reads such a sum reads its other term instead.
+void skip_sums_with_zeros(Trace& trace) {
+  std::vector<bool> is_zeros(trace.arrays.size());
+  std::transform(trace.arrays.begin(), trace.arrays.end(), is_zeros.begin(), is_constant_zeros);
+  std::vector<ArrayId> same(trace.arrays.size());
+  std::iota(same.begin(), same.end(), 0);
+  for (Task& task : trace.tasks) {
+    if (!task.primitive) continue;
+    for (ArrayId& input : task.inputs) input = same[input];
+    if (task.as<Copy>()) is_zeros[task.outputs[0]] = is_zeros[task.inputs[0]];
+    const Map* sum = task.inputs.size() == 2 ? as_addition(trace, task) : nullptr;
+    if (!sum || sum->reduction) continue;
+    const bool is_first = is_zeros[task.inputs[0]];
+    const ArrayId term = task.inputs[is_first ? 1 : 0];
+    // A variable's contents last only until it is written.
+    if ((is_first || is_zeros[task.inputs[1]]) && trace.arrays[term].source == Array::Source::computed) {
+      same[task.outputs[0]] = term;
+    }
+  }
 }
 
 /// Whether the task sums the rows of one matrix: every reduced axis comes before every kept one.
@@ -271,6 +299,7 @@ void share_stacks(Trace& trace) {
 
 void merge_products(Trace& trace) {
   SumMerger(trace).run();
+  skip_sums_with_zeros(trace);
   stack_all_products(trace);
   share_stacks(trace);
 }

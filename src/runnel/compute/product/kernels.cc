@@ -145,7 +145,8 @@ struct Kernels {
 
   template <int Vectors>
   static void multiply_rows(const PanelProduct<T>& product) {
-    const int64_t tiles = product.rows / tile_rows;
+    // A tile of one or two rows is bound by its loads, so it shares out the rows of the last full tile.
+    const int64_t tiles = std::max<int64_t>(product.rows - (product.rows % tile_rows > 0 ? 3 : 0), 0) / tile_rows;
     const Upcoming& upcoming = product.upcoming;
     const Lookahead nothing{std::bit_cast<uintptr_t>(product.panel), 0};
     Lookahead ahead = nothing;
@@ -177,6 +178,12 @@ struct Kernels {
       case 5:
         multiply_tile<3, Vectors>(product, row, ahead);
         return multiply_tile<2, Vectors>(product, row + 3, ahead);
+      case 7:
+        multiply_tile<4, Vectors>(product, row, ahead);
+        return multiply_tile<3, Vectors>(product, row + 4, ahead);
+      case 8:
+        multiply_tile<4, Vectors>(product, row, ahead);
+        return multiply_tile<4, Vectors>(product, row + 4, ahead);
       default:
         return;
     }
