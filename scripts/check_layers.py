@@ -32,6 +32,7 @@ ALLOWED = {
     UMBRELLA: through(LIBRARY[-1]),
     # A module is loaded on demand, so nothing else may include it.
     "cuda": through("compiler") | {"cuda"},
+    "mpi": through("ops") | {"mpi"},
 }
 
 

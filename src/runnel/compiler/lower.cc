@@ -299,6 +299,8 @@ class GraphLowering {
   /// A kernel that calls functions is given them, since what it makes may outlive the graph.
   Attrs attrs_for_kernel(const Node& node) {
     Attrs attrs = node.attrs;
+    // A member of a group is known by its device.
+    if (node.op->signature.group == "collective" && !node.device.empty()) attrs.set("_device", node.device);
     if (!takes_functions(*node.op)) return attrs;
     if (!shared_.functions.valid()) shared_.functions = FunctionLibrary::copy_of(*shared_.library);
     attrs.set(FunctionLibrary::attr_name, shared_.functions);

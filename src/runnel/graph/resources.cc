@@ -1,6 +1,17 @@
 #include "runnel/graph/resources.h"
 
+#include <thread>
+
+#include "runnel/graph/retry.h"
+
 namespace runnel {
+namespace {
+
+thread_local std::optional<std::chrono::nanoseconds> retry_delay;
+
+}  // namespace
+
+void retry_within(std::chrono::nanoseconds delay) { retry_delay = std::min(delay, retry_delay.value_or(delay)); }
 
 Object& any_object_of(const Tensor& handle) {
   const auto& object =
@@ -46,6 +57,11 @@ uint64_t Resources::epoch() const {
 }
 
 void Resources::wait(uint64_t seen, Deadline deadline) const {
+  if (const auto delay = std::exchange(retry_delay, std::nullopt)) {
+    if (delay->count() == 0) return std::this_thread::yield();
+    const auto retry = std::chrono::steady_clock::now() + *delay;
+    deadline = std::min(retry, deadline.value_or(retry));
+  }
   std::unique_lock lock(signal_mutex_);
   const auto notified = [&] { return epoch_ != seen; };
   if (deadline) {
