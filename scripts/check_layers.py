@@ -33,6 +33,7 @@ ALLOWED = {
     # A module is loaded on demand, so nothing else may include it.
     "cuda": through("compiler") | {"cuda"},
     "mpi": through("ops") | {"mpi"},
+    "grpc": through("ops") | {"grpc"},
 }
 
 

@@ -29,7 +29,12 @@ SUFFIXES = (SOURCE_SUFFIX, ".h")
 # A change to one of these can alter the verdict on any file.
 SETTINGS = (ROOT / ".clang-format", ROOT / ".clang-tidy")
 # These are built only where their toolkit is installed, and cannot be parsed without it.
-OPTIONAL_PATHS = (ROOT / "src/runnel/cuda", ROOT / "tests/device/generated_kernels.cc")
+OPTIONAL_PATHS = (
+    ROOT / "src/runnel/cuda",
+    ROOT / "src/runnel/grpc",
+    ROOT / "tests/grpc",
+    ROOT / "tests/device/generated_kernels.cc",
+)
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # The build is GCC's. Clang shares these flags, which are the ones that decide what a file means.
 KEPT_FLAGS = ("-D", "-U", "-I", "-std=", "-m", "-isystem", "-pthread")

@@ -1,0 +1,7 @@
+if(TARGET runnel_grpc)
+  target_link_libraries(${program} PRIVATE PkgConfig::grpc)
+  add_dependencies(${program} runnel_grpc)
+else()
+  set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
+  set_tests_properties(${program} PROPERTIES DISABLED ON)
+endif()
