@@ -117,6 +117,32 @@ TEST_F(EagerClient, AFunctionRunsByNameUntilItIsRemoved) {
   EXPECT_FALSE(execute(call, {handle({}, {4})}));
 }
 
+TEST_F(EagerClient, ADatasetIsMadeMappedAndIteratedOpByOp) {
+  const auto over_floats = [&](const char* name, const char* types = "output_types") {
+    Owned<TFE_Op> made = op(name);
+    TFE_OpSetAttrTypeList(made.get(), types, std::array{TF_FLOAT}.data(), 1);
+    TFE_OpSetAttrShapeList(made.get(), "output_shapes", std::array<const int64_t*, 1>{}.data(), std::array{0}.data(), 1,
+                           status);
+    return made;
+  };
+  const auto slices = over_floats("TensorSliceDataset", "Toutput_types");
+  const Handle numbers = handle({2}, {2, 3});
+  TFE_OpAddInputList(slices.get(), std::array{numbers.get()}.data(), 1, status);
+  TFE_ContextAddFunction(context, cube().get(), status);
+  const auto map = over_floats("MapDataset");
+  TFE_OpSetAttrFunctionName(map.get(), "f", "cube", 4);
+  TFE_OpSetAttrTypeList(map.get(), "Targuments", nullptr, 0);
+  const Handle cubes = execute(map, {execute(slices)});
+  ASSERT_TRUE(cubes) << TF_Message(status);
+  const Handle iterator = execute(over_floats("AnonymousIteratorV3"));
+  execute(op("MakeIterator"), {cubes, iterator});
+  const auto next = over_floats("IteratorGetNext");
+  EXPECT_THAT(values(execute(next, {iterator})), ElementsAre(8));
+  EXPECT_THAT(values(execute(next, {iterator})), ElementsAre(27));
+  EXPECT_FALSE(execute(next, {iterator}));
+  EXPECT_EQ(TF_GetCode(status), TF_OUT_OF_RANGE);
+}
+
 TEST_F(EagerClient, PlacementIsLoggedOnlyWhileItIsAskedFor) {
   testing::internal::CaptureStderr();
   TFE_ContextSetLogDevicePlacement(context, 1, status);

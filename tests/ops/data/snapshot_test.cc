@@ -120,6 +120,12 @@ TEST_F(Snapshots, AFileThatEndsEarlyAtAnElementIsNoticed) {
   expect_throws<DataLoss>([&] { eager_pass(load(path, "")); }, "holds 2 elements, but 3 were written");
 }
 
+TEST_F(Snapshots, SeveralShardsAreCheckedAgainstTheirTotal) {
+  save(range(7), path, "", 3);
+  write_numbers(paths_like(path + "/*/*/*.snapshot").at(1), {1});
+  expect_throws<DataLoss>([&] { eager_pass(load(path, "")); }, "holds 6 elements, but 7 were written");
+}
+
 TEST_F(Snapshots, ASaveThatFailsLeavesWhatWasThere) {
   const Scalars failing = range(5).map([](const Operand<int64_t>& x) { return 6 / (3 - x); });
   expect_throws([&] { save(failing, path, ""); }, "zero");

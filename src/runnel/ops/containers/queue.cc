@@ -4,8 +4,8 @@
 #include <iterator>
 #include <utility>
 
-#include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/padding.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/ops/random/random_stream.h"
 
@@ -14,27 +14,6 @@ namespace {
 
 bool comes_later(const Queue::Element& a, const Queue::Element& b) {
   return a[0].item<int64_t>() > b[0].item<int64_t>();
-}
-
-/// `declared`, with the largest size that the elements have where it has none.
-Shape padded_shape(const Shape& declared, const std::deque<Queue::Element>& elements, int component) {
-  if (declared.is_known()) return declared;
-  Dims dims = declared.dims();
-  for (int axis = 0; axis < declared.rank(); ++axis) {
-    dims[axis] = std::max<int64_t>(dims[axis], 0);
-    for (const Queue::Element& element : elements) dims[axis] = std::max(dims[axis], element[component].shape()[axis]);
-  }
-  return dims;
-}
-
-/// Copies `part` to the front of each axis of a row of `batch`, and fills the rest with `zero`.
-void store_padded_row(const Tensor& part, const Tensor& zero, const Shape& row, Tensor& batch, int64_t index,
-                      ThreadPool& pool) {
-  if (part.size() == row.size()) return store_row(part, batch, index);
-  ZeroPad pad{part.dtype(), part.shape(), Dims(row.rank(), 0), row.dims()};
-  for (int axis = 0; axis < row.rank(); ++axis) pad.after[axis] -= part.shape()[axis];
-  const PaddedCopy copy(pad);
-  copy(part.data(), zero.data(), batch.view(index * row.size(), row).data(), pool);
 }
 
 }  // namespace
@@ -174,14 +153,10 @@ bool Queue::Attempt::dequeue(int64_t wanted, int64_t least) {
 }
 
 void Queue::Attempt::give_batch(KernelContext& c) {
-  const int64_t count = std::ssize(held_);
   for (int i = 0; i < c.output_count(); ++i) {
-    const Shape row = padded_shape(queue_->options_.components[i].shape, held_, i);
-    Tensor& batch = c.allocate_output(i, with_axis(row, 0, count));
-    const Tensor zero = Tensor::zeros(batch.dtype(), {});
-    c.pool().for_ranges(count, row.size(), [&](int64_t first, int64_t last) {
-      for (int64_t at = first; at < last; ++at) store_padded_row(held_[at][i], zero, row, batch, at, c.pool());
-    });
+    const TensorSpec& spec = queue_->options_.components[i];
+    const auto part = [&](int64_t row) -> const Tensor& { return held_[row][i]; };
+    c.set_output(i, padded_stack(std::ssize(held_), part, {spec.shape, Tensor::zeros(spec.dtype, {})}, c.pool()));
   }
   held_.clear();
 }

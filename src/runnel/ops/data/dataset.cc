@@ -13,6 +13,9 @@ namespace {
 // Iterating over a chain, and destroying it, take a few hundred bytes of the stack for each link.
 constexpr int max_depth = 2000;
 
+// Whether the op's own functions have effects. A flat map makes a dataset for each element, so a kernel asks only once.
+constexpr const char* effects_attr = "_has_effects";
+
 struct Dummy final : Object {
   std::string kind() const override { return "stand-in for a resource"; }
 };
@@ -43,9 +46,20 @@ void check_count(size_t given, size_t wanted) {
   if (given != wanted) throw InvalidArgument("the dataset has {} components, but {} were declared", given, wanted);
 }
 
+std::shared_ptr<const Attrs> with_effects_noted(const Op& op, Attrs attrs) {
+  if (attrs.find(FunctionLibrary::attr_name)) {
+    const bool found = std::ranges::any_of(op.signature.attrs, [&](const AttrDef& attr) {
+      return attr.kind == "func" && has_effects(*FunctionLibrary::in(attrs), attrs.get<FunctionName>(attr.name));
+    });
+    attrs.set(effects_attr, found);
+  }
+  return std::make_shared<const Attrs>(std::move(attrs));
+}
+
 OpSpec impure_op(std::string_view name, void (*rule)(ShapeContext&), std::function<void(Arguments&)> run) {
   const auto make_kernel = [name, run = std::move(run)](const Attrs& attrs) -> Kernel {
-    return [&op = op_named(name), attrs = std::make_shared<const Attrs>(attrs), run](KernelContext& c) {
+    const Op& op = op_named(name);
+    return [&op, attrs = with_effects_noted(op, attrs), run](KernelContext& c) {
       Arguments arguments(c, op, attrs);
       run(arguments);
     };
@@ -178,11 +192,7 @@ Callable Arguments::function(std::string_view attr, std::string_view captures) c
 }
 
 bool Arguments::has_effects() const {
-  if (std::ranges::any_of(datasets_among(tensors_), &Dataset::has_effects)) return true;
-  return std::ranges::any_of(op_.signature.attrs, [&](const AttrDef& attr) {
-    return attr.kind == "func" &&
-           runnel::has_effects(*FunctionLibrary::in(*attrs_), attrs_->get<FunctionName>(attr.name));
-  });
+  return attrs_->get_or(effects_attr, false) || std::ranges::any_of(datasets_among(tensors_), &Dataset::has_effects);
 }
 
 Context Arguments::context() const {

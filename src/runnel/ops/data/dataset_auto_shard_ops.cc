@@ -1,17 +1,14 @@
-// Gives each worker its share of a pipeline, by making the pipeline again with a shard in the right place.
-
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "runnel/graph/spec_attrs.h"
 #include "runnel/ops/data/lineage.h"
+#include "runnel/ops/data/sharding.h"
 
 namespace runnel {
 namespace datasets {
 namespace {
-
-enum class Policy : int8_t { off = -1, files_or_data, files, data, hints };
 
 bool flattens(const Op& op) {
   return is_one_of(op, {"FlatMap", "Interleave", "ParallelInterleave", "LegacyParallelInterleave"});
@@ -68,28 +65,33 @@ bool commutes_with_shard(const Op& op) {
                                         "Zip"});
 }
 
+/// Whether it makes the same records of its inputs, however those are split. Only their order and batches may differ.
+bool treats_records_apart(const Op& op) {
+  return is_one_of(op, {"Unbatch", "IgnoreErrors", "ParallelFilter"}) ||
+         (commutes_with_shard(op) && !is_one_of(op, {"Cache", "Shard", "Skip", "Take", "Window", "Zip"}));
+}
+
 bool is_dataset(const Tensor& argument, const DatasetPtr& dataset) {
   return argument.dtype() == DType::variant && argument.rank() == 0 && argument.item<Variant>().object == dataset;
 }
 
 class Sharder {
  public:
-  explicit Sharder(const Arguments& a)
-      : kernel_(a.kernel()),
-        workers_(a.positive("num_workers")),
-        index_(a.index("index")),
-        replicas_(a.attrs().get_or<int64_t>("num_replicas", 0)) {
+  Sharder(const KernelContext& kernel, Share share)
+      : kernel_(kernel), workers_(share.workers), index_(share.index), replicas_(share.replicas) {
     if (index_ < 0 || index_ >= workers_) throw InvalidArgument("index {} is not one of {} workers", index_, workers_);
   }
 
-  DatasetPtr apply(Policy policy, const DatasetPtr& dataset) {
-    if (policy == Policy::hints) return rewritten(dataset, by_hints_);
-    if (policy == Policy::off || workers_ == 1) return dataset;
-    if (policy == Policy::data) return by_data(dataset);
+  DatasetPtr apply(ShardPolicy policy, const DatasetPtr& dataset) {
+    if (policy == ShardPolicy::hints) return rewritten(dataset, by_hints_);
+    if (policy == ShardPolicy::off || workers_ == 1) return dataset;
+    if (policy == ShardPolicy::data) return by_data(dataset);
+    if (policy == ShardPolicy::records) return rewritten(dataset, by_records_);
+    if (policy == ShardPolicy::turns) return by_turns(dataset);
     try {
       return rewritten(dataset, by_files_);
     } catch (const NotFound&) {
-      if (policy == Policy::files) throw;
+      if (policy == ShardPolicy::files) throw;
     }
     return by_data(dataset);
   }
@@ -157,9 +159,37 @@ class Sharder {
     return shard(rewritten(dataset_in(dataset->arguments[0]), by_hints_));
   }
 
-  DatasetPtr shard(const DatasetPtr& input) const {
+  /// An input that is too short to go round, such as the name of a single file, is left whole.
+  DatasetPtr by_records(const DatasetPtr& dataset) {
+    if (is_one_of(*dataset->op, {"AssertCardinality"}))
+      return rewritten(dataset_in(dataset->arguments[0]), by_records_);
+    const auto is_short = [&](const DatasetPtr& input) {
+      const int64_t count = input->source.cardinality();
+      return count >= 0 && count < workers_;
+    };
+    const bool moves_up = treats_records_apart(*dataset->op) && std::ranges::none_of(upstream_of(*dataset), is_short);
+    return moves_up ? with_inputs(dataset, by_records_) : by_turns(dataset);
+  }
+
+  DatasetPtr by_turns(const DatasetPtr& dataset) { return shard(rewritten(dataset, seeded_), /*requires_some=*/false); }
+
+  /// Every worker comes to the stages in the same order, and so gives them the same seeds.
+  DatasetPtr seeded(const DatasetPtr& original) {
+    DatasetPtr dataset = with_inputs(original, seeded_);
+    const std::vector<std::string_view> names = argument_names(*dataset);
+    const auto seed2 = std::ranges::find(names, "seed2");
+    if (seed2 == names.end() || argument_of(*dataset, "seed").as_index() != 0 ||
+        argument_of(*dataset, "seed2").as_index() != 0) {
+      return dataset;
+    }
+    std::vector<Tensor> arguments = dataset->arguments;
+    arguments[seed2 - names.begin()] = scalar(++seeds_given_);
+    return make_dataset(kernel_, *dataset->op, *dataset->attrs, std::move(arguments));
+  }
+
+  DatasetPtr shard(const DatasetPtr& input, bool requires_some = true) const {
     Attrs attrs = spec_attrs(input->specs);
-    attrs.set("require_non_empty", true);
+    attrs.set("require_non_empty", requires_some);
     return make_dataset(kernel_, op_named("ShardDataset"), std::move(attrs),
                         {handle_to(input), scalar(workers_), scalar(index_)});
   }
@@ -196,22 +226,31 @@ class Sharder {
   int64_t workers_;
   int64_t index_;
   int64_t replicas_;
+  int64_t seeds_given_ = 0;
   Rewrite by_files_{&Sharder::by_files};
   Rewrite by_hints_{&Sharder::by_hints};
+  Rewrite by_records_{&Sharder::by_records};
+  Rewrite seeded_{&Sharder::seeded};
   Rewrite unshuffled_{&Sharder::unshuffled};
 };
 
 /// The result is the new pipeline itself, so that it saves, and is written as a graph, like any other.
 void auto_shard(Arguments& a) {
   const int64_t policy = a.attrs().get<int64_t>("auto_shard_policy");
-  if (policy < static_cast<int64_t>(Policy::off) || policy > static_cast<int64_t>(Policy::hints)) {
+  if (policy < static_cast<int64_t>(ShardPolicy::off) || policy > static_cast<int64_t>(ShardPolicy::hints)) {
     throw InvalidArgument("auto_shard_policy must be -1 (OFF), 0 (AUTO), 1 (FILE), 2 (DATA) or 3 (HINT), not {}",
                           policy);
   }
-  a.kernel().set_output(0, handle_to(Sharder(a).apply(static_cast<Policy>(policy), a.dataset())));
+  const Share share{a.positive("num_workers"), a.index("index"), a.attrs().get_or<int64_t>("num_replicas", 0)};
+  a.kernel().set_output(0, handle_to(share_of(a.kernel(), a.dataset(), static_cast<ShardPolicy>(policy), share)));
 }
 
 }  // namespace
+
+DatasetPtr share_of(const KernelContext& c, const DatasetPtr& dataset, ShardPolicy policy, Share share) {
+  return Sharder(c, share).apply(policy, dataset);
+}
+
 }  // namespace datasets
 
 OpTable dataset_auto_shard_ops() {

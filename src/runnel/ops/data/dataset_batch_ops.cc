@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/containers/padding.h"
 #include "runnel/ops/data/archive.h"
 #include "runnel/ops/data/stacker.h"
 #include "runnel/ops/data/stages.h"
@@ -86,61 +87,9 @@ Source map_and_batch(Arguments& a) {
   return batched(mapped(a, a.positive_or_automatic("num_parallel_calls")), rule);
 }
 
-/// How one component is padded.
-struct Padding {
-  Shape shape;  // A size that is unknown becomes the largest in the batch.
-  Tensor value;
-};
-
-Shape padded_shape(const std::vector<Element>& rows, size_t component, const Padding& padding) {
-  Dims sizes = padding.shape.dims();
-  for (int64_t& size : sizes) size = std::max<int64_t>(size, 0);
-  for (const Element& row : rows) {
-    const Tensor& tensor = row[component];
-    if (tensor.dtype() != padding.value.dtype() || tensor.rank() != padding.shape.rank()) {
-      throw InvalidArgument("component {} is {}{}, which cannot be padded to {}{}", component, tensor.dtype(),
-                            tensor.shape(), padding.value.dtype(), padding.shape);
-    }
-    for (int axis = 0; axis < tensor.rank(); ++axis) {
-      if (tensor.shape()[axis] <= sizes[axis]) continue;
-      if (padding.shape[axis] != unknown) {
-        throw DataLoss("component {} is {}, which is larger than its padded shape {}", component, tensor.shape(),
-                       padding.shape);
-      }
-      sizes[axis] = tensor.shape()[axis];
-    }
-  }
-  return sizes;
-}
-
-/// Copies `from` into the corner of an array with these strides, a run of its last axis at a time.
-void copy_to_corner(const Tensor& from, std::byte* to, const Dims& strides) {
-  const size_t width = size_of(from.dtype());
-  const int64_t run = from.rank() == 0 ? 1 : from.shape()[-1];
-  for (int64_t first = 0; first < from.size(); first += run) {
-    int64_t offset = 0;
-    int64_t rest = first / run;
-    for (int axis = from.rank() - 2; axis >= 0; rest /= from.shape()[axis--]) {
-      offset += rest % from.shape()[axis] * strides[axis];
-    }
-    copy_elements(from.dtype(), from.bytes().data() + first * width, to + offset * width, run);
-  }
-}
-
-Tensor padded_component(const std::vector<Element>& rows, size_t component, const Padding& padding) {
-  const Shape shape = padded_shape(rows, component, padding);
-  Tensor batch(padding.value.dtype(), concatenate({std::ssize(rows)}, shape));
-  fill_with(batch, padding.value, ThreadPool::serial());
-  const Dims strides = dense_strides(shape);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    copy_to_corner(rows[i][component], batch.bytes().data() + i * (batch.byte_size() / rows.size()), strides);
-  }
-  return batch;
-}
-
 class PaddedBatching final : public Cursor {
  public:
-  PaddedBatching(Context& context, const Source& input, BatchRule rule, std::vector<Padding> paddings)
+  PaddedBatching(Context& context, const Source& input, BatchRule rule, std::vector<BatchPadding> paddings)
       : input_(input, context), rule_(rule), paddings_(std::move(paddings)) {}
 
   bool next(Context& context, Element& element) override {
@@ -152,7 +101,10 @@ class PaddedBatching final : public Cursor {
       rows.emplace_back().swap(row);
     }
     if (!rule_.allows(std::ssize(rows))) return false;
-    for (size_t i = 0; i < paddings_.size(); ++i) element.push_back(padded_component(rows, i, paddings_[i]));
+    for (size_t i = 0; i < paddings_.size(); ++i) {
+      const auto part = [&](int64_t row) -> const Tensor& { return rows[row][i]; };
+      element.push_back(padded_stack(std::ssize(rows), part, paddings_[i], ThreadPool::serial()));
+    }
     return true;
   }
   void transfer(Archive& archive) override { archive(input_); }
@@ -160,7 +112,7 @@ class PaddedBatching final : public Cursor {
  private:
   Stream input_;
   BatchRule rule_;
-  std::vector<Padding> paddings_;
+  std::vector<BatchPadding> paddings_;
 };
 
 Source padded_batch(Arguments& a) {
@@ -172,7 +124,7 @@ Source padded_batch(Arguments& a) {
     throw InvalidArgument("there are {} padded shapes and {} padding values for {} components", shapes.size(),
                           values.size(), input->specs.size());
   }
-  std::vector<Padding> paddings;
+  std::vector<BatchPadding> paddings;
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (shapes[i].rank() != 1) throw InvalidArgument("padded shape {} must be a vector, not {}", i, shapes[i]);
     if (values[i].rank() != 0 || values[i].dtype() != input->specs[i].dtype) {

@@ -219,7 +219,8 @@ Source cached_in_files(const Arguments& a) {
     const std::optional<SnapshotMetadata> whole = folder.finished_with(specs);
     if (!whole) return tensorflow_cache(prefix, folder.access(), specs);
     const std::string shard = folder.shard_path(whole->run, 0, ElementFormat::latest);
-    return Replay{whole->run, source_of({.path = shard, .specs = specs, .count = whole->count}, folder.access())};
+    const auto tally = std::make_shared<ShardTally>(shard, 1, whole->count);
+    return Replay{whole->run, source_of({.path = shard, .specs = specs, .tally = tally}, folder.access())};
   };
   const auto is_only_writer = [folder] {
     if (!folder.sweep()) return true;

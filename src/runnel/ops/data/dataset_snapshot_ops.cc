@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
-#include <tuple>
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/base/hash.h"
-#include "runnel/base/text.h"
 #include "runnel/ops/data/archive.h"
+#include "runnel/ops/data/chunk_folder.h"
 #include "runnel/ops/data/fingerprint.h"
 #include "runnel/ops/data/stages.h"
 #include "runnel/ops/data/storing.h"
@@ -41,7 +40,7 @@ Source combined_shards(Context& context, const Callable& combine, const Snapshot
   shard.format = ElementFormat::named(shard.format.compression_name(), metadata.version);
   std::vector<std::string> paths = folder.shard_paths(metadata);
   // Only the total is recorded, and TensorFlow's snapshots leave even that at 0.
-  if (paths.size() == 1 && metadata.count > 0) shard.count = metadata.count;
+  if (metadata.count > 0) shard.tally = std::make_shared<ShardTally>(folder.path(), paths.size(), metadata.count);
   std::vector<Element> shards;
   for (std::string& path : paths) {
     shard.path = std::move(path);
@@ -171,35 +170,6 @@ Source datasets_as_elements(Arguments& a) {
   a.specs = {{DType::variant, {}}};
   return source_of_elements(std::move(elements));
 }
-
-/// What the workers of a data service write: chunks/chunk_STREAM_INDEX_COUNT, and at last a file DONE or ERROR.
-struct ChunkFolder {
-  std::string chunks() const { return join_path(path, "chunks"); }
-
-  bool is_done() const { return file_exists(access.to_read(join_path(path, "DONE"))); }
-
-  void check_has_not_failed() const {
-    const std::string report = access.to_read(join_path(path, "ERROR"));
-    if (file_exists(report)) throw Aborted("writing the snapshot '{}' failed: {}", path, read_file(report));
-  }
-
-  /// The streams take turns.
-  std::vector<std::string> names() const {
-    std::vector<std::string> names = list_folder(access.to_read(chunks()));
-    std::erase_if(names, [](const std::string& name) { return name.ends_with(".tmp"); });
-    std::ranges::sort(names, {}, [](const std::string& name) {
-      const std::vector<std::string_view> parts = split_text(name, '_');
-      const auto as_number = [&](size_t i) {
-        return i < parts.size() ? std::pair(parts[i].size(), parts[i]) : std::pair<size_t, std::string_view>();
-      };
-      return std::tuple(as_number(2), as_number(1), std::string_view(name));
-    });
-    return names;
-  }
-
-  std::string path;
-  FolderAccess access;
-};
 
 /// It ends after an error in the snapshot.
 class ListingChunks final : public Cursor {

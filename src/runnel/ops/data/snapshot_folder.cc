@@ -12,6 +12,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/wire_fields.h"
 #include "runnel/ops/data/archive.h"
@@ -197,11 +198,13 @@ std::string SnapshotWriter::next_file(int64_t shard) {
   return path;
 }
 
-void SnapshotWriter::close(Shard& shard) {
+void SnapshotWriter::close(int64_t number, Shard& shard) const {
   if (!shard.file) return;
   shard.file->close();
   shard.file.reset();
-  ++shard.closed_files;
+  const std::string path = file_path(run_, number, shard.closed_files++);
+  flush_to_disk(path);
+  flush_to_disk(folder_of(path));
 }
 
 void SnapshotWriter::write(int64_t shard, const Element& element) {
@@ -209,7 +212,7 @@ void SnapshotWriter::write(int64_t shard, const Element& element) {
   ElementWriter& file = state.file ? *state.file : state.file.emplace(next_file(shard), options_.format);
   file.write(element);
   ++count_;
-  if (file.offset() >= options_.file_bytes) close(state);
+  if (file.offset() >= options_.file_bytes) close(shard, state);
 }
 
 void SnapshotWriter::finish() {
@@ -222,11 +225,12 @@ void SnapshotWriter::finish() {
 }
 
 void SnapshotWriter::publish() {
-  for (auto& [number, shard] : shards_) close(shard);
+  for (auto& [number, shard] : shards_) close(number, shard);
   const SnapshotFolder& folder = options_.folder;
   const std::string metadata_path = folder.access().to_write(folder.metadata_path());
   const std::string run = folder.run_path(run_);
   for (const std::string_view mark : {paused_mark, unfinished_mark}) std::remove(join_path(run, mark).c_str());
+  flush_to_disk(run);
   if (!options_.final_name.empty()) {
     const std::string target = folder.access().to_write(folder.run_path(options_.final_name));
     std::remove(metadata_path.c_str());
@@ -236,20 +240,26 @@ void SnapshotWriter::publish() {
     }
     run_ = options_.final_name;
   }
+  // The run's name must reach the disk before the metadata that names it.
+  flush_to_disk(folder.path());
   write_file(metadata_path,
              {serialize_finished({options_.graph_hash, run_, options_.format.version, options_.types, count_})});
   stays_ = true;
+  flush_to_disk(metadata_path);
+  flush_to_disk(folder.path());
 }
 
 WriterPlace SnapshotWriter::pause() {
   WriterPlace place{.run = run_, .count = count_};
   for (auto& [number, shard] : shards_) {
-    close(shard);
+    close(number, shard);
     place.shards.push_back(number);
     place.file_counts.push_back(shard.closed_files);
   }
   if (!stays_) write_file(join_path(options_.folder.run_path(run_), paused_mark), {});
   stays_ = true;
+  flush_to_disk(options_.folder.run_path(run_));
+  flush_to_disk(options_.folder.path());
   return place;
 }
 

@@ -102,7 +102,8 @@ class SnapshotWriter {
   std::string file_path(const std::string& run, int64_t shard, int64_t number) const;
   /// The path of the shard's next file, whose folder it makes.
   std::string next_file(int64_t shard);
-  static void close(Shard& shard);
+  /// Ends the shard's file, if it has one, and waits until that is on the disk.
+  void close(int64_t number, Shard& shard) const;
   void publish();
 
   WriterOptions options_;

@@ -32,10 +32,7 @@ class ReadingElements final : public Cursor {
       element.clear();
       context.caller.check_still_wanted();
     }
-    if (stored_->count >= 0 && read_ != stored_->count) {
-      const int64_t found = std::exchange(read_, stored_->count);
-      throw DataLoss("'{}' holds {} elements, but {} were written there", stored_->path, found, stored_->count);
-    }
+    if (stored_->tally && !std::exchange(is_counted_, true)) stored_->tally->add(stored_->path, read_);
     return false;
   }
 
@@ -59,7 +56,7 @@ class ReadingElements final : public Cursor {
     for (const std::string& name : names_ending_in(StoredElements::file_ending, folder)) {
       paths_.push_back(join_path(folder, name));
     }
-    if (paths_.empty() && stored_->count != 0 && !folder_exists(folder)) {
+    if (paths_.empty() && !(stored_->tally && stored_->tally->total() == 0) && !folder_exists(folder)) {
       throw NotFound("cannot find the folder '{}' of a snapshot", folder);
     }
     if (stored_->shuffle_seed) std::ranges::shuffle(paths_, std::mt19937(static_cast<uint32_t>(seed_)));
@@ -87,6 +84,7 @@ class ReadingElements final : public Cursor {
   FolderAccess access_;
   uint64_t seed_;
   bool has_listed_ = false;
+  bool is_counted_ = false;
   std::vector<std::string> paths_;
   int64_t opened_ = 0;
   int64_t read_ = 0;
@@ -106,6 +104,14 @@ std::string FolderAccess::to_read(std::string path) const {
 std::string FolderAccess::to_write(std::string path) const {
   if (!is_trusted_) guard_.check_write(path);
   return path;
+}
+
+void ShardTally::add(const std::string& shard, int64_t count) {
+  const std::scoped_lock lock(mutex_);
+  found_ += count - std::exchange(counts_[shard], count);
+  if (counts_.size() == shards_ && found_ != total_) {
+    throw DataLoss("'{}' holds {} elements, but {} were written there", folder_, found_, total_);
+  }
 }
 
 std::vector<DType> types_of(const std::vector<TensorSpec>& specs) {

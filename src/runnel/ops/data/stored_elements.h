@@ -2,6 +2,8 @@
 
 // Reading the elements that are in the files of a snapshot.
 
+#include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,6 +35,25 @@ std::vector<DType> types_of(const std::vector<TensorSpec>& specs);
 /// The sorted names in a folder that end so.
 std::vector<std::string> names_ending_in(std::string_view ending, const std::string& folder);
 
+/// Checks that the shards of a snapshot hold as many elements as were written, once each has been read to its end.
+class ShardTally {
+ public:
+  ShardTally(std::string folder, size_t shards, int64_t total)
+      : folder_(std::move(folder)), shards_(shards), total_(total) {}
+
+  int64_t total() const { return total_; }
+  /// Throws `DataLoss`. Any thread may call it.
+  void add(const std::string& shard, int64_t count);
+
+ private:
+  const std::string folder_;
+  const size_t shards_;
+  const int64_t total_;
+  std::mutex mutex_;
+  std::map<std::string, int64_t> counts_;
+  int64_t found_ = 0;
+};
+
 struct StoredElements {
   static constexpr std::string_view file_ending = ".snapshot";
 
@@ -43,8 +64,8 @@ struct StoredElements {
   std::vector<TensorSpec> specs;
   /// How many elements are passed over at the start.
   int64_t skipped = 0;
-  /// How many there must be.
-  int64_t count = uncounted;
+  /// Null unless the number of elements is known.
+  std::shared_ptr<ShardTally> tally;
   /// Has the files read in a random order, which is another each time if it is 0.
   std::optional<uint64_t> shuffle_seed;
 };
