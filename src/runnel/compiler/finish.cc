@@ -102,13 +102,15 @@ class Finisher {
         const auto found = lifetimes.find(id);
         if (found == lifetimes.end()) return;
         Lifetime& lifetime = found->second;
-        // Strands run in any order, so none can know that it is the last of several to use a value.
-        lifetime.is_kept |= lifetime.strand != -1 && lifetime.strand != strand;
+        // A strand knows that it is the last of several to use a value only if it waits for the others.
+        lifetime.is_kept |= lifetime.strand != -1 && lifetime.strand != strand &&
+                            !std::ranges::binary_search(region.strands[strand].waits_for, lifetime.strand);
         lifetime.strand = strand;
         lifetime.last_use = position;
       });
-      for_each_definition(region.instructions[position],
-                          [&](ValueId id) { lifetimes[id] = {position, -1, keeps_all}; });
+      for_each_definition(region.instructions[position], [&](ValueId id) {
+        lifetimes[id] = {position, -1, keeps_all};
+      });
     }
     for (const ValueId id : region.results) {
       if (const auto found = lifetimes.find(id); found != lifetimes.end()) found->second.is_kept = true;

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <queue>
 #include <set>
 #include <unordered_map>
 
+#include "runnel/compiler/overlap.h"
 #include "runnel/compiler/passes.h"
 
 namespace runnel {
@@ -90,6 +92,17 @@ void schedule_region(Region& region, std::vector<bool>& needed) {
   reorder(region, kept);
 }
 
+/// Gives the phases in the new order.
+std::vector<int> sort_by_phase(Region& region) {
+  std::vector<int> phases = overlap_phases(region, dependencies(region));
+  std::vector<int> order(phases.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int position) { return phases[position]; });
+  reorder(region, order);
+  std::ranges::sort(phases);
+  return phases;
+}
+
 }  // namespace
 
 void schedule(Program& program) {
@@ -97,9 +110,11 @@ void schedule(Program& program) {
   schedule_region(program.main, needed);
 }
 
-// Each instruction that can block is a strand. The others are grouped by the nearest blocking ones that they wait for.
-// An instruction joins a group only if every strand that it depends on comes no later, so the strands stay in order.
+// Each instruction that can block is a strand. The others are grouped by their phase and by the nearest blocking ones
+// that they wait for. An instruction joins a group only if every strand that it depends on comes no later, so the
+// strands stay in order.
 void cut_into_strands(Region& region) {
+  const std::vector<int> phases = sort_by_phase(region);
   const std::vector<std::vector<int>> needs = dependencies(region);
   struct Group {
     std::set<int> nearest_blockers;
@@ -119,11 +134,18 @@ void cut_into_strands(Region& region) {
     }
     const bool blocks = region.instructions[i].blocks;
     const auto open = open_groups.find(blockers);
-    if (!blocks && open != open_groups.end() && open->second >= latest) {
+    const bool has_open = !blocks && open != open_groups.end();
+    const bool starts_phase = has_open && phases[groups[open->second].members[0]] != phases[i];
+    if (has_open && !starts_phase && open->second >= latest) {
       group_of[i] = open->second;
     } else {
       group_of[i] = static_cast<int>(groups.size());
       groups.push_back({.nearest_blockers = blocks ? std::set{i} : blockers});
+      if (starts_phase) {
+        // This holds nothing up, and shows which strand is the last to use a value.
+        groups.back().waits_for = groups[open->second].waits_for;
+        groups.back().waits_for.insert(open->second);
+      }
       if (!blocks) open_groups[blockers] = group_of[i];
     }
     Group& group = groups[group_of[i]];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runnel/compiler/overlap.h"
 #include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/profiler.h"
@@ -123,15 +124,23 @@ bool Executor::run_region(const Region& region, RegionProgress& progress) {
   }
   progress.resize(region.strands.size());
   const auto is_done = [&](int strand) { return progress[strand].is_done; };
+  const auto try_blocker = [&](int strand) {
+    if (!run_instruction(region.instructions[region.strands[strand].begin], progress[strand].blocker)) return false;
+    progress[strand] = {.is_done = true};
+    return true;
+  };
+  // A collective moves on only when it is called, so those under way get a turn after each stretch of work.
+  std::vector<int> under_way;
   for (int i = 0; i < std::ssize(region.strands); ++i) {
     const Strand& strand = region.strands[i];
     if (is_done(i) || !std::ranges::all_of(strand.waits_for, is_done)) continue;
     if (const Instruction& first = region.instructions[strand.begin]; !first.blocks) {
       run_range(region, strand.begin, strand.end);
-    } else if (!run_instruction(first, progress[i].blocker)) {
-      continue;
+      progress[i].is_done = true;
+      std::erase_if(under_way, try_blocker);
+    } else if (!try_blocker(i) && is_collective(first)) {
+      under_way.push_back(i);
     }
-    progress[i] = {.is_done = true};
   }
   if (!std::ranges::all_of(progress, &StrandProgress::is_done)) return false;
   progress.clear();
