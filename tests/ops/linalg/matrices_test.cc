@@ -30,8 +30,8 @@ class Algebra {
 
   X random(const Shape& shape) { return constant(eager_, random_tensor(dtype_, shape, ++seed_)); }
   /// Its eigenvalues are near two.
-  X regular(int64_t size) {
-    const X noise = random({size, size});
+  X regular(int64_t size, const Shape& batch = {}) {
+    const X noise = random(concatenate(batch, {size, size}));
     return noise / std::sqrt(static_cast<double>(size)) / 2 + 2 * band(ones_like(noise), 0, 0);
   }
 
@@ -268,6 +268,82 @@ TEST(TridiagonalSolve, AZeroPivotIsAvoidedPerturbedOrNaN) {
   expect_op(named_op("TridiagonalSolve", {{"partial_pivoting", false}}), zero_corner, b, array_of({2, 1}, {nan, nan}));
   expect_op(named_op("TridiagonalSolve", {{"perturb_singular", true}}), matrix({{1, 0}, {1, 1}, {0, 1}}), b,
             matrix({{-8388607}, {8388608}}));
+}
+
+/// Enough for whole bundles, and then part of one.
+constexpr int64_t many = 37;
+
+void for_each_tiny_size(FunctionRef<void(Algebra&, int64_t)> check) {
+  for (const InstructionSet& set : available_instruction_sets()) {
+    const ForceInstructionSet force(set);
+    for (const DType dtype : {DType::float32, DType::float64}) {
+      Algebra algebra(dtype);
+      for (const int64_t size : {1, 2, 3, 7}) {
+        SCOPED_TRACE(fmt::format("{} of size {} on {}", dtype, size, set.name));
+        check(algebra, size);
+      }
+    }
+  }
+}
+
+TEST(ManyTinyMatrices, AreFactoredAndSolvedAsEachIsAlone) {
+  for_each_tiny_size([](Algebra& algebra, int64_t size) {
+    const X a = algebra.regular(size, {many});
+    const X shuffled = algebra.random(Shape({many, size, size})) / 4 + a[{Slice{}, Slice{.step = -1}}];
+    const X b = algebra.random(Shape({many, size, 2}));
+    const auto expect_alike = [&](const char* name, const X& first, const X* second, const Attrs& attrs = {}) {
+      const auto run = [&](Slice part) {
+        return second ? call(name, {first[part], (*second)[part]}, attrs) : call(name, {first[part]}, attrs);
+      };
+      const std::vector<X> together = run({});
+      for (const int64_t index : {5, 36}) {
+        const Slice one{index, index + 1};
+        const std::vector<X> alone = run(one);
+        for (size_t i = 0; i < alone.size(); ++i) algebra.expect_equal(together[i][one], alone[i], 100);
+      }
+    };
+    expect_alike("Cholesky", band(times(a, a, true), -1, 0), nullptr);
+    for (const char* name : {"Lu", "MatrixDeterminant", "LogMatrixDeterminant", "MatrixInverse"}) {
+      expect_alike(name, shuffled, nullptr);
+    }
+    for (const bool adjoint : {false, true}) {
+      expect_alike("MatrixSolve", shuffled, &b, {{"adjoint", adjoint}});
+      for (const bool lower : {false, true}) {
+        expect_alike("MatrixTriangularSolve", a, &b, {{"adjoint", adjoint}, {"lower", lower}});
+      }
+    }
+  });
+}
+
+TEST(ManyTinyMatrices, AreDecomposedIntoSortedValuesAndOrthonormalVectors) {
+  for_each_tiny_size([](Algebra& algebra, int64_t size) {
+    const X a = algebra.random(Shape({many, size, size}));
+    const X symmetric = times(a, a, true) - 1;
+    const std::vector<X> eigen = call("SelfAdjointEigV2", {band(symmetric, -1, 0)});
+    algebra.expect_orthonormal(eigen[1]);
+    algebra.expect_equal(times(eigen[1] * expand_dims(eigen[0], 1), eigen[1], false, true), symmetric, 10);
+    algebra.expect_equal(eigen[0][Slice{36}], call("SelfAdjointEigV2", {symmetric[Slice{36}]})[0], 10);
+    for (const Shape& shape : {Shape{size, size}, Shape{size + 1, size}, Shape{size, size + 1}}) {
+      const X x = algebra.random(concatenate({many}, shape));
+      const std::vector<X> svd = call("Svd", {x});
+      algebra.expect_orthonormal(svd[1]);
+      algebra.expect_orthonormal(svd[2]);
+      algebra.expect_equal(times(svd[1] * expand_dims(svd[0], 1), svd[2], false, true), x, 10);
+      algebra.expect_equal(svd[0][Slice{36}], call("Svd", {x[Slice{36}]}, {{"compute_uv", false}})[0], 10);
+    }
+  });
+}
+
+TEST(ManyTinyMatrices, MayIncludeSingularAndHugeOnes) {
+  const Tensor mixed = matrix({{{4, 2}, {2, 2}}, {{1, 1}, {1, 1}}, {{0, 0}, {0, 0}}, {{0x1p70, 0}, {0, 0x1p-70}}});
+  expect_op(named_op("MatrixDeterminant"), mixed, matrix({4, 0, 0, 1}));
+  expect_op(named_op("Cholesky"), mixed,
+            array_of({4, 2, 2}, {2, 0, 1, 1, nan, 0, nan, nan, nan, 0, nan, nan, 0x1p35, 0, 0, 0x1p-35}));
+  expect_error<InvalidArgument>(named_op("MatrixInverse"), mixed, "matrix 1 of the batch");
+  Eager eager;
+  const Algebra algebra(DType::float32);
+  algebra.expect_orthonormal(call("Svd", {constant(eager, mixed)})[1]);
+  algebra.expect_orthonormal(call("SelfAdjointEigV2", {constant(eager, mixed)})[1]);
 }
 
 }  // namespace

@@ -88,6 +88,18 @@ void product(Matrix<T> result, const Oriented<T>& a, const Oriented<T>& b, bool 
   }
 }
 
+/// To rows that are shorter than a vector.
+template <class T>
+void transpose_narrow(ConstMatrix<T> from, Matrix<T> to, const ProductKernels<T>& kernels) {
+  constexpr int64_t strip = 32;
+  alignas(cache_line_bytes) T padded[strip * cache_line_bytes / sizeof(T)];
+  for (int64_t row = 0; row < to.rows; row += strip) {
+    const Matrix<T> part = to.some_rows(row, std::min(strip, to.rows - row));
+    kernels.pack({from.data + row, 1, from.stride}, part.rows, part.columns, padded, kernels.lanes);
+    copy_scaled<T>({padded, part.rows, part.columns, kernels.lanes}, 1, part);
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -107,6 +119,7 @@ void transpose(ConstMatrix<T> from, Matrix<T> to) {
       const ProductKernels<T>& kernels = product_kernels<T>();
       done = to.columns & -kernels.lanes;
       kernels.pack({from.data, 1, from.stride}, to.rows, done, to.data, to.stride);
+      if (to.columns - done > max_plain_width) return transpose_narrow(from.from(done, 0), to.from(0, done), kernels);
     }
   }
   constexpr int64_t strip = 8;

@@ -10,13 +10,14 @@
 namespace runnel {
 namespace {
 
+using dense::BundleJob;
 using dense::Matrix;
 using dense::Temporary;
 using dense::WideComplex;
 
 /// Iterating takes several times as long as a factorization.
-BatchOptions iterative(const KernelContext& c, int outputs) {
-  return {.outputs = outputs, .cycles = 10 * factorization_cycles(c)};
+BatchOptions iterative(const KernelContext& c, int outputs, BundleJob job = BundleJob::none) {
+  return {.outputs = outputs, .cycles = 10 * factorization_cycles(c), .job = job};
 }
 
 [[noreturn]] void throw_no_eigenvalues(int64_t index) {
@@ -49,7 +50,9 @@ void svd_rule(ShapeContext& c) {
 
 Kernel svd_kernel(const Attrs& attrs) {
   return [outputs = attrs.get<bool>("compute_uv") ? 3 : 1](KernelContext& c) {
-    for_each_matrix(c, iterative(c, outputs), [&]<class T>(Problem<T> p) {
+    const bool is_thin = outputs == 1 || c.output_shape(1)[-1] == c.output_shape(2)[-1];
+    const BundleJob job = is_thin ? BundleJob::singular_values : BundleJob::none;
+    for_each_matrix(c, iterative(c, outputs, job), [&]<class T>(Problem<T> p) {
       if (decompose_singular(p.input(), p.output(0).data, p.output(1), p.output(2), p.pool())) return;
       for (int i = 0; i < outputs; ++i) fill(p.output(i), dense::not_a_number<T>());
     });
@@ -66,7 +69,7 @@ int eigen_outputs(const Attrs& attrs) { return attrs.get<bool>("compute_v") ? 2 
 
 Kernel hermitian_kernel(const Attrs& attrs) {
   return [outputs = eigen_outputs(attrs)](KernelContext& c) {
-    for_each_matrix(c, iterative(c, outputs), [](auto p) {
+    for_each_matrix(c, iterative(c, outputs, BundleJob::symmetric_eigenvalues), [](auto p) {
       if (!decompose_hermitian(p.input(), p.output(0).data, p.output(1), p.pool())) throw_no_eigenvalues(p.index);
     });
   };

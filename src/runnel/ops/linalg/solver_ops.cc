@@ -10,6 +10,7 @@ namespace runnel {
 namespace {
 
 using dense::adjoint;
+using dense::BundleJob;
 using dense::Matrix;
 using dense::RealOf;
 using dense::Temporary;
@@ -21,7 +22,7 @@ using dense::Triangle;
 
 /// A matrix that is not positive definite gives NaN, so that it does not spoil the rest of the batch.
 void cholesky_kernel(KernelContext& c) {
-  for_each_matrix(c, {}, []<class T>(Problem<T> p) {
+  for_each_matrix(c, {.job = BundleJob::cholesky}, []<class T>(Problem<T> p) {
     const Matrix<T> lower = p.output();
     const Temporary<T> upper(lower.rows, lower.rows);
     copy(adjoint(p.input()), upper);
@@ -65,7 +66,7 @@ void lu_rule(ShapeContext& c) {
 }
 
 void lu_kernel(KernelContext& c) {
-  for_each_matrix(c, {.outputs = 2}, [&]<class T>(Problem<T> p) {
+  for_each_matrix(c, {.outputs = 2, .job = BundleJob::lu}, [&]<class T>(Problem<T> p) {
     copy(p.input(), p.output());
     const dense::Pivoting pivoting = factor_lu(p.output(), p.pool());
     if (pivoting.is_singular) throw_singular(p.index);
@@ -114,7 +115,7 @@ void determinant_rule(ShapeContext& c) {
 
 void determinant_kernel(KernelContext& c) {
   const bool takes_log = c.output_count() == 2;
-  for_each_matrix(c, {.outputs = c.output_count()}, [&]<class T>(Problem<T> p) {
+  for_each_matrix(c, {.outputs = c.output_count(), .job = BundleJob::determinant}, [&]<class T>(Problem<T> p) {
     const Determinant<T> determinant(p.input(), p.pool());
     *p.output(0).data = determinant.sign * static_cast<RealOf<T>>(takes_log ? 1 : determinant.size());
     if (takes_log) *p.output(1).data = static_cast<RealOf<T>>(determinant.log_size());
@@ -130,7 +131,8 @@ void solve_rule(ShapeContext& c) {
 /// With no right side, it inverts.
 Kernel solve_kernel(const Attrs& attrs) {
   return [is_adjoint = attrs.get<bool>("adjoint")](KernelContext& c) {
-    for_each_matrix(c, {.inputs = c.input_count()}, [&]<class T>(Problem<T> p) {
+    const BatchOptions options{.inputs = c.input_count(), .job = BundleJob::solve, .is_adjoint = is_adjoint};
+    for_each_matrix(c, options, [&]<class T>(Problem<T> p) {
       const Matrix<const T> b = c.input_count() > 1 ? p.input(1) : Matrix<const T>();
       if (!solve({p.input(0), is_adjoint}, b, p.output(), p.pool())) throw_singular(p.index);
     });
@@ -140,7 +142,8 @@ Kernel solve_kernel(const Attrs& attrs) {
 Kernel triangular_solve_kernel(const Attrs& attrs) {
   const Triangle triangle = attrs.get<bool>("lower") ? Triangle::lower : Triangle::upper;
   return [triangle, is_adjoint = attrs.get<bool>("adjoint")](KernelContext& c) {
-    for_each_matrix(c, {.inputs = 2}, [&]<class T>(Problem<T> p) {
+    const BundleJob job = triangle == Triangle::lower ? BundleJob::solve_lower : BundleJob::solve_upper;
+    for_each_matrix(c, {.inputs = 2, .job = job, .is_adjoint = is_adjoint}, [&]<class T>(Problem<T> p) {
       copy(p.input(1), p.output());
       solve_triangular({p.input(0), is_adjoint}, triangle, p.output(), p.pool());
     });

@@ -1,9 +1,12 @@
 #include "runnel/ops/linalg/stacks.h"
 
 #include "runnel/compute/map/values.h"
+#include "runnel/compute/product/block.h"
 
 namespace runnel {
 namespace {
+
+constexpr int64_t min_bundled_matrices = 4;
 
 Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
 
@@ -57,11 +60,74 @@ MatrixBatch::MatrixBatch(KernelContext& c, int inputs, int used_outputs) : conte
   for (int i = used_outputs; i < c.output_count(); ++i) c.set_output(i, Tensor::zeros(c.output_dtype(i), {}));
 }
 
-void MatrixBatch::run(double cycles_each, FunctionRef<void(int64_t)> body) {
+template <class T>
+bool MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const {
+  const dense::BundleKernels<T>& kernels = *dense::bundle_kernels<T>();
+  const int64_t lanes = kernels.lanes;
+  int64_t vectors = 0;
+  for (const std::vector<Stack>* stacks : {&inputs_, &outputs_}) {
+    for (const Stack& stack : *stacks) vectors += stack.rows * stack.columns;
+  }
+  T* memory = workspace<T>(Workspace::right, vectors * lanes);
+  const auto take = [&](const Stack& stack) {
+    return dense::MatrixBundle<T>{std::exchange(memory, memory + stack.rows * stack.columns * lanes), stack.rows,
+                                  stack.columns};
+  };
+  dense::BundleProblem<T> problem{options.job, options.is_adjoint, count};
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const dense::MatrixBundle<T> bundle = problem.inputs[i] = take(inputs_[i]);
+    dense::load_bundle<T>({inputs_[i].at<T>(first).data, count, bundle.size()}, lanes, bundle.data);
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) problem.outputs[i] = take(outputs_[i]);
+  if (!kernels.solve(problem)) return false;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const dense::MatrixBundle<T>& bundle = problem.outputs[i];
+    dispatch<Join<Types<T>, Indices>>(outputs_[i].tensor.dtype(), [&]<class Result>() {
+      const dense::Matrix<Result> results{outputs_[i].at<Result>(first).data, count, bundle.size()};
+      if constexpr (std::is_same_v<Result, T>) {
+        dense::store_bundle(bundle.data, lanes, results);
+      } else {
+        for_each_element(results, [&](Result& index, int64_t lane, int64_t at) {
+          index = static_cast<Result>(bundle.data[at * lanes + lane]);
+        });
+      }
+    });
+  }
+  return true;
+}
+
+/// Gives false, having done nothing, unless the matrices are many and tiny.
+template <class T>
+bool MatrixBatch::run_bundles(const BatchOptions& options, int64_t cycles_each, FunctionRef<void(int64_t)> body) const {
+  using dense::BundleJob;
+  const dense::BundleKernels<T>* kernels = dense::bundle_kernels<T>();
+  if (!kernels || options.job == BundleJob::none || dtype() != dtype_of<T> || !places_.empty()) return false;
+  const int64_t lanes = kernels->lanes;
+  const int64_t count = batch_.size();
+  // Bundles do more arithmetic than one matrix needs, and Jacobi's method does several times as much.
+  const bool iterates = options.job == BundleJob::symmetric_eigenvalues || options.job == BundleJob::singular_values;
+  const int64_t max_side = std::min(count, lanes) * (iterates ? 1 : 2);
+  const auto is_tiny = [&](const Stack& stack) {
+    return stack.tensor.size() > 0 && std::max(stack.rows, stack.columns) <= max_side;
+  };
+  if (count < min_bundled_matrices || !std::ranges::all_of(inputs_, is_tiny)) return false;
+  pool().for_ranges(ceil_div(count, lanes), 2 * cycles_each, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+      const int64_t used = std::min(lanes, count - first);
+      if (solve_bundle<T>(options, first, used)) continue;
+      for (int64_t index = first; index < first + used; ++index) body(index);
+    }
+  });
+  return true;
+}
+
+void MatrixBatch::run(const BatchOptions& options, FunctionRef<void(int64_t)> body) {
   constexpr double setup_cycles = 300;
   constexpr double enough_cycles = 1e12;
-  if (std::ranges::any_of(outputs_, [](const Stack& output) { return output.tensor.size() > 0; })) {
-    const auto cycles = static_cast<int64_t>(std::min(setup_cycles + cycles_each, enough_cycles));
+  const double cycles_each = options.cycles > 0 ? options.cycles : factorization_cycles(context_);
+  const auto cycles = static_cast<int64_t>(std::min(setup_cycles + cycles_each, enough_cycles));
+  const bool has_results = std::ranges::any_of(outputs_, [](const Stack& output) { return output.tensor.size() > 0; });
+  if (has_results && !run_bundles<float>(options, cycles, body) && !run_bundles<double>(options, cycles, body)) {
     pool().for_ranges(batch_.size(), cycles, [&](int64_t begin, int64_t end) {
       for (int64_t index = begin; index < end; ++index) body(index);
     });

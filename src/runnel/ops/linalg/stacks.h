@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runnel/compute/dense/matrix.h"
+#include "runnel/compute/dense/bundles.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/tensor/dispatch.h"
@@ -38,6 +38,16 @@ StackShape right_side(const ShapeContext& c, int input, const Shape& batch, int6
 /// For an op that gives a square matrix for each square matrix.
 void square_to_square(ShapeContext& c);
 
+struct BatchOptions {
+  int inputs = 1;
+  int outputs = 1;
+  /// For each matrix. If zero, it is estimated as for a factorization of input 0 that is then applied to input 1.
+  double cycles = 0;
+  /// The same work, for many tiny real matrices.
+  dense::BundleJob job = dense::BundleJob::none;
+  bool is_adjoint = false;
+};
+
 /// A kernel's first inputs and all its outputs, as matrices for each index of the batch. 16-bit floats become float.
 /// An output with one axis after the batch is a row, and one with none is a single element.
 class MatrixBatch {
@@ -46,8 +56,9 @@ class MatrixBatch {
   MatrixBatch(KernelContext& c, int inputs, int used_outputs);
 
   DType dtype() const { return inputs_[0].tensor.dtype(); }
-  /// Calls `body(index)` for the whole batch unless the outputs are empty, and then sets them.
-  void run(double cycles_each, FunctionRef<void(int64_t)> body);
+  /// Calls `body(index)` for whatever of the batch is not done in bundles, unless the outputs are empty. Then it sets
+  /// them.
+  void run(const BatchOptions& options, FunctionRef<void(int64_t)> body);
 
   template <class T>
   dense::Matrix<const T> input(int input, int64_t index) const {
@@ -70,6 +81,11 @@ class MatrixBatch {
       return {static_cast<T*>(const_cast<void*>(tensor.data())) + index * rows * columns, rows, columns};
     }
   };
+
+  template <class T>
+  bool run_bundles(const BatchOptions& options, int64_t cycles_each, FunctionRef<void(int64_t)> body) const;
+  template <class T>
+  bool solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const;
 
   KernelContext& context_;
   Shape batch_;
@@ -94,13 +110,6 @@ struct Problem {
 
 using DenseTypes = Types<float, double, std::complex<float>, std::complex<double>>;
 
-struct BatchOptions {
-  int inputs = 1;
-  int outputs = 1;
-  /// For each matrix. If zero, it is estimated as for a factorization of input 0 that is then applied to input 1.
-  double cycles = 0;
-};
-
 double factorization_cycles(const KernelContext& c);
 
 /// Calls `solver(Problem<T>)` for each index of the batch. Threads share the batch, or else the work on one matrix.
@@ -108,8 +117,7 @@ template <class List = DenseTypes, class Solver>
 void for_each_matrix(KernelContext& c, BatchOptions options, const Solver& solver) {
   MatrixBatch batch(c, options.inputs, options.outputs);
   dispatch<List>(batch.dtype(), [&]<class T>() {
-    batch.run(options.cycles > 0 ? options.cycles : factorization_cycles(c),
-              [&](int64_t index) { solver(Problem<T>{batch, index}); });
+    batch.run(options, [&](int64_t index) { solver(Problem<T>{batch, index}); });
   });
 }
 
