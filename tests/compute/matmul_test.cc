@@ -141,6 +141,26 @@ TEST(MatMulStep, TakesEveryNumericType) {
                Unimplemented);
 }
 
+TEST(MatMulStep, TilesIntegersAndNarrowFloats) {
+  for (const DType dtype : {DType::int32, DType::int64, DType::bfloat16, DType::float16}) {
+    expect_each_transposition({.dtype = dtype, .m = 15, .n = 117, .k = 19});
+    expect_each_transposition({.dtype = dtype, .m = 7, .n = 1, .k = 70});
+    expect_each_transposition({.dtype = dtype, .m = 1, .n = 9, .k = 70});
+    expect_each_transposition({dtype, 2, 3, 17, false, false, {3}, {34}, {51}});
+  }
+  expect_product({.dtype = DType::int32, .m = 7, .n = 20, .k = 6001});
+}
+
+TEST(MatMulStep, DoesManyTinyProductsOneInEachLane) {
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    expect_each_transposition({dtype, 3, 3, 3, false, false, {291}, {9}, {9}});
+    expect_each_transposition({dtype, 2, 1, 4, false, false, {70}, {0}, {4}});
+    expect_each_transposition({dtype, 5, 4, 6, false, false, {2, 31}, {930, 30}, {0, 24}});
+    expect_product({.dtype = dtype, .m = 1003, .n = 2, .k = 3});
+  }
+  expect_product({DType::float32, 2, 2, 2, false, false, {3001}, {4}, {4}, everything});
+}
+
 TEST(MatMulStep, EmptySumsAreZero) {
   expect_each_transposition({.dtype = DType::float32, .m = 7, .n = 17, .k = 0, .epilogue = {.bias = true}});
   expect_each_transposition({.dtype = DType::int64, .m = 2, .n = 3, .k = 0});

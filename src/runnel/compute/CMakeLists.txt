@@ -7,7 +7,7 @@ target_compile_definitions(runnel_compute
 
 # These fill the vector registers by hand. The vectorizer would take some for addresses, and spill sums in their place.
 # A precompiled header would bring back the options that it was made with.
-set_source_files_properties(product/kernels.cc window/depthwise.cc window/winograd_kernels.cc
+set_source_files_properties(product/kernels.cc product/word_kernels.cc window/depthwise.cc window/winograd_kernels.cc
   PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
 # Fusing ops must not change how they round.
 set_source_files_properties(map/chain_loop.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)

@@ -10,6 +10,8 @@ namespace runnel {
 
 /// Halves go to the even number.
 Expr round(const Expr& x);
+/// `a * b + c` for float32, with one rounding wherever the processor has an instruction for that.
+Expr multiply_add(const Expr& a, const Expr& b, const Expr& c);
 Expr expm1(const Expr& x);
 Expr erfc(const Expr& x);
 Expr sin(const Expr& x);

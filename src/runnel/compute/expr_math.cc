@@ -95,6 +95,9 @@ Expr sin(const Expr& x) { return unary(ScalarOp::sin, x); }
 Expr cos(const Expr& x) { return unary(ScalarOp::cos, x); }
 Expr tan(const Expr& x) { return unary(ScalarOp::tan, x); }
 Expr atan2(const Expr& y, const Expr& x) { return binary(ScalarOp::atan2, y, x); }
+Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
+  return Expr::apply(ScalarOp::multiply_add, a.dtype(), {a, b, c});
+}
 Expr copy_sign(const Expr& magnitude, const Expr& sign) { return binary(ScalarOp::copy_sign, magnitude, sign); }
 Expr next_after(const Expr& from, const Expr& towards) { return binary(ScalarOp::next_after, from, towards); }
 

@@ -35,6 +35,7 @@ enum class ScalarOp : uint8_t {
   logical_or,
   logical_not,
   select,
+  multiply_add,
   round,  // Halves go to the even number.
   expm1,
   sin,

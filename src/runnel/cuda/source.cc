@@ -47,6 +47,7 @@ std::string_view function_of(const map::Value& value) {
       case sigmoid: return "op_sigmoid";
       case pow: return "pow";
       case round: return "rint";
+      case multiply_add: return "fma";
       case erfc: return "erfc";
       case expm1: return "expm1";
       case sin: return "sin";

@@ -156,6 +156,41 @@ TEST(FusedProducts, PaddingMayBeListed) {
       .gives({qi32({0, 10, 21}).reshaped({1, 1, 3, 1}), reals(-0x1p31), reals(0x1p31)});
 }
 
+TEST(FusedProducts, SumBytesOfEitherSignAtAnyDepth) {
+  const Tensors ranges{reals(0), reals(255), reals(-127), reals(127)};
+  const auto with = [&](const char* name, Tensors inputs, const Attrs& attrs) {
+    inputs.insert(inputs.end(), ranges.begin(), ranges.end());
+    return Applying{name, inputs, attrs};
+  };
+  for (const int64_t depth : {3, 8, 70}) {
+    for (const DType dtype : {quint8, qint8}) {
+      const Tensor image = random_codes(dtype, {1, 5, 4, depth}, 1, dtype == quint8 ? 0 : -128, dtype == quint8 ? 256 : 128);
+      const Tensor filter = random_codes(qint8, {2, 2, depth, 35}, 2, -128, 128);
+      with("QuantizedConv2DPerChannel", {image, filter}, {{"strides", Ints{1, 1, 1, 1}}, {"padding", "VALID"}})
+          .gives({stored(plain_sums(image, filter, false), qint32, {1, 4, 3, 35})});
+    }
+    // One row times transposed weights is the same sums as the weights times one column, but the signs change sides.
+    const Tensor row = random_codes(quint8, {1, 1, 1, depth}, 3, 0, 256);
+    const Tensor weights = random_codes(qint8, {1, 1, 6, depth}, 4, -128, 128);
+    with("QuantizedMatMulWithBias", {row.reshaped({1, depth}), weights.reshaped({6, depth}), Tensor::zeros(qint32, {6})},
+         {{"transpose_b", true}})
+        .gives({stored(plain_sums(weights, row.reshaped({1, 1, depth, 1}), false), qint32, {1, 6})});
+  }
+}
+
+TEST(QuantizedMatMul, ReadsItsRangesAtEachCall) {
+  Eager eager;
+  const auto product = [&](float low, float high) {
+    const AnyOperand code = constant(eager, qu8({{5}}));
+    const AnyOperand min = constant(eager, reals(low));
+    const AnyOperand max = constant(eager, reals(high));
+    return apply_op("QuantizedMatMul", {code, code, min, max, min, max}).outputs[0].tensor().values<int32_t>()[0];
+  };
+  EXPECT_EQ(product(0, 255), 25);
+  EXPECT_EQ(product(-2, 253), 9);
+  EXPECT_THROW(product(1, 0), InvalidArgument);
+}
+
 TEST(QuantizedMatMul, IsExactBeyondWhatAFloatHolds) {
   const Tensor a = random_codes(quint8, {1, 1, 3, 1001}, 1, 200, 256);
   const Tensor b = random_codes(quint8, {1, 1, 1001, 5}, 2, 200, 256);
@@ -173,7 +208,7 @@ TEST(QuantizedMatMul, TakesRangesFarFromZeroAndEmptyMatrices) {
   product(qu8({{1, 3}}), qu8({{1}})).fails("inner sizes differ");
 }
 
-TEST(QuantizedConv2D, IsExactWhereFloatsWouldUseWinograd) {
+TEST(QuantizedConv2D, IsExactBeyondWhatAFloatHolds) {
   const Tensor image = random_codes(quint8, {1, 14, 14, 32}, 1, 200, 256);
   const Tensor filter = random_codes(quint8, {3, 3, 32, 32}, 2, 200, 256);
   Applying{"QuantizedConv2D",

@@ -40,6 +40,21 @@ HWY_INLINE void multiply_and_add(const Link& sum, void* const* slots, int64_t at
 }
 
 template <class T, class Lanes, class... V>
+HWY_INLINE void fuse_multiply_and_add(const Link* links, void* const* slots, int64_t at, Lanes lanes, V&... x) {
+  using D = hn::ScalableTag<T>;
+  const T* factor = static_cast<const T*>(slots[links[0].slot]);
+  const T* term = static_cast<const T*>(slots[links[1].slot]);
+  const bool one_factor = links[0].code == Link::code_of(Link::Op::fused_mul_add, true);
+  const bool one_term = links[1].code == Link::code_of(Link::Op::add, true);
+  const auto factors = hn::Set(D(), *factor);
+  const auto terms = hn::Set(D(), *term);
+  ((x = hn::MulAdd(x, one_factor ? factors : lanes.load(D(), factor + at),
+                   one_term ? terms : lanes.load(D(), term + at)),
+    at += lanes_of<D>),
+   ...);
+}
+
+template <class T, class Lanes, class... V>
 HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, Lanes lanes, V... x) {
   using D = hn::ScalableTag<T>;
   const D d;
@@ -58,12 +73,17 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       RUNNEL_BINARY_LINK(min, vector_math::min(x, y));
       case Link::code_of(Link::Op::mul_add, true):
         y = hn::Set(d, *operand);
-        multiply_and_add<T>(*++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);
+        multiply_and_add<T>(
+            *++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);
         break;
       case Link::code_of(Link::Op::mul_add, false):
         multiply_and_add<T>(
             *++link, slots, index, lanes, [&](int64_t at) RUNNEL_VECTOR_LAMBDA { return lanes.load(d, operand + at); },
             x...);
+        break;
+      case Link::code_of(Link::Op::fused_mul_add, true):
+      case Link::code_of(Link::Op::fused_mul_add, false):
+        fuse_multiply_and_add<T>(link++, slots, index, lanes, x...);
         break;
       case Link::code_of(Link::Op::sqrt):
         ((x = hn::Sqrt(x)), ...);

@@ -50,6 +50,7 @@ std::optional<Link::Op> link_for(const Value& value, int held) {
     case ScalarOp::div: return held == 0 ? Op::div : Op::div_into;
     case ScalarOp::max: return held == 0 ? std::optional(Op::max) : std::nullopt;
     case ScalarOp::min: return held == 0 ? std::optional(Op::min) : std::nullopt;
+    case ScalarOp::multiply_add: return held == 0 ? std::optional(Op::fused_mul_add) : std::nullopt;
     case ScalarOp::sqrt: return Op::sqrt;
     case ScalarOp::neg: return Op::neg;
     case ScalarOp::abs: return Op::abs;
@@ -214,7 +215,8 @@ class Compiler {
              at(order[length]).dtype == at(order[0]).dtype) {
         ++length;
       }
-      phase.instructions.push_back(length > 1 ? chain(order.first(length)) : instruction(order[0]));
+      const bool is_chain = length > 1 || (length == 1 && at(order[0]).op == ScalarOp::multiply_add);
+      phase.instructions.push_back(is_chain ? chain(order.first(length)) : instruction(order[0]));
       order = order.subspan(std::max<size_t>(length, 1));
     }
   }
@@ -251,8 +253,12 @@ class Compiler {
       const Value& value = at(order[i]);
       const std::optional<int> held = i == 0 ? std::nullopt : held_argument(order[i], order[i - 1]);
       if (!held) link(Link::Op::load, value.args[0]);
-      if (const auto op = link_for(value, held.value_or(0)))
+      if (value.op == ScalarOp::multiply_add) {
+        link(Link::Op::fused_mul_add, value.args[1]);
+        link(Link::Op::add, value.args[2]);
+      } else if (const auto op = link_for(value, held.value_or(0))) {
         link(*op, held == 1 ? value.args[0] : value.used_args().back());
+      }
 
       const Facts& facts = facts_[order[i]];
       const bool only_passed_on = facts.uses == 1 && i + 1 < order.size() && held_argument(order[i + 1], order[i]);

@@ -32,6 +32,16 @@ void binary_loop(void* out, const void* a, const void* b, const void*, int64_t c
   }
 }
 
+/// Chains do all but single elements.
+void multiply_add_loop(void* out, const void* a, const void* b, const void* c, int64_t count, unsigned uniform) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto at = [&](const void* x, int argument) {
+      return static_cast<const float*>(x)[i * step_of(uniform, argument)];
+    };
+    static_cast<float*>(out)[i] = std::fma(at(a, 0), at(b, 1), at(c, 2));
+  }
+}
+
 template <ScalarOp Op, class T>
 void fold_each_row(void* totals, const void* matrix, int64_t rows, int64_t columns) {
   const T* next = static_cast<const T*>(matrix);
@@ -107,6 +117,7 @@ Loop scalar_loop(ScalarOp op, DType dtype) {
     case sub: return binary<sub>(dtype, Rare());
     case mul: return binary<mul>(dtype, Rare());
     case div: return binary<div>(dtype, Rare());
+    case multiply_add: return dtype == DType::float32 ? multiply_add_loop : nullptr;
     case floor_div: return binary<floor_div>(dtype, Integers());
     case floor_mod: return binary<floor_mod>(dtype, Ordered());
     case pow: return binary<pow>(dtype, Arithmetic());

@@ -12,20 +12,27 @@ namespace {
 
 using Inputs = SmallVector<const void*, 6>;
 
-/// A cast between one of a step's arrays and its copy at `offset` in the scratch memory.
-struct Conversion {
-  Step cast;
-  size_t offset;
+void convert(const Step& conversion, const void* from, void* to, std::byte* scratch, ThreadPool& pool) {
+  conversion.run({.inputs = {&from, 1}, .outputs = {&to, 1}, .scratch = scratch, .pool = pool});
+}
 
-  void run(const void* from, void* to, const StepArgs& args) const {
-    cast.run({.inputs = {&from, 1}, .outputs = {&to, 1}, .scratch = args.scratch, .pool = args.pool});
-  }
-};
+/// Makes room for the copy after the memory that the two steps take turns with, and gives its offset.
+size_t add_room(Step& step, const Conversion& conversion) {
+  const size_t offset = round_up(std::max(step.scratch_bytes, conversion.step.scratch_bytes), cache_line_bytes);
+  step.scratch_bytes = offset + conversion.copy_bytes;
+  return offset;
+}
 
-Step prepare_cast(DType from, DType to, int64_t size, const StepOptions& options) {
-  const Shape shape{size};
-  return prepare(Map{.shape = shape, .inputs = {{from, {.strides = {1}}}}, .outputs = {cast(Expr::input(0, from), to)}},
-                 options);
+void convert_before(Packing& packing, Conversion conversion, std::string_view name) {
+  packing.name += fmt::format(" of {}", name);
+  packing.pack = [conversion = std::move(conversion), pack = std::move(packing.pack)](const void* weights, void* packed,
+                                                                                      ThreadPool& pool) {
+    ScratchBuffer copy;
+    ScratchBuffer scratch;
+    std::byte* const converted = copy.reserve(conversion.copy_bytes);
+    convert(conversion.step, weights, converted, scratch.reserve(conversion.step.scratch_bytes), pool);
+    pack(converted, packed, pool);
+  };
 }
 
 }  // namespace
@@ -34,33 +41,44 @@ Step idle_step() {
   return {.run = [](const StepArgs&) {}};
 }
 
+Conversion cast_conversion(DType from, DType to, int64_t size, DType copy_type, const StepOptions& options) {
+  const Map map{.shape = {size}, .inputs = {{from, {.strides = {1}}}}, .outputs = {cast(Expr::input(0, from), to)}};
+  return {prepare(map, options), size * size_of(copy_type)};
+}
+
+Step with_converted_input(Step step, int input, Conversion conversion, std::string_view name) {
+  if (input == 1 && step.packing) {
+    convert_before(*step.packing, std::move(conversion), name);
+    return step;
+  }
+  const size_t offset = add_room(step, conversion);
+  step.run = [input, offset, first = std::move(conversion.step), run = std::move(step.run)](const StepArgs& args) {
+    Inputs inputs(args.inputs);
+    convert(first, inputs[input], args.scratch + offset, args.scratch, args.pool);
+    inputs[input] = args.scratch + offset;
+    run({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
+  };
+  return step;
+}
+
+Step with_converted_output(Step step, Conversion conversion) {
+  const size_t offset = add_room(step, conversion);
+  step.run = [offset, last = std::move(conversion.step), run = std::move(step.run)](const StepArgs& args) {
+    void* const copy = args.scratch + offset;
+    run({.inputs = args.inputs, .outputs = {&copy, 1}, .scratch = args.scratch, .pool = args.pool});
+    convert(last, copy, args.outputs[0], args.scratch, args.pool);
+  };
+  return step;
+}
+
 Step through_type(DType type, DType wide_type, Step wide, std::initializer_list<int64_t> input_sizes,
                   int64_t output_size, const StepOptions& options) {
-  std::vector<Conversion> conversions;
-  size_t copy_bytes = 0;
-  size_t shared_bytes = wide.scratch_bytes;
-  const auto add_conversion = [&](DType from, DType to, int64_t size) {
-    conversions.push_back({prepare_cast(from, to, size, options), copy_bytes});
-    copy_bytes += round_up(size * size_of(wide_type), cache_line_bytes);
-    shared_bytes = std::max(shared_bytes, conversions.back().cast.scratch_bytes);
-  };
-  for (const int64_t size : input_sizes) add_conversion(type, wide_type, size);
-  add_conversion(wide_type, type, output_size);
-  shared_bytes = round_up(shared_bytes, cache_line_bytes);
-
-  auto run = [conversions = std::move(conversions), run_wide = std::move(wide.run),
-              shared_bytes](const StepArgs& args) {
-    std::byte* copies = args.scratch + shared_bytes;
-    Inputs inputs;
-    for (size_t i = 0; i + 1 < conversions.size(); ++i) {
-      conversions[i].run(args.inputs[i], copies + conversions[i].offset, args);
-      inputs.push_back(copies + conversions[i].offset);
-    }
-    void* output = copies + conversions.back().offset;
-    run_wide({.inputs = inputs, .outputs = {&output, 1}, .scratch = args.scratch, .pool = args.pool});
-    conversions.back().run(output, args.outputs[0], args);
-  };
-  return {.run = std::move(run), .scratch_bytes = shared_bytes + copy_bytes};
+  const std::string name = wide.packing ? fmt::format("{} as {}", type, wide_type) : "";
+  for (int input = 0; const int64_t size : input_sizes) {
+    wide = with_converted_input(std::move(wide), input++, cast_conversion(type, wide_type, size, wide_type, options),
+                                name);
+  }
+  return with_converted_output(std::move(wide), cast_conversion(wide_type, type, output_size, wide_type, options));
 }
 
 Step with_packing_as_needed(Step packed, const StepOptions& options) {
@@ -77,10 +95,14 @@ Step with_packing_as_needed(Step packed, const StepOptions& options) {
   return {.run = std::move(run), .scratch_bytes = scratch_bytes};
 }
 
+bool is_used(const Epilogue& epilogue) {
+  return epilogue.scale || epilogue.bias || epilogue.residual || epilogue.gate ||
+         epilogue.activation != Epilogue::Activation::none;
+}
+
 void check_epilogue(const Epilogue& epilogue, DType dtype) {
-  const bool is_used = epilogue.scale || epilogue.bias || epilogue.residual || epilogue.gate ||
-                       epilogue.activation != Epilogue::Activation::none;
-  if (is_used && dtype != DType::float32) throw Unimplemented("only float32 products have an epilogue, not {}.", dtype);
+  if (!is_used(epilogue) || dtype == DType::float32) return;
+  throw Unimplemented("only float32 products have an epilogue, not {}.", dtype);
 }
 
 }  // namespace runnel

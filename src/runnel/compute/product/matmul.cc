@@ -7,6 +7,8 @@
 
 #include "runnel/base/memory.h"
 #include "runnel/compute/product/adapters.h"
+#include "runnel/compute/product/tiny_matmul.h"
+#include "runnel/compute/product/words.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -17,29 +19,23 @@ int64_t operand_size(const Shape& batch, const Dims& strides, int64_t matrix_siz
   return batch_offset(batch, strides, batch.size() - 1) + matrix_size;
 }
 
-int64_t left_size(const MatMul& p) { return operand_size(p.batch, p.a_batch_strides, p.m * p.k); }
-int64_t right_size(const MatMul& p) { return operand_size(p.batch, p.b_batch_strides, p.k * p.n); }
-
-/// Signed and unsigned sums wrap to the same bits, so `T` is unsigned.
+/// A transposed matrix times a vector would use one lane of each tile. Its transpose, which lies alike, uses them all.
 template <class T>
-Step prepare_integer_matmul(const MatMul& p) {
-  return {.run = [p](const StepArgs& args) {
-    args.pool.for_ranges(p.batch.size() * p.m, p.n * p.k, [&](int64_t begin, int64_t end) {
-      const int64_t n = p.n;
-      const int64_t column_stride = p.transpose_b ? p.k : 1;
-      for (int64_t index = begin; index < end; ++index) {
-        const T* a = static_cast<const T*>(args.inputs[0]) + batch_offset(p.batch, p.a_batch_strides, index / p.m);
-        const T* b = static_cast<const T*>(args.inputs[1]) + batch_offset(p.batch, p.b_batch_strides, index / p.m);
-        T* sums = static_cast<T*>(args.outputs[0]) + index * n;
-        std::fill_n(sums, n, T{0});
-        for (int64_t i = 0, row = index % p.m; i < p.k; ++i) {
-          const uint64_t factor = a[p.transpose_a ? i * p.m + row : row * p.k + i];
-          const T* right = b + (p.transpose_b ? i : i * n);
-          for (int64_t j = 0; j < n; ++j) sums[j] = static_cast<T>(sums[j] + factor * right[j * column_stride]);
-        }
-      }
-    });
-  }};
+Step prepare_as_row(const MatMul& p, const StepOptions& options) {
+  const MatMul row{p.dtype, 1, p.m, p.k, false, false, p.batch, p.b_batch_strides, p.a_batch_strides};
+  Step step = prepare_real_matmul<T>(row, {.threads = options.threads});
+  step.run = [run_row = std::move(step.run)](const StepArgs& args) {
+    const void* const inputs[] = {args.inputs[1], args.inputs[0]};
+    run_row({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
+  };
+  return step;
+}
+
+template <class T>
+Step prepare_real(const MatMul& p, const StepOptions& options) {
+  if (std::optional<Step> step = prepare_tiny_matmul<T>(p)) return *std::move(step);
+  if (p.n == 1 && p.m > 1 && p.transpose_a && !p.spacing && !is_used(p.epilogue)) return prepare_as_row<T>(p, options);
+  return prepare_real_matmul<T>(p, options);
 }
 
 /// Calls `body(value, row, column)` for each element of a stack of [rows, columns] matrices, which may be stored
@@ -65,7 +61,7 @@ Step prepare_complex_matmul(const MatMul& p, const StepOptions& options) {
   MatMul real{.dtype = dtype_of<T>, .m = p.m, .n = 2 * p.n, .k = 2 * p.k, .batch = p.batch};
   for (const int64_t stride : p.a_batch_strides) real.a_batch_strides.push_back(2 * stride);
   for (const int64_t stride : p.b_batch_strides) real.b_batch_strides.push_back(4 * stride);
-  Step step = prepare_real_matmul<T>(real, {.threads = options.threads});
+  Step step = prepare_real<T>(real, {.threads = options.threads});
 
   const size_t right_offset = round_up(step.scratch_bytes, cache_line_bytes);
   const size_t left_offset = right_offset + 2 * right_size(p) * sizeof(Complex);
@@ -88,7 +84,30 @@ Step prepare_complex_matmul(const MatMul& p, const StepOptions& options) {
   return step;
 }
 
+Step prepare_narrow_float_matmul(const MatMul& p, const StepOptions& options) {
+  constexpr int64_t min_paired_depth = 16;
+  const int64_t output_size = p.batch.size() * p.m * p.n;
+  if (p.dtype == DType::bfloat16 && p.k >= min_paired_depth && word_kernels(Word::bfloat16_pair)) {
+    return with_converted_output(prepare_word_matmul(p, Word::bfloat16_pair, options),
+                                 cast_conversion(DType::float32, p.dtype, output_size, DType::float32, options));
+  }
+  return through_type(p.dtype, DType::float32, prepare_real<float>(p, options), {left_size(p), right_size(p)},
+                      output_size, options);
+}
+
+/// Signed and unsigned sums wrap to the same bits, and so do the low bits of wider ones.
+Step prepare_integer_matmul(const MatMul& p, const StepOptions& options) {
+  if (size_of(p.dtype) == sizeof(int64_t)) return prepare_real_matmul(p, options, int64_kernels());
+  Step step = prepare_word_matmul(p, Word::int32, options);
+  if (size_of(p.dtype) == sizeof(int32_t)) return step;
+  return through_type(p.dtype, DType::int32, std::move(step), {left_size(p), right_size(p)}, p.batch.size() * p.m * p.n,
+                      options);
+}
+
 }  // namespace
+
+int64_t left_size(const MatMul& p) { return operand_size(p.batch, p.a_batch_strides, p.m * p.k); }
+int64_t right_size(const MatMul& p) { return operand_size(p.batch, p.b_batch_strides, p.k * p.n); }
 
 MatMul::Spacing spacing_of(const MatMul& product) {
   if (product.spacing) return *product.spacing;
@@ -120,25 +139,11 @@ Step prepare(const MatMul& product, const StepOptions& options) {
   check_epilogue(product.epilogue, dtype);
   if (product.batch.size() == 0 || product.m == 0 || product.n == 0) return idle_step();
 
-  if (dtype == DType::float32) return prepare_real_matmul<float>(product, options);
-  if (dtype == DType::float64) return prepare_real_matmul<double>(product, options);
+  if (dtype == DType::float32) return prepare_real<float>(product, options);
+  if (dtype == DType::float64) return prepare_real<double>(product, options);
   if (dtype == DType::complex64) return prepare_complex_matmul<float>(product, options);
   if (dtype == DType::complex128) return prepare_complex_matmul<double>(product, options);
-  if (floats.contains(dtype)) {
-    return through_type(dtype, DType::float32, prepare_real_matmul<float>(product, {.threads = options.threads}),
-                        {left_size(product), right_size(product)}, product.batch.size() * product.m * product.n,
-                        options);
-  }
-  switch (size_of(dtype)) {
-    case 1:
-      return prepare_integer_matmul<uint8_t>(product);
-    case 2:
-      return prepare_integer_matmul<uint16_t>(product);
-    case 4:
-      return prepare_integer_matmul<uint32_t>(product);
-    default:
-      return prepare_integer_matmul<uint64_t>(product);
-  }
+  return (floats.contains(dtype) ? prepare_narrow_float_matmul : prepare_integer_matmul)(product, options);
 }
 
 }  // namespace runnel

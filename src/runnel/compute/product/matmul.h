@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "runnel/compute/product/kernels.h"
 #include "runnel/compute/step.h"
 
 namespace runnel {
@@ -16,6 +17,10 @@ inline int64_t batch_offset(const Shape& batch, const Dims& strides, int64_t ind
   return offset;
 }
 
+/// The elements that each side of a batch spans.
+int64_t left_size(const MatMul& product);
+int64_t right_size(const MatMul& product);
+
 /// The product's spacing, which is that of dense matrices if it has none.
 MatMul::Spacing spacing_of(const MatMul& product);
 
@@ -24,6 +29,7 @@ MatMul with_batch_as_rows(MatMul product);
 
 /// For float or double, and an output that is not empty.
 template <class T>
-Step prepare_real_matmul(const MatMul& product, const StepOptions& options);
+Step prepare_real_matmul(const MatMul& product, const StepOptions& options,
+                         const ProductKernels<T>& kernels = product_kernels<T>());
 
 }  // namespace runnel

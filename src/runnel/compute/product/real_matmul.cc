@@ -169,8 +169,7 @@ Step prepare_dot_products(const MatMul& product, const ProductKernels<T>& kernel
 }  // namespace
 
 template <class T>
-Step prepare_real_matmul(const MatMul& batched, const StepOptions& options) {
-  const ProductKernels<T>& kernels = product_kernels<T>();
+Step prepare_real_matmul(const MatMul& batched, const StepOptions& options, const ProductKernels<T>& kernels) {
   if (batched.spacing) return {.run = TiledProduct<T>(batched, kernels, /*packed=*/false, options.threads)};
   MatMul product = with_batch_as_rows(batched);
   // A vector is laid out like its transpose.
@@ -189,7 +188,7 @@ Step prepare_real_matmul(const MatMul& batched, const StepOptions& options) {
   return step;
 }
 
-template Step prepare_real_matmul<float>(const MatMul&, const StepOptions&);
-template Step prepare_real_matmul<double>(const MatMul&, const StepOptions&);
+template Step prepare_real_matmul<float>(const MatMul&, const StepOptions&, const ProductKernels<float>&);
+template Step prepare_real_matmul<double>(const MatMul&, const StepOptions&, const ProductKernels<double>&);
 
 }  // namespace runnel

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "runnel/base/memory.h"
 #include "runnel/compute/product/adapters.h"
+#include "runnel/compute/product/words.h"
 #include "runnel/compute/window/depthwise.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -92,6 +94,17 @@ Step prepare_real(const Conv& conv, const StepOptions& options) {
 
 }  // namespace
 
+std::optional<Step> prepare_word_conv(const Conv& given, Word word, const StepOptions& options) {
+  Conv conv = without_idle_steps(given);
+  if (is_pointwise(conv)) return prepare_word_matmul(as_matmul(conv), word, options);
+  const ArraySizes sizes = array_sizes(conv);
+  if (sizes.first == 0 || sizes.second == 0 || is_too_sparse(conv)) return std::nullopt;
+  const int64_t depth = conv.input_channels / conv.groups;
+  conv.input_channels = ceil_div(depth, elements_in(word)) * conv.groups;
+  return from_elements(prepare_direct_conv(conv, options, *word_kernels(word)), word, {sizes.first / depth, depth, 1},
+                       {tap_count(conv.window), depth, conv.output_channels});
+}
+
 Step prepare(const Conv& given, const StepOptions& options) {
   constexpr DTypeSet supported = floats | DType::int32;
   if (!supported.contains(given.dtype)) throw_unsupported(given.dtype, supported);
@@ -103,7 +116,11 @@ Step prepare(const Conv& given, const StepOptions& options) {
 
   if (conv.dtype == DType::float32) return prepare_real<float>(conv, options);
   if (conv.dtype == DType::float64) return prepare_real<double>(conv, options);
-  if (conv.dtype == DType::int32) return prepare_plain_conv<uint32_t>(conv);
+  if (conv.dtype == DType::int32) {
+    std::optional<Step> step;
+    if (conv.pass == Conv::Pass::forward) step = prepare_word_conv(conv, Word::int32, options);
+    return step ? *std::move(step) : prepare_plain_conv<uint32_t>(conv);
+  }
   return through_type(conv.dtype, DType::float32, prepare_real<float>(conv, {.threads = options.threads}),
                       {sizes.first, sizes.second}, sizes.result, options);
 }

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "runnel/compute/product/word_kernels.h"
 #include "runnel/compute/step.h"
 #include "runnel/compute/window/geometry.h"
 
@@ -11,7 +12,11 @@ namespace runnel {
 
 /// The forward pass or the input's gradient, as matrix products. `T` is float or double.
 template <class T>
-Step prepare_direct_conv(const Conv& conv, const StepOptions& options);
+Step prepare_direct_conv(const Conv& conv, const StepOptions& options,
+                         const ProductKernels<T>& kernels = product_kernels<T>());
+
+/// The forward pass over the elements of a word, as in product/words.h, or nothing if it is too sparse for products.
+std::optional<Step> prepare_word_conv(const Conv& conv, Word word, const StepOptions& options);
 
 template <class T>
 Step prepare_direct_filter_gradient(const Conv& conv, const StepOptions& options);

@@ -46,8 +46,9 @@ CorrelationAxis gradient_axis(const WindowAxis& forward, int64_t phase) {
 template <class T>
 class Correlation {
  public:
-  Correlation(const Conv& conv, const std::array<CorrelationAxis, 3>& axes, int threads)
-      : kernels_(product_kernels<T>()),
+  Correlation(const Conv& conv, const std::array<CorrelationAxis, 3>& axes, const ProductKernels<T>& kernels,
+              int threads)
+      : kernels_(kernels),
         is_forward_(conv.pass == Conv::Pass::forward),
         groups_(conv.groups),
         sources_((is_forward_ ? conv.input_channels : conv.output_channels) / groups_),
@@ -170,18 +171,18 @@ class Correlation {
 };
 
 template <class T>
-std::vector<Correlation<T>> correlations_of(const Conv& conv, int threads) {
+std::vector<Correlation<T>> correlations_of(const Conv& conv, const ProductKernels<T>& kernels, int threads) {
   const Window& w = conv.window;
   std::vector<Correlation<T>> parts;
   if (conv.pass == Conv::Pass::forward) {
-    parts.emplace_back(conv, std::array<CorrelationAxis, 3>{{{w[0]}, {w[1]}, {w[2]}}}, threads);
+    parts.emplace_back(conv, std::array<CorrelationAxis, 3>{{{w[0]}, {w[1]}, {w[2]}}}, kernels, threads);
     return parts;
   }
   for (int64_t z = 0; z < std::min(w[0].stride, w[0].input); ++z) {
     for (int64_t y = 0; y < std::min(w[1].stride, w[1].input); ++y) {
       for (int64_t x = 0; x < std::min(w[2].stride, w[2].input); ++x) {
         parts.emplace_back(conv, std::array{gradient_axis(w[0], z), gradient_axis(w[1], y), gradient_axis(w[2], x)},
-                           threads);
+                           kernels, threads);
       }
     }
   }
@@ -206,8 +207,9 @@ std::string packing_name(const Conv& conv) {
 }  // namespace
 
 template <class T>
-Step prepare_direct_conv(const Conv& conv, const StepOptions& options) {
-  const auto parts = std::make_shared<const std::vector<Correlation<T>>>(correlations_of<T>(conv, options.threads));
+Step prepare_direct_conv(const Conv& conv, const StepOptions& options, const ProductKernels<T>& kernels) {
+  const auto parts =
+      std::make_shared<const std::vector<Correlation<T>>>(correlations_of<T>(conv, kernels, options.threads));
   Packing packing{.name = options.steady_weights ? packing_name<T>(conv) : ""};
   for (const Correlation<T>& part : *parts) packing.bytes += part.packed_size() * sizeof(T);
   packing.pack = [parts](const void* filter, void* packed, ThreadPool& pool) {
@@ -229,7 +231,7 @@ Step prepare_direct_conv(const Conv& conv, const StepOptions& options) {
   return with_packing_as_needed({.run = std::move(run), .packing = std::move(packing)}, options);
 }
 
-template Step prepare_direct_conv<float>(const Conv&, const StepOptions&);
-template Step prepare_direct_conv<double>(const Conv&, const StepOptions&);
+template Step prepare_direct_conv<float>(const Conv&, const StepOptions&, const ProductKernels<float>&);
+template Step prepare_direct_conv<double>(const Conv&, const StepOptions&, const ProductKernels<double>&);
 
 }  // namespace runnel

@@ -136,7 +136,7 @@ std::pair<Expr, Expr> round_trip_range(Formulas& f) {
 
 void round_trip(Formulas& f) {
   const DType wide = f.dtype(0) == DType::float64 ? DType::float64 : DType::float32;
-  const int64_t bits = f.attrs().find("num_bits") ? f.attr<int64_t>("num_bits") : f.tensor(3).as_index();
+  const int64_t bits = f.attrs().find("num_bits") ? f.attr<int64_t>("num_bits") : f.pinned_index(3);
   const auto [lowest, highest] = symmetric_codes(f.attrs(), bits);
   const auto [given_low, given_high] = round_trip_range(f);
   const Expr low = cast(given_low, wide);

@@ -18,10 +18,31 @@ namespace runnel {
 /// A part of a formula that has fewer elements than the whole, such as a scale for each channel, is computed once.
 class Formulas {
  public:
-  /// Writes the primitives down as stages.
+  using Check = std::function<void(const KernelContext&)>;
+  using Computation = std::function<Tensor(std::span<const Tensor> inputs, ThreadPool& pool)>;
+
+  /// An array, under some shape. The op's inputs are numbered first, and then the result of each action.
+  struct View {
+    int array;
+    TensorSpec spec;
+  };
+  /// A primitive, or else a computation.
+  struct Action {
+    std::optional<Primitive> primitive;
+    Computation computation;
+    std::vector<View> inputs;
+    TensorSpec result;
+  };
+  /// All that a definition asked for.
+  struct Script {
+    std::vector<Check> checks;
+    std::vector<Action> actions;
+    std::vector<int> outputs;        // Arrays.
+    std::vector<int> pinned_inputs;  // It holds only for their present values.
+  };
+
   explicit Formulas(const ShapeContext& context);
-  /// Runs each primitive at once.
-  Formulas(const Attrs& attrs, KernelContext& context);
+  Formulas(const Attrs& attrs, const KernelContext& context);
 
   const Attrs& attrs() const { return attrs_; }
   template <class T>
@@ -47,19 +68,17 @@ class Formulas {
 
   // These are only for `running_op`.
 
-  KernelContext& kernel() const { return *kernel_; }
-  const Tensor& tensor(int input) const { return kernel_->input(input); }
-  Expr read(const Tensor& tensor);
-  Tensor evaluated(const Expr& value);
+  /// Has `check` called at the start of each run.
+  void check(Check check) { script_.checks.push_back(std::move(check)); }
+  /// What is not a primitive. `computation` is called at each run, so it must own what it uses.
+  Expr computed(std::span<const Expr> inputs, const TensorSpec& result, Computation computation);
+  Expr constant(const Tensor& tensor);
+  /// The definition is gone through again whenever this value changes.
+  int64_t pinned_index(int input);
 
-  Stages take_stages() { return *std::move(stages_); }
+  Script take_script() { return std::move(script_); }
 
  private:
-  /// An array of the stages, or of `tensors_`, under some shape.
-  struct View {
-    int array;
-    TensorSpec spec;
-  };
   struct Facts {
     Expr node;  // Held so that no other node gets its identity.
     Shape shape;
@@ -70,17 +89,16 @@ class Formulas {
   Facts& facts_of(const Expr& value);
   Expr add_view(int array, TensorSpec spec);
   int array_of(const Expr& value);
-  int add_map(const Expr& value, const Shape& shape, std::optional<Map::Reduction> reduction, const Shape& result,
-              Tensor target = {});
-  int add(Primitive primitive, std::vector<int> arrays, TensorSpec result, Tensor target = {});
+  int add_map(const Expr& value, const Shape& shape, std::optional<Map::Reduction> reduction, const Shape& result);
+  int add(Action action);
+  std::vector<View> views_of(std::span<const Expr> values);
   Expr lowered(const Expr& value, MapBuilder& builder);
-  void set_output(int output, const Expr& value);
 
   const Attrs& attrs_;
   const ShapeContext* shape_context_ = nullptr;
-  KernelContext* kernel_ = nullptr;
-  std::optional<Stages> stages_;
-  std::vector<Tensor> tensors_;
+  const KernelContext* kernel_ = nullptr;
+  int input_count_;
+  Script script_;
   std::vector<View> views_;  // The op's inputs come first.
   std::vector<TensorSpec> outputs_;
   std::unordered_map<const void*, Facts> facts_;
@@ -91,8 +109,7 @@ using Definition = std::function<void(Formulas&)>;
 
 /// An op whose formulas become stages, which fuse with their neighbours.
 OpSpec staged_op(std::string_view name, ShapeRule rule, const Definition& definition);
-/// An op whose definition looks at values, to check them or to choose its steps. As stages, it would need a new plan
-/// for each new range.
+/// An op that has values to check, or work that is no primitive. Its kernel keeps the steps for recent shapes.
 OpSpec running_op(std::string_view name, ShapeRule rule, const Definition& definition);
 
 inline Expr as_float(const Expr& x) { return cast(x, DType::float32); }

@@ -209,21 +209,23 @@ Tensor GeneralConvolution::spread(const Tensor& lhs, int64_t groups, ThreadPool&
   return images;
 }
 
-Tensor GeneralConvolution::sums(const Centered& lhs, const Centered& rhs, ThreadPool& pool) const {
-  const int64_t features = rhs_[rhs_layout_.batch];
+Shape GeneralConvolution::sums_shape() const {
   const int64_t pixels = Shape(picked(output_shape().dims(), output_layout_.spatial)).size();
-  const Shape result{output_batch(), pixels, batch_groups_, features / batch_groups_};
+  return {output_batch(), pixels, batch_groups_, rhs_[rhs_layout_.batch] / batch_groups_};
+}
+
+Tensor GeneralConvolution::sums(const Centered& lhs, const Centered& rhs, ThreadPool& pool) const {
+  const Shape result = sums_shape();
   if (result.size() == 0 || lhs_.size() == 0 || rhs_.size() == 0) return Tensor::zeros(DType::int32, result);
 
-  Conv conv{.output_channels = features, .groups = std::lcm(batch_groups_, feature_groups_)};
+  Conv conv{.output_channels = rhs_[rhs_layout_.batch], .groups = std::lcm(batch_groups_, feature_groups_)};
   Centered images{spread(lhs.codes, conv.groups, pool), lhs.zero_points, lhs.reach};
   Dims filter_axes = channels_last(rhs_layout_);
   std::ranges::rotate(filter_axes, filter_axes.begin() + 1);
   Centered filter = rhs;
   filter.codes = gathered(rhs.codes, picked(rhs_.dims(), filter_axes), picked(dense_strides(rhs_), filter_axes), pool);
-  // Only over two axes can the primitive be kept from Winograd's method.
   std::span<const WindowAxis> axes = window_;
-  for (; axes.size() > 2; axes = axes.subspan(1)) fold_axis(axes[0], images.codes, filter.codes, pool);
+  for (; axes.size() > conv.window.size(); axes = axes.subspan(1)) fold_axis(axes[0], images.codes, filter.codes, pool);
   std::ranges::copy_backward(axes, conv.window.end());
   for (WindowAxis& axis : conv.window) axis.pad_before = 0;
   conv.batch = images.codes.shape()[0];
@@ -231,11 +233,13 @@ Tensor GeneralConvolution::sums(const Centered& lhs, const Centered& rhs, Thread
   return integer_convolution(conv, images, filter, result, pool);
 }
 
-void GeneralConvolution::store(const Tensor& results, Tensor& output, ThreadPool& pool) const {
+Tensor GeneralConvolution::as_output(const Tensor& results, ThreadPool& pool) const {
+  Tensor output(results.dtype(), output_shape());
   const Dims axes = channels_last(output_layout_);
   const Shape shape = picked(output.shape().dims(), axes);
   const Strided to{.strides = picked(dense_strides(output.shape()), axes)};
   StridedCopy(output.dtype(), shape, dense_layout(shape), to)(results.data(), output.data(), pool);
+  return output;
 }
 
 }  // namespace runnel

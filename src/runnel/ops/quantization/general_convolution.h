@@ -23,13 +23,14 @@ class GeneralConvolution {
   const Layout& lhs_layout() const { return lhs_layout_; }
   const Layout& rhs_layout() const { return rhs_layout_; }
   const Layout& output_layout() const { return output_layout_; }
-  int64_t batch_groups() const { return batch_groups_; }
   Shape output_shape() const;
+  /// [batch, pixels, batch groups, features of a group].
+  Shape sums_shape() const;
 
-  /// `lhs` has one zero point, which must be zero. The sums are [batch, pixels, batch groups, features of a group].
+  /// `lhs` has one zero point, which must be zero.
   Tensor sums(const Centered& lhs, const Centered& rhs, ThreadPool& pool) const;
   /// Puts what has the shape of the sums into the output's layout.
-  void store(const Tensor& results, Tensor& output, ThreadPool& pool) const;
+  Tensor as_output(const Tensor& results, ThreadPool& pool) const;
 
  private:
   void read_layouts(const std::string& dimension_numbers);

@@ -1,7 +1,6 @@
 #pragma once
 
-// Exact products and convolutions of integers, on the primitives for floats. A float holds every integer up to 2^24, so
-// the depth is cut into pieces whose sums stay below that, and the pieces are added as int32, which wraps.
+// Products and convolutions of integers, in the narrowest words that hold them. The sums are int32, and wrap.
 
 #include "runnel/graph/op_spec.h"
 

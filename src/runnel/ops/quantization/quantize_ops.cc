@@ -90,9 +90,11 @@ void requantize_to(Formulas& f, const CodeRange& to) {
 }
 
 void requantize(Formulas& f) {
-  if (const float low = f.tensor(3).item<float>(); low > 0) {
-    throw InvalidArgument("requested_output_min is {}, but must be at most 0 so that zero has a code.", low);
-  }
+  f.check([](const KernelContext& c) {
+    if (const float low = c.input(3).item<float>(); low > 0) {
+      throw InvalidArgument("requested_output_min is {}, but must be at most 0 so that zero has a code.", low);
+    }
+  });
   check_ordered(f, 3);
   requantize_to(f, range_at(f, f.output_dtype(0), 3));
 }
@@ -149,9 +151,11 @@ void requantize_channels_rule(ShapeContext& c) {
 
 void requantize_channels(Formulas& f) {
   const CodeRange to = range_at(f, f.output_dtype(0), 3);
-  if (const float low = f.tensor(3).item<float>(); to.codes.lowest < 0 && low >= 0) {
-    throw InvalidArgument("requested_output_min is {}, but must be negative for {}.", low, f.output_dtype(0));
-  }
+  f.check([is_signed = to.codes.lowest < 0](const KernelContext& c) {
+    if (const float low = c.input(3).item<float>(); is_signed && low >= 0) {
+      throw InvalidArgument("requested_output_min is {}, but must be negative for {}.", low, c.output_dtype(0));
+    }
+  });
   const Expr scale = channel_steps(f) / to.reach() * to.codes.highest;
   f.set_outputs({to.codes.saturated(round(as_float(f.input(0)) * scale)), to.min, to.max});
 }

@@ -27,13 +27,18 @@ void pool_rule(ShapeContext& c) {
   set_ranged_outputs(c, WindowAttrs(c.attrs()).result_shape(pool.batch, pool.window, pool.channels));
 }
 
-/// Pools the codes as floats, or as doubles where a float could not tell two sums apart.
+/// Averages the codes as floats, or as doubles where a float could not tell two sums apart.
 void pool_codes(Formulas& f, Pool::Pass pass) {
   constexpr double largest_safe_sum = 0x1p20;
   Pool pool = describe_pool(f.attrs(), f.shape(0));
   double count = 1;
   for (const WindowAxis& axis : pool.window) count *= static_cast<double>(std::min(axis.size, axis.input));
   pool.pass = pass;
+  if (pass == Pool::Pass::max) {
+    pool.dtype = f.dtype(0);
+    return f.set_outputs(
+        {f.applied(pool, std::array{f.input(0)}, {pool.dtype, f.output_shape(0)}), f.input(1), f.input(2)});
+  }
   pool.dtype = Codes(f.dtype(0)).steps() * count <= largest_safe_sum ? DType::float32 : DType::float64;
   const Expr pooled = f.applied(pool, std::array{cast(f.input(0), pool.dtype)}, {pool.dtype, f.output_shape(0)});
   f.set_outputs({round(pooled), f.input(1), f.input(2)});
@@ -119,9 +124,9 @@ struct Neighbours {
   Expr fraction;
 };
 
-Neighbours neighbours_along(Formulas& f, const Tensor& images, int axis) {
+Neighbours neighbours_along(Formulas& f, const Expr& images, const Shape& shape, int axis) {
   const PixelAlignment alignment(f.attrs());
-  const int64_t from = images.shape()[axis];
+  const int64_t from = shape[axis];
   const int64_t to = f.output_shape(0)[axis];
   Tensor fractions(DType::float32, with_size({1, 1, 1, 1}, axis, to));
   std::vector<int64_t> before(to);
@@ -132,8 +137,13 @@ Neighbours neighbours_along(Formulas& f, const Tensor& images, int axis) {
     after[i] = std::clamp<int64_t>(std::llround(std::ceil(position)), 0, from - 1);
     fractions.values<float>()[i] = position - std::floor(position);
   }
-  ThreadPool& pool = f.kernel().pool();
-  return {f.read(gathered(images, axis, before, pool)), f.read(gathered(images, axis, after, pool)), f.read(fractions)};
+  const auto pixels = [&](std::vector<int64_t> indices) {
+    return f.computed({&images, 1}, {images.dtype(), with_size(shape, axis, to)},
+                      [axis, indices = std::move(indices)](std::span<const Tensor> x, ThreadPool& pool) {
+                        return gathered(x[0], axis, indices, pool);
+                      });
+  };
+  return {pixels(std::move(before)), pixels(std::move(after)), f.constant(fractions)};
 }
 
 /// Codes are mixed in TensorFlow's fixed point, whose weights have 7 bits for quint8 and 30 for qint32.
@@ -145,10 +155,10 @@ void resize(Formulas& f) {
   const double one = is_real ? 1 : dtype == DType::qint32 ? 0x1p30 : 0x1p7;
   const auto whole = [&](const Expr& x) { return is_real ? x : round_towards_zero(x); };
   const auto weight = [&](const Neighbours& pixels) { return whole(cast(pixels.fraction, wide) * one); };
-  const Neighbours columns = neighbours_along(f, f.tensor(0), 2);
+  const Neighbours columns = neighbours_along(f, f.input(0), f.shape(0), 2);
   const Expr left = cast(columns.before, wide);
   const Expr mixed = left * one + (cast(columns.after, wide) - left) * weight(columns);
-  const Neighbours rows = neighbours_along(f, f.evaluated(mixed), 1);
+  const Neighbours rows = neighbours_along(f, mixed, with_size(f.shape(0), 2, f.output_shape(0)[2]), 1);
   const Expr result = rows.before + whole((rows.after - rows.before) * (1 / one)) * weight(rows);
   f.set_outputs({is_real ? result : result * (1 / one) + 0.5, f.input(2), f.input(3)});
 }

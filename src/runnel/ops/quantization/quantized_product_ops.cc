@@ -107,24 +107,43 @@ void product_rule(ShapeContext& c, const Form& form) {
   set_ranged_outputs(c, sums, form.has(with_output_range) ? Shape() : ends);
 }
 
-Expr sums_of(Formulas& f, Product product, const Centered& data, const Centered& weights) {
-  ThreadPool& pool = f.kernel().pool();
-  if (product == Product::matrix) {
-    return f.read(integer_product(describe_matmul(f.attrs(), f.shape(0), f.shape(1)), data, weights, pool));
-  }
-  const Conv conv = describe_convolution(window_of(f.attrs()), product, f.shape(0), f.shape(1));
-  return f.read(integer_convolution(conv, data, weights, f.output_shape(0), pool));
+/// The products are too short for words to pay. A float holds every integer up to 2^24.
+Expr depthwise_sums(Formulas& f) {
+  Conv conv = describe_convolution(window_of(f.attrs()), Product::depthwise, f.shape(0), f.shape(1));
+  const auto taps = static_cast<double>(f.shape(1)[0] * f.shape(1)[1]);
+  const bool floats_serve = conv.groups > 1 && Codes(f.dtype(0)).steps() * Codes(f.dtype(1)).steps() * taps <= 0x1p24;
+  conv.dtype = floats_serve ? DType::float32 : DType::int32;
+  return f.applied(conv, std::array{cast(f.input(0), conv.dtype), cast(f.input(1), conv.dtype)},
+                   {conv.dtype, f.output_shape(0)});
+}
+
+/// Of the first two inputs, less the codes in `zeros` if those are given.
+Expr sums_of(Formulas& f, Product product, std::span<const Expr> zeros = {}) {
+  if (product == Product::depthwise) return depthwise_sums(f);
+  std::vector<Expr> inputs{f.input(0), f.input(1)};
+  inputs.insert(inputs.end(), zeros.begin(), zeros.end());
+  const Shape& shape = f.output_shape(0);
+  const Primitive primitive = product == Product::matrix
+                                  ? Primitive(describe_matmul(f.attrs(), f.shape(0), f.shape(1)))
+                                  : describe_convolution(window_of(f.attrs()), product, f.shape(0), f.shape(1));
+  return f.computed(inputs, {DType::int32, shape}, [primitive, shape](std::span<const Tensor> x, ThreadPool& pool) {
+    const auto side = [&](size_t i) { return x.size() > 2 ? centered(x[i], x[i + 2]) : centered(x[i]); };
+    if (const auto* conv = std::get_if<Conv>(&primitive))
+      return integer_convolution(*conv, side(0), side(1), shape, pool);
+    return integer_product(std::get<MatMul>(primitive), side(0), side(1), pool);
+  });
 }
 
 void product_about_zero_codes(Formulas& f, Product product) {
-  const auto range_of = product == Product::matrix ? proper_range_at : range_at;
-  const CodeRange data = range_of(f, f.dtype(0), 2);
-  const CodeRange weights = range_of(f, f.dtype(1), 4);
-  const auto operand = [&](int input, const CodeRange& range) {
-    return centered(f.tensor(input), f.evaluated(as_int(range.zero_code())));
+  const auto range_of = [&](int input, int min_input) {
+    return product == Product::matrix ? proper_range_at(f, f.dtype(input), min_input)
+                                      : range_at(f, f.dtype(input), min_input);
   };
+  const CodeRange data = range_of(0, 2);
+  const CodeRange weights = range_of(1, 4);
   const CodeRange result = product_range(data.step() * weights.step());
-  f.set_outputs({sums_of(f, product, operand(0, data), operand(1, weights)), result.min, result.max});
+  const std::array zeros{as_int(data.zero_code()), as_int(weights.zero_code())};
+  f.set_outputs({sums_of(f, product, zeros), result.min, result.max});
 }
 
 /// A product whose codes are symmetric, and the steps that follow it.
@@ -158,7 +177,7 @@ class FusedProduct {
   /// In units of `unit_`, and in double where all 32 bits are kept.
   Expr finished_sums() {
     const DType wide = form_.has(with_output_range) ? DType::float32 : DType::float64;
-    Expr sums = cast(sums_of(f_, form_.product, centered(f_.tensor(0)), centered(f_.tensor(1))), wide);
+    Expr sums = cast(sums_of(f_, form_.product), wide);
     if (form_.has(with_bias)) sums = sums + cast(bias(), wide);
     if (form_.has(with_summand)) sums = sums + cast(summand(), wide);
     return form_.has(with_relu) ? max(sums, 0) : sums;
@@ -227,7 +246,7 @@ OpTable quantized_product_ops() {
   };
   OpTable table;
   for (const Form& form : forms) {
-    table.push_back(running_op(
+    table.push_back((form.product == depthwise ? staged_op : running_op)(
         form.name, [&form](ShapeContext& c) { product_rule(c, form); },
         [&form](Formulas& f) { run_product(f, form); }));
   }

@@ -54,12 +54,15 @@ CodeRange range_at(const Formulas& f, DType dtype, int min_input) {
   return {Codes(dtype), f.input(min_input), f.input(min_input + 1)};
 }
 
-CodeRange proper_range_at(const Formulas& f, DType dtype, int min_input) {
-  const float low = f.tensor(min_input).item<float>();
-  const float high = f.tensor(min_input + 1).item<float>();
-  if (high > low) return range_at(f, dtype, min_input);
-  throw InvalidArgument("inputs {} and {} give the range from {} to {}, but its maximum must be above its minimum.",
-                        min_input, min_input + 1, low, high);
+CodeRange proper_range_at(Formulas& f, DType dtype, int min_input) {
+  f.check([min_input](const KernelContext& c) {
+    const float low = c.input(min_input).item<float>();
+    const float high = c.input(min_input + 1).item<float>();
+    if (high > low) return;
+    throw InvalidArgument("inputs {} and {} give the range from {} to {}, but its maximum must be above its minimum.",
+                          min_input, min_input + 1, low, high);
+  });
+  return range_at(f, dtype, min_input);
 }
 
 CodeRange product_range(const Expr& step) {
@@ -74,15 +77,17 @@ Expr scale_to_code(const Expr& end, double code) {
 }
 
 void check_ordered(Formulas& f, int min_input) {
-  dispatch<Floats>(f.dtype(min_input), [&]<class T>() {
-    const auto lows = f.tensor(min_input).values<T>();
-    const auto highs = f.tensor(min_input + 1).values<T>();
-    for (size_t i = 0; i < lows.size(); ++i) {
-      if (highs[i] < lows[i]) {
-        throw InvalidArgument("inputs {} and {} give the range from {} to {}, whose minimum is above its maximum.",
-                              min_input, min_input + 1, static_cast<double>(lows[i]), static_cast<double>(highs[i]));
+  f.check([min_input](const KernelContext& c) {
+    dispatch<Floats>(c.input(min_input).dtype(), [&]<class T>() {
+      const auto lows = c.input(min_input).values<T>();
+      const auto highs = c.input(min_input + 1).values<T>();
+      for (size_t i = 0; i < lows.size(); ++i) {
+        if (highs[i] < lows[i]) {
+          throw InvalidArgument("inputs {} and {} give the range from {} to {}, whose minimum is above its maximum.",
+                                min_input, min_input + 1, static_cast<double>(lows[i]), static_cast<double>(highs[i]));
+        }
       }
-    }
+    });
   });
 }
 

@@ -11,11 +11,6 @@
 
 namespace runnel {
 
-/// `a * b + c` for floats with one rounding, as TensorFlow's kernels compute it. A double holds the product exactly.
-inline Expr multiply_add(const Expr& a, const Expr& b, const Expr& c) {
-  return as_float(as_double(a) * as_double(b) + as_double(c));
-}
-
 /// The codes that a quantized type holds.
 struct Codes {
   /// Throws `Unimplemented` for any other type.
@@ -57,7 +52,7 @@ struct CodeRange {
 /// The range of codes of `dtype` that the inputs `min_input` and the next one hold.
 CodeRange range_at(const Formulas& f, DType dtype, int min_input);
 /// The same, but throws unless the maximum is above the minimum. Only for a `running_op`.
-CodeRange proper_range_at(const Formulas& f, DType dtype, int min_input);
+CodeRange proper_range_at(Formulas& f, DType dtype, int min_input);
 /// The range of 32-bit codes that are this far apart.
 CodeRange product_range(const Expr& step);
 /// The same real under another range.

@@ -40,9 +40,11 @@ struct Quantization {
 /// `channels` is the shape that a vector of scales takes.
 Quantization quantization_of(Formulas& f, const Role& role, const Shape& channels) {
   const int first = role.scales_input;
-  for (const float scale : f.tensor(first).values<float>()) {
-    if (!(scale > 0)) throw InvalidArgument("{}scales holds {}, but each must be positive.", role.prefix, scale);
-  }
+  f.check([role](const KernelContext& c) {
+    for (const float scale : c.input(role.scales_input).values<float>()) {
+      if (!(scale > 0)) throw InvalidArgument("{}scales holds {}, but each must be positive.", role.prefix, scale);
+    }
+  });
   const Shape shape = f.shape(first).is_scalar() ? Shape() : channels;
   return {f.reshaped(f.input(first), shape), f.reshaped(f.input(first + 1), shape)};
 }
@@ -187,33 +189,41 @@ DynamicCodes quantize_examples(Formulas& f, int batch_axis) {
   return {clamped(whole, codes.lowest - zero_point, codes.highest - zero_point), scale};
 }
 
-/// What the two products differ in. Their sums are [batch, pixels, batch groups, features of a group].
+/// What the two products differ in.
 struct ProductForm {
   int batch_axis;
-  int64_t batch_groups;
-  FunctionRef<Tensor(const Centered& lhs, const Centered& rhs)> sums;
+  Shape shape;  // Of the sums: [batch, pixels, batch groups, features of a group].
+  std::function<Tensor(const Centered& lhs, const Centered& rhs, ThreadPool& pool)> sums;
 };
+
+/// `lhs` is centered already. Without a role, it spans no more than 8-bit codes do.
+Expr sums_of(Formulas& f, const ProductForm& form, const Expr& lhs, const Role* left, const Role& right) {
+  std::vector<Expr> inputs{lhs, f.input(1), f.input(right.scales_input + 1)};
+  if (left) inputs.insert(inputs.end(), {f.input(0), f.input(left->scales_input + 1)});
+  return f.computed(inputs, {DType::int32, form.shape},
+                    [sums = form.sums](std::span<const Tensor> x, ThreadPool& pool) {
+                      const double reach = x.size() > 3 ? centered(x[3], x[4]).reach : Codes(DType::qint8).steps();
+                      return sums({x[0], scalar<int32_t>(0), reach}, centered(x[1], x[2]), pool);
+                    });
+}
 
 Expr hybrid_product(Formulas& f, const ProductForm& form) {
   const DynamicCodes lhs = quantize_examples(f, form.batch_axis);
-  const Tensor sums = form.sums({f.evaluated(lhs.centered), scalar<int32_t>(0), Codes(DType::qint8).steps()},
-                                centered(f.tensor(1), f.tensor(hybrid_rhs_role.scales_input + 1)));
-  const int64_t batch = sums.shape()[0];
-  const Tensor by_group = f.evaluated(lhs.scale).reshaped({form.batch_groups, batch});
-  const Tensor lhs_scales = with_axis_moved(by_group, 0, 1, f.kernel().pool());
-  return as_float(f.read(sums)) * f.read(lhs_scales.reshaped({batch, 1, form.batch_groups, 1})) *
-         quantization_of(f, hybrid_rhs_role, sums.shape().slice(2, 4)).scale;
+  const int64_t batch = form.shape[0];
+  const int64_t groups = form.shape[2];
+  const Expr lhs_scales = f.applied(Copy{DType::float32, {batch, groups}, {.strides = {1, batch}}}, {&lhs.scale, 1},
+                                    {DType::float32, {batch, 1, groups, 1}});
+  return as_float(sums_of(f, form, lhs.centered, nullptr, hybrid_rhs_role)) * lhs_scales *
+         quantization_of(f, hybrid_rhs_role, form.shape.slice(2, 4)).scale;
 }
 
 Expr quantized_product(Formulas& f, const ProductForm& form) {
   const Quantization lhs = quantization_of(f, lhs_role, {});
-  const double reach = centered(f.tensor(0), f.tensor(lhs_role.scales_input + 1)).reach;
-  const Tensor sums = form.sums({f.evaluated(lhs.centered(f.input(0))), scalar<int32_t>(0), reach},
-                                centered(f.tensor(1), f.tensor(rhs_role.scales_input + 1)));
-  const Quantization rhs = quantization_of(f, rhs_role, sums.shape().slice(2, 4));
-  const Quantization output = quantization_of(f, output_role, sums.shape().slice(2, 4));
+  const Quantization rhs = quantization_of(f, rhs_role, form.shape.slice(2, 4));
+  const Quantization output = quantization_of(f, output_role, form.shape.slice(2, 4));
+  const Expr sums = sums_of(f, form, lhs.centered(f.input(0)), &lhs_role, rhs_role);
   const Expr multiplier = as_double(lhs.scale) * as_double(rhs.scale) / as_double(output.scale);
-  return output_codes(f, output_role, output, rescaled(f.read(sums), multiplier));
+  return output_codes(f, output_role, output, rescaled(sums, multiplier));
 }
 
 Expr product_of(Formulas& f, const ProductForm& form) {
@@ -227,10 +237,10 @@ void dot_rule(ShapeContext& c) {
 
 void dot(Formulas& f) {
   const MatMul product = describe_product(f.shape(0), f.shape(1));
-  const auto sums = [&](const Centered& lhs, const Centered& rhs) {
-    return integer_product(product, lhs, rhs, f.kernel().pool()).reshaped({product.m, 1, 1, product.n});
+  const auto sums = [product](const Centered& lhs, const Centered& rhs, ThreadPool& pool) {
+    return integer_product(product, lhs, rhs, pool);
   };
-  f.set_outputs({product_of(f, {0, 1, sums})});
+  f.set_outputs({product_of(f, {0, {product.m, 1, 1, product.n}, sums})});
 }
 
 void convolution_rule(ShapeContext& c) {
@@ -242,10 +252,11 @@ void convolution_rule(ShapeContext& c) {
 
 void convolution(Formulas& f) {
   const GeneralConvolution conv(f.attrs(), f.shape(0), f.shape(1));
-  ThreadPool& pool = f.kernel().pool();
-  const auto sums = [&](const Centered& lhs, const Centered& rhs) { return conv.sums(lhs, rhs, pool); };
-  const Expr results = product_of(f, {static_cast<int>(conv.lhs_layout().batch), conv.batch_groups(), sums});
-  conv.store(f.evaluated(cast(results, f.output_dtype(0))), f.kernel().output(0), pool);
+  const ProductForm form{static_cast<int>(conv.lhs_layout().batch), conv.sums_shape(),
+                         std::bind_front(&GeneralConvolution::sums, conv)};
+  const Expr results = cast(product_of(f, form), f.output_dtype(0));
+  const auto arrange = [conv](std::span<const Tensor> x, ThreadPool& pool) { return conv.as_output(x[0], pool); };
+  f.set_outputs({f.computed({&results, 1}, {results.dtype(), f.output_shape(0)}, arrange)});
 }
 
 }  // namespace
