@@ -7,3 +7,6 @@ foreach(source ${sources})
   set_target_properties(interop_${name} PROPERTIES OUTPUT_NAME ${name}
                                                    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
+
+target_sources(interop_random_graphs PRIVATE ../reliability/random_program.cc)
+target_include_directories(interop_random_graphs PRIVATE ..)

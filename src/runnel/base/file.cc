@@ -33,6 +33,7 @@ Code code_of_errno(int number) {
       return Code::failed_precondition;
     case ENOSPC:
     case EDQUOT:
+    case EFBIG:
     case EMFILE:
     case ENFILE:
       return Code::resource_exhausted;

@@ -3,8 +3,7 @@
 
 #include "runnel/formats/checkpoint_files.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,6 +15,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/base/path_handle.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/sorted_table.h"
@@ -25,28 +25,6 @@ namespace runnel {
 namespace {
 
 using Paths = std::vector<std::string>;
-
-/// A file or folder, opened to lock or flush it. Not every file system can do those, so failures are ignored.
-class Handle {
- public:
-  explicit Handle(const std::string& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() {
-    if (descriptor_ < 0) return;
-    flock(descriptor_, LOCK_UN);  // A forked child may have a copy of the descriptor, which would keep the lock.
-    close(descriptor_);
-  }
-
-  void lock() const {
-    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-    }
-  }
-  void flush() const { fsync(descriptor_); }
-
- private:
-  int descriptor_;
-};
 
 bool contains(const Paths& paths, const std::string& path) { return std::ranges::find(paths, path) != paths.end(); }
 
@@ -117,7 +95,7 @@ class Publisher {
 
   const std::string& prefix_;
   IndexBytes index_;
-  Handle folder_;
+  PathHandle folder_;
   Paths live_;
   bool is_replacing_ = false;
 };
@@ -142,7 +120,7 @@ Paths present_shards(const std::string& prefix) {
   return shards;
 }
 
-void flush_to_disk(const std::string& path) { Handle(path).flush(); }
+void flush_to_disk(const std::string& path) { PathHandle(path).flush(); }
 
 uint32_t crc32c_of_variant(std::string_view message, uint32_t before) {
   std::string length;
@@ -153,6 +131,10 @@ uint32_t crc32c_of_variant(std::string_view message, uint32_t before) {
 std::string scratch_path(const std::string& prefix) {
   static std::atomic<uint64_t> count = 0;
   return fmt::format("{}.{}-{}.new", prefix, getpid(), count++);
+}
+
+bool is_scratch_path(const std::string& prefix, const std::string& path) {
+  return path.starts_with(prefix) && fnmatch(".[0-9]*-[0-9]*.new", path.c_str() + prefix.size(), 0) == 0;
 }
 
 void publish_checkpoint(const std::string& prefix, std::span<const std::string> shards, IndexBytes index) {

@@ -34,5 +34,6 @@ uint32_t crc32c_of_variant(std::string_view message, uint32_t before);
 
 /// A name beside `prefix` that no other thread or process uses.
 std::string scratch_path(const std::string& prefix);
+bool is_scratch_path(const std::string& prefix, const std::string& path);
 
 }  // namespace runnel

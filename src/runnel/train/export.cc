@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/base/path_handle.h"
 #include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/checkpoint_writer.h"
 #include "runnel/formats/trainable_model.h"
@@ -41,6 +43,7 @@ class StagedFolder {
     }
     path_ = scratch_path(target_);
     create_folders(path_);
+    lock_.emplace(path_).try_lock();
   }
   ~StagedFolder() {
     std::error_code ignored;
@@ -52,6 +55,12 @@ class StagedFolder {
   const std::string& path() const { return path_; }
 
   void publish() {
+    take_place();
+    remove_leftovers();
+  }
+
+ private:
+  void take_place() {
     if (std::rename(path_.c_str(), target_.c_str()) == 0) return;
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path_)) flush_to_disk(entry.path());
     if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
@@ -66,9 +75,20 @@ class StagedFolder {
     throw Unknown("cannot replace '{}': {}", target_, std::generic_category().message(problem));
   }
 
- private:
+  /// An export that is killed leaves a folder as large as the model.
+  void remove_leftovers() const {
+    const std::string parent = folder_of(target_);
+    for (const std::string& name : list_folder(parent)) {
+      const std::string path = parent + name;
+      if (!is_scratch_path(target_, path)) continue;
+      std::error_code ignored;
+      if (const PathHandle lock(path); lock.try_lock()) fs::remove_all(path, ignored);
+    }
+  }
+
   std::string target_;
   std::string path_;
+  std::optional<PathHandle> lock_;
 };
 
 /// The path that a node holds, or null.

@@ -94,7 +94,8 @@ class BoundedNormal {
       return;
     }
     const Real rate = low_ / 2 + std::hypot(low_ / 2, Real{1});
-    const bool is_narrow = high_ - low_ < std::exp((1 - low_ / rate) / 2) / rate;
+    // Far enough out, the bounds round to one number and the threshold to zero.
+    const bool is_narrow = high_ - low_ <= std::exp((1 - low_ / rate) / 2) / rate;
     while (found < count) is_narrow ? propose_uniform(random, offer) : propose_exponential(random, rate, offer);
   }
 

@@ -148,6 +148,9 @@ void plus_plus_rule(ShapeContext& c) {
 void plus_plus_kernel(KernelContext& c) {
   std::vector<int64_t> centers(c.output_shape(0)[0]);
   int64_t retries = c.input(3).item<int64_t>();
+  constexpr int64_t max_retries = 100'000;
+  if (retries > max_retries)
+    throw InvalidArgument("num_retries_per_sample is {}, but at most {} are allowed", retries, max_retries);
   if (retries < 0) retries = 2 + static_cast<int64_t>(std::log(centers.size()));
   CenterPicker picker(points_of(c.input(0)), c.input(2), c.pool());
   for (int64_t& center : centers) center = picker.pick(retries);
