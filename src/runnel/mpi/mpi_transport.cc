@@ -84,9 +84,9 @@ class MpiTransport final : public Transport {
     transfer.start_data(MPI_Isend, world_);
   }
 
-  std::optional<Parcel> receive() override {
+  std::optional<Parcel> receive(Landing landing) override {
     check_running();
-    while (start_receiving()) {
+    while (start_receiving(landing)) {
     }
     std::set<int> unfinished_ranks;
     for (auto transfer = arrivals_.begin(); transfer != arrivals_.end(); ++transfer) {
@@ -112,7 +112,7 @@ class MpiTransport final : public Transport {
     if (ended != 0) throw Unavailable("the program has called MPI_Finalize");
   }
 
-  bool start_receiving() {
+  bool start_receiving(Landing landing) {
     int found = 0;
     MPI_Message message = MPI_MESSAGE_NULL;
     MPI_Status status;
@@ -125,7 +125,8 @@ class MpiTransport final : public Transport {
     int64_t bytes = 0;
     std::memcpy(&bytes, &header.at(size - sizeof bytes), sizeof bytes);
     header.resize(size - sizeof bytes);
-    Parcel parcel{status.MPI_SOURCE, std::move(header), bytes > 0 ? Tensor(DType::uint8, {bytes}) : Tensor()};
+    Parcel parcel{status.MPI_SOURCE, std::move(header)};
+    if (bytes > 0) parcel.data = landing(parcel.header, bytes);
     arrivals_.emplace_back(Transfer{std::move(parcel)}).start_data(MPI_Irecv, world_);
     return true;
   }
@@ -138,7 +139,7 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-extern "C" void runnel_open_transport_1(int rank, int rank_count, std::unique_ptr<Transport>& transport) {
+extern "C" void runnel_open_transport_2(int rank, int rank_count, std::unique_ptr<Transport>& transport) {
   transport = std::make_unique<MpiTransport>(rank, rank_count);
 }
 

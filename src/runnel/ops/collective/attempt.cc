@@ -103,6 +103,7 @@ void Attempt::read_letters() {
 void Attempt::start_rounds() {
   if (task_.kind == Kind::broadcast && input_.valid()) source_ = membership_.index();
   rounds_.emplace(task_, std::move(input_), membership_.index(), ticket_.size);
+  membership_.receive_into(rounds_->result());
   start_round();
   last_news_ = Clock::now();
 }
@@ -116,6 +117,7 @@ void Attempt::start_round() {
                                .complaint = complaint_,
                                .source = source_,
                                .data = std::move(send.data),
+                               .offset = send.offset,
                                .receipt = receipt_});
   }
 }
@@ -183,7 +185,7 @@ bool Attempt::is_past_last_round() const {
 Tensor Attempt::conclude() {
   has_ended_ = true;
   if (!complaint_.empty()) fail(Code::invalid_argument, complaint_);
-  return rounds_->take_result().reshaped(result_shape_);
+  return rounds_->result().reshaped(result_shape_);
 }
 
 void Attempt::check_time() {

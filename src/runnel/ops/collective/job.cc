@@ -57,22 +57,26 @@ void Job::send_to_others(const std::string& header) {
   }
 }
 
-std::optional<Parcel> Job::receive() {
+std::optional<Parcel> Job::receive(Landing landing) try {
   if (!connect()) return std::nullopt;
-  while (std::optional<Parcel> parcel = transport_->receive()) {
+  while (std::optional<Parcel> parcel = transport_->receive(landing)) {
     suspects_.erase(parcel->rank);
     if (!parcel->header.empty()) return parcel;
     departed_.insert(parcel->rank);
   }
   return std::nullopt;
+} catch (...) {
+  failure_ = std::current_exception();  // Data that was not received would be taken for the next parcel's.
+  throw;
 }
 
 // A goodbye is a parcel with no header.
 bool Job::trade_goodbyes(bool has_failed) {
   const auto give_up = std::chrono::steady_clock::now() + failing_exit_delay;
+  const auto anywhere = [](const std::string& /*header*/, int64_t bytes) { return Tensor(DType::uint8, {bytes}); };
   send_to_others("");
   while (std::ssize(departed_) < rank_count_ - 1 || transport_->is_sending()) {
-    if (receive()) continue;
+    if (receive(anywhere)) continue;
     const bool is_in_trouble = has_failed || !is_connected() || !suspects_.empty();
     if (is_in_trouble && std::chrono::steady_clock::now() > give_up) return false;
     std::this_thread::sleep_for(exit_poll_interval);

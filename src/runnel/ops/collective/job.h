@@ -20,7 +20,7 @@ class Job {
   /// The header must not be empty. What is sent before the ranks are connected waits for that.
   void send(Parcel parcel);
   void send_to_others(const std::string& header);
-  std::optional<Parcel> receive();
+  std::optional<Parcel> receive(Landing landing);
 
   /// The ranks that have exited, and all of whose parcels have been received.
   const std::set<int>& departed() const { return departed_; }

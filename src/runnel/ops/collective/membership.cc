@@ -100,7 +100,7 @@ void for_each_field(Envelope& envelope, const Visit& visit) {
   auto& [address, letter, group_size, place] = envelope;
   const auto each = [&](auto&... fields) { (visit(fields), ...); };
   each(address.group, address.instance, address.sequence, address.seat, letter.kind, letter.from, letter.round,
-       letter.task, letter.complaint, letter.code, letter.source, group_size, place);
+       letter.task, letter.complaint, letter.code, letter.source, letter.offset, group_size, place);
 }
 
 std::string encode(Envelope& envelope) {
@@ -136,6 +136,11 @@ bool is_same_member(const Ticket& a, const Ticket& b) {
   if (!a.device.empty()) return a.device == b.device;
   return b.device.empty() && !a.node.empty() && a.node == b.node && a.session == b.session;
 }
+
+struct Inbox {
+  std::vector<Letter> letters;
+  Tensor result;
+};
 
 /// The groups and the undelivered letters of the whole process.
 class PostOffice {
@@ -194,11 +199,12 @@ class PostOffice {
       const auto uses = uses_.find({address.group, address.instance, 0, address.seat});
       if (address.sequence < (uses == uses_.end() ? 0 : uses->second)) return;
     }
-    inboxes[address].push_back(std::move(letter));
+    inboxes[address].letters.push_back(std::move(letter));
   }
 
   void sort_arrivals() {
-    while (std::optional<Parcel> parcel = job->receive()) {
+    const auto landing = [&](const std::string& header, int64_t bytes) { return memory_for(header, bytes); };
+    while (std::optional<Parcel> parcel = job->receive(landing)) {
       auto [address, letter, group_size, place] = decode(parcel->header);
       if (group_size > 0) {
         roster_of(address.group)
@@ -213,11 +219,20 @@ class PostOffice {
   /// Guards all the rest.
   std::mutex mutex;
   std::optional<Job> job;
-  std::map<Address, std::vector<Letter>> inboxes;
+  std::map<Address, Inbox> inboxes;
 
  private:
   // Below every count of uses, since a local member is there before its first letter.
   static constexpr int64_t local_sequence = -1;
+
+  /// A letter has an offset only once the members have agreed, so it fits the result.
+  Tensor memory_for(const std::string& header, int64_t bytes) const {
+    const Envelope envelope = decode(header);
+    const auto inbox = inboxes.find(envelope.address);
+    if (envelope.letter.offset < 0 || inbox == inboxes.end()) return {DType::uint8, {bytes}};
+    const Tensor& result = inbox->second.result;
+    return result.view(envelope.letter.offset, {bytes / static_cast<int64_t>(size_of(result.dtype()))});
+  }
 
   void start_job() {
     if (job) return;
@@ -290,7 +305,7 @@ std::vector<Letter> Membership::collect() {
     const auto is_self = [&](const Member& m) { return m.rank == roster_->own_rank && m.seat == address_.seat; };
     index_ = static_cast<int>(std::ranges::find_if(roster_->members, is_self) - roster_->members.begin());
   }
-  return std::exchange(office.inboxes[address_], {});
+  return std::exchange(office.inboxes[address_].letters, {});
 }
 
 std::string Membership::report_missing() {
@@ -322,6 +337,12 @@ bool Membership::is_ordered() const {
 std::string Membership::name_of(int member) const { return roster_->name_of(roster_->members[member]); }
 
 bool Membership::has_exited(int member) const { return departed_ranks_.contains(roster_->members[member].rank); }
+
+void Membership::receive_into(const Tensor& result) {
+  PostOffice& office = PostOffice::get();
+  const std::scoped_lock lock(office.mutex);
+  office.inboxes[address_].result = result;
+}
 
 void Membership::send(int member, Letter letter) {
   const Member& receiver = roster_->members[member];

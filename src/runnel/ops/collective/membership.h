@@ -51,6 +51,8 @@ struct Letter {
   int source = -1;
   /// Only its bytes arrive.
   Tensor data;
+  /// The element of the receiver's result at which `data` belongs, if it does.
+  int64_t offset = -1;
   /// Held for as long as `data` may be read.
   std::shared_ptr<void> receipt;
 };
@@ -91,6 +93,8 @@ class Membership {
   std::string name_of(int member) const;
   /// Whether the member's process had exited by the last `collect`.
   bool has_exited(int member) const;
+  /// From now on, what other ranks send for the flat `result` is received in its place there.
+  void receive_into(const Tensor& result);
   void send(int member, Letter letter);
   /// Notes that a member does not answer.
   void suspect(int member);

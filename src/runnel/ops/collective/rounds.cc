@@ -46,7 +46,10 @@ void merge_into(Tensor& result, Merge merge, std::span<const void*> terms, int d
   step.run({terms, outputs, scratch.reserve(step.scratch_bytes), pool});
 }
 
-void copy_bytes(const Tensor& from, Tensor to) { std::ranges::copy(from.bytes(), to.bytes().begin()); }
+/// `from` may have been received in its place.
+void copy_bytes(const Tensor& from, Tensor to) {
+  if (from.data() != to.data()) std::ranges::copy(from.bytes(), to.bytes().begin());
+}
 
 }  // namespace
 
@@ -96,6 +99,8 @@ Rounds::Rounds(const Task& task, Tensor input, int index, int size)
     stride /= radix;
     digits_.push_back({radix, stride});
   }
+  const int64_t count = task.kind == Kind::reduce_scatter ? share_start(index + 1) - share_start(index) : total_;
+  result_ = task.kind == Kind::broadcast && partial_.valid() ? partial_ : Tensor(task.dtype, {count});
 }
 
 /// Whether each member reduces only a share of the elements.
@@ -141,7 +146,9 @@ Tensor Rounds::partial_for(int member, const Digit& digit) const {
 
 Rounds::Round Rounds::start(int round, int source) {
   const bool is_opening = round < opening_count();
-  if (round == opening_count()) prepare_result();
+  if (round == opening_count() && (task_.kind == Kind::gather || task_.kind == Kind::all_to_all)) {
+    copy_bytes(task_.kind == Kind::gather ? partial_ : block(partial_, 0, index_, 1), block(result_, 0, index_, 1));
+  }
   const bool is_direct = !is_opening && task_.kind == Kind::all_to_all;
   const Digit digit = is_direct ? Digit{size_, 1} : digit_of(round);
   Round plan;
@@ -151,9 +158,7 @@ Rounds::Round Rounds::start(int round, int source) {
     for (const int member : circle(digit)) {
       if (member == index_) continue;
       plan.senders.push_back(member);
-      plan.sends.push_back({member, is_opening  ? partial_for(member, digit)
-                                    : is_direct ? block(partial_, 0, member, 1)
-                                                : block(result_, 0, index_, digit.stride)});
+      plan.sends.push_back(send_to(member, round, digit));
     }
   }
   // Each starts with the member after itself, so that they do not all send to one at once.
@@ -162,16 +167,11 @@ Rounds::Round Rounds::start(int round, int source) {
   return plan;
 }
 
-/// Puts this member's own part into the result. A reduction has left it there.
-void Rounds::prepare_result() {
-  if (task_.kind == Kind::reduce) return;
-  if (task_.kind == Kind::broadcast && partial_.valid()) {
-    result_ = partial_;
-    return;
-  }
-  result_ = Tensor(task_.dtype, {total_});
-  if (task_.kind == Kind::broadcast) return;
-  copy_bytes(task_.kind == Kind::gather ? partial_ : block(partial_, 0, index_, 1), block(result_, 0, index_, 1));
+Rounds::Send Rounds::send_to(int member, int round, const Digit& digit) const {
+  if (round < opening_count()) return {member, partial_for(member, digit)};
+  const bool is_direct = task_.kind == Kind::all_to_all;
+  return {member, is_direct ? block(partial_, 0, member, 1) : block(result_, 0, index_, digit.stride),
+          share_start(index_ / digit.stride * digit.stride)};
 }
 
 /// Before the round, the `stride` members around the source have the tensor.
@@ -180,7 +180,7 @@ Rounds::Round Rounds::start_broadcast(const Digit& digit, int source) const {
   Round plan;
   for (const int member : circle(digit)) {
     if (member == index_) continue;
-    if (has_tensor(index_)) plan.sends.push_back({member, result_});
+    if (has_tensor(index_)) plan.sends.push_back({member, result_, 0});
     if (has_tensor(member)) plan.senders.push_back(member);
   }
   return plan;
@@ -206,9 +206,11 @@ void Rounds::merge_partials(const Digit& digit, std::span<const Tensor> received
   terms.insert(terms.begin() + index_ / digit.stride % digit.radix, own.data());
 
   const bool is_last = digit.stride == 1;
-  const bool is_part_of_result = is_last && task_.kind == Kind::reduce && is_scattered();
-  if (is_last) result_ = Tensor(task_.dtype, {is_part_of_result ? total_ : own.size()});
-  partial_ = is_part_of_result ? block(result_, 0, index_, 1) : is_last ? result_ : Tensor(task_.dtype, own.shape());
+  if (!is_last) {
+    partial_ = Tensor(task_.dtype, own.shape());
+  } else {
+    partial_ = task_.kind == Kind::reduce && is_scattered() ? block(result_, 0, index_, 1) : result_;
+  }
   partial_start_ = share_start(index_ / digit.stride * digit.stride);
   merge_into(partial_, task_.merge, terms, is_last && task_.averages ? size_ : 1, pool);
 }

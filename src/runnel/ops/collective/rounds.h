@@ -46,6 +46,8 @@ class Rounds {
   struct Send {
     int to;
     Tensor data;
+    /// Where it belongs in the receiver's result, in a closing round.
+    int64_t offset = -1;
   };
   struct Round {
     std::vector<Send> sends;
@@ -64,8 +66,8 @@ class Rounds {
   void finish(int round, std::span<const Tensor> received, ThreadPool& pool);
   /// In place of `finish`: the opening rounds that are left carry no tensors.
   void abandon() { partial_.reset(); }
-  /// Flat, once every round has finished.
-  Tensor take_result() { return std::move(result_); }
+  /// Flat, and whole once every round has finished. A closing round's tensors may be received straight into it.
+  const Tensor& result() const { return result_; }
 
  private:
   struct Digit {
@@ -80,7 +82,7 @@ class Rounds {
   Tensor block(const Tensor& tensor, int64_t tensor_start, int member, int stride) const;
   Tensor partial_for(int member, const Digit& digit) const;
   void merge_partials(const Digit& digit, std::span<const Tensor> received, ThreadPool& pool);
-  void prepare_result();
+  Send send_to(int member, int round, const Digit& digit) const;
   Round start_broadcast(const Digit& digit, int source) const;
 
   Task task_;

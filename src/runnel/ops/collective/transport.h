@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "runnel/base/function_ref.h"
 #include "runnel/tensor/tensor.h"
 
 namespace runnel::exchange {
@@ -14,11 +15,14 @@ struct Parcel {
   /// The rank that it goes to, or came from.
   int rank = 0;
   std::string header;
-  /// May be invalid. It arrives as a vector of bytes.
+  /// May be invalid. Only its bytes travel.
   Tensor data;
   /// Held until `data` is no longer read.
   std::shared_ptr<void> receipt;
 };
+
+/// Gives the memory, of just this size, in which to receive the data that follows a header.
+using Landing = FunctionRef<Tensor(const std::string& header, int64_t bytes)>;
 
 /// One thread at a time may use it. Messages move only during its calls, and none of those waits for another rank.
 class Transport {
@@ -30,7 +34,7 @@ class Transport {
 
   virtual void send(Parcel parcel) = 0;
   /// The parcels of one rank arrive in the order in which it sent them.
-  virtual std::optional<Parcel> receive() = 0;
+  virtual std::optional<Parcel> receive(Landing landing) = 0;
   virtual bool is_sending() const = 0;
   /// The last call, which does wait for every rank. The launcher ends a job if a rank exits without it.
   virtual void close() = 0;
@@ -38,6 +42,6 @@ class Transport {
 
 /// It waits for every rank. The number in the name changes whenever this file does.
 using OpenTransport = void(int rank, int rank_count, std::unique_ptr<Transport>& transport);
-inline constexpr const char* open_transport_symbol = "runnel_open_transport_1";
+inline constexpr const char* open_transport_symbol = "runnel_open_transport_2";
 
 }  // namespace runnel::exchange
