@@ -7,6 +7,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/formats/checkpoint.h"
+#include "runnel/formats/checkpoint_writer.h"
 #include "runnel/formats/npy.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/tensor_slice.h"
@@ -39,6 +40,26 @@ TEST(Crc32c, MatchesTheStandardCheckValueInOnePieceOrTwo) {
 TEST(SliceKey, WritesNumbersSoThatTheySort) {
   EXPECT_EQ(slice_key("w", {{0, 63}, {64, unknown}}), "\0w\0\1\1\2\x80\xbf\xc0\x40\x7f"s);
   EXPECT_EQ(slice_key("\xff", {{8191, 8192}}), "\0\xff\0\0\1\1\1\xdf\xff\xe0\x20\0"s);
+}
+
+TEST(LargeCheckpoint, ThreadsShareALargeTensorAndThousandsOfSmallOnes) {
+  constexpr int64_t large_size = (8 << 20) + 3;
+  Tensor large = zeros<int32_t>({large_size});
+  for (int64_t i = 0; i < large_size; i += 1001) large.values<int32_t>()[i] = static_cast<int32_t>(i);
+  std::vector<SavedTensor> saved{{"large", large}, {"word", scalar("text"s)}, {"empty", zeros<float>({0})}};
+  for (int i = 0; i < 2500; ++i) saved.push_back({std::to_string(i), scalar(i)});
+  std::vector<std::string> names(saved.size());
+  std::ranges::transform(saved, names.begin(), &SavedTensor::name);
+  const TempFolder folder;
+  ThreadPool pool(2);
+  write_checkpoint(folder / "c", saved, pool);
+  const std::vector<Tensor> restored = CheckpointReader(folder / "c").read_all(names, pool);
+  EXPECT_TRUE(std::ranges::equal(restored, saved, identical, {}, &SavedTensor::value));
+
+  std::string shard = read_file(folder / "c.data-00000-of-00001");
+  shard[large.byte_size() / 2] ^= 1;
+  replace_file(folder / "c.data-00000-of-00001", shard);
+  EXPECT_THROW(CheckpointReader(folder / "c").read_all(names, pool), DataLoss);
 }
 
 /// Two shards, with "matrix" split between them.

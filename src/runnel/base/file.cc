@@ -2,14 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 #include <system_error>
+#include <vector>
 
 #include "runnel/base/error.h"
 #include "runnel/base/memory_folder.h"
@@ -159,6 +162,27 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(std::string_view bytes) {
   if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_) != 1) throw_errno(errno, "write", path_);
+}
+
+void OutputFile::write_whole(std::span<const std::string_view> parts) {
+  std::vector<iovec> pieces;
+  size_t bytes = 0;
+  for (const std::string_view part : parts) {
+    if (!part.empty()) pieces.push_back({const_cast<char*>(part.data()), part.size()});
+    bytes += part.size();
+  }
+  // Not every file system can, and one that is full says so again below.
+  [[maybe_unused]] const int refused = fallocate(fileno(file_), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes));
+  for (std::span<iovec> left = pieces; !left.empty();) {
+    const ssize_t count = writev(fileno(file_), left.data(), static_cast<int>(std::min<size_t>(left.size(), IOV_MAX)));
+    if (count < 0 && errno != EINTR) throw_errno(errno, "write", path_);
+    for (size_t written = std::max<ssize_t>(count, 0); written > 0;) {
+      const size_t taken = std::min(written, left[0].iov_len);
+      left[0] = {static_cast<char*>(left[0].iov_base) + taken, left[0].iov_len - taken};
+      if (left[0].iov_len == 0) left = left.subspan(1);
+      written -= taken;
+    }
+  }
 }
 
 void OutputFile::flush() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,9 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(std::string_view bytes);
+  /// Writes all of a large file, from where its parts lie. The system is told the size first, and is handed many parts
+  /// at once, which lets it use large pages and extents. Until it is flushed, a crash may leave zeros in their place.
+  void write_whole(std::span<const std::string_view> parts);
   void flush();
   /// Nothing may be called after this.
   void close();

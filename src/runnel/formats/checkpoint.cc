@@ -7,6 +7,7 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/memory.h"
+#include "runnel/formats/bulk_reading.h"
 #include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
@@ -18,7 +19,7 @@
 namespace runnel {
 namespace {
 
-constexpr size_t chunk_bytes = 256 << 10;    // Small enough to be still in the cache when it is checked.
+constexpr size_t chunk_bytes = 256 << 10;    // Small enough to be still in the cache when it is compared.
 constexpr int max_shards_opened_ahead = 64;  // A reader may want one of thousands, and descriptors run out at 1,024.
 
 /// What the index says of a tensor, or of one slice of it.
@@ -45,17 +46,6 @@ Entry parse_entry(std::string_view bytes) {
     slice_of(entry.spec.shape, entry.slices.emplace_back(extents_from_proto(slice)));
   }
   return entry;
-}
-
-/// Each of these gives the CRC of what it read.
-uint32_t read_plain(const InputFile& file, const Entry& entry, Tensor& tensor) {
-  uint32_t crc = 0;
-  for (size_t done = 0; done < entry.bytes; done += chunk_bytes) {
-    const std::span<std::byte> chunk = tensor.bytes().subspan(done, std::min(chunk_bytes, entry.bytes - done));
-    file.read(entry.offset + done, chunk);
-    crc = crc32c(as_text(chunk), crc);
-  }
-  return crc;
 }
 
 /// The lengths come first, then their own checksum, and then the text. The CRC takes each length as a fixed-size
@@ -91,8 +81,9 @@ uint32_t read_variants(const InputFile& file, const Entry& entry, Tensor& tensor
   return crc;
 }
 
-uint32_t read_elements(const InputFile& file, const Entry& entry, Tensor& tensor) {
-  if (is_plain(tensor.dtype())) return read_plain(file, entry, tensor);
+/// Gives the CRC of what it read.
+uint32_t read_elements(const InputFile& file, const Entry& entry, Tensor& tensor, ThreadPool& pool) {
+  if (is_plain(tensor.dtype())) return read_with_crc(file, entry.offset, tensor.bytes(), pool);
   return tensor.dtype() == DType::string ? read_strings(file, entry, tensor) : read_variants(file, entry, tensor);
 }
 
@@ -152,20 +143,20 @@ class CheckpointReader::Bundle {
     return true;
   }
 
-  Tensor read(std::string_view name, const Entry& entry) const {
-    return read(name, entry, slice_of(entry.spec.shape, Extents(entry.spec.shape.rank())));
+  Tensor read(std::string_view name, const Entry& entry, ThreadPool& pool) const {
+    return read(name, entry, slice_of(entry.spec.shape, Extents(entry.spec.shape.rank())), pool);
   }
 
-  Tensor read(std::string_view name, const Entry& entry, const TensorSlice& wanted) const {
+  Tensor read(std::string_view name, const Entry& entry, const TensorSlice& wanted, ThreadPool& pool) const {
     std::vector<Piece> pieces = pieces_of(name, entry);
     std::erase_if(pieces, [&](const Piece& piece) { return !overlap(piece.slice, wanted); });
     if (pieces.size() == 1 && pieces[0].slice.start == wanted.start && pieces[0].slice.shape == wanted.shape) {
-      return read_stored(name, pieces[0].entry);
+      return read_stored(name, pieces[0].entry, pool);
     }
     check_covers(name, pieces, wanted);
     Tensor tensor(entry.spec.dtype, wanted.shape);
     for (const Piece& piece : pieces) {
-      copy_part(*overlap(piece.slice, wanted), piece.slice, read_stored(name, piece.entry), wanted, tensor);
+      copy_part(*overlap(piece.slice, wanted), piece.slice, read_stored(name, piece.entry, pool), wanted, tensor);
     }
     return tensor;
   }
@@ -223,11 +214,11 @@ class CheckpointReader::Bundle {
   const InputFile& shard(int number) const {
     if (number < 0 || number >= header_.num_shards()) throw_damaged_index(fmt::format("it has no shard {}", number));
     const std::scoped_lock lock(mutex_);
-    const std::string path = shard_path(prefix_, number, header_.num_shards());
-    return shards_.try_emplace(number, path).first->second;
+    if (const auto found = shards_.find(number); found != shards_.end()) return found->second;
+    return shards_.try_emplace(number, shard_path(prefix_, number, header_.num_shards())).first->second;
   }
 
-  Tensor read_stored(std::string_view name, const Entry& entry) const {
+  Tensor read_stored(std::string_view name, const Entry& entry, ThreadPool& pool) const {
     const auto& [dtype, shape] = entry.spec;
     if (dtype == DType::resource) throw Unimplemented("Runnel cannot restore {} '{}'", dtype, name);
     const bool size_fits = is_plain(dtype) ? entry.bytes == checked_byte_size(dtype, shape)
@@ -237,7 +228,8 @@ class CheckpointReader::Bundle {
     file.check_holds(entry.offset, entry.bytes);
     Tensor tensor(dtype, shape);
     try {
-      if (masked_crc(read_elements(file, entry, tensor)) != entry.checksum) throw DataLoss("it fails its checksum");
+      if (masked_crc(read_elements(file, entry, tensor, pool)) != entry.checksum)
+        throw DataLoss("it fails its checksum");
     } catch (const DataLoss& error) {
       throw DataLoss("'{}' is damaged at tensor '{}' ({}). Copy or save it again.", file.path(), name, error.message());
     }
@@ -268,7 +260,9 @@ std::vector<std::string> CheckpointReader::names() const {
 
 TensorSpec CheckpointReader::spec(std::string_view name) const { return bundle_->entry(name).spec; }
 
-Tensor CheckpointReader::read(std::string_view name) const { return bundle_->read(name, bundle_->entry(name)); }
+Tensor CheckpointReader::read(std::string_view name) const {
+  return bundle_->read(name, bundle_->entry(name), ThreadPool::serial());
+}
 
 std::vector<Tensor> CheckpointReader::read_all(std::span<const std::string> names, ThreadPool& pool) const {
   std::vector<Entry> entries;
@@ -282,14 +276,21 @@ std::vector<Tensor> CheckpointReader::read_all(std::span<const std::string> name
     groups[group->second].push_back(entries.size() - 1);
     bytes += entry.bytes;
   }
-  // Most of the time goes in faulting fresh pages in, which threads can do side by side.
-  constexpr uint64_t bytes_worth_threads = 4 << 20;
   std::vector<Tensor> tensors(names.size());
-  (bytes >= bytes_worth_threads ? pool : ThreadPool::serial()).run(std::ssize(groups), [&](int64_t group) {
-    const Tensor& first = tensors[groups[group][0]];
-    for (const size_t i : groups[group]) {
-      tensors[i] = first.valid() && bundle_->holds(entries[i], first) ? first : bundle_->read(names[i], entries[i]);
+  const auto read_group = [&](const std::vector<size_t>& group, ThreadPool& threads) {
+    const Tensor& first = tensors[group[0]];
+    for (const size_t i : group) {
+      const bool is_same = first.valid() && bundle_->holds(entries[i], first);
+      tensors[i] = is_same ? first : bundle_->read(names[i], entries[i], threads);
     }
+  };
+  // Large tensors are each shared between the threads, and the others dealt out whole.
+  constexpr uint64_t large_bytes = 32 << 20;
+  const auto large =
+      std::ranges::stable_partition(groups, [&](const auto& group) { return entries[group[0]].bytes < large_bytes; });
+  for (const std::vector<size_t>& group : large) read_group(group, pool);
+  pool_for_file(bytes, pool).run(std::ssize(groups) - std::ssize(large), [&](int64_t i) {
+    read_group(groups[i], ThreadPool::serial());
   });
   return tensors;
 }
@@ -301,7 +302,7 @@ Tensor CheckpointReader::read(std::string_view name, const TensorSlice& slice) c
                           slice.whole);
   }
   if (slice.start.size() != slice.shape.dims().size()) throw InvalidArgument("the slice needs a start for each axis");
-  return bundle_->read(name, entry, slice_of(slice.whole, extents_of(slice)));
+  return bundle_->read(name, entry, slice_of(slice.whole, extents_of(slice)), ThreadPool::serial());
 }
 
 }  // namespace runnel

@@ -1,12 +1,15 @@
 #include "runnel/formats/checkpoint_writer.h"
 
 #include <cstdio>
+#include <deque>
 #include <filesystem>
 #include <map>
 #include <vector>
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/base/output_file.h"
+#include "runnel/formats/bulk_reading.h"
 #include "runnel/formats/checkpoint_files.h"
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
@@ -23,16 +26,17 @@ using Entry = proto::BundleEntryProto;
 class Index {
  public:
   /// Two entries may have one key only if each lists some slices of the same tensor.
-  void add(const std::string& key, const Entry& entry) {
+  Entry& add(const std::string& key, Entry entry) {
     if (key.empty()) throw InvalidArgument("a tensor in a checkpoint needs a name");
-    const auto [place, is_new] = entries_.try_emplace(key, entry);
-    if (is_new) return;
+    const auto [place, is_new] = entries_.try_emplace(key);
+    if (is_new) return place->second = std::move(entry);
     Entry& earlier = place->second;
     if (earlier.slices().empty() || entry.slices().empty()) throw InvalidArgument("{:?} is saved twice", key);
     if (earlier.dtype() != entry.dtype() || shape_from_proto(earlier.shape()) != shape_from_proto(entry.shape())) {
       throw InvalidArgument("the slices of {:?} disagree about its type or shape", key);
     }
     earlier.mutable_slices()->MergeFrom(entry.slices());
+    return earlier;
   }
 
   void publish(const std::string& prefix, std::span<const std::string> shards) const {
@@ -44,7 +48,7 @@ class Index {
     proto::BundleHeaderProto header;
     header.set_num_shards(shard_count);
     SortedTable table{{"", serialize_message(header)}};
-    for (const auto& [key, entry] : entries_) table.emplace(key, serialize_message(entry));
+    for (const auto& [key, entry] : entries_) table.emplace_hint(table.end(), key, serialize_message(entry));
     return serialize_sorted_table(table);
   }
 
@@ -84,30 +88,50 @@ uint32_t append_variants(std::string& data, std::span<const Variant> variants) {
   return crc;
 }
 
-Entry append_tensor(std::string& data, const SavedTensor& tensor) {
-  const Tensor& value = tensor.value;
-  Entry entry = describe(value.dtype(), value.shape());
-  entry.set_offset(std::ssize(data));
-  if (value.dtype() == DType::string) {
-    entry.set_crc32c(masked_crc(append_strings(data, value.values<std::string>())));
-  } else if (value.dtype() == DType::variant) {
-    entry.set_crc32c(masked_crc(append_variants(data, value.values<Variant>())));
-  } else if (is_plain(value.dtype())) {
-    data += as_text(value.bytes());
-    entry.set_crc32c(masked_crc(crc32c(as_text(value.bytes()))));
-  } else {
-    throw Unimplemented("Runnel cannot save {} '{}'", value.dtype(), tensor.name);
+/// The contents of a shard. Plain elements are written from their tensors, with no copy.
+class Shard {
+ public:
+  /// The entry has its checksum once the shard has been written.
+  void add(const SavedTensor& tensor, Entry& entry) {
+    const Tensor& value = tensor.value;
+    if (is_plain(value.dtype())) {
+      unchecked_.emplace_back(parts_.emplace_back(as_text(value.bytes())), &entry);
+    } else if (value.dtype() == DType::string || value.dtype() == DType::variant) {
+      std::string& data = encoded_.emplace_back();
+      entry.set_crc32c(masked_crc(value.dtype() == DType::string ? append_strings(data, value.values<std::string>())
+                                                                 : append_variants(data, value.values<Variant>())));
+      parts_.push_back(data);
+    } else {
+      throw Unimplemented("Runnel cannot save {} '{}'", value.dtype(), tensor.name);
+    }
+    entry.set_offset(bytes_);
+    entry.set_size(std::ssize(parts_.back()));
+    bytes_ += entry.size();
   }
-  entry.set_size(std::ssize(data) - entry.offset());
-  return entry;
-}
+
+  /// A file takes one writer at a time, so a second thread can help only with the checksums.
+  void write(const std::string& path, ThreadPool& pool) const {
+    OutputFile file(path, OutputFile::Mode::replace);
+    pool_for_file(bytes_, pool).run(2, [&](int64_t task) {
+      if (task == 0) return file.write_whole(parts_);
+      for (const auto& [bytes, entry] : unchecked_) entry->set_crc32c(masked_crc(crc32c(bytes)));
+    });
+    file.close();
+  }
+
+ private:
+  std::vector<std::string_view> parts_;
+  std::deque<std::string> encoded_;
+  std::vector<std::pair<std::string_view, Entry*>> unchecked_;
+  int64_t bytes_ = 0;
+};
 
 /// Lists a slice under its tensor's name, and gives the key for its elements.
 std::string list_slice(Index& index, const SavedTensor& tensor, const TensorSlice& slice) {
   Entry whole = describe(tensor.value.dtype(), slice.whole);
   const Extents extents = extents_of(slice);
   extents_to_proto(extents, *whole.add_slices());
-  index.add(tensor.name, whole);
+  index.add(tensor.name, std::move(whole));
   return slice_key(tensor.name, extents);
 }
 
@@ -128,7 +152,7 @@ void absorb(const std::string& prefix, Index& index, std::vector<std::string>& s
       throw DataLoss("entry {:?} of '{}.index' is damaged", key, prefix);
     }
     if (entry.slices().empty()) entry.set_shard_id(first_shard + entry.shard_id());
-    index.add(key, entry);
+    index.add(key, std::move(entry));
   }
 }
 
@@ -141,20 +165,18 @@ void check_slice_fits(const SavedTensor& tensor) {
   }
 }
 
-void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors) {
-  size_t bytes = 0;
-  for (const SavedTensor& tensor : tensors) bytes += tensor.value.byte_size();
-  std::string data;
-  data.reserve(bytes);
+void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors, ThreadPool& pool) {
   Index index;
+  Shard contents;
   for (const SavedTensor& tensor : tensors) {
     check_slice_fits(tensor);
     const bool is_part = tensor.slice && tensor.slice->shape != tensor.slice->whole;
-    index.add(is_part ? list_slice(index, tensor, *tensor.slice) : tensor.name, append_tensor(data, tensor));
+    const std::string key = is_part ? list_slice(index, tensor, *tensor.slice) : tensor.name;
+    contents.add(tensor, index.add(key, describe(tensor.value.dtype(), tensor.value.shape())));
   }
   create_folder_of(prefix);
   const std::string shard = scratch_path(prefix);
-  write_file(shard, {data});
+  contents.write(shard, pool);
   try {
     index.publish(prefix, {&shard, 1});
   } catch (...) {

@@ -19,7 +19,8 @@ struct SavedTensor {
 void check_slice_fits(const SavedTensor& tensor);
 
 /// Writes a V2 checkpoint of one shard, and makes its folder. It replaces an old one as a whole or not at all.
-void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors);
+void write_checkpoint(const std::string& prefix, std::span<const SavedTensor> tensors,
+                      ThreadPool& pool = ThreadPool::serial());
 
 /// Makes one checkpoint of several, by renaming their shards and joining their indexes. It replaces an old one
 /// likewise.

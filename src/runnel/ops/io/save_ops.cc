@@ -11,7 +11,11 @@
 namespace runnel {
 namespace {
 
-using Writer = void (*)(const std::string&, std::span<const SavedTensor>);
+using Writer = void (*)(const std::string&, std::span<const SavedTensor>, ThreadPool&);
+
+void write_v1(const std::string& path, std::span<const SavedTensor> tensors, ThreadPool& /*pool*/) {
+  write_v1_checkpoint(path, tensors);
+}
 
 /// The inputs are the path, the names, the slices if it `takes_slices`, and then the tensors.
 OpSpec save_op(std::string_view name, Writer write, bool takes_slices) {
@@ -33,7 +37,7 @@ OpSpec save_op(std::string_view name, Writer write, bool takes_slices) {
       const std::string slice = takes_slices ? c.input(2).values<std::string>()[i] : "";
       if (!slice.empty()) tensors.back().slice = parse_tensor_slice(slice);
     }
-    write(path, tensors);
+    write(path, tensors, c.pool());
   };
   return {.name = name, .shape = rule, .kernel = [kernel](const Attrs&) { return kernel; }};
 }
@@ -78,8 +82,8 @@ void shard_name_kernel(KernelContext& c) {
 
 OpTable save_ops() {
   return {save_op("SaveV2", write_checkpoint, true),
-          save_op("SaveSlices", write_v1_checkpoint, true),
-          save_op("Save", write_v1_checkpoint, false),
+          save_op("SaveSlices", write_v1, true),
+          save_op("Save", write_v1, false),
           {.name = "MergeV2Checkpoints", .shape = merge_rule, .kernel = merge_kernel},
           {.name = "ShardedFilename", .shape = shard_name_rule, .kernel = plain_kernel(shard_name_kernel)},
           {.name = "ShardedFilespec", .shape = shard_name_rule, .kernel = plain_kernel(shard_name_kernel)}};
