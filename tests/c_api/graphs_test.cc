@@ -12,6 +12,19 @@ using testing::StartsWith;
 
 using Building = Client;
 
+TEST_F(Building, ConsumersIncludeThoseAddedSinceTheLastCall) {
+  const TF_Output x = input(graph, "x");
+  EXPECT_EQ(TF_OperationOutputNumConsumers(x), 0);
+  const TF_Output y = add(graph, "Neg", "y", {x}, [&](auto* d) {
+    TF_AddControlInput(d, x.oper);
+    TF_AddControlInput(d, x.oper);
+  });
+  EXPECT_EQ(TF_OperationOutputNumConsumers(x), 1);
+  EXPECT_EQ(TF_OperationNumControlInputs(y.oper), 1);
+  EXPECT_EQ(TF_OperationNumControlOutputs(x.oper), 1);
+  EXPECT_EQ(TF_OperationOutputNumConsumers({x.oper, -1}), 0);
+}
+
 TEST_F(Building, OperationsRunAndKnowTheirEdges) {
   const TF_Output two = number(graph, "two", 2);
   const TF_Output first = add(graph, "NoOp", "first", {});

@@ -75,15 +75,14 @@ Shape shape_from(const int64_t* dims, int rank) {
 
 using namespace runnel;
 
-std::pair<const Op*, Attrs> TF_OperationDescription::resolve(const Graph& library,
-                                                             std::span<const ArgType> input_types) const {
+std::pair<const Op*, Attrs> TF_OperationDescription::resolve(const Graph* library, std::span<const ArgType> input_types,
+                                                             Attrs attrs) const {
   if (error) std::rethrow_exception(error);
-  Attrs attrs = spec.attrs;
-  if (const Op* op = find_op(op_name)) {
-    set_list_lengths(op->signature, list_lengths, input_types, attrs);
-    return {op, std::move(attrs)};
+  if (spec.op) {
+    set_list_lengths(spec.op->signature, list_lengths, input_types, attrs);
+    return {spec.op, std::move(attrs)};
   }
-  const Signature callee = signature_named(library, op_name);
+  const Signature callee = signature_named(*library, op_name);
   set_list_lengths(callee, list_lengths, input_types, attrs);
   return {&call_op(callee), call_attrs(callee, input_types, std::move(attrs))};
 }
@@ -92,7 +91,7 @@ TF_OperationDescription* TF_NewOperation(TF_Graph* graph, const char* op_type, c
   return with_status(nullptr, [&] {
     return new TF_OperationDescription{.graph = not_null(graph, "the graph").graph,
                                        .op_name = text_at(op_type, "the op's type"),
-                                       .spec = {.name = text_at(name, "the name")}};
+                                       .spec = {.name = text_at(name, "the name"), .op = find_op(op_type)}};
   });
 }
 
@@ -100,7 +99,8 @@ TF_Operation* TF_FinishOperation(TF_OperationDescription* description, TF_Status
   const std::unique_ptr<TF_OperationDescription> owned(description);
   return with_status(status, [&] {
     NodeSpec& spec = not_null(description, "the description").spec;
-    std::tie(spec.op, spec.attrs) = description->resolve(*description->graph, types_of(spec.inputs));
+    std::tie(spec.op, spec.attrs) =
+        description->resolve(description->graph.get(), types_of(spec.inputs), std::move(spec.attrs));
     return to_operation(&add_operation(*description->graph, std::move(spec)));
   });
 }
@@ -112,7 +112,7 @@ void TF_SetDevice(TF_OperationDescription* description, const char* device) {
 void TF_AddInput(TF_OperationDescription* description, TF_Output input) {
   description->change([&] {
     description->spec.inputs.push_back(checked_endpoint(*description->graph, input));
-    description->list_lengths.emplace_back();
+    description->list_lengths.push_back(std::nullopt);
   });
 }
 
@@ -121,12 +121,12 @@ void TF_AddInputList(TF_OperationDescription* description, const TF_Output* inpu
     for (const Endpoint input : checked_endpoints(*description->graph, inputs, count)) {
       description->spec.inputs.push_back(input);
     }
-    description->list_lengths.emplace_back(count);
+    description->list_lengths.push_back(count);
   });
 }
 
 void TF_AddControlInput(TF_OperationDescription* description, TF_Operation* input) {
-  description->change([&] { add_control_input(description->spec, checked_node(*description->graph, input)); });
+  description->change([&] { description->spec.control_inputs.push_back(&checked_node(*description->graph, input)); });
 }
 
 void TF_ColocateWith(TF_OperationDescription* description, TF_Operation* operation) {

@@ -18,14 +18,16 @@ struct TF_OperationDescription {
   }
 
   /// The op, and the attributes with the lengths of the input lists among them. A function of `library` gives a call.
-  std::pair<const runnel::Op*, runnel::Attrs> resolve(const runnel::Graph& library,
-                                                      std::span<const runnel::ArgType> input_types) const;
+  /// `attrs` are those of `spec`, copied or moved. There need be no library if `spec` has an op.
+  std::pair<const runnel::Op*, runnel::Attrs> resolve(const runnel::Graph* library,
+                                                      std::span<const runnel::ArgType> input_types,
+                                                      runnel::Attrs attrs) const;
 
   std::shared_ptr<runnel::Graph> graph;  // Null in eager execution.
   std::string op_name;
-  runnel::NodeSpec spec;
+  runnel::NodeSpec spec;  // Its op is null if the name is not an op's.
   /// For each call that added inputs: how many, if they were a list.
-  std::vector<std::optional<int>> list_lengths;
+  runnel::SmallVector<std::optional<int>, 8> list_lengths;
   std::exception_ptr error;
 };
 

@@ -26,7 +26,7 @@ struct TFE_Op {
   TFE_Context* context = nullptr;
   TF_OperationDescription description;
   std::vector<runnel::AnyOperand> inputs;
-  std::vector<runnel::ArgType> input_types;
+  runnel::SmallVector<runnel::ArgType, 8> input_types;
   /// Its inputs are gone, but their types and the lists' lengths can still be asked about.
   bool has_run = false;
 };
@@ -47,10 +47,11 @@ std::string checked_device(const char* name) {
 
 TFE_Op new_op(TFE_Context* context, const char* name) {
   std::string op_name = text_at(name, "the op's name");
-  if (!find_op(op_name) && !context_of(context).library()->find_function(op_name)) {
+  const Op* op = find_op(op_name);
+  if (!op && !context_of(context).library()->find_function(op_name)) {
     throw NotFound("Runnel knows no op called '{}', and the context has no such function", op_name);
   }
-  return {.context = &context_of(context), .description = {.op_name = std::move(op_name)}};
+  return {.context = &context_of(context), .description = {.op_name = std::move(op_name), .spec = {.op = op}}};
 }
 
 /// An op that has run may be given new inputs and run again.
@@ -63,6 +64,8 @@ void start_next_run(TFE_Op& op) {
 void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::optional<int> list_length) {
   if (std::ranges::count(handles, nullptr) > 0) throw InvalidArgument("an input's tensor handle is null");
   start_next_run(op);
+  constexpr size_t usual_inputs = 4;
+  op.inputs.reserve(usual_inputs);
   for (const TFE_TensorHandle* handle : handles) {
     op.inputs.emplace_back(op.context->eager(), handle->value);
     op.input_types.push_back({handle->value->dtype()});
@@ -72,7 +75,9 @@ void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::opt
 
 /// As in TensorFlow, an input's type overrules the attribute that names it. cppflow sets those to their defaults.
 std::pair<const Op*, Attrs> resolve(const TFE_Op& op) {
-  auto resolved = op.description.resolve(*op.context->library(), op.input_types);
+  const NodeSpec& spec = op.description.spec;
+  const std::shared_ptr<const Graph> library = spec.op ? nullptr : op.context->library();
+  auto resolved = op.description.resolve(library.get(), op.input_types, spec.attrs);
   for (const ArgDef& input : resolved.first->signature.inputs) {
     if (input.count_attr.empty()) resolved.second.erase(input.type_attr);
   }

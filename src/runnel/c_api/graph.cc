@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runnel/base/text.h"
+#include "runnel/c_api/consumers.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/formats/graph_def.h"
 
@@ -40,8 +41,8 @@ std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* out
   return endpoints;
 }
 
-std::vector<ArgType> types_of(std::span<const Endpoint> endpoints) {
-  std::vector<ArgType> types;
+SmallVector<ArgType, 8> types_of(std::span<const Endpoint> endpoints) {
+  SmallVector<ArgType, 8> types;
   for (const Endpoint endpoint : endpoints) types.push_back({endpoint.info().dtype, endpoint.info().is_ref});
   return types;
 }
@@ -54,10 +55,6 @@ std::vector<const Node*> nodes_of(const Graph& graph) {
 
 const Node& add_placeholder(Graph& graph, std::string name, DType dtype) {
   return graph.add({.name = std::move(name), .op = &op_named("Placeholder"), .attrs = {{"dtype", dtype}}});
-}
-
-void add_control_input(NodeSpec& spec, const Node& input) {
-  if (std::ranges::count(spec.control_inputs, &input) == 0) spec.control_inputs.push_back(&input);
 }
 
 NameSet names_and_scopes(const Graph& graph) {
@@ -83,6 +80,12 @@ void copy_shape(const Shape& shape, int64_t* dims, int rank) {
 }  // namespace runnel
 
 using namespace runnel;
+
+TF_Graph::TF_Graph()
+    : graph(new Graph, [](const Graph* owned) {
+        forget_consumers(*owned);
+        delete owned;
+      }) {}
 
 TF_Graph* TF_NewGraph() { return new_handle<TF_Graph>(); }
 void TF_DeleteGraph(TF_Graph* graph) { delete graph; }

@@ -18,7 +18,9 @@ struct TF_Status {
 };
 
 struct TF_Graph {
-  std::shared_ptr<runnel::Graph> graph = std::make_shared<runnel::Graph>();
+  TF_Graph();
+
+  std::shared_ptr<runnel::Graph> graph;
 };
 
 struct TF_Function : runnel::SerializedFunction {};
@@ -108,11 +110,9 @@ Endpoint checked_endpoint(const Graph& graph, TF_Output output);
 std::vector<const Node*> checked_nodes(const Graph& graph, const TF_Operation* const* operations, int count);
 std::vector<Endpoint> checked_endpoints(const Graph& graph, const TF_Output* outputs, int count);
 
-std::vector<ArgType> types_of(std::span<const Endpoint> endpoints);
+SmallVector<ArgType, 8> types_of(std::span<const Endpoint> endpoints);
 std::vector<const Node*> nodes_of(const Graph& graph);
 const Node& add_placeholder(Graph& graph, std::string name, DType dtype);
-/// Unless it is there already.
-void add_control_input(NodeSpec& spec, const Node& input);
 
 using NameSet = std::set<std::string, std::less<>>;
 /// For a node "a/b/c", that is "a", "a/b" and "a/b/c".

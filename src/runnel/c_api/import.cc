@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runnel/c_api/consumers.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/node_copier.h"
 #include "runnel/formats/graph_def.h"
@@ -11,7 +12,6 @@ namespace {
 
 /// A node's name, and the index of an output or `control_slot`.
 using TensorName = std::pair<std::string, int>;
-constexpr int control_slot = -1;
 
 }  // namespace
 
@@ -85,7 +85,7 @@ class Importer {
   }
 
   void choose_names() {
-    const NameSet taken = names_and_scopes(target_);
+    const NameSet taken = options_.uniquify_prefix || options_.uniquify_names ? names_and_scopes(target_) : NameSet();
     prefix_ = options_.prefix;
     if (prefix_.ends_with('/')) prefix_.pop_back();
     if (!prefix_.empty()) {
@@ -93,7 +93,7 @@ class Importer {
       check_node_name(prefix_);
       prefix_ += '/';
     }
-    NameSet reserved = names_and_scopes(source_);
+    NameSet reserved = options_.uniquify_names ? names_and_scopes(source_) : NameSet();
     reserved.insert(taken.begin(), taken.end());
     for (const Node* node : nodes_of(source_)) {
       std::string name = prefix_ + node->name;
@@ -173,14 +173,16 @@ class Importer {
     rename(node, spec);
     if (spec.device.empty()) spec.device = options_.default_device;
     if (!follows_an_imported_node(spec)) {
-      for (const TF_Operation* operation : options_.control_dependencies) add_control_input(spec, *to_node(operation));
+      for (const TF_Operation* operation : options_.control_dependencies)
+        spec.control_inputs.push_back(to_node(operation));
     }
     const Node& added = copier_.add(node, std::move(spec));
     // The shapes that the file records hold only for the inputs that it was written with.
     if (!options_.input_map.empty()) return;
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       const Shape& shape = node.outputs[i].shape;
-      if (shape.compatible_with(added.outputs[i].shape)) target_.refine_shape({&added, i}, shape);
+      const Shape& inferred = added.outputs[i].shape;
+      if (shape != inferred && shape.compatible_with(inferred)) target_.refine_shape({&added, i}, shape);
     }
   }
 

@@ -6,6 +6,7 @@ namespace runnel {
 
 NodeSpec NodeCopier::translate(const Node& node) const try {
   NodeSpec spec{.name = node.name, .op = node.op, .attrs = node.attrs, .device = node.device};
+  spec.inputs.reserve(node.inputs.size());
   for (const Endpoint input : node.inputs) {
     const bool closes_loop = input.node->id > node.id && !replaced_.contains(input);
     spec.inputs.push_back(closes_loop ? Endpoint() : copy_of(input));
@@ -13,7 +14,7 @@ NodeSpec NodeCopier::translate(const Node& node) const try {
   for (const Node* control : node.control_inputs) {
     const auto replacement = replaced_controls_.find(control);
     const Node* source = replacement == replaced_controls_.end() ? &copy_of(*control) : replacement->second;
-    if (source) add_control_input(spec, *source);
+    if (source) spec.control_inputs.push_back(source);
   }
   return spec;
 } catch (...) {
@@ -21,7 +22,10 @@ NodeSpec NodeCopier::translate(const Node& node) const try {
 }
 
 const Node& NodeCopier::add(const Node& original, NodeSpec spec) {
-  return *(copies_[&original] = &target_.add(std::move(spec), Graph::Checks::at_run));
+  const Node& copy = target_.add(std::move(spec), Graph::Checks::at_run);
+  index_.insert(original.id, static_cast<int>(copies_.size()));
+  copies_.emplace_back(&original, &copy);
+  return copy;
 }
 
 void NodeCopier::close_loops() const {
@@ -38,10 +42,9 @@ Endpoint NodeCopier::copy_of(Endpoint original) const {
 }
 
 const Node& NodeCopier::copy_of(const Node& original) const {
-  const auto copy = copies_.find(&original);
-  if (copy == copies_.end())
-    throw InvalidArgument("'{}' is needed, but is neither an input nor in the body", original.name);
-  return *copy->second;
+  const std::optional<int> place = index_.find(original.id, [&](int i) { return copies_[i].first == &original; });
+  if (!place) throw InvalidArgument("'{}' is needed, but is neither an input nor in the body", original.name);
+  return *copies_[*place].second;
 }
 
 }  // namespace runnel

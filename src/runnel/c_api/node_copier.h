@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
-#include <span>
+#include <utility>
+#include <vector>
 
+#include "runnel/base/hash_index.h"
 #include "runnel/graph/graph.h"
 
 namespace runnel {
@@ -30,7 +32,8 @@ class NodeCopier {
   Graph& target_;
   std::map<Endpoint, Endpoint> replaced_;
   std::map<const Node*, const Node*> replaced_controls_;
-  std::map<const Node*, const Node*> copies_;
+  std::vector<std::pair<const Node*, const Node*>> copies_;  // Each after its original.
+  HashIndex index_;
 };
 
 }  // namespace runnel

@@ -3,28 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "runnel/c_api/consumers.h"
 #include "runnel/c_api/description.h"
 #include "runnel/formats/definitions.h"
+#include "runnel/graph/signature_lookup.h"
 
 namespace runnel {
 namespace {
-
-std::vector<TF_Input> consumers_of(TF_Output output) {
-  const Endpoint wanted{to_node(output.oper), output.index};
-  std::vector<TF_Input> consumers;
-  for (const Node* node : nodes_of(*wanted.node->graph)) {
-    for (int i = 0; i < std::ssize(node->inputs); ++i) {
-      if (node->inputs[i] == wanted) consumers.push_back({to_operation(node), i});
-    }
-  }
-  return consumers;
-}
-
-std::vector<const Node*> control_outputs_of(const Node* source) {
-  std::vector<const Node*> nodes = nodes_of(*source->graph);
-  std::erase_if(nodes, [&](const Node* node) { return std::ranges::count(node->control_inputs, source) == 0; });
-  return nodes;
-}
 
 /// Writes as many as there is room for, and gives how many there are.
 template <class Items, class Out, class Convert = std::identity>
@@ -106,8 +91,7 @@ int list_length(const TF_Operation* operation, std::vector<ArgDef> Signature::* 
 int arg_length(std::span<const ArgDef> args, const Attrs& attrs, const char* name) {
   const auto arg = std::ranges::find(args, text_at(name, "the argument's name"), &ArgDef::name);
   if (arg == args.end()) throw InvalidArgument("the op has no such argument as '{}'", name);
-  if (!arg->count_attr.empty()) return static_cast<int>(attrs.get<int64_t>(arg->count_attr));
-  return arg->type_list_attr.empty() ? 1 : static_cast<int>(attrs.get<std::vector<DType>>(arg->type_list_attr).size());
+  return static_cast<int>(length_of(*arg, attrs));
 }
 
 TF_AttrType attr_type(std::string_view kind) {
@@ -145,6 +129,7 @@ void TF_OperationAllInputs(TF_Operation* operation, TF_Output* inputs, int room)
 
 int TF_OperationOutputNumConsumers(TF_Output output) { return TF_OperationOutputConsumers(output, nullptr, 0); }
 int TF_OperationOutputConsumers(TF_Output output, TF_Input* consumers, int room) {
+  if (output.index < 0) return 0;
   return with_status(nullptr, [&] { return copy_out(consumers_of(output), consumers, room); });
 }
 
@@ -159,8 +144,9 @@ int TF_OperationNumControlOutputs(TF_Operation* operation) {
   return TF_OperationGetControlOutputs(operation, nullptr, 0);
 }
 int TF_OperationGetControlOutputs(TF_Operation* operation, TF_Operation** outputs, int room) {
-  return with_status(nullptr,
-                     [&] { return copy_out(control_outputs_of(to_node(operation)), outputs, room, to_operation); });
+  return with_status(nullptr, [&] {
+    return copy_out(consumers_of({operation, control_slot}), outputs, room, [](TF_Input input) { return input.oper; });
+  });
 }
 
 void TF_OperationToNodeDef(TF_Operation* operation, TF_Buffer* node_def, TF_Status* status) {

@@ -6,6 +6,7 @@
 #include "runnel/formats/graph_def.h"
 #include "runnel/formats/graph_import.h"
 #include "runnel/graph/extension.h"
+#include "runnel/graph/signature_lookup.h"
 
 namespace runnel {
 namespace {
@@ -45,9 +46,9 @@ std::string name_in_graph(const Endpoint& endpoint) {
 
 /// "node:output:index", where the index counts within one output of the op's signature.
 std::string name_in_function(const Endpoint& endpoint) {
-  size_t index = endpoint.index;
+  int64_t index = endpoint.index;
   for (const ArgDef& output : endpoint.node->op->signature.outputs) {
-    const size_t count = expand_args(std::span(&output, 1), endpoint.node->attrs).size();
+    const int64_t count = length_of(output, endpoint.node->attrs);
     if (index < count) return fmt::format("{}:{}:{}", endpoint.node->name, output.name, index);
     index -= count;
   }
@@ -117,9 +118,14 @@ void export_versions(const Graph& graph, proto::VersionDef& versions) {
 }
 
 std::string export_graph_def(const Graph& graph) {
+  // Messages that follow one another read as one, so a single node's memory serves for them all.
+  std::string bytes;
   proto::GraphDef message;
-  for (int id = 0, count = graph.node_count(); id < count; ++id)
+  for (int id = 0, count = graph.node_count(); id < count; ++id) {
     export_node_to_run(graph.node(id), &name_in_graph, *message.add_node());
+    append_message(message, bytes);
+    message.Clear();
+  }
   export_versions(graph, *message.mutable_versions());
   for (const std::string& name : graph.function_names()) {
     export_function(name, graph, *message.mutable_library()->add_function());
@@ -129,7 +135,8 @@ std::string export_graph_def(const Graph& graph) {
     gradient.set_function_name(name);
     gradient.set_gradient_func(imported->gradient());
   }
-  return serialize_message(message);
+  append_message(message, bytes);
+  return bytes;
 }
 
 }  // namespace runnel

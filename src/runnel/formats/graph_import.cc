@@ -90,7 +90,11 @@ void import_graph_def(Graph& graph, proto::GraphDef& message) {
 }
 
 void import_graph_def(Graph& graph, std::string_view bytes) {
-  proto::GraphDef message;
+  // A node is half a dozen small objects, which an arena frees all at once.
+  google::protobuf::ArenaOptions options;
+  options.max_block_size = size_t{1} << 20;
+  google::protobuf::Arena arena(options);
+  proto::GraphDef& message = *google::protobuf::Arena::CreateMessage<proto::GraphDef>(&arena);
   const TextResult parsed = parse_message(bytes, message) ? TextResult{true} : parse_text_graph(bytes, message);
   if (!parsed) {
     throw InvalidArgument("the {} bytes are not a binary GraphDef or a text one, or are cut off{}", bytes.size(),

@@ -226,11 +226,20 @@ bool parse_message(std::string_view bytes, google::protobuf::MessageLite& messag
   return std::in_range<int>(bytes.size()) && message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
 }
 
-std::string serialize_message(const google::protobuf::MessageLite& message) {
-  if (const size_t size = message.ByteSizeLong(); !std::in_range<int>(size)) {
+void append_message(const google::protobuf::MessageLite& message, std::string& bytes) {
+  const size_t start = bytes.size();
+  const size_t size = start + message.ByteSizeLong();
+  if (!std::in_range<int>(size)) {
     throw InvalidArgument("the message takes {} bytes, and the format allows 2 GB. Keep weights in variables.", size);
   }
-  return message.SerializeAsString();
+  bytes.resize(size);
+  message.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(bytes.data() + start));
+}
+
+std::string serialize_message(const google::protobuf::MessageLite& message) {
+  std::string bytes;
+  append_message(message, bytes);
+  return bytes;
 }
 
 DType dtype_from_proto(int number) {

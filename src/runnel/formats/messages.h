@@ -18,6 +18,7 @@ using Repeated = google::protobuf::RepeatedPtrField<Message>;
 /// These check protobuf's limit of 2 GB themselves, since protobuf would log about it.
 [[nodiscard]] bool parse_message(std::string_view bytes, google::protobuf::MessageLite& message);
 std::string serialize_message(const google::protobuf::MessageLite& message);
+void append_message(const google::protobuf::MessageLite& message, std::string& bytes);
 
 /// A ref type gives the type of its elements.
 DType dtype_from_proto(int number);

@@ -5,6 +5,7 @@
 #include "runnel/base/text.h"
 #include "runnel/formats/function_call.h"
 #include "runnel/graph/node_rules.h"
+#include "runnel/graph/signature_lookup.h"
 
 namespace runnel {
 namespace {
@@ -102,13 +103,14 @@ NodeImporter::NodeImporter(const proto::FunctionDef& function, const FunctionDef
   // A node may have the same name as an argument.
   for (int index = 0; index < argument_count_; ++index) {
     std::string& name = drafts_[index].spec.name;
-    while (indices_.contains(name)) name += "/argument";
+    while (indices_.find(name)) name += "/argument";
   }
 }
 
 void NodeImporter::add_argument(const ArgDef& argument) {
   const std::vector<ArgType> types = expand_args(std::span(&argument, 1), bindings_);
-  if (!arguments_.emplace(argument.name, Argument{argument_count_, static_cast<int>(types.size())}).second) {
+  const SourceRange placeholders{{argument_count_, 0}, static_cast<int>(types.size()), /*is_argument=*/true};
+  if (!arguments_.emplace(argument.name, placeholders).second) {
     throw InvalidArgument("two arguments are called '{}'", argument.name);
   }
   for (size_t i = 0; i < types.size(); ++i) {
@@ -122,7 +124,6 @@ void NodeImporter::add_argument(const ArgDef& argument) {
 
 void NodeImporter::plan(const Repeated<proto::NodeDef>& nodes) {
   drafts_.reserve(drafts_.size() + nodes.size());
-  indices_.reserve(nodes.size());
   for (const proto::NodeDef& def : nodes) declare(def);
   for (int index = 0; index < std::ssize(drafts_); ++index) check_with_inputs(index);
   for (const Draft& draft : drafts_) {
@@ -132,7 +133,8 @@ void NodeImporter::plan(const Repeated<proto::NodeDef>& nodes) {
 
 void NodeImporter::declare(const proto::NodeDef& def) try {
   check_node_name(def.name());
-  if (!indices_.emplace(def.name(), drafts_.size()).second) throw InvalidArgument("another node has the same name");
+  if (indices_.find(def.name())) throw InvalidArgument("another node has the same name");
+  indices_.add(def.name(), static_cast<int>(drafts_.size()));
   Draft& draft = drafts_.emplace_back(Draft{.def = &def, .spec = {.name = def.name(), .device = def.device()}});
   draft.spec.op = find_op(def.op());
   if (!draft.spec.op) {
@@ -200,7 +202,7 @@ void NodeImporter::check(Draft& draft) {
   if (draft.callee) attrs = call_attrs(*draft.callee, types, std::move(attrs));
   const Signature& signature = draft.spec.op->signature;
   draft.spec.attrs = resolve_attrs(signature, types, std::move(attrs));
-  draft.outputs = expand_args(signature.outputs, draft.spec.attrs);
+  for (const ArgType type : expand_args(signature.outputs, draft.spec.attrs)) draft.outputs.push_back(type);
   if (producer_ && *producer_ < first_version_with_unknown_rank && signature.name == "Placeholder" &&
       draft.spec.attrs.get<Shape>("shape").is_scalar()) {
     draft.spec.attrs.set("shape", Shape::unknown_rank());
@@ -219,7 +221,8 @@ void NodeImporter::read_inputs(Draft& draft) const {
     } else if (node && drafts_[*node].stage != Stage::checked) {
       draft.inputs.push_back({*node, 0});  // A back edge.
     } else {
-      for (const Source source : sources(input)) draft.inputs.push_back(source);
+      const SourceRange found = sources(input, node);
+      for (int i = 0; i < found.count; ++i) draft.inputs.push_back(found[i]);
     }
   }
 }
@@ -245,7 +248,7 @@ void NodeImporter::check_back_edges(const Draft& draft) const try {
     const std::optional<int> node = node_behind(input);
     if (!node || is_control_input(input) || !is_back_edge(draft, *node)) continue;
     const ArgType given = drafts_[*node].outputs[0];
-    if (sources(input).size() != 1 || given.dtype != draft.outputs[0].dtype) {
+    if (sources(input, node).count != 1 || given.dtype != draft.outputs[0].dtype) {
       throw InvalidArgument("input '{}' is {}, and the loop began with {}", input, given.dtype, draft.outputs[0].dtype);
     }
   }
@@ -259,9 +262,9 @@ bool NodeImporter::is_back_edge(const Draft& draft, int source) const {
 }
 
 int NodeImporter::index_of(std::string_view name) const {
-  const auto found = indices_.find(name);
-  if (found == indices_.end()) throw InvalidArgument("there is no node called '{}'", name);
-  return found->second;
+  const int* index = indices_.find(name);
+  if (!index) throw InvalidArgument("there is no node called '{}'", name);
+  return *index;
 }
 
 std::optional<int> NodeImporter::node_behind(std::string_view input) const {
@@ -269,52 +272,43 @@ std::optional<int> NodeImporter::node_behind(std::string_view input) const {
   if (arguments_.contains(name)) {
     const std::vector<std::string_view> parts = split_text(input, ':');
     const bool names_output = parts.size() > 1 && !parse_integer<int>(parts[1]);
-    if (!names_output && !(is_control_input(input) && indices_.contains(name))) return std::nullopt;
+    if (!names_output && !(is_control_input(input) && indices_.find(name))) return std::nullopt;
   }
   return index_of(name);
 }
 
-NodeImporter::Sources NodeImporter::sources(std::string_view input) const {
-  const std::vector<std::string_view> parts = split_text(input, ':');
-  const std::optional<int> node = node_behind(input);
-  Sources all = node ? outputs_named(*node, producer_ || parts.size() < 2 ? "" : parts[1]) : argument_named(parts[0]);
+NodeImporter::SourceRange NodeImporter::sources(std::string_view input, std::optional<int> node) const {
+  const auto colons = std::ranges::count(input, ':');
+  const bool names_output = node && !producer_;
+  const std::string_view output = names_output && colons > 0 ? split_text(input, ':')[1] : "";
+  const SourceRange all = node ? outputs_named(*node, output) : arguments_.find(name_in(input))->second;
   // In a graph a bare name is the node's first output. In a function, one without an index is a whole list.
-  const size_t index_part = node && !producer_ ? 2 : 1;
-  if (parts.size() > index_part + 1) throw InvalidArgument("input '{}' has too many colons", input);
-  if (parts.size() <= index_part && !producer_) return all;
-  const int index = parts.size() > index_part ? index_in(input, parts.back()) : 0;
-  if (index >= std::ssize(all)) throw InvalidArgument("input '{}' is not among the {} that exist", input, all.size());
-  return {all[index]};
+  const int colons_with_index = names_output ? 2 : 1;
+  if (colons > colons_with_index) throw InvalidArgument("input '{}' has too many colons", input);
+  if (colons < colons_with_index && !producer_) return all;
+  const int index = colons == colons_with_index ? index_in(input, input.substr(input.rfind(':') + 1)) : 0;
+  if (index >= all.count) throw InvalidArgument("input '{}' is not among the {} that exist", input, all.count);
+  return {all[index], 1};
 }
 
-NodeImporter::Sources NodeImporter::argument_named(std::string_view name) const {
-  const Argument argument = arguments_.find(name)->second;
-  Sources all;
-  for (int i = 0; i < argument.count; ++i) all.push_back({argument.first + i, 0});
-  return all;
-}
-
-NodeImporter::Sources NodeImporter::outputs_named(int node, std::string_view name) const {
+NodeImporter::SourceRange NodeImporter::outputs_named(int node, std::string_view name) const {
   const Draft& draft = drafts_[node];
-  const auto run_of = [&](size_t first, size_t count) {
-    Sources run;
-    for (size_t output = first; output < first + count; ++output) run.push_back({node, static_cast<int>(output)});
-    return run;
-  };
-  if (name.empty()) return run_of(0, draft.outputs.size());
-  const Signature& signature = draft.callee ? *draft.callee : draft.spec.op->signature;
-  const Attrs& attrs = draft.callee ? *draft.spec.attrs.get<FunctionName>("f").attrs : draft.spec.attrs;
-  size_t first = 0;
+  if (name.empty()) return {{node, 0}, static_cast<int>(draft.outputs.size())};
+  const NodeSpec& spec = draft.node ? *draft.node : draft.spec;
+  const Signature& signature = draft.callee ? *draft.callee : spec.op->signature;
+  const Attrs& attrs = draft.callee ? *spec.attrs.get<FunctionName>("f").attrs : spec.attrs;
+  int first = 0;
   for (const ArgDef& output : signature.outputs) {
-    const size_t count = expand_args(std::span(&output, 1), attrs).size();
-    if (output.name == name) return run_of(first, count);
+    const auto count = static_cast<int>(length_of(output, attrs));
+    if (output.name == name) return {{node, first}, count};
     first += count;
   }
-  throw InvalidArgument("node '{}' has no output called '{}'. It has: {}.", draft.spec.name, name,
+  throw InvalidArgument("node '{}' has no output called '{}'. It has: {}.", spec.name, name,
                         comma_list(signature.outputs, &ArgDef::name));
 }
 
 void NodeImporter::check_names_are_free(const Graph& graph) const {
+  if (graph.node_count() == 0) return;
   for (const Draft& draft : drafts_) {
     if (graph.find(draft.spec.name)) throw InvalidArgument("the graph already has a node called '{}'", draft.spec.name);
   }
@@ -330,7 +324,8 @@ void NodeImporter::add_to(Graph& graph) {
 }
 
 void NodeImporter::add_node(Graph& graph, Draft& draft) const {
-  NodeSpec spec = draft.spec;
+  NodeSpec& spec = draft.spec;
+  spec.inputs.reserve(draft.inputs.size());
   for (const Source source : draft.inputs) spec.inputs.push_back(endpoint(source));
   for (const int node : draft.control_inputs) spec.control_inputs.push_back(drafts_[node].node);
   draft.node = &graph.add(std::move(spec), Graph::Checks::at_run);
@@ -346,7 +341,9 @@ std::vector<const Node*> NodeImporter::arguments() const {
 std::vector<Endpoint> NodeImporter::endpoints(std::string_view input) const {
   if (is_control_input(input)) throw InvalidArgument("'{}' is a control input, not a tensor", input);
   std::vector<Endpoint> found;
-  for (const Source source : sources(input)) found.push_back(endpoint(source));
+  const SourceRange range = sources(input, node_behind(input));
+  found.reserve(range.count);
+  for (int i = 0; i < range.count; ++i) found.push_back(endpoint(range[i]));
   return found;
 }
 

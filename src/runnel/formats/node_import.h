@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "runnel/base/name_table.h"
 #include "runnel/formats/messages.h"
 #include "runnel/graph/graph.h"
 
@@ -45,22 +45,27 @@ class NodeImporter {
     int node;
     int output;
   };
-  using Sources = SmallVector<Source, 4>;
+  using Sources = SmallVector<Source, 2>;
+  /// Consecutive outputs of a node, or the consecutive placeholders of an argument.
+  struct SourceRange {
+    Source first;
+    int count;
+    bool is_argument = false;
+
+    Source operator[](int i) const {
+      return is_argument ? Source{first.node + i, 0} : Source{first.node, first.output + i};
+    }
+  };
   enum class Stage { waiting, visiting, checked };
   struct Draft {
     const proto::NodeDef* def = nullptr;  // Null for an argument.
     Stage stage = Stage::waiting;
-    NodeSpec spec;
+    NodeSpec spec;                      // Until it is moved into `node`.
     std::unique_ptr<Signature> callee;  // If the op's name is a function's.
     Sources inputs;
     std::vector<int> control_inputs;
-    std::vector<ArgType> outputs;
+    SmallVector<ArgType, 2> outputs;
     const Node* node = nullptr;
-  };
-  /// The placeholders of one argument.
-  struct Argument {
-    int first;
-    int count;
   };
 
   void add_argument(const ArgDef& argument);
@@ -76,10 +81,10 @@ class NodeImporter {
   int index_of(std::string_view name) const;
   /// Nothing if the input names an argument.
   std::optional<int> node_behind(std::string_view input) const;
-  Sources sources(std::string_view input) const;
-  Sources argument_named(std::string_view name) const;
+  /// `node` is the one behind the input.
+  SourceRange sources(std::string_view input, std::optional<int> node) const;
   /// All of the node's outputs if `name` is empty.
-  Sources outputs_named(int node, std::string_view name) const;
+  SourceRange outputs_named(int node, std::string_view name) const;
   Endpoint endpoint(Source source) const { return {drafts_[source.node].node, source.output}; }
   void add_node(Graph& graph, Draft& draft) const;
 
@@ -89,8 +94,8 @@ class NodeImporter {
   std::vector<Draft> drafts_;  // The arguments, and then the file's nodes.
   std::vector<int> order_;
   int argument_count_ = 0;
-  std::unordered_map<std::string_view, int> indices_;
-  std::map<std::string, Argument, std::less<>> arguments_;
+  NameTable<int> indices_;
+  std::map<std::string, SourceRange, std::less<>> arguments_;
 };
 
 }  // namespace runnel

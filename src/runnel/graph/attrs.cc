@@ -95,7 +95,7 @@ AttrValue::~AttrValue() = default;
 std::string AttrValue::kind() const {
   constexpr std::array kinds{"int", "float", "bool", "string", "type", "shape", "tensor", "func"};
   const char* element = kinds[storage_.index() % kinds.size()];
-  return storage_.index() < kinds.size() ? element : fmt::format("list({})", element);
+  return storage_.index() < kinds.size() ? element : std::string("list(").append(element).append(")");
 }
 
 size_t AttrValue::hash() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/base/denormals.h"
+#include "runnel/base/hash.h"
 #include "runnel/base/memory.h"
 #include "runnel/compute/step.h"
 #include "runnel/graph/build_only.h"
@@ -16,6 +17,17 @@ using Inputs = std::span<const KernelContext::Input>;
 
 // An eager training step calls one op with as many shapes as the model has layers.
 constexpr size_t remembered_shapes = 32;
+// Where more shapes than that take turns, forgetting one at each miss would forget each just before it is needed.
+constexpr int misses_to_forget = 8;
+
+size_t hash_of_shapes(Inputs inputs) {
+  size_t hash = 0;
+  for (const KernelContext::Input& input : inputs) {
+    if (!input.tensor->valid()) continue;
+    for (const int64_t size : input.tensor->shape()) hash = hash_combine(hash + 1, size);
+  }
+  return hash;
+}
 
 /// The type and shape of a value, or an invalid type if there is none.
 TensorSpec spec_of(const Tensor& value) {
@@ -77,6 +89,9 @@ bool BoundOp::Analysis::knows_values() const {
 struct BoundOp::Prepared {
   enum class Method { known_values, views, step, stages, kernel };
 
+  size_t shapes_hash = 0;
+  /// Those that have come while it was the least recently used. The op's mutex guards it.
+  mutable int misses = 0;
   std::vector<TensorGuard> guards;
   std::vector<std::pair<int, TensorSpec>> variables;  // By input.
   int threads = 0;
@@ -134,7 +149,9 @@ BoundOp::Analysis BoundOp::analyse(std::span<const ValueInfo* const> inputs) con
 
 std::shared_ptr<const BoundOp::Prepared> BoundOp::prepare(Inputs inputs, int threads) const {
   auto prepared = std::make_shared<Prepared>();
+  prepared->shapes_hash = hash_of_shapes(inputs);
   prepared->threads = threads;
+  prepared->guards.reserve(inputs.size());
   std::vector<ValueInfo> infos;
   infos.reserve(inputs.size());
   SmallVector<const ValueInfo*, 8> pointers;
@@ -171,10 +188,12 @@ std::shared_ptr<const BoundOp::Prepared> BoundOp::prepare(Inputs inputs, int thr
 }
 
 std::shared_ptr<const BoundOp::Prepared> BoundOp::prepared_for(Inputs inputs, int threads) const {
+  const size_t hash = hash_of_shapes(inputs);
   {
     const std::scoped_lock lock(mutex_);
     for (auto entry = recent_.begin(); entry != recent_.end(); ++entry) {
-      if (!(*entry)->matches(inputs, threads)) continue;
+      if ((*entry)->shapes_hash != hash || !(*entry)->matches(inputs, threads)) continue;
+      (*entry)->misses = 0;
       std::rotate(recent_.begin(), entry, entry + 1);
       return recent_.front();
     }
@@ -182,8 +201,8 @@ std::shared_ptr<const BoundOp::Prepared> BoundOp::prepared_for(Inputs inputs, in
   std::shared_ptr<const Prepared> prepared = prepare(inputs, threads);
   if (prepared->is_reusable) {
     const std::scoped_lock lock(mutex_);
-    if (recent_.size() == remembered_shapes) recent_.pop_back();
-    recent_.insert(recent_.begin(), prepared);
+    if (recent_.size() == remembered_shapes && ++recent_.back()->misses == misses_to_forget) recent_.pop_back();
+    if (recent_.size() < remembered_shapes) recent_.insert(recent_.begin(), prepared);
   }
   return prepared;
 }

@@ -4,9 +4,11 @@
 #include <charconv>
 #include <deque>
 #include <map>
+#include <memory_resource>
 #include <mutex>
-#include <unordered_map>
+#include <unordered_set>
 
+#include "runnel/base/name_table.h"
 #include "runnel/graph/bound_op.h"
 #include "runnel/graph/inference.h"
 #include "runnel/graph/node_rules.h"
@@ -32,8 +34,8 @@ void check_can_be_referred_to(std::string_view name) {
 /// Checks `node` against its signature, and fills in its attributes and outputs.
 void complete(Node& node, Graph::Checks checks) {
   const ValueInfo not_connected;
-  std::vector<const ValueInfo*> inputs;
-  std::vector<ArgType> types;
+  SmallVector<const ValueInfo*, 8> inputs;
+  SmallVector<ArgType, 8> types;
   for (const Endpoint input : node.inputs) {
     if (input.node || !is_merge(*node.op)) check_endpoint(*node.graph, input);
     inputs.push_back(input.node ? &input.info() : &not_connected);
@@ -42,6 +44,7 @@ void complete(Node& node, Graph::Checks checks) {
   for (const Node* control : node.control_inputs) {
     if (!control || control->graph != node.graph) throw InvalidArgument("a control input is not a node of this graph");
   }
+  remove_repeats(node.control_inputs);
   node.attrs = resolve_attrs(node.op->signature, types, std::move(node.attrs));
   try {
     node.outputs = infer_outputs(*node.op, node.attrs, inputs, *node.graph);
@@ -65,7 +68,16 @@ void check_node_name(std::string_view name) {
   }
 }
 
-bool is_merge(const Op& op) { return op.name() == "Merge" || op.name() == "RefMerge"; }
+bool is_merge(const Op& op) {
+  const std::string_view name = op.name();
+  return name == "Merge" || name == "RefMerge";
+}
+
+void remove_repeats(std::vector<const Node*>& nodes) {
+  if (nodes.size() < 2) return;
+  std::unordered_set<const Node*> seen(nodes.size());
+  std::erase_if(nodes, [&](const Node* node) { return !seen.insert(node).second; });
+}
 
 struct Graph::State {
   struct LibraryEntry {
@@ -73,10 +85,21 @@ struct Graph::State {
     std::vector<std::pair<Attrs, std::shared_ptr<const Function>>> instances;
   };
 
+  /// A name that a node has, or that `unique_name` has given.
+  struct Name {
+    const Node* node = nullptr;
+    int next_suffix = 1;
+  };
+
+  void reserve(std::string_view name) {
+    char* kept = static_cast<char*>(reserved_text.allocate(name.size() + 1, 1));
+    names.add({kept, name.copy(kept, name.size())}, {});
+  }
+
   std::mutex mutex;
   std::deque<Node> nodes;
-  std::unordered_map<std::string_view, const Node*> nodes_by_name;
-  std::unordered_map<std::string, int> next_suffix;  // Has every name that `unique_name` has given.
+  NameTable<Name> names;
+  std::pmr::monotonic_buffer_resource reserved_text;
   std::map<std::string, LibraryEntry, std::less<>> library;
 };
 
@@ -94,11 +117,15 @@ const Node& Graph::add(NodeSpec spec, Checks checks) {
     rethrow_with_context(describe_node(node.name, *node.op));
   }
   const std::scoped_lock lock(state_->mutex);
-  if (state_->nodes_by_name.contains(node.name))
-    throw InvalidArgument("there is already a node called '{}'", node.name);
+  State::Name* known = state_->names.find(node.name);
+  if (known && known->node) throw InvalidArgument("there is already a node called '{}'", node.name);
   node.id = static_cast<int>(state_->nodes.size());
   const Node& added = state_->nodes.emplace_back(std::move(node));
-  state_->nodes_by_name.emplace(added.name, &added);
+  if (known) {
+    known->node = &added;
+  } else {
+    state_->names.add(added.name, {.node = &added});
+  }
   return added;
 }
 
@@ -136,8 +163,8 @@ const Node& Graph::node(int id) const {
 
 const Node* Graph::find(std::string_view name) const {
   const std::scoped_lock lock(state_->mutex);
-  const auto found = state_->nodes_by_name.find(name);
-  return found == state_->nodes_by_name.end() ? nullptr : found->second;
+  const State::Name* known = state_->names.find(name);
+  return known ? known->node : nullptr;
 }
 
 AnyOperand Graph::operand(std::string_view name) {
@@ -158,12 +185,12 @@ AnyOperand Graph::operand(std::string_view name) {
 std::string Graph::unique_name(std::string_view name) {
   const std::scoped_lock lock(state_->mutex);
   std::string candidate(name);
-  const bool is_new = state_->next_suffix.try_emplace(candidate, 1).second;
-  if (is_new && !state_->nodes_by_name.contains(candidate)) return candidate;
-  int& suffix = state_->next_suffix[candidate];
-  do {
-    candidate = fmt::format("{}_{}", name, suffix++);
-  } while (state_->nodes_by_name.contains(candidate) || !state_->next_suffix.try_emplace(candidate, 1).second);
+  if (State::Name* taken = state_->names.find(name)) {
+    do {
+      candidate.replace(name.size(), std::string::npos, "_").append(std::to_string(taken->next_suffix++));
+    } while (state_->names.find(candidate));
+  }
+  state_->reserve(candidate);
   return candidate;
 }
 

@@ -1,7 +1,5 @@
 // How a graph turns a call of the typed API into a node, under the thread's scope guards.
 
-#include <algorithm>
-
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/graph.h"
 #include "runnel/graph/scope_settings.h"
@@ -20,15 +18,14 @@ Results add_guarded_node(Graph& graph, const Op& op, std::span<const AnyOperand>
                 .control_inputs = settings.control_inputs,
                 .attrs = std::move(attrs),
                 .device = settings.device};
+  spec.inputs.reserve(inputs.size());
   for (const AnyOperand& input : inputs) {
     if (&input.environment() != &graph) {
       throw InvalidArgument("{}: its input {} is not in this graph", describe_node(spec.name, op), input);
     }
     spec.inputs.push_back(input.endpoint());
   }
-  for (const Node* node : after) {
-    if (std::ranges::count(spec.control_inputs, node) == 0) spec.control_inputs.push_back(node);
-  }
+  spec.control_inputs.insert(spec.control_inputs.end(), after.begin(), after.end());
   if (!settings.colocation_groups.empty()) spec.attrs.set("_class", settings.colocation_groups);
   // Left without a name, it would share its variable with every other such node.
   if (op.name() == "VarHandleOp" && spec.attrs.get_or<std::string>("shared_name", "").empty()) {

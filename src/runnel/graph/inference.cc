@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/graph/bound_op.h"
+#include "runnel/graph/signature_lookup.h"
 
 namespace runnel {
 namespace {
@@ -23,8 +24,7 @@ bool could_be_sizes(const ValueInfo& info) {
 /// The inputs' values, with -1 for what is unknown where the op only moves it. Nothing if that is not enough.
 std::optional<std::vector<Tensor>> known_inputs(const Op& op, const Attrs& attrs,
                                                 std::span<const ValueInfo* const> inputs) {
-  const size_t moved =
-      op.spec.traits.rearranges ? expand_args(std::span(op.signature.inputs).first(1), attrs).size() : 0;
+  const size_t moved = op.spec.traits.rearranges ? static_cast<size_t>(length_of(op.signature.inputs[0], attrs)) : 0;
   std::vector<Tensor> values;
   bool knows_something = inputs.empty();
   for (size_t i = 0; i < inputs.size(); ++i) {

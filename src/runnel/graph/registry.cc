@@ -1,23 +1,29 @@
 #include "runnel/graph/registry.h"
 
-#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
 
+#include "runnel/base/name_table.h"
 #include "runnel/graph/custom_op.h"
 #include "runnel/graph/signature_table.h"
 
 namespace runnel {
 namespace {
 
+NameTable<int> index_names() {
+  NameTable<int> indices;
+  int index = 0;
+  for (const SignatureLine& line : signature_lines()) indices.add(line.name, index++);
+  return indices;
+}
+
 std::optional<int> index_of(std::string_view name) {
-  const std::span<const SignatureLine> lines = signature_lines();
-  const auto line = std::ranges::lower_bound(lines, name, {}, &SignatureLine::name);
-  if (line == lines.end() || line->name != name) return std::nullopt;
-  return static_cast<int>(line - lines.begin());
+  static const auto* const indices = new NameTable<int>(index_names());  // Never destroyed, like the ops.
+  const int* index = indices->find(name);
+  return index ? std::optional(*index) : std::nullopt;
 }
 
 int builtin_count() { return static_cast<int>(signature_lines().size()); }

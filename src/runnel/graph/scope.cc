@@ -4,6 +4,7 @@
 
 #include "runnel/base/hash.h"
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/node_rules.h"
 #include "runnel/graph/scope_settings.h"
 
 namespace runnel {
@@ -35,11 +36,6 @@ void check_characters(std::string_view name) {
   if (!std::ranges::all_of(name, is_allowed)) {
     throw InvalidArgument("'{}' cannot name a node. Use letters, digits and the characters _ . - / >", name);
   }
-}
-
-template <class T>
-void add_once(std::vector<T>& items, const T& item) {
-  if (std::ranges::find(items, item) == items.end()) items.push_back(item);
 }
 
 bool takes_seeds(const Signature& signature) {
@@ -121,7 +117,8 @@ HoldEveryExactName::~HoldEveryExactName() {
 ControlDependencies::ControlDependencies(Scope scope, std::span<const NodeRef> nodes)
     : ScopeGuard(scope, builds_graph(scope)) {
   if (!settings()) return;
-  for (const NodeRef node : nodes) add_once(settings()->control_inputs, &node_in(scope, node));
+  for (const NodeRef node : nodes) settings()->control_inputs.push_back(&node_in(scope, node));
+  remove_repeats(settings()->control_inputs);
 }
 
 NoControlDependencies::NoControlDependencies(Scope scope) : ScopeGuard(scope, builds_graph(scope)) {
@@ -135,8 +132,9 @@ DeviceScope::DeviceScope(Scope scope, std::string device) : ScopeGuard(scope, bu
 ColocateWith::ColocateWith(Scope scope, NodeRef node) : ScopeGuard(scope, builds_graph(scope)) {
   if (!settings()) return;
   const Node& partner = node_in(scope, node);
+  std::vector<std::string>& groups = settings()->colocation_groups;
   for (const std::string& group : partner.attrs.get_or<std::vector<std::string>>("_class", {"loc:@" + partner.name})) {
-    add_once(settings()->colocation_groups, group);
+    if (std::ranges::count(groups, group) == 0) groups.push_back(group);
   }
 }
 

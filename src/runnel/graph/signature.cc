@@ -11,17 +11,6 @@ namespace {
 // Far above any real graph's, and low enough that a corrupt count cannot exhaust memory.
 constexpr int64_t max_list_length = int64_t{1} << 20;
 
-int64_t length_of(const ArgDef& arg, const Attrs& attrs) {
-  if (!is_list(arg)) return 1;
-  const int64_t length = arg.count_attr.empty() ? std::ssize(attrs.get<std::vector<DType>>(arg.type_list_attr))
-                                                : attrs.get<int64_t>(arg.count_attr);
-  if (length < 0 || length > max_list_length) {
-    throw InvalidArgument("attribute '{}' makes '{}' a list of {} tensors. It must have from 0 to {}.",
-                          length_attr(arg), arg.name, length, max_list_length);
-  }
-  return length;
-}
-
 DType arg_dtype(const ArgDef& arg, int64_t position, const Attrs& attrs) {
   if (!arg.type_attr.empty()) return attrs.get<DType>(arg.type_attr);
   return arg.type_list_attr.empty() ? arg.dtype : attrs.get<std::vector<DType>>(arg.type_list_attr)[position];
@@ -212,6 +201,17 @@ void check_value(const AttrDef& def, const AttrValue& value) {
 }
 
 }  // namespace
+
+int64_t length_of(const ArgDef& arg, const Attrs& attrs) {
+  if (!is_list(arg)) return 1;
+  const int64_t length = arg.count_attr.empty() ? std::ssize(attrs.get<std::vector<DType>>(arg.type_list_attr))
+                                                : attrs.get<int64_t>(arg.count_attr);
+  if (length < 0 || length > max_list_length) {
+    throw InvalidArgument("attribute '{}' makes '{}' a list of {} tensors. It must have from 0 to {}.",
+                          length_attr(arg), arg.name, length, max_list_length);
+  }
+  return length;
+}
 
 Attrs resolve_attrs(const Signature& signature, std::span<const ArgType> inputs, Attrs attrs) {
   check_kinds(signature, attrs);
