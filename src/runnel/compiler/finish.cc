@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <unordered_map>
+#include <optional>
 
 #include "runnel/compiler/passes.h"
 #include "runnel/compiler/traced_list.h"
@@ -40,7 +40,8 @@ bool can_start_segment(const Program& program, const Instruction& instruction) {
 
 class Finisher {
  public:
-  explicit Finisher(Program& program) : program_(program), is_read_(program.values.size()) {}
+  explicit Finisher(Program& program)
+      : program_(program), is_read_(program.values.size()), lifetimes_(program.values.size()) {}
 
   /// `parameters` are values from outside that the region is the last to use.
   void finish_region(Region& region, std::span<const ValueId> parameters, bool is_hoisted = false) {
@@ -62,6 +63,13 @@ class Finisher {
   }
 
  private:
+  struct Lifetime {
+    int last_use = -1;
+    int strand = -1;
+    bool is_kept = false;
+    int uses_at_end = 0;  // By the instruction that is the last to use it.
+  };
+
   void finish_instruction(Instruction& instruction) {
     // The order is fixed by now, so only deadness is left to wait for.
     const auto may_be_dead = [&](ValueId id) { return id != no_value && program_.values[id].may_be_dead; };
@@ -88,34 +96,35 @@ class Finisher {
   }
 
   void plan_lifetimes(Region& region, std::span<const ValueId> parameters, bool keeps_all) {
-    struct Lifetime {
-      int last_use = -1;
-      int strand = -1;
-      bool is_kept = false;
+    std::vector<ValueId> own;
+    const auto begin_life = [&](ValueId id, Lifetime lifetime) {
+      if (!std::exchange(lifetimes_[id], lifetime)) own.push_back(id);
     };
-    std::unordered_map<ValueId, Lifetime> lifetimes;
-    for (const ValueId id : parameters) lifetimes[id];
+    for (const ValueId id : parameters) begin_life(id, {});
     int strand = 0;
     for (int position = 0; position < std::ssize(region.instructions); ++position) {
       if (!region.strands.empty() && position == region.strands[strand].end) ++strand;
       for_each_use(region.instructions[position], [&](ValueId id) {
-        const auto found = lifetimes.find(id);
-        if (found == lifetimes.end()) return;
-        Lifetime& lifetime = found->second;
+        if (!lifetimes_[id]) return;
+        Lifetime& lifetime = *lifetimes_[id];
         // A strand knows that it is the last of several to use a value only if it waits for the others.
         lifetime.is_kept |= lifetime.strand != -1 && lifetime.strand != strand &&
                             !std::ranges::binary_search(region.strands[strand].waits_for, lifetime.strand);
         lifetime.strand = strand;
+        lifetime.uses_at_end = lifetime.last_use == position ? lifetime.uses_at_end + 1 : 1;
         lifetime.last_use = position;
       });
-      for_each_definition(region.instructions[position], [&](ValueId id) {
-        lifetimes[id] = {position, -1, keeps_all};
-      });
+      for_each_definition(region.instructions[position],
+                          [&](ValueId id) { begin_life(id, {position, -1, keeps_all}); });
     }
     for (const ValueId id : region.results) {
-      if (const auto found = lifetimes.find(id); found != lifetimes.end()) found->second.is_kept = true;
+      if (id != no_value && lifetimes_[id]) lifetimes_[id]->is_kept = true;
     }
-    for (const auto& [id, lifetime] : lifetimes) {
+    for (int position = 0; position < std::ssize(region.instructions); ++position) {
+      mark_last_uses(region.instructions[position], position);
+    }
+    for (const ValueId id : own) {
+      const Lifetime lifetime = *std::exchange(lifetimes_[id], std::nullopt);
       if (lifetime.is_kept || lifetime.last_use < 0) {
         region.leftovers.push_back(id);
       } else {
@@ -123,25 +132,21 @@ class Finisher {
         region.instructions[lifetime.last_use].releases.push_back(id);
       }
     }
-    for (Instruction& instruction : region.instructions) mark_last_uses(instruction);
   }
 
-  static void mark_last_uses(Instruction& instruction) {
-    std::unordered_map<ValueId, int> uses;
-    for (const ValueId id : instruction.releases) uses[id] = 0;
-    for_each_use(instruction, [&](ValueId id) {
-      if (const auto found = uses.find(id); found != uses.end()) ++found->second;
-    });
+  void mark_last_uses(Instruction& instruction, int position) const {
+    // A kernel that suspends is called again, and needs its inputs again.
+    const bool may_retry = instruction.kind == Kind::op && instruction.blocks;
     for (const ValueId id : instruction.inputs) {
-      const auto found = uses.find(id);
-      // A kernel that suspends is called again, and needs its inputs again.
-      const bool may_retry = instruction.kind == Kind::op && instruction.blocks;
-      instruction.is_last_use.push_back(found != uses.end() && found->second == 1 && !may_retry);
+      const std::optional<Lifetime> lifetime = id == no_value ? std::nullopt : lifetimes_[id];
+      instruction.is_last_use.push_back(lifetime && !lifetime->is_kept && lifetime->last_use == position &&
+                                        lifetime->uses_at_end == 1 && !may_retry);
     }
   }
 
   Program& program_;
   std::vector<bool> is_read_;  // Whether a run looks at the value, which for a token means at its deadness.
+  std::vector<std::optional<Lifetime>> lifetimes_;  // By value, for those of the region that is being planned.
 };
 
 }  // namespace

@@ -121,7 +121,9 @@ class Group {
     if (!limit_by_inputs(task, *bands, limits)) return false;
     limit_by_product(task, *bands, limits);
     const int64_t count = limits.band_count(threads_);
-    if (count == 0 || (!members_.empty() && limits.peak_bytes > real(count) * max_band_bytes)) return false;
+    // Where only the size of the plan limits their number, bands that overflow the cache still save whole arrays.
+    const bool are_too_large = limits.peak_bytes > real(count) * max_band_bytes && count + threads_ <= max_bands;
+    if (count == 0 || (!members_.empty() && are_too_large)) return false;
 
     limits_ = limits;
     for (size_t i = 0; i < task.inputs.size(); ++i) {

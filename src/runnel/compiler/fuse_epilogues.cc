@@ -207,20 +207,29 @@ class EpilogueFuser {
   }
 
   void run() {
+    bool has_moved = false;
     for (int i = 0; i < std::ssize(places_); ++i) {
       if (places_[i].is_taken) continue;
-      Task task = std::move(trace_.tasks[i]);
+      Task& task = trace_.tasks[i];
       const int place = task.is_steady ? i : fuse(task, i);
-      places_[place].tasks.push_back(std::move(task));
+      places_[place].last = &task;
+      has_moved |= place != i;
     }
-    trace_.tasks.clear();
-    for (Place& place : places_) std::ranges::move(place.tasks, std::back_inserter(trace_.tasks));
+    if (!has_moved) return;
+    std::vector<Task> tasks;
+    tasks.reserve(places_.size());
+    for (Place& place : places_) {
+      std::ranges::move(place.tasks, std::back_inserter(tasks));
+      if (place.last) tasks.push_back(std::move(*place.last));
+    }
+    trace_.tasks = std::move(tasks);
   }
 
  private:
   struct Place {
-    bool is_taken = false;  // Its task went into a product.
-    std::vector<Task> tasks;
+    bool is_taken = false;    // Its task went into a product.
+    std::vector<Task> tasks;  // New ones.
+    Task* last = nullptr;
   };
 
   /// Returns the position of the last task that was absorbed, where every operand is ready.

@@ -50,6 +50,7 @@ bool write_in_place(Trace& trace, const Task& task, const std::vector<bool>& is_
 void fuse_parts(Trace& trace) {
   std::vector<bool> is_movable(trace.arrays.size());  // A kernel may bring memory of its own.
   std::vector<Task> tasks;
+  tasks.reserve(trace.tasks.size());
   for (Task& task : trace.tasks) {
     for (const ArrayId output : task.outputs) is_movable[output] = task.primitive.has_value();
     if (!read_in_place(trace, task) && !write_in_place(trace, task, is_movable, tasks))

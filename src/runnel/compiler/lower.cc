@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "runnel/autodiff/symbolic_gradient.h"
@@ -51,6 +52,8 @@ class GraphLowering {
       }
     }
     const std::vector<const Node*> reached = reached_nodes();
+    // Instructions are large, and slow to move. An inlined call adds to a region that has some already.
+    if (root().region->instructions.empty()) root().region->instructions.reserve(reached.size());
     const Extensions extensions = extensions_among(reached);
     for (const Node* node : reached) lower_once(*node, extensions);
     Lowered lowered;
@@ -538,7 +541,8 @@ class GraphLowering {
   ValueId gate_;
   std::deque<Frame> frames_;
   std::map<Endpoint, ValueId> fed_;
-  std::unordered_map<const Node*, NodeValues> nodes_;
+  std::pmr::monotonic_buffer_resource nodes_memory_;
+  std::pmr::unordered_map<const Node*, NodeValues> nodes_{&nodes_memory_};
 };
 
 }  // namespace

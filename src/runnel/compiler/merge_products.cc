@@ -100,6 +100,7 @@ class SumMerger {
       TaskWriter writer(trace_, replacements[i], task.origin);
       addition->reduction ? merge_batch(task, writer) : merge_terms(task, writer);
     }
+    if (std::ranges::all_of(replacements, &std::vector<Task>::empty)) return;
     std::vector<Task> tasks;
     for (size_t i = 0; i < replacements.size(); ++i) {
       if (replacements[i].empty()) tasks.push_back(std::move(trace_.tasks[i]));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 #include <numeric>
 #include <queue>
 #include <set>
@@ -14,7 +15,8 @@ namespace {
 /// For each instruction of a region, the positions of those that it depends on directly.
 std::vector<std::vector<int>> dependencies(const Region& region) {
   const int count = static_cast<int>(region.instructions.size());
-  std::unordered_map<ValueId, int> producers;
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<ValueId, int> producers(2 * region.instructions.size(), &memory);
   for (int i = 0; i < count; ++i) for_each_definition(region.instructions[i], [&](ValueId id) { producers[id] = i; });
   std::vector<std::vector<int>> result(count);
   for (int i = 0; i < count; ++i) {
@@ -26,6 +28,7 @@ std::vector<std::vector<int>> dependencies(const Region& region) {
 }
 
 void reorder(Region& region, const std::vector<int>& order) {
+  if (order.size() == region.instructions.size() && std::ranges::is_sorted(order)) return;
   std::vector<Instruction> ordered;
   ordered.reserve(order.size());
   for (const int position : order) ordered.push_back(std::move(region.instructions[position]));
@@ -35,7 +38,7 @@ void reorder(Region& region, const std::vector<int>& order) {
 /// Lower goes first. Once a list has been measured, whatever changes it can be its last user, and need not copy it.
 int lateness(const Instruction& instruction) {
   if (instruction.may_write_ref()) return 1;
-  const std::string& op = instruction.source->name();
+  const std::string_view op = instruction.source->name();
   return op == "TensorListLength" || op == "TensorListElementShape" ? -1 : 0;
 }
 

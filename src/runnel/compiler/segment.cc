@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "runnel/base/memory.h"
 #include "runnel/compiler/fuse.h"
@@ -13,18 +14,17 @@ namespace {
 
 void drop_unused(Trace& trace) {
   std::vector<int> uses = trace.count_uses();
-  std::vector<Task> kept;
-  for (size_t i = trace.tasks.size(); i-- > 0;) {
-    Task& task = trace.tasks[i];
-    if (task.is_pinned || trace.writes_variable(task) ||
-        std::ranges::any_of(task.outputs, [&](ArrayId output) { return uses[output] > 0; })) {
-      kept.push_back(std::move(task));
-    } else {
-      for (const ArrayId input : task.inputs) --uses[input];
-    }
+  const auto is_unused = [&](const Task& task) {
+    return std::ranges::none_of(task.outputs, [&](ArrayId output) { return uses[output] > 0; }) &&
+           !has_effect(trace, task);
+  };
+  bool has_unused = false;
+  for (const Task& task : std::views::reverse(trace.tasks)) {
+    if (!is_unused(task)) continue;
+    has_unused = true;
+    for (const ArrayId input : task.inputs) --uses[input];
   }
-  std::ranges::reverse(kept);
-  trace.tasks = std::move(kept);
+  if (has_unused) std::erase_if(trace.tasks, is_unused);
 }
 
 void fuse(Trace& trace, bool keeps_parts) {
@@ -160,6 +160,7 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
     (planned.task.is_steady ? segment.steady_steps : is_forked ? fork : segment.steps).push_back(std::move(planned));
   };
   std::vector<Task> tasks = std::exchange(trace.tasks, {});
+  segment.steps.reserve(std::ranges::count(tasks, false, &Task::is_steady));
   for (size_t i = 0; i < tasks.size(); ++i) {
     PlannedStep planned{.task = std::move(tasks[i])};
     if (std::optional<Step> step = device ? std::move(device_steps[i]) : std::nullopt) {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "runnel/base/hash.h"
+#include "runnel/base/hash_index.h"
 #include "runnel/compiler/passes.h"
 
 namespace runnel {
@@ -41,16 +42,19 @@ class Simplifier {
 
   void simplify_region(Region& region) {
     Available available;
-    std::vector<Instruction> kept;
-    for (Instruction& instruction : region.instructions) {
+    std::vector<Instruction>& instructions = region.instructions;
+    size_t kept = 0;
+    for (Instruction& instruction : instructions) {
       resolve_operands(instruction);
-      if (drop_forward(instruction) || fold(instruction) || reuse(instruction, kept, available)) continue;
+      if (drop_forward(instruction) || fold(instruction)) continue;
+      if (reuse(instruction, std::span(instructions).first(kept), available)) continue;
       if (instruction.kind == Kind::loop) simplify_loop(instruction);
       if (instruction.kind == Kind::branch) simplify_branch(instruction);
       forget_reads(instruction, available);
-      kept.push_back(std::move(instruction));
+      if (Instruction& place = instructions[kept++]; &place != &instruction) place = std::move(instruction);
     }
-    region.instructions = std::move(kept);
+    instructions.resize(kept);
+    if (kept < instructions.capacity() / 2) instructions.shrink_to_fit();
     resolve(region.results);
     region.targets.clear();
   }
@@ -58,7 +62,7 @@ class Simplifier {
  private:
   /// Positions of the instructions whose results a later one may reuse.
   struct Available {
-    std::unordered_multimap<size_t, size_t> pure;
+    HashIndex pure;
     // By handle. A constant handle names a variable of its own, but any other may name any variable.
     std::unordered_map<ValueId, size_t> fixed_reads;
     std::unordered_map<ValueId, size_t> other_reads;
@@ -87,14 +91,11 @@ class Simplifier {
     const bool is_handle = value.constant.dtype() == DType::resource && value.constant.size() == 1;
     const size_t hash = is_handle ? std::hash<Object*>()(value.constant.item<Resource>().object.get())
                                   : AttrValue(value.constant).hash();
-    for (auto [entry, end] = constants_.equal_range(hash); entry != end; ++entry) {
-      const Value& other = program_.values[entry->second];
-      if (other.type == value.type && identical(other.constant, value.constant)) {
-        aliases_[id] = entry->second;
-        return;
-      }
-    }
-    constants_.emplace(hash, id);
+    const auto is_same = [&](ValueId other) {
+      return program_.values[other].type == value.type && identical(program_.values[other].constant, value.constant);
+    };
+    aliases_[id] = constants_.find(hash, is_same).value_or(id);
+    if (aliases_[id] == id) constants_.insert(hash, id);
   }
 
   /// An identity that follows a `Switch` goes too: whatever waited for it now waits for that one output.
@@ -132,7 +133,7 @@ class Simplifier {
     return true;
   }
 
-  bool reuse(const Instruction& instruction, const std::vector<Instruction>& kept, Available& available) {
+  bool reuse(const Instruction& instruction, std::span<const Instruction> kept, Available& available) {
     if (instruction.kind != Kind::op) return false;
     const auto reuse_if_equal = [&](size_t position) {
       const Instruction& earlier = kept[position];
@@ -151,10 +152,8 @@ class Simplifier {
       entry->second = kept.size();
     } else if (instruction.is_pure()) {
       const size_t hash = hash_of(instruction);
-      for (auto [entry, end] = available.pure.equal_range(hash); entry != end; ++entry) {
-        if (reuse_if_equal(entry->second)) return true;
-      }
-      available.pure.emplace(hash, kept.size());
+      if (available.pure.find(hash, reuse_if_equal)) return true;
+      available.pure.insert(hash, static_cast<int>(kept.size()));
     }
     return false;
   }
@@ -251,7 +250,7 @@ class Simplifier {
   Resources& resources_;
   ThreadPool& pool_;
   std::vector<ValueId> aliases_;
-  std::unordered_multimap<size_t, ValueId> constants_;
+  HashIndex constants_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "runnel/compiler/trace.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "runnel/compiler/traced_list.h"
@@ -255,6 +256,7 @@ class Tracer {
 
   std::optional<BoundOp::Analysis> analyse(const Instruction& instruction, std::span<const View> operands) {
     std::vector<ValueInfo> infos;
+    infos.reserve(operands.size());
     for (const View& operand : operands) {
       ValueInfo& info =
           infos.emplace_back(ValueInfo{.dtype = trace_.arrays[operand.array].dtype, .shape = operand.shape});
@@ -264,8 +266,7 @@ class Tracer {
       if (!contents) return std::nullopt;
       info.contents = {{trace_.arrays[*contents].dtype, trace_.arrays[*contents].shape}};
     }
-    std::vector<const ValueInfo*> pointers;
-    pointers.reserve(infos.size());
+    SmallVector<const ValueInfo*, 8> pointers;
     for (const ValueInfo& info : infos) pointers.push_back(&info);
     return instruction.op->analyse(pointers);
   }
@@ -274,6 +275,7 @@ class Tracer {
     const BoundOp& op = *instruction.op;
     while (true) {
       Task task{.origin = &instruction};
+      task.operands.reserve(instruction.inputs.size());
       for (const ValueId id : instruction.inputs) task.operands.push_back(view_of(id));
       std::optional<BoundOp::Analysis> analysis = analyse(instruction, task.operands);
       if (!analysis) return false;
@@ -430,7 +432,8 @@ class Tracer {
   Resources& resources_;
   Trace trace_;
   const View token_ = trace_.add_constant(live_token());
-  std::unordered_map<ValueId, View> views_;
+  std::pmr::monotonic_buffer_resource views_memory_;
+  std::pmr::unordered_map<ValueId, View> views_{&views_memory_};
   std::unordered_map<ValueId, std::shared_ptr<TracedList>> lists_;
   UnfoldedLists unfolded_lists_;
   int unrolled_instructions_ = 0;
