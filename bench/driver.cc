@@ -27,8 +27,11 @@
 #include <thread>
 #include <vector>
 
+#include "measuring.h"
+
 namespace {
 
+using namespace bench;
 using Handle = void*;
 struct Output {
   Handle operation;
@@ -39,11 +42,6 @@ constexpr size_t string_cell_bytes = 24;
 constexpr int variants = 4;  // Inputs rotate, so that no run can reuse the answer of the last.
 
 Handle library;
-
-[[noreturn]] void fail(const std::string& message) {
-  std::fprintf(stderr, "%s\n", message.c_str());
-  std::_Exit(1);
-}
 
 void* symbol(const char* name) {
   void* found = dlsym(library, name);
@@ -58,15 +56,6 @@ Result call(const char* name, Args... args) {
 
 void check(Handle status) {
   if (call<int>("TF_GetCode", status) != 0) fail(call<const char*>("TF_Message", status));
-}
-
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-double peak_memory_mb() {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);)
-    if (line.starts_with("VmHWM:")) return std::stod(line.substr(6)) / 1024;
-  return 0;
 }
 
 Output find_output(Handle graph, const std::string& name) {

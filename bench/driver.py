@@ -28,13 +28,15 @@ FLOAT_PARTS = {1: np.float32, 2: np.float64, 8: np.float32, 18: np.float64, 19: 
 
 
 @contextmanager
-def built_driver() -> Iterator[Path]:
+def built_driver(name: str = "driver.cc", libraries: Sequence[Path] = ()) -> Iterator[Path]:
     """The driver has a C++ runtime of its own, so that each library loads the one that it was built for."""
     with tempfile.TemporaryDirectory() as scratch:
-        driver, source = Path(scratch) / "driver", Path(__file__).with_name("driver.cc")
+        driver, source = Path(scratch) / "driver", Path(__file__).with_name(name)
         compiled = driver.with_suffix(".o")
-        subprocess.run(["ccache", "g++", "-std=c++20", "-O2", "-c", source, "-o", compiled], check=True)
-        subprocess.run(["g++", "-static-libstdc++", "-static-libgcc", compiled, "-o", driver], check=True)
+        headers = Path(__file__).resolve().parent.parent / "include"
+        subprocess.run(["ccache", "g++", "-std=c++20", "-O2", "-I", headers, "-c", source, "-o", compiled], check=True)
+        own_runtime = ["-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL"]
+        subprocess.run(["g++", *own_runtime, compiled, *libraries, "-o", driver], check=True)
         yield driver
 
 
