@@ -110,7 +110,8 @@ DType OddValues::dtype(DTypeSet allowed) {
 }
 
 int64_t OddValues::size() {
-  return theme_.rank() > 0 && dice_.percent(70) ? dice_.among(theme_.dims()) : 1 + dice_.below(4);
+  constexpr int64_t max_size = 70;
+  return theme_.rank() > 0 && dice_.percent(70) ? std::min(dice_.among(theme_.dims()), max_size) : 1 + dice_.below(4);
 }
 
 Shape OddValues::shape(bool of_integers) {

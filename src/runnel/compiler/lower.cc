@@ -7,6 +7,7 @@
 #include "runnel/autodiff/symbolic_gradient.h"
 #include "runnel/compiler/counter_step.h"
 #include "runnel/compiler/passes.h"
+#include "runnel/compiler/program_size.h"
 #include "runnel/compiler/role.h"
 #include "runnel/graph/extension.h"
 #include "runnel/graph/function_runner.h"
@@ -17,16 +18,14 @@ namespace {
 using Kind = Instruction::Kind;
 using Extensions = std::map<const Node*, const Node*>;
 
-// Regions are walked by recursion. Real models nest calls and loops a few dozen deep.
-constexpr int max_nesting = 200;
-
 bool is_placeholder(const Node& node) { return node.op->name() == "Placeholder" || node.op->name() == "PlaceholderV2"; }
 
 /// What all the graphs that go into one program share.
 struct Lowering {
   Program program;
   const Graph* library;
-  std::vector<std::string> active_functions;
+  std::vector<FunctionName> active_functions;
+  InlinedSizes inlined_sizes;
   /// A copy of the library for kernels, made on first need.
   Tensor functions;
 };
@@ -383,7 +382,11 @@ class GraphLowering {
     const Subgraph body = Subgraph::of(*function, path + "/");
     check_types(name, "takes", body.feeds, types_of(arguments));
     if (results) check_types(name, "gives", body.fetches, *results);
-    shared_.active_functions.push_back(name.name);
+    shared_.active_functions.push_back(name);
+    // Few programs grow this far, so the others are spared the count.
+    if (constexpr size_t large = 100'000; shared_.program.values.size() > large) {
+      check_value_count(shared_.inlined_sizes.of(*shared_.library, shared_.active_functions[0]));
+    }
     Lowered lowered = GraphLowering(shared_, body, region, depth + 1, gate).run(arguments);
     shared_.active_functions.pop_back();
     return lowered;
@@ -401,7 +404,7 @@ class GraphLowering {
   }
 
   bool is_active(const FunctionName& function) const {
-    return std::ranges::find(shared_.active_functions, function.name) != shared_.active_functions.end();
+    return std::ranges::count(shared_.active_functions, function.name, &FunctionName::name) > 0;
   }
 
   NodeValues lower_gradient(Frame& frame, const Node& node, Instruction call, std::span<const ArgType> types) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runnel/compiler/program_size.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/node.h"
 
@@ -24,11 +25,7 @@ bool Instruction::may_write_ref() const {
 std::string Instruction::describe() const { return describe_node(name, *source); }
 
 ValueId Program::add_value(Value value) {
-  // Inlining can grow a small file exponentially. The largest real models make a few hundred thousand values.
-  constexpr size_t max_values = 10'000'000;
-  if (values.size() == max_values) {
-    throw ResourceExhausted("with its functions inlined, the graph has more than {} values", max_values);
-  }
+  check_value_count(static_cast<double>(values.size() + 1));
   values.push_back(std::move(value));
   return static_cast<ValueId>(values.size() - 1);
 }

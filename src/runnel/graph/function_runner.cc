@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/named_functions.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/graph/run_state.h"
 
@@ -22,12 +23,7 @@ bool is_effect(const Op& op, bool counts_reads) {
 }
 
 void add_callees(const Node& node, std::vector<FunctionName>& callees) {
-  for (const auto& [name, value] : node.attrs) {
-    if (const auto* one = value.as<FunctionName>()) callees.push_back(*one);
-    if (const auto* many = value.as<std::vector<FunctionName>>()) {
-      callees.insert(callees.end(), many->begin(), many->end());
-    }
-  }
+  for (const auto& [name, value] : node.attrs) std::ranges::copy(functions_in(value), std::back_inserter(callees));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/named_functions.h"
 #include "runnel/variables/store_state.h"
 
 namespace runnel::train {
@@ -12,12 +13,6 @@ std::vector<const Node*> nodes_of(const Function& function) {
   std::vector<const Node*> roots = function.control_results;
   for (const Endpoint& result : function.results) roots.push_back(result.node);
   return needed_nodes(std::move(roots));
-}
-
-std::vector<FunctionName> functions_in(const AttrValue& value) {
-  if (const auto* many = value.as<std::vector<FunctionName>>()) return *many;
-  const auto* one = value.as<FunctionName>();
-  return one && !one->name.empty() ? std::vector{*one} : std::vector<FunctionName>();
 }
 
 /// Hints under other names that start with an underscore may name what is not there.
@@ -213,7 +208,7 @@ void FunctionCopier::copy_functions(NodeSpec& spec, const std::vector<bool>& is_
   if (!shapes.empty()) spec.attrs.set("output_shapes", std::move(shapes));
 
   for (const auto& [attr, value] : Attrs(spec.attrs)) {
-    std::vector<FunctionName> names = functions_in(value);
+    std::vector<FunctionName> names(functions_in(value).begin(), functions_in(value).end());
     if (names.empty()) continue;
     if (attr.starts_with('_') && (has_values || !may_call(attr))) {
       spec.attrs.erase(attr);

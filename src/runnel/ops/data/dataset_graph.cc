@@ -121,12 +121,6 @@ class PipelineWriter {
 
 Endpoint add_pipeline(Graph& graph, const Dataset& dataset) { return PipelineWriter(graph).dataset(dataset); }
 
-std::span<const FunctionName> functions_in(const AttrValue& value) {
-  if (const auto* one = value.as<FunctionName>()) return {one, 1};
-  const auto* many = value.as<std::vector<FunctionName>>();
-  return many ? std::span(*many) : std::span<const FunctionName>();
-}
-
 std::shared_ptr<const Function> reached_function(const Graph& library, const FunctionName& name, int depth) {
   if (depth > max_function_depth) {
     throw ResourceExhausted("the dataset's functions call each other more than {} deep", max_function_depth);

@@ -12,8 +12,6 @@ namespace runnel::datasets {
 /// functions keeps their library in an attribute. Throws `FailedPrecondition` for what a graph cannot hold.
 Endpoint add_pipeline(Graph& graph, const Dataset& dataset);
 
-/// The functions that an attribute names.
-std::span<const FunctionName> functions_in(const AttrValue& value);
 /// Whether the attribute is a note of Runnel's or TensorFlow's own, and no part of its op.
 inline bool is_private_attr(std::string_view name) { return name.starts_with('_'); }
 

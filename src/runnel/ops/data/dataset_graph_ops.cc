@@ -7,6 +7,7 @@
 #include "runnel/formats/graph_export.h"
 #include "runnel/formats/graph_import.h"
 #include "runnel/graph/function_builder.h"
+#include "runnel/graph/named_functions.h"
 #include "runnel/ops/data/dataset_graph.h"
 #include "runnel/ops/data/fingerprint.h"
 #include "runnel/ops/data/lineage.h"

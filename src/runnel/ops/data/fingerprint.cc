@@ -6,6 +6,7 @@
 
 #include "runnel/formats/messages.h"
 #include "runnel/formats/raw_bytes.h"
+#include "runnel/graph/named_functions.h"
 #include "runnel/ops/data/dataset_graph.h"
 #include "runnel/ops/data/lineage.h"
 
