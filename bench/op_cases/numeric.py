@@ -1,8 +1,11 @@
-"""Matrix products, linear algebra, Fourier transforms, quantization and boosted trees."""
+"""Matrix products, linear algebra, Fourier transforms and quantization.
+
+Boosted trees are in boosted_trees.py, since TensorFlow's C library has no kernels for them.
+"""
 
 from collections.abc import Callable
 
-from export import ids, normal, np, rng, tf
+from export import normal, np, rng, tf
 
 from .common import Case, Inputs, pair, rows, weights
 
@@ -182,21 +185,6 @@ def quantized_add(x: tf.Tensor) -> tf.Tensor:
     return raw.QuantizedAdd(x=unsigned(x), y=fixed_codes(tf.quint8, 1000), min_x=-1, max_x=3, min_y=0, max_y=6).z
 
 
-def tree_examples(n: int) -> dict[str, np.ndarray]:
-    return {"x": normal(n, 1), "nodes": ids(16, n)} | {f"feature{i}": ids(64, n) for i in range(16)}
-
-
-def stats_summary(x: tf.Tensor, nodes: tf.Tensor, **features: tf.Tensor) -> tf.Tensor:
-    columns = [features[name] for name in sorted(features)]
-    return raw.BoostedTreesMakeStatsSummary(
-        node_ids=nodes, gradients=x, hessians=x * x, bucketized_features_list=columns, max_splits=31, num_buckets=64
-    )
-
-
-def bucketize(x: tf.Tensor) -> tf.Tensor:
-    return raw.BoostedTreesBucketize(float_values=[x], bucket_boundaries=[np.sort(weights(64))])[0]
-
-
 CASES: dict[str, Case] = {
     "matmul_half": (lambda x, y: x @ y, pair((128, 128), (128, 128), np.float16), 4),
     "matmul_bf16": (bfloat16_product, lambda n: {"x": np.sign(normal(n, 512))}, 256),
@@ -273,6 +261,4 @@ CASES: dict[str, Case] = {
     ),
     "uniform_dot": (uniform_dot, codes(128, dtype=np.int8), 256),
     "uniform_hybrid_conv": (uniform_hybrid_conv, rows(8, 16, 16), 4),
-    "tree_stats_summary": (stats_summary, tree_examples, 40000),
-    "tree_bucketize": (bucketize, rows(), 100000),
 }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compute/map_testing.h"
+#include "runnel/compute/expr_functions.h"
 
 namespace runnel::map_testing {
 namespace {
@@ -40,6 +41,18 @@ TEST(Map, AProductIsRoundedBeforeItIsAdded) {
   for_each_instruction_set([&] {
     const auto excess = [](const Expr& element) { return element * element + -(1 + 0x1p-12); };
     EXPECT_IDENTICAL(map_unary(excess, filled(DType::float32, {300}, x)), filled(DType::float32, {300}, 0));
+  });
+}
+
+TEST(Map, MultiplyAddTakesArraysAndConstants) {
+  for_each_instruction_set([] {
+    const auto formula = [](const Expr& x) {
+      const Expr three = Expr::constant(3, DType::float32);
+      return multiply_add(multiply_add(x, three, x), x, three);
+    };
+    for (const int64_t size : {1, 300}) {
+      EXPECT_IDENTICAL(map_unary(formula, filled(DType::float32, {size}, 5)), filled(DType::float32, {size}, 103));
+    }
   });
 }
 

@@ -136,6 +136,8 @@ TEST(MatMulStep, TakesEveryNumericType) {
   for (const DType dtype : {DType::complex64, DType::complex128}) {
     expect_each_transposition<std::complex<double>>({dtype, 4, 9, 7, false, false, {2}, {28}, {63}});
   }
+  expect_each_transposition<std::complex<double>>({DType::complex64, 2, 131, 17, false, false, {2}, {34}, {0}});
+  expect_each_transposition<std::complex<double>>({.dtype = DType::complex128, .m = 3, .n = 17, .k = 16});
   EXPECT_THROW(prepare(MatMul{.dtype = DType::string, .m = 1, .n = 1, .k = 1}, {}), Unimplemented);
   EXPECT_THROW(prepare(MatMul{.dtype = DType::float64, .m = 1, .n = 1, .k = 1, .epilogue = everything}, {}),
                Unimplemented);

@@ -199,6 +199,7 @@ TEST(SelfAdjointEig, DiagonalizesTheLowerTriangle) {
       expect_sorted(parts[0], true);
       algebra.expect_orthonormal(parts[1]);
       algebra.expect_equal(times(parts[1] * parts[0], parts[1], false, true), a, 10);
+      algebra.expect_equal(call("SelfAdjointEigV2", {band(a, -1, 0)}, {{"compute_v", false}})[0], parts[0], 10);
     }
   });
   expect_error<InvalidArgument>(named_op("SelfAdjointEigV2"), array_of({2, 2}, {1, 1, 1, nan}), "NaN");
@@ -306,6 +307,8 @@ TEST(ManyTinyMatrices, AreFactoredAndSolvedAsEachIsAlone) {
     for (const char* name : {"Lu", "MatrixDeterminant", "LogMatrixDeterminant", "MatrixInverse"}) {
       expect_alike(name, shuffled, nullptr);
     }
+    const X diagonals = algebra.random({many, 3, size});
+    expect_alike("TridiagonalSolve", diagonals + math::sign(diagonals), &b);
     for (const bool adjoint : {false, true}) {
       expect_alike("MatrixSolve", shuffled, &b, {{"adjoint", adjoint}});
       for (const bool lower : {false, true}) {

@@ -53,6 +53,10 @@ class BundleLoops {
       case BundleJob::determinant:
         loops.find_determinant(a, first, second);
         break;
+      case BundleJob::solve_tridiagonal:
+        copy(b, first);
+        loops.solve_tridiagonal(a, first);
+        break;
       case BundleJob::symmetric_eigenvalues:
         loops.decompose_symmetric(a, first, second);
         break;
@@ -194,6 +198,41 @@ class BundleLoops {
     factor_lu(a, x);
     substitute(a, true, true, x);
     substitute(a, false, false, x);
+  }
+
+  /// Each row of the upper factor takes the place of the system's own: its pivot, and the next two elements.
+  void solve_tridiagonal(Bundle diagonals, Bundle x) {
+    const Line above = row_of(diagonals, 0);
+    const Line main = row_of(diagonals, 1);
+    const Line below = row_of(diagonals, 2);
+    const int64_t last = x.rows - 1;
+    above[last] = all(0);
+    for (int64_t i = 0; i < last; ++i) {
+      const Mask swaps = hn::Abs(below[i + 1]) > hn::Abs(main[i]);
+      const auto either = [&](Vector swapped, Vector kept)
+                              RUNNEL_VECTOR_LAMBDA { return hn::IfThenElse(swaps, swapped, kept); };
+      const Vector pivot = either(below[i + 1], main[i]);
+      const Vector second = either(main[i + 1], above[i]);
+      const Vector third = either(above[i + 1], all(0));
+      const Vector factor = either(main[i], below[i + 1]) / pivot;
+      main[i + 1] = hn::NegMulAdd(factor, second, either(above[i], main[i + 1]));
+      above[i + 1] = hn::NegMulAdd(factor, third, either(all(0), above[i + 1]));
+      main[i] = pivot;
+      above[i] = second;
+      below[i] = third;
+      swap_rows(x, i, i + 1, swaps);
+      for (int64_t j = 0; j < x.columns; ++j) at(x, i + 1, j) = hn::NegMulAdd(factor, at(x, i, j), at(x, i + 1, j));
+    }
+    for (int64_t i = last; i >= 0; --i) {
+      const Vector scale = all(1) / main[i];
+      require_normal(scale);
+      for (int64_t j = 0; j < x.columns; ++j) {
+        Vector rest = at(x, i, j);
+        if (i + 1 < last) rest = hn::NegMulAdd(below[i], at(x, i + 2, j), rest);
+        if (i < last) rest = hn::NegMulAdd(above[i], at(x, i + 1, j), rest);
+        at(x, i, j) = rest * scale;
+      }
+    }
   }
 
   void find_determinant(Bundle a, Bundle result, Bundle logarithm) {

@@ -36,6 +36,7 @@ enum class BundleJob : uint8_t {
   solve,        // a, perhaps b -> x
   solve_lower,  // a, b -> x
   solve_upper,
+  solve_tridiagonal,      // three diagonals, b -> x, with pivoting
   symmetric_eigenvalues,  // a -> values, perhaps vectors
   singular_values,        // a -> values, perhaps thin u and v
 };

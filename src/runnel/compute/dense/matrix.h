@@ -48,6 +48,16 @@ T times(T a, T b) {
   }
 }
 
+/// The standard complex quotient calls a library function too. A double holds the products of floats exactly.
+template <class T>
+T divided(T a, T b) {
+  if constexpr (std::is_same_v<T, std::complex<float>>) {
+    const std::complex<double> wide(b);
+    return T(times(std::complex<double>(a), std::conj(wide)) / std::norm(wide));
+  }
+  return a / b;
+}
+
 template <class T>
 RealOf<T> magnitude(T x) {
   // The squares of floats cannot overflow a double, which saves a call of hypot.

@@ -74,13 +74,8 @@ void triangularize(Matrix<T> columns, T* weights, T* diagonal, ThreadPool& pool)
 template <class T>
 double normalize(Matrix<T> matrix) {
   using Real = RealOf<T>;
-  Real largest = 0;
-  bool is_finite = true;
-  for_each_element(matrix, [&](T x, int64_t, int64_t) {
-    largest = std::max({largest, std::abs(std::real(x)), std::abs(std::imag(x))});
-    is_finite &= std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
-  });
-  if (!is_finite) return not_a_number<double>();
+  const Real largest = largest_part<T>(matrix);
+  if (std::isnan(largest)) return not_a_number<double>();
   constexpr int limit = std::numeric_limits<Real>::max_exponent - 2;  // Both it and its reciprocal are normal.
   const double unit = std::ldexp(1.0, std::clamp(std::ilogb(largest), -limit, limit));
   copy_scaled(matrix, static_cast<Real>(1 / unit), matrix);

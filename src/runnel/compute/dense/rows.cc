@@ -162,8 +162,52 @@ struct RowLoops {
     });
   }
 
-  static constexpr dense::RowKernels<T> table{copy_scaled, subtract_rows,      subtract_outer,
-                                              dot_rows,    reflect_three_rows, rotate_rows};
+  static void update_hermitian(const Matrix<T>& matrix, const dense::HermitianStep<T>& given) {
+    const Matrix<T> rows = matrix;
+    const dense::HermitianStep<T> step = given;
+    for_each_strip(rows.columns, [&](int64_t at, auto count, auto access) RUNNEL_VECTOR_LAMBDA {
+      constexpr int vectors = decltype(count)::value;
+      Vector u[vectors];
+      Vector v[vectors];
+      Vector sums[vectors];
+      RUNNEL_UNROLL
+      for (int i = 0; i < vectors; ++i) {
+        u[i] = access.load(Tag(), reals(step.u) + at + i * lanes);
+        v[i] = access.load(Tag(), reals(step.v) + at + i * lanes);
+        sums[i] = hn::Zero(Tag());
+      }
+      for (int64_t row = 0; row < rows.rows; ++row) {
+        const T u_weight = dense::conjugated(step.u[step.first_row + row]);
+        const T v_weight = dense::conjugated(step.v[step.first_row + row]);
+        const T next_weight = -step.next[step.first_row + row];
+        RUNNEL_UNROLL
+        for (int i = 0; i < vectors; ++i) {
+          Real* const place = reals(rows[row]) + at + i * lanes;
+          const Vector x = minus_product(minus_product(access.load(Tag(), place), u_weight, v[i]), v_weight, u[i]);
+          access.store(x, Tag(), place);
+          sums[i] = minus_product(sums[i], next_weight, x);
+        }
+      }
+      RUNNEL_UNROLL
+      for (int i = 0; i < vectors; ++i) access.store(sums[i], Tag(), reals(step.sums) + at + i * lanes);
+    });
+  }
+
+  static Real largest_part(const Matrix<const T>& rows) {
+    Vector largest = hn::Zero(Tag());
+    Vector zeros = largest;  // Or NaN, once an element is not finite.
+    for (int64_t row = 0; row < rows.rows; ++row) {
+      for_each_vector(Tag(), parts * rows.columns, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+        const Vector x = access.load(Tag(), reals(rows[row]) + at);
+        largest = hn::Max(largest, hn::Abs(x));
+        zeros = hn::MulAdd(x, hn::Zero(Tag()), zeros);
+      });
+    }
+    return hn::GetLane(hn::MaxOfLanes(Tag(), largest) + hn::SumOfLanes(Tag(), zeros));
+  }
+
+  static constexpr dense::RowKernels<T> table{copy_scaled,        subtract_rows, subtract_outer,   dot_rows,
+                                              reflect_three_rows, rotate_rows,   update_hermitian, largest_part};
 };
 
 template <class T>

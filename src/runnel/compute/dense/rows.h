@@ -26,6 +26,18 @@ struct Rotation {
   T sine;
 };
 
+/// One step of making a Hermitian matrix tridiagonal, and the product that the next step starts from.
+template <class T>
+struct HermitianStep {
+  /// Row `i` loses `conjugate(u[i]) * v + conjugate(v[i]) * u`, where `i` counts from `first_row`.
+  const T* u;
+  const T* v;
+  int64_t first_row;
+  /// `sums` is set to the sum of `next[i]` times each new row.
+  const T* next;
+  T* sums;
+};
+
 /// The functions below, for one instruction set.
 template <class T>
 struct RowKernels {
@@ -35,6 +47,8 @@ struct RowKernels {
   void (*dot_rows)(const Matrix<const T>& rows, const T* vector, T* sums);
   void (*reflect_three_rows)(const Matrix<T>& rows, T weight, T second, T third);
   void (*rotate_rows)(const Matrix<T>& rows, const Rotation<RealOf<T>>* rotations);
+  void (*update_hermitian)(const Matrix<T>& rows, const HermitianStep<T>& step);
+  RealOf<T> (*largest_part)(const Matrix<const T>& rows);
 };
 
 /// Null if the instruction set in force has no vectors.
@@ -115,6 +129,30 @@ void rotate_rows(Matrix<T> rows, const Rotation<RealOf<T>>* rotations) {
     y = cosine * y - sine * x;
     x = rotated;
   });
+}
+
+template <class T>
+void update_hermitian(Matrix<T> rows, const HermitianStep<T>& step) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->update_hermitian(rows, step);
+  std::fill_n(step.sums, rows.columns, T(0));
+  for_each_element(rows, [&](T& x, int64_t row, int64_t column) {
+    const int64_t i = step.first_row + row;
+    x -= times(conjugated(step.u[i]), step.v[column]) + times(conjugated(step.v[i]), step.u[column]);
+    step.sums[column] += times(step.next[i], x);
+  });
+}
+
+/// The largest magnitude of a real or an imaginary part, or NaN if any is not finite.
+template <class T>
+RealOf<T> largest_part(ConstMatrix<T> rows) {
+  if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->largest_part(rows);
+  RealOf<T> largest = 0;
+  T zero = 0;
+  for_each_element(rows, [&](T x, int64_t, int64_t) {
+    largest = std::max({largest, std::abs(std::real(x)), std::abs(std::imag(x))});
+    zero += x * RealOf<T>(0);
+  });
+  return largest + std::real(zero) + std::imag(zero);
 }
 
 }  // namespace runnel::dense

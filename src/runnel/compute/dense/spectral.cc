@@ -6,6 +6,7 @@
 
 #include "runnel/base/small_vector.h"
 #include "runnel/compute/dense/reflectors.h"
+#include "runnel/compute/dense/rows.h"
 #include "runnel/compute/dense/sweeps.h"
 
 namespace runnel::dense {
@@ -32,6 +33,42 @@ void restore_vectors(Matrix<RealOf<T>> reduced, const Order& order, Reflectors<T
   for (int64_t i = 0; i < reduced.rows; ++i) std::copy_n(reduced[order[i]], reduced.columns, rows[i]);
   undo_reflectors(rows.from(0, rows.columns - reflectors.vectors.columns), reflectors, false, pool);
   transpose(rows, result);
+}
+
+template <class T>
+constexpr int64_t line_elements = cache_line_bytes / sizeof(T);
+
+/// `columns` is the transpose of a Hermitian matrix, and then zeros. It is left with the reflectors' vectors above the
+/// diagonal. Reflecting both sides takes two outer products from it, and one pass does that and prepares the next step.
+template <class T>
+void tridiagonalize(Matrix<T> columns, TwoDiagonals result, T* weights) {
+  // These are zero before the rows that are left, so that each pass can start on a cache line.
+  const Temporary<T> vectors(4, columns.columns);
+  fill(vectors, 0);
+  T* u = vectors[0];
+  T* v = vectors[1];
+  T* next = vectors[2];
+  T* sums = vectors[3];
+  for (int64_t i = 0; i < result.size; ++i) {
+    const int64_t rest = result.size - i - 1;
+    const T factors[] = {conjugated(v[i]), conjugated(u[i])};
+    subtract_rows<T>(columns[i] + i, {u + i, 2, rest + 1, v - u}, {factors});
+    result.main[i] = std::real(columns[i][i]);
+    if (rest == 0) break;
+    result.next[i] = make_reflector(columns[i] + i + 1, rest, weights[i]);
+    std::copy_n(columns[i] + i + 1, rest, next + i + 1);
+    const int64_t start = columns.columns > line_elements<T> ? (i + 1) / line_elements<T> * line_elements<T> : i + 1;
+    std::fill(next + start, next + i + 1, T(0));
+    update_hermitian(columns.from(i + 1, start), {u + start, v + start, i + 1 - start, next + start, sums + start});
+
+    T overlap;
+    dot_rows<T>({sums + i + 1, 1, rest}, next + i + 1, &overlap);
+    const T correction = times(weights[i], T(std::real(overlap) / 2));
+    subtract_rows<T>(sums + i + 1, {next + i + 1, 1, rest}, {&correction}, conjugated(weights[i]));
+    std::fill(sums + start, sums + i + 1, T(0));
+    std::swap(u, next);
+    std::swap(v, sums);
+  }
 }
 
 /// `columns` is the transpose of a matrix that is at least as tall as it is wide, and is overwritten.
@@ -77,10 +114,12 @@ template <class T>
 bool decompose_hermitian(ConstMatrix<T> a, T* values, Matrix<T> vectors, ThreadPool& pool) {
   const int64_t size = a.rows;
   if (size == 0) return true;
-  const Temporary<T> columns(size, size);
+  const Temporary<T> padded(size, size > line_elements<T> ? round_up(size, line_elements<T>) : size);
+  const Matrix<T> columns = padded.some_columns(0, size);
+  fill(padded.from(0, size), 0);
   transpose(a, columns);
   for (int64_t i = 0; i < size; ++i) {
-    for (int64_t j = 0; j < i; ++j) columns[i][j] = conjugated(a[i][j]);
+    std::transform(a[i], a[i] + i, columns[i], conjugated<T>);
     columns[i][i] = std::real(a[i][i]);
   }
   // As in TensorFlow, a single number is its own eigenvalue even if it is not finite.
@@ -88,14 +127,7 @@ bool decompose_hermitian(ConstMatrix<T> a, T* values, Matrix<T> vectors, ThreadP
   if (std::isnan(unit)) return false;
   const Temporary<double> diagonals(2, size);
   const Temporary<T> weights(1, size);
-  for (int64_t i = 0; i < size; ++i) {
-    diagonals[0][i] = std::real(columns[i][i]);
-    if (i + 1 == size) break;
-    T* const vector = columns[i] + i + 1;
-    diagonals[1][i] = make_reflector(vector, size - i - 1, weights.data[i]);
-    reflect_rows<T>(columns.from(i + 1, i + 1), {vector, weights.data[i]});
-    reflect_columns<T>(columns.from(i + 1, i + 1), {vector, weights.data[i]});
-  }
+  tridiagonalize(padded, {diagonals[0], diagonals[1], size}, weights.data);
 
   double* const main = diagonals[0];
   RotatedBasis<RealOf<T>> basis(vectors.rows, pool);

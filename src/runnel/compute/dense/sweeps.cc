@@ -43,12 +43,14 @@ double noise_level(TwoDiagonals matrix) {
   return largest * epsilon<double> / 4;
 }
 
-/// Calls `sweep(block, its first row)` on the last block that does not fall apart, until none is left.
-template <class Sweep>
+/// Calls `sweep(block, its first row)` on the last block that does not fall apart, until none is left. With `Squared`,
+/// `matrix.next` holds the squares of its elements.
+template <bool Squared = false, class Sweep>
 bool sweep_until_diagonal(TwoDiagonals matrix, double precision, double noise, const Sweep& sweep) {
   const auto is_negligible = [&](int64_t i) {
     const double neighbours = std::abs(matrix.main[i]) + std::abs(matrix.main[i + 1]);
-    return std::abs(matrix.next[i]) <= std::max(precision / 4 * neighbours, noise);
+    const double limit = std::max(precision / 4 * neighbours, noise);
+    return std::abs(matrix.next[i]) <= (Squared ? limit * limit : limit);
   };
   int64_t sweeps_left = 30 * matrix.size;  // Two for each value is usual.
   for (int64_t last = matrix.size - 1; last > 0;) {
@@ -85,6 +87,33 @@ void symmetric_sweep(TwoDiagonals block, RotatedBasis<Real>& vectors) {
       next[i + 1] *= cosine;
     }
   }
+}
+
+/// The same sweep on the squares of the elements beside the diagonal, after Pal, Walker and Kahan. It needs no roots,
+/// and here each step waits for only one division.
+void root_free_sweep(TwoDiagonals block) {
+  const auto [main, squares, size] = block;
+  const double shift = nearer_eigenvalue(main[size - 2], std::sqrt(squares[size - 2]), main[size - 1]);
+  constexpr double least_product = 1e-200;
+  double shifted = main[0] - shift;
+  double pivot_square = shifted * shifted;
+  double cosine_square = 1;
+  double sine_square = 0;
+  for (int64_t i = 0; i + 1 < size; ++i) {
+    const double length_square = pivot_square + squares[i];
+    const double inverse = 1 / length_square;
+    const double scaled = pivot_square * (main[i + 1] - shift) - squares[i] * shifted;
+    const double product = length_square * pivot_square;
+    const double next_pivot_square = product > least_product ? scaled * scaled / product : cosine_square * squares[i];
+    if (i > 0) squares[i - 1] = sine_square * length_square;
+    cosine_square = pivot_square * inverse;
+    sine_square = squares[i] * inverse;
+    main[i] = shifted + (main[i + 1] - scaled * inverse);
+    shifted = scaled * inverse;
+    pivot_square = next_pivot_square;
+  }
+  squares[size - 2] = sine_square * pivot_square;
+  main[size - 1] = shift + shifted;
 }
 
 /// A symmetric sweep on the matrix's transpose times itself, which is never formed.
@@ -176,7 +205,13 @@ Matrix<Real> RotatedBasis<Real>::rows() {
 
 template <class Real>
 bool diagonalize_symmetric(TwoDiagonals matrix, RotatedBasis<Real>& vectors) {
-  return sweep_until_diagonal(matrix, epsilon<Real>, noise_level(matrix), [&](TwoDiagonals block, int64_t row) {
+  const double noise = noise_level(matrix);
+  if (vectors.ignores_rotations()) {
+    for (int64_t i = 0; i + 1 < matrix.size; ++i) matrix.next[i] *= matrix.next[i];
+    return sweep_until_diagonal<true>(matrix, epsilon<Real>, noise,
+                                      [](TwoDiagonals block, int64_t) { root_free_sweep(block); });
+  }
+  return sweep_until_diagonal(matrix, epsilon<Real>, noise, [&](TwoDiagonals block, int64_t row) {
     vectors.start_sweep(row, block.size - 1);
     symmetric_sweep(block, vectors);
   });

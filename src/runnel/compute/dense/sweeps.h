@@ -15,6 +15,7 @@ class RotatedBasis {
   /// With a `size` of zero it ignores all rotations.
   RotatedBasis(int64_t size, ThreadPool& pool);
 
+  bool ignores_rotations() const { return !next_; }
   /// The `count` rotations that follow are of `row` with the next, of that with the one after it, and so on.
   void start_sweep(int64_t row, int64_t count);
   void add(Rotation<double> rotation) {

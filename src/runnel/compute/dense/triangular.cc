@@ -129,7 +129,7 @@ class LuFactoring {
       return;
     }
     // Times a reciprocal, an element equal to the pivot may not give one, and equal rows would not cancel exactly.
-    for (int64_t i = 1; i < columns.columns; ++i) columns[0][i] /= pivot;
+    for (int64_t i = 1; i < columns.columns; ++i) columns[0][i] = divided(columns[0][i], pivot);
     if (columns.rows > 1) subtract_outer(columns.from(1, 1), {columns[1], columns.stride}, columns[0] + 1);
   }
 

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <numbers>
 
-#include "runnel/compute/dense/matrix.h"
+#include "runnel/compute/dense/rows.h"
 #include "runnel/compute/fft/kernels.h"
 #include "runnel/compute/product/block.h"
 
@@ -313,7 +313,7 @@ void real_fft(const T* from, std::complex<T>* to, int64_t rows, int64_t length, 
   const dense::Matrix<Complex> spectra{to, rows, half + 1};
   if (length % 2 == 1) {
     return for_each_chunk<T>(rows, length, length, pool, [&](int64_t row, int64_t count, Complex* scratch) {
-      std::copy_n(from + row * length, count * length, scratch);
+      fft_kernels<T>().from_reals(from + row * length, count * length, scratch);
       complex_fft(scratch, scratch, {count, length}, FftDirection::forward, pool);
       for (int64_t i = 0; i < count; ++i) std::copy_n(scratch + i * length, half + 1, spectra[row + i]);
     });
@@ -338,12 +338,13 @@ void inverse_real_fft(const std::complex<T>* from, T* to, int64_t rows, int64_t 
   const dense::Matrix<const Complex> spectra{from, rows, half + 1};
   if (length % 2 == 1) {
     return for_each_chunk<T>(rows, length, length, pool, [&](int64_t row, int64_t count, Complex* scratch) {
-      dense::for_each_element<Complex>({scratch, count, length}, [&](Complex& x, int64_t i, int64_t k) {
-        const Complex* spectrum = spectra[row + i];
-        x = k == 0 ? Complex(spectrum->real()) : k <= half ? spectrum[k] : std::conj(spectrum[length - k]);
-      });
+      // A frequency and its mirror add up to twice the real part of either.
+      const dense::Matrix<Complex> work{scratch, count, length};
+      dense::copy_scaled(spectra.some_rows(row, count), 2, work.some_columns(0, half + 1));
+      dense::fill(work.from(0, half + 1), 0);
+      for (int64_t i = 0; i < count; ++i) work[i][0] = spectra[row + i]->real();
       complex_fft(scratch, scratch, {count, length}, FftDirection::inverse, pool);
-      std::transform(scratch, scratch + count * length, to + row * length, [](Complex x) { return x.real(); });
+      fft_kernels<T>().to_reals(scratch, count * length, to + row * length);
     });
   }
   const auto plan = cached_plan<HalvingPlan<T>>(length);

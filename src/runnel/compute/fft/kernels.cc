@@ -179,6 +179,18 @@ struct FftLoops {
     for (int64_t i = 0; i < length; ++i) get(bundle, bundle + lanes, i).store(to + i * step);
   }
 
+  static void from_reals(const T* from, int64_t count, Complex* to) {
+    int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) Lanes{hn::LoadU(Tag(), from + i), hn::Zero(Tag())}.store(to + i);
+    for (; i < count; ++i) to[i] = from[i];
+  }
+
+  static void to_reals(const Complex* from, int64_t count, T* to) {
+    int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) hn::StoreU(Lanes::load(from + i).real, Tag(), to + i);
+    for (; i < count; ++i) to[i] = from[i].real();
+  }
+
   static void multiply(const Complex* from, const Complex* factors, bool conjugate, int64_t count, Complex* to) {
     const auto step = [&]<class L>(int64_t i, std::type_identity<L>) RUNNEL_VECTOR_LAMBDA {
       (L::load(from + i) * L::load(factors + i).conjugated(conjugate)).store(to + i);
@@ -206,7 +218,8 @@ struct FftLoops {
     }
   }
 
-  static constexpr FftKernels<T> table{lanes, run_pass, reorder, load_columns, store_columns, multiply, blend_mirrored};
+  static constexpr FftKernels<T> table{lanes,      run_pass, reorder,  load_columns,  store_columns,
+                                       from_reals, to_reals, multiply, blend_mirrored};
 };
 
 constexpr std::tuple fft_tables{FftLoops<float>::table, FftLoops<double>::table};

@@ -42,6 +42,8 @@ struct FftKernels {
   /// Between a bundle and `lanes` signals that lie side by side, with their samples `step` apart.
   void (*load_columns)(const Complex* from, int64_t step, int64_t length, T* bundle);
   void (*store_columns)(const T* bundle, int64_t length, Complex* to, int64_t step);
+  void (*from_reals)(const T* from, int64_t count, Complex* to);
+  void (*to_reals)(const Complex* from, int64_t count, T* to);
   /// `to[i] = from[i] * factors[i]`, or times its conjugate.
   void (*multiply)(const Complex* from, const Complex* factors, bool conjugate, int64_t count, Complex* to);
   /// For `0 < i < count`, `to[i]` is `share` of `from[i]` plus `1 - share` of the conjugate of `from[count - i]`,

@@ -216,10 +216,29 @@ struct Kernels {
 #endif
   }
 
+  /// With no edges to test for, the addresses stay in registers, and a square takes half the time.
+  static HWY_NOINLINE void pack_square(const T* from, int64_t from_stride, int64_t ahead, T* to, int64_t to_stride) {
+    Vector square[lanes];
+    RUNNEL_UNROLL
+    for (int i = 0; i < lanes; ++i) {
+      __builtin_prefetch(from + i * from_stride + ahead, 0, 2);
+      square[i] = hn::LoadU(Tag(), from + i * from_stride);
+    }
+    transpose(square);
+    RUNNEL_UNROLL
+    for (int i = 0; i < lanes; ++i) hn::StoreU(square[i], Tag(), to + i * to_stride);
+  }
+
   static void pack_transposed(MatrixView<T> from, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
     for (int64_t column = 0; column < columns; column += lanes) {
-      for_each_vector(Tag(), rows, [&](int64_t row, auto access) RUNNEL_VECTOR_LAMBDA {
+      const int64_t ahead = std::clamp<int64_t>(columns - column - lanes, 0, lanes) * from.column_stride;
+      for (int64_t row = 0; row < rows; row += lanes) {
         const T* corner = from.data + column * from.column_stride + row;
+        if (row + lanes <= rows && column + lanes <= columns) {
+          pack_square(corner, from.column_stride, ahead, to + row * to_stride + column, to_stride);
+          continue;
+        }
+        const FirstLanes access{std::min(lanes, rows - row)};
         Vector square[lanes];
         RUNNEL_UNROLL
         for (int i = 0; i < lanes; ++i) {
@@ -231,7 +250,7 @@ struct Kernels {
         for (int i = 0; i < lanes; ++i) {
           if (row + i < rows) hn::StoreU(square[i], Tag(), to + (row + i) * to_stride + column);
         }
-      });
+      }
     }
   }
 

@@ -6,6 +6,7 @@
 #include <complex>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/dense/rows.h"
 #include "runnel/compute/product/adapters.h"
 #include "runnel/compute/product/tiny_matmul.h"
 #include "runnel/compute/product/words.h"
@@ -48,40 +49,72 @@ void for_each_element(const void* data, int64_t size, int64_t rows, int64_t colu
     for (int64_t row = begin; row < end; ++row) {
       const T* first =
           static_cast<const T*>(data) + (transposed ? (row - row % rows) * columns + row % rows : row * columns);
-      for (int64_t column = 0; column < columns; ++column)
-        body(first[transposed ? column * rows : column], row, column);
+      const int64_t step = transposed ? rows : 1;
+      for (int64_t column = 0; column < columns; ++column) body(first[column * step], row, column);
     }
   });
+}
+
+/// A few rows would spend most of their time on making the right side real.
+template <class T>
+Step prepare_complex_rows(const MatMul& p) {
+  using Complex = std::complex<T>;
+  return {.run = [p](const StepArgs& args) {
+    constexpr int64_t strip = 128;
+    const int64_t strips = ceil_div(p.n, strip);
+    args.pool.for_ranges(p.batch.size() * strips, p.m * p.k * std::min(strip, p.n), [&](int64_t begin, int64_t end) {
+      const dense::Temporary<Complex> factors(1, p.k);
+      for (int64_t task = begin * p.m; task < end * p.m; ++task) {
+        const int64_t row = task % p.m;
+        const int64_t index = task / p.m / strips;
+        const int64_t first = task / p.m % strips * strip;
+        const int64_t count = std::min(strip, p.n - first);
+        const auto* a = static_cast<const Complex*>(args.inputs[0]) + batch_offset(p.batch, p.a_batch_strides, index);
+        const auto* b = static_cast<const Complex*>(args.inputs[1]) + batch_offset(p.batch, p.b_batch_strides, index);
+        Complex* sums = static_cast<Complex*>(args.outputs[0]) + (index * p.m + row) * p.n + first;
+        const dense::Weights<Complex> left{p.transpose_a ? a + row : a + row * p.k, p.transpose_a ? p.m : 1,
+                                           p.transpose_b};
+        if (p.transpose_b) {
+          for (int64_t i = 0; i < p.k; ++i) factors.data[i] = left[i];
+          dense::dot_rows<Complex>({b + first * p.k, count, p.k}, factors.data, sums);
+        } else {
+          std::fill_n(sums, count, 0);
+          dense::subtract_rows<Complex>(sums, {b + first, p.k, count, p.n}, left, -1);
+        }
+      }
+    });
+  }};
 }
 
 /// Complex rows are real rows of twice the length. On the right, each b becomes the real rows of b and of i * b.
 template <class T>
 Step prepare_complex_matmul(const MatMul& p, const StepOptions& options) {
   using Complex = std::complex<T>;
+  constexpr int64_t few_rows = 4;
+  constexpr int64_t long_row = 16;
+  const bool is_weights = options.steady_weights && p.batch.is_scalar() && p.m > 1;
+  if (p.m <= few_rows && std::min(p.k, p.n) >= long_row && !is_weights) return prepare_complex_rows<T>(p);
   MatMul real{.dtype = dtype_of<T>, .m = p.m, .n = 2 * p.n, .k = 2 * p.k, .batch = p.batch};
   for (const int64_t stride : p.a_batch_strides) real.a_batch_strides.push_back(2 * stride);
   for (const int64_t stride : p.b_batch_strides) real.b_batch_strides.push_back(4 * stride);
-  Step step = prepare_real<T>(real, {.threads = options.threads});
-
-  const size_t right_offset = round_up(step.scratch_bytes, cache_line_bytes);
-  const size_t left_offset = right_offset + 2 * right_size(p) * sizeof(Complex);
-  step.scratch_bytes = left_offset + (p.transpose_a ? left_size(p) * sizeof(Complex) : 0);
-  step.run = [p, right_offset, left_offset, run_real = std::move(step.run)](const StepArgs& args) {
-    auto* left = reinterpret_cast<Complex*>(args.scratch + left_offset);
-    auto* right = reinterpret_cast<Complex*>(args.scratch + right_offset);
-    if (p.transpose_a) {
-      for_each_element<Complex>(args.inputs[0], left_size(p), p.m, p.k, true, args.pool,
-                                [&](Complex a, int64_t row, int64_t column) { left[row * p.k + column] = a; });
-    }
-    for_each_element<Complex>(args.inputs[1], right_size(p), p.k, p.n, p.transpose_b, args.pool,
-                              [&](Complex b, int64_t row, int64_t column) {
-                                right[2 * row * p.n + column] = b;
-                                right[(2 * row + 1) * p.n + column] = {-b.imag(), b.real()};
+  const auto expand_right = [p](const StepArgs& args) {
+    auto* const right = static_cast<Complex*>(args.outputs[0]);
+    for_each_element<Complex>(args.inputs[0], right_size(p), p.k, p.n, p.transpose_b, args.pool,
+                              [right, n = p.n](Complex b, int64_t row, int64_t column) {
+                                right[2 * row * n + column] = b;
+                                right[(2 * row + 1) * n + column] = {-b.imag(), b.real()};
                               });
-    const void* const inputs[] = {p.transpose_a ? left : args.inputs[0], right};
-    run_real({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
   };
-  return step;
+  Step step =
+      with_converted_input(prepare_real<T>(real, options), 1, {{expand_right}, 2 * right_size(p) * sizeof(Complex)},
+                           p.transpose_b ? "complex columns" : "complex rows");
+  if (!p.transpose_a) return step;
+  const auto turn_left = [p](const StepArgs& args) {
+    auto* const left = static_cast<Complex*>(args.outputs[0]);
+    for_each_element<Complex>(args.inputs[0], left_size(p), p.m, p.k, true, args.pool,
+                              [left, k = p.k](Complex a, int64_t row, int64_t column) { left[row * k + column] = a; });
+  };
+  return with_converted_input(std::move(step), 0, {{turn_left}, left_size(p) * sizeof(Complex)}, "");
 }
 
 Step prepare_narrow_float_matmul(const MatMul& p, const StepOptions& options) {

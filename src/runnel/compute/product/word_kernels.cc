@@ -199,9 +199,12 @@ template <class Element>
 void join_rows(const void* from, int64_t rows, int64_t columns, uint32_t* words) {
   const hn::ScalableTag<uint32_t> d;
   const hn::Rebind<Element, decltype(d)> narrow;
+  constexpr int group = sizeof(uint32_t) / sizeof(Element);
   for_each_vector(d, columns, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
     auto joined = hn::Zero(d);
-    for (int64_t row = rows - 1; row >= 0; --row) {
+    RUNNEL_UNROLL
+    for (int row = group - 1; row >= 0; --row) {
+      if (row >= rows) continue;
       const auto elements = access.load(narrow, static_cast<const Element*>(from) + row * columns + at);
       joined = hn::Or(hn::ShiftLeft<8 * sizeof(Element)>(joined), hn::PromoteTo(d, elements));
     }

@@ -184,7 +184,9 @@ Kernel tridiagonal_solve_kernel(const Attrs& attrs) {
                              : pivots ? Elimination::pivoting
                                       : Elimination::in_order;
   return [method](KernelContext& c) {
-    for_each_matrix(c, band_options(c, 3), [&](auto p) { solve_tridiagonal(p, method); });
+    BatchOptions options = band_options(c, 3);
+    if (method == Elimination::pivoting) options.job = dense::BundleJob::solve_tridiagonal;
+    for_each_matrix(c, options, [&](auto p) { solve_tridiagonal(p, method); });
   };
 }
 

@@ -6,7 +6,19 @@
 namespace runnel {
 namespace {
 
+using dense::BundleJob;
+
 constexpr int64_t min_bundled_matrices = 4;
+
+/// A bundle does more arithmetic than one matrix needs, and Jacobi's method several times as much. A tridiagonal system
+/// does no more, so its bundle need only stay in the cache.
+bool repays_bundling(BundleJob job, int64_t rows, int64_t columns, int64_t used_lanes) {
+  constexpr int64_t cached_vectors = 8192;
+  if (job == BundleJob::solve_tridiagonal)
+    return std::min(rows, columns) <= used_lanes && rows * columns <= cached_vectors;
+  const bool iterates = job == BundleJob::symmetric_eigenvalues || job == BundleJob::singular_values;
+  return std::max(rows, columns) <= used_lanes * (iterates ? 1 : 2);
+}
 
 Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
 
@@ -99,16 +111,12 @@ bool MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64
 /// Gives false, having done nothing, unless the matrices are many and tiny.
 template <class T>
 bool MatrixBatch::run_bundles(const BatchOptions& options, int64_t cycles_each, FunctionRef<void(int64_t)> body) const {
-  using dense::BundleJob;
   const dense::BundleKernels<T>* kernels = dense::bundle_kernels<T>();
   if (!kernels || options.job == BundleJob::none || dtype() != dtype_of<T> || !places_.empty()) return false;
   const int64_t lanes = kernels->lanes;
   const int64_t count = batch_.size();
-  // Bundles do more arithmetic than one matrix needs, and Jacobi's method does several times as much.
-  const bool iterates = options.job == BundleJob::symmetric_eigenvalues || options.job == BundleJob::singular_values;
-  const int64_t max_side = std::min(count, lanes) * (iterates ? 1 : 2);
   const auto is_tiny = [&](const Stack& stack) {
-    return stack.tensor.size() > 0 && std::max(stack.rows, stack.columns) <= max_side;
+    return stack.tensor.size() > 0 && repays_bundling(options.job, stack.rows, stack.columns, std::min(count, lanes));
   };
   if (count < min_bundled_matrices || !std::ranges::all_of(inputs_, is_tiny)) return false;
   pool().for_ranges(ceil_div(count, lanes), 2 * cycles_each, [&](int64_t begin, int64_t end) {

@@ -158,11 +158,12 @@ class FusedProduct {
         unit_((starts_at_minimum_ ? data_.step() : data_.symmetric_step()) * weights_.symmetric_step()) {}
 
   void set_outputs() {
-    const Expr sums = finished_sums();
+    const bool stays_whole = !form_.has(with_bias) && !form_.has(with_output_range);
+    const Expr sums = stays_whole ? rectified(as_int(sums_of(f_, form_.product))) : finished_sums();
     if (f_.output_dtype(0) == DType::float32) return f_.set_outputs({sums * unit_});
     if (!form_.has(with_output_range)) {
       const CodeRange range = product_range(reported_step(data_) * reported_step(weights_));
-      return f_.set_outputs({range.codes.saturated(round(sums)), range.min, range.max});
+      return f_.set_outputs({stays_whole ? sums : range.codes.saturated(round(sums)), range.min, range.max});
     }
     const CodeRange range = range_at(f_, f_.output_dtype(0), form_.output_range_input());
     f_.set_outputs({range.codes.saturated(round(sums * (unit_ / range.symmetric_step()))), range.min, range.max});
@@ -174,14 +175,17 @@ class FusedProduct {
     return (range.max - range.min) / (range.codes.steps() - (range.codes.lowest < 0 ? 1 : 0));
   }
 
-  /// In units of `unit_`, and in double where all 32 bits are kept.
+  /// In units of `unit_`. As in oneDNN they are floats once a real is added; whole numbers keep all 32 bits.
   Expr finished_sums() {
-    const DType wide = form_.has(with_output_range) ? DType::float32 : DType::float64;
+    const bool adds_reals = form_.has(with_bias) && f_.dtype(Form::bias_input) == DType::float32;
+    const DType wide = form_.has(with_output_range) || adds_reals ? DType::float32 : DType::float64;
     Expr sums = cast(sums_of(f_, form_.product), wide);
     if (form_.has(with_bias)) sums = sums + cast(bias(), wide);
     if (form_.has(with_summand)) sums = sums + cast(summand(), wide);
-    return form_.has(with_relu) ? max(sums, 0) : sums;
+    return rectified(sums);
   }
+
+  Expr rectified(const Expr& sums) const { return form_.has(with_relu) ? max(sums, 0) : sums; }
 
   /// An integer bias is ready to add. A real one also makes up for data whose lowest code stands for its minimum.
   Expr bias() {
