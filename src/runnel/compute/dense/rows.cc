@@ -189,7 +189,10 @@ struct RowLoops {
         }
       }
       RUNNEL_UNROLL
-      for (int i = 0; i < vectors; ++i) access.store(sums[i], Tag(), reals(step.sums) + at + i * lanes);
+      for (int i = 0; i < vectors; ++i) {
+        Real* const total = reals(step.sums) + at + i * lanes;
+        access.store(access.load(Tag(), total) + sums[i], Tag(), total);
+      }
     });
   }
 

@@ -33,7 +33,7 @@ struct HermitianStep {
   const T* u;
   const T* v;
   int64_t first_row;
-  /// `sums` is set to the sum of `next[i]` times each new row.
+  /// `sums` gains the sum of `next[i]` times each new row.
   const T* next;
   T* sums;
 };
@@ -134,7 +134,6 @@ void rotate_rows(Matrix<T> rows, const Rotation<RealOf<T>>* rotations) {
 template <class T>
 void update_hermitian(Matrix<T> rows, const HermitianStep<T>& step) {
   if (const auto* kernels = kernels_for<T>(rows.columns)) return kernels->update_hermitian(rows, step);
-  std::fill_n(step.sums, rows.columns, T(0));
   for_each_element(rows, [&](T& x, int64_t row, int64_t column) {
     const int64_t i = step.first_row + row;
     x -= times(conjugated(step.u[i]), step.v[column]) + times(conjugated(step.v[i]), step.u[column]);

@@ -42,6 +42,7 @@ constexpr int64_t line_elements = cache_line_bytes / sizeof(T);
 /// diagonal. Reflecting both sides takes two outer products from it, and one pass does that and prepares the next step.
 template <class T>
 void tridiagonalize(Matrix<T> columns, TwoDiagonals result, T* weights) {
+  constexpr int64_t rows_summed_apart = 24;  // One long sum would round far more.
   // These are zero before the rows that are left, so that each pass can start on a cache line.
   const Temporary<T> vectors(4, columns.columns);
   fill(vectors, 0);
@@ -59,7 +60,11 @@ void tridiagonalize(Matrix<T> columns, TwoDiagonals result, T* weights) {
     std::copy_n(columns[i] + i + 1, rest, next + i + 1);
     const int64_t start = columns.columns > line_elements<T> ? (i + 1) / line_elements<T> * line_elements<T> : i + 1;
     std::fill(next + start, next + i + 1, T(0));
-    update_hermitian(columns.from(i + 1, start), {u + start, v + start, i + 1 - start, next + start, sums + start});
+    std::fill(sums + start, sums + columns.columns, T(0));
+    for (int64_t row = i + 1; row < result.size; row += rows_summed_apart) {
+      update_hermitian(columns.from(row, start).some_rows(0, std::min(rows_summed_apart, result.size - row)),
+                       {u + start, v + start, row - start, next + start, sums + start});
+    }
 
     T overlap;
     dot_rows<T>({sums + i + 1, 1, rest}, next + i + 1, &overlap);

@@ -52,6 +52,7 @@ class Batch {
 
   int64_t size() const { return std::ssize(nodes_); }
   int64_t width() const { return width_; }
+  int64_t logits() const { return logits_; }
   int32_t node(int64_t example) const { return nodes_[example]; }
   /// The examples lie in `node_count` nodes from this one on.
   int32_t first_node() const { return first_node_; }
@@ -61,7 +62,9 @@ class Batch {
   template <int Width = 0>
   void add(int64_t example, double* sums) const {
     const int64_t logits = Width > 0 ? Width / 2 : logits_, hessians = Width > 0 ? Width / 2 : width_ - logits_;
+#pragma GCC unroll 8
     for (int64_t i = 0; i < logits; ++i) sums[i] += gradients_[example * logits + i];
+#pragma GCC unroll 8
     for (int64_t i = 0; i < hessians; ++i) sums[logits + i] += hessians_[example * hessians + i];
   }
 
@@ -97,25 +100,48 @@ int64_t missing_bucket(int32_t bucket, const HistogramLayout& layout) {
   return layout.buckets - 1;
 }
 
+/// Two at a time, which any processor does in one instruction.
+template <int Width>
+void add_pairs(const double* terms, int64_t width, double* sums) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i + 1 < width; i += 2) {
+    const std::array pair{sums[i] + terms[i], sums[i + 1] + terms[i + 1]};
+    sums[i] = pair[0];
+    sums[i + 1] = pair[1];
+  }
+  if (Width == 0 && width % 2 == 1) sums[width - 1] += terms[width - 1];
+}
+
 /// `sums` is [columns, the batch's nodes, buckets, statistics].
 template <int Width>
 void accumulate(const Batch& batch, std::span<const Column> columns, const HistogramLayout& layout, double* sums) {
   const int64_t width = Width > 0 ? Width : batch.width(), buckets = layout.buckets;
   const int64_t column_size = batch.node_count() * buckets * width;
-  std::array<double, Width> fixed;
   std::vector<double> flexible(Width > 0 ? 0 : width);
-  double* const statistics = Width > 0 ? fixed.data() : flexible.data();
   for (int64_t example = 0; example < batch.size(); ++example) {
-    std::fill_n(statistics, width, 0.0);
+    std::array<double, Width> fixed{};
+    std::ranges::fill(flexible, 0);
+    double* const statistics = Width > 0 ? fixed.data() : flexible.data();
     batch.add<Width>(example, statistics);
     int64_t histogram = (batch.node(example) - batch.first_node()) * buckets * width;
     for (const Column& column : columns) {
       const int32_t bucket = column.feature.at(example, column.dimension);
       const bool is_plain = static_cast<uint64_t>(bucket) < static_cast<uint64_t>(buckets);
       double* const cell = sums + histogram + (is_plain ? bucket : missing_bucket(bucket, layout)) * width;
-      for (int64_t i = 0; i < width; ++i) cell[i] += statistics[i];
+      add_pairs<Width>(statistics, width, cell);
       histogram += column_size;
     }
+  }
+}
+
+/// A few logits with a diagonal Hessian keep their statistics in registers.
+template <int Width = 16>
+auto accumulator_for(const Batch& batch) {
+  if constexpr (Width == 0) {
+    return accumulate<0>;
+  } else {
+    return batch.width() == Width && batch.logits() == Width / 2 ? accumulate<Width>
+                                                                 : accumulator_for<Width - 2>(batch);
   }
 }
 
@@ -135,10 +161,10 @@ void write_histograms(const Batch& batch, const Column& column, const HistogramL
 
 /// Threads take whole columns. A few go together, to share the reading of each example, while their sums fit in cache.
 void fill_histograms(const KernelContext& c, std::span<const Column> columns, const HistogramLayout& layout) {
-  constexpr int64_t cached_sums = (1 << 19) / sizeof(double), widest_group = 8, fewest_groups = 4;
+  constexpr int64_t cached_sums = (1 << 19) / sizeof(double), widest_group = 32;
   const Batch batch(c, layout.nodes);
   const int64_t count = std::ssize(columns), column_size = batch.node_count() * layout.buckets * batch.width();
-  const int64_t wanted = std::min(cached_sums / (column_size + 1), count / fewest_groups);
+  const int64_t wanted = std::min(cached_sums / (column_size + 1), (count - 1) / c.pool().threads() + 1);
   const int64_t group_size = std::clamp<int64_t>(wanted, 1, widest_group);
   const int64_t cycles = group_size * (2 * batch.size() + layout.nodes * layout.buckets) * batch.width();
   c.pool().for_ranges((count + group_size - 1) / group_size, cycles, [&](int64_t begin, int64_t end) {
@@ -146,7 +172,7 @@ void fill_histograms(const KernelContext& c, std::span<const Column> columns, co
     for (int64_t first = begin * group_size; first < end * group_size; first += group_size) {
       const std::span<const Column> group = columns.subspan(first, std::min(group_size, count - first));
       sums.assign(group.size() * column_size, 0);
-      (batch.width() == 2 ? accumulate<2> : accumulate<0>)(batch, group, layout, sums.data());
+      accumulator_for(batch)(batch, group, layout, sums.data());
       for (size_t i = 0; i < group.size(); ++i)
         write_histograms(batch, group[i], layout, sums.data() + i * column_size);
     }

@@ -42,7 +42,7 @@ Expr CodeRange::encode(const Expr& real) const {
 Expr CodeRange::decode_precisely(const Expr& code) const {
   const Expr size = padded_width(*this) / (codes.steps() + 1);
   const Expr start = select(min == max, min, round_away(min / as_float(size)) * as_float(size));
-  return as_float((as_double(as_int(code)) - codes.lowest) * size + as_double(start));
+  return as_float((as_double(as_float(code)) - codes.lowest) * size + as_double(start));
 }
 
 Expr CodeRange::unbounded_code(const Expr& real) const {

@@ -41,7 +41,7 @@ struct CodeRange {
   /// In float.
   Expr decode(const Expr& code) const;
   Expr encode(const Expr& real) const;
-  /// In double. The reals are floats and the codes doubles.
+  /// In double. The reals are floats and the codes doubles, though a code is rounded to a float before it is decoded.
   Expr decode_precisely(const Expr& code) const;
   Expr encode_precisely(const Expr& real) const { return codes.saturated(unbounded_code(real)); }
   Expr unbounded_code(const Expr& real) const;
