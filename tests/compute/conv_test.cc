@@ -117,6 +117,9 @@ TEST(ConvStep, ConvolvesEachChannelByItself) {
   Conv volume = conv_of(1, 3, 3, sliding(4, 2), sliding(9, 3, 1, 1, 1), 3);
   volume.window[0] = sliding(5, 3, 2, 1, 1);
   expect_exact(volume);
+  Conv doubles = conv_of(1, 19, 19, sliding(4, 2), sliding(13, 3, 2, 1, 1), 19);
+  doubles.dtype = DType::float64;
+  expect_exact(doubles);
 }
 
 TEST(ConvStep, NeighboursShareTheSourcesOfADepthwiseWindow) {
@@ -183,6 +186,38 @@ TEST(ConvStep, MatchesTheReferenceOnRandomShapes) {
                   {axis(2), axis(9), axis(12)}},
                  everything);
   }
+}
+
+bool goes_by_planes(const Conv& conv) { return prepare_planar_conv<float>(conv).has_value(); }
+
+TEST(PlanarConv, TakesAnyStrideDilationAndPadding) {
+  for (const auto& [stride, dilation, padding] : {std::array<int64_t, 3>{1, 1, 1}, {2, 1, 0}, {2, 2, 5}, {3, 2, 1}}) {
+    SCOPED_TRACE(fmt::format("stride {}, dilation {}, padding {}", stride, dilation, padding));
+    const Conv conv = conv_of(2, 2, 1, sliding(23, 3, 1, 1, 0), sliding(61, 4, stride, padding, 1, dilation));
+    EXPECT_TRUE(goes_by_planes(conv));
+    expect_exact(conv, everything);
+  }
+}
+
+TEST(PlanarConv, TakesVolumesSmallGroupsAndManyBlocks) {
+  Conv volume = conv_of(1, 1, 2, sliding(21, 3, 2, 1, 1), sliding(40, 3, 1, 1, 1));
+  volume.window[0] = sliding(13, 3, 2, 1, 0);
+  for (const Conv& conv : {volume, conv_of(2, 5, 15, sliding(12, 3, 1, 1, 1), sliding(19, 2), 5),
+                           conv_of(1, 1, 1, {}, sliding(60'000, 2, 1, 1, 1))}) {
+    EXPECT_TRUE(goes_by_planes(conv));
+    expect_exact(conv, everything);
+  }
+  Conv doubles = conv_of(2, 2, 2, sliding(12, 3, 1, 1, 1), sliding(39, 3));
+  doubles.dtype = DType::float64;
+  expect_exact(doubles);
+}
+
+TEST(PlanarConv, KeepsInfinityWithinItsWindows) {
+  const Conv conv = conv_of(2, 1, 1, sliding(20, 3), sliding(37, 3));
+  EXPECT_TRUE(goes_by_planes(conv));
+  Arrays arrays(conv, fine_values);
+  arrays.x[37 * 6 - 1] = std::numeric_limits<double>::infinity();
+  expect_passes(conv, arrays, 1e-5);
 }
 
 // The transforms amplify rounding errors. This bounds them, relative to the largest result.

@@ -73,6 +73,17 @@ TEST(PoolStep, WindowsMayTouchOverlapOrLeaveGaps) {
   }
 }
 
+TEST(PoolStep, WindowsOfFewChannelsShareAVector) {
+  for (const WindowAxis& axis :
+       {sliding(37, 3, 1, 1, 1), sliding(38, 2, 2), sliding(41, 3, 2, 1, 0), sliding(39, 2, 3)}) {
+    for (const int64_t channels : {1, 2, 3, 8}) {
+      const Pool pool = pool_of(DType::float32, 1, channels, sliding(4, 2, 2), axis);
+      expect_maxima(pool);
+      expect_averages(pool, 1e-6);
+    }
+  }
+}
+
 TEST(PoolStep, SharesVolumesBetweenThreads) {
   for (const int64_t size : {2, 3}) {
     Pool pool = pool_of(DType::float32, 5, 20, sliding(10, size, 2), sliding(12, 2, 2));

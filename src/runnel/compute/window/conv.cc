@@ -84,8 +84,9 @@ template <class T>
 Step prepare_real(const Conv& conv, const StepOptions& options) {
   const ArraySizes sizes = array_sizes(conv);
   if (sizes.first == 0 || sizes.second == 0 || is_too_sparse(conv)) return prepare_plain_conv<T>(conv);
+  if (std::optional<Step> step = prepare_planar_conv<T>(conv)) return *std::move(step);
+  if (is_depthwise(conv)) return prepare_depthwise_conv<T>(conv);
   if constexpr (std::is_same_v<T, float>) {
-    if (is_depthwise(conv)) return prepare_depthwise_conv(conv);
     const auto fallback = [&] { return prepare_direct<T>(conv, {.threads = options.threads}); };
     if (std::optional<Step> step = prepare_winograd_conv(conv, options, fallback)) return *std::move(step);
   }

@@ -26,6 +26,11 @@ Step prepare_direct_filter_gradient(const Conv& conv, const StepOptions& options
 std::optional<Step> prepare_winograd_conv(const Conv& conv, const StepOptions& options,
                                           FunctionRef<Step()> prepare_direct);
 
+/// Any pass, with vectors along the pixels, or nothing unless the channels of a group are so few that this is faster.
+/// `T` is float or double.
+template <class T>
+std::optional<Step> prepare_planar_conv(Conv conv);
+
 /// Any pass, by plain loops that skip the padding. `T` is float, double or uint32_t.
 template <class T>
 Step prepare_plain_conv(const Conv& conv);

@@ -1,6 +1,7 @@
 #include "runnel/compute/window/depthwise.h"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "runnel/base/memory.h"
@@ -59,25 +60,30 @@ struct Plan {
 constexpr bool crowd_the_cache(int64_t step) { return step * sizeof(float) % 2048 == 0; }
 
 /// Computes some rows, which are numbered across the batch.
-using Convolve = void(const Plan& plan, Range rows, const float* source, const float* filter,
-                      const Target<float>& target);
+template <class T>
+using Convolve = void(const Plan& plan, Range rows, const T* source, const T* filter, const Target<T>& target);
 
 /// Adds the share of one such row to the filter's gradient.
-using AddFilterGradient = void(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums);
+template <class T>
+using AddFilterGradient = void(const Plan& plan, int64_t row, const T* x, const T* dy, T* sums);
 
-/// For windows of one size and stride along the width, with no dilation.
+template <class T>
+struct Loops {
+  Convolve<T>* convolve;
+  AddFilterGradient<T>* add_filter_gradient;
+};
+
+/// For float windows of one size and stride along the width, with no dilation.
 struct StripKernel {
   int64_t pixels;
   int64_t size;
   int64_t stride;
-  Convolve* convolve;
-  AddFilterGradient* add_filter_gradient;
+  Loops<float> loops;
 };
 
 struct Kernels {
   int64_t lanes;
-  Convolve* convolve_runs;
-  AddFilterGradient* add_filter_gradient;
+  std::tuple<Loops<float>, Loops<double>> runs;
   std::span<const StripKernel> strip_kernels;
 };
 
@@ -91,43 +97,48 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using runnel::HWY_NAMESPACE::AllLanes;
 using runnel::HWY_NAMESPACE::for_each_vector;
+using runnel::HWY_NAMESPACE::lanes_of;
 using runnel::HWY_NAMESPACE::load_once;
 using runnel::HWY_NAMESPACE::store_sums;
-using Tag = hn::ScalableTag<float>;
+template <class T>
+using TagOf = hn::ScalableTag<T>;
+using Tag = TagOf<float>;
 using Vector = hn::Vec<Tag>;
-constexpr int64_t lanes = runnel::HWY_NAMESPACE::lanes_of<Tag>;
+constexpr int64_t lanes = lanes_of<Tag>;
 
 /// Some neighbouring pixels of a run.
+template <class T>
 struct Patch {
   std::span<const Tap> rows;
   std::span<const Tap> columns;
-  const float* source;
-  const float* filter;
+  const T* source;
+  const T* filter;
   int64_t result;
 };
 
-template <int Pixels, int Vectors, class Access>
-HWY_INLINE void convolve_tile(const Plan& plan, const Patch& patch, int64_t channel, const Target<float>& target,
+template <int Pixels, int Vectors, class Access, class T>
+HWY_INLINE void convolve_tile(const Plan& plan, const Patch<T>& patch, int64_t channel, const Target<T>& target,
                               Access access) {
-  Vector sums[Pixels][Vectors];
+  hn::Vec<TagOf<T>> sums[Pixels][Vectors];
   int64_t offsets[Pixels];
   RUNNEL_UNROLL
   for (int pixel = 0; pixel < Pixels; ++pixel) {
     offsets[pixel] = patch.result + pixel * plan.result_step;
     RUNNEL_UNROLL
-    for (int i = 0; i < Vectors; ++i) sums[pixel][i] = hn::Zero(Tag());
+    for (int i = 0; i < Vectors; ++i) sums[pixel][i] = hn::Zero(TagOf<T>());
   }
   for (const Tap& row : patch.rows) {
     for (const Tap& column : patch.columns) {
-      const float* const source = patch.source + (row.source + column.source + channel);
-      const float* const weights = patch.filter + (row.weight + column.weight + channel);
+      const T* const source = patch.source + (row.source + column.source + channel);
+      const T* const weights = patch.filter + (row.weight + column.weight + channel);
       RUNNEL_UNROLL
       for (int i = 0; i < Vectors; ++i) {
-        const Vector weight = access.load(Tag(), weights + i * lanes);
+        const hn::Vec<TagOf<T>> weight = access.load(TagOf<T>(), weights + i * lanes_of<TagOf<T>>);
         RUNNEL_UNROLL
         for (int pixel = 0; pixel < Pixels; ++pixel) {
           sums[pixel][i] =
-              hn::MulAdd(access.load(Tag(), source + pixel * plan.source_step + i * lanes), weight, sums[pixel][i]);
+              hn::MulAdd(access.load(TagOf<T>(), source + pixel * plan.source_step + i * lanes_of<TagOf<T>>), weight,
+                         sums[pixel][i]);
         }
       }
     }
@@ -135,27 +146,27 @@ HWY_INLINE void convolve_tile(const Plan& plan, const Patch& patch, int64_t chan
   store_sums(sums, target, offsets, channel, access);
 }
 
-template <int Pixels, int Vectors>
-void convolve_patch(const Plan& plan, const Patch patch, const Target<float> target) {
+template <int Pixels, int Vectors, class T>
+void convolve_patch(const Plan& plan, const Patch<T> patch, const Target<T> target) {
   int64_t done = 0;
-  for (; done + Vectors * lanes <= plan.channels; done += Vectors * lanes) {
+  for (; done + Vectors * lanes_of<TagOf<T>> <= plan.channels; done += Vectors * lanes_of<TagOf<T>>) {
     convolve_tile<Pixels, Vectors>(plan, patch, done, target, AllLanes());
   }
-  for_each_vector(Tag(), plan.channels - done, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
+  for_each_vector(TagOf<T>(), plan.channels - done, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
     convolve_tile<Pixels, 1>(plan, patch, done + channel, target, access);
   });
 }
 
 // Eight sums at once hide the latency of two multiply-add units.
-void convolve_row(const Plan& plan, int64_t row, const float* source, const float* filter,
-                  const Target<float>& target) {
+template <class T>
+void convolve_row(const Plan& plan, int64_t row, const T* source, const T* filter, const Target<T>& target) {
   constexpr int tile_pixels = 4;
   source += row / std::ssize(plan.rows) * plan.source_image;
   for (const Run& run : plan.runs) {
     const auto patch = [&](int64_t pixel) {
-      return Patch{plan.rows[row % plan.rows.size()], run.taps,
-                   run.taps.empty() ? source : source + pixel * plan.source_step, filter,
-                   row * plan.result_row + run.first + pixel * plan.result_step};
+      return Patch<T>{plan.rows[row % plan.rows.size()], run.taps,
+                      run.taps.empty() ? source : source + pixel * plan.source_step, filter,
+                      row * plan.result_row + run.first + pixel * plan.result_step};
     };
     int64_t pixel = 0;
     for (; pixel + tile_pixels <= run.count; pixel += tile_pixels)
@@ -164,8 +175,8 @@ void convolve_row(const Plan& plan, int64_t row, const float* source, const floa
   }
 }
 
-void convolve_runs(const Plan& plan, Range rows, const float* source, const float* filter,
-                   const Target<float>& target) {
+template <class T>
+void convolve_runs(const Plan& plan, Range rows, const T* source, const T* filter, const Target<T>& target) {
   for (int64_t row = rows.begin; row < rows.end; ++row) convolve_row(plan, row, source, filter, target);
 }
 
@@ -283,24 +294,27 @@ void add_by_sliding(const Plan& plan, int64_t row, const float* x, const float* 
 }
 
 template <int Pixels, int Size, int Stride>
-constexpr StripKernel strip{Pixels, Size, Stride, convolve_strips<Pixels, Size, Stride>, add_by_sliding<Size, Stride>};
+constexpr StripKernel strip{
+    Pixels, Size, Stride, {convolve_strips<Pixels, Size, Stride>, add_by_sliding<Size, Stride>}};
 
 // Seven sums and seven weights fit in 16 registers. Four are for narrow images, and for those that seven divide badly.
 constexpr StripKernel strip_kernels[] = {strip<7, 3, 1>, strip<7, 3, 2>, strip<7, 5, 1>, strip<7, 5, 2>, strip<7, 7, 1>,
                                          strip<4, 3, 1>, strip<4, 3, 2>, strip<4, 5, 1>, strip<4, 5, 2>};
 
-void add_products(const Plan& plan, int64_t count, const float* x, const float* dy, float* sums) {
-  for_each_vector(Tag(), plan.channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
-    Vector sum = access.load(Tag(), sums + channel);
+template <class T>
+void add_products(const Plan& plan, int64_t count, const T* x, const T* dy, T* sums) {
+  for_each_vector(TagOf<T>(), plan.channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
+    hn::Vec<TagOf<T>> sum = access.load(TagOf<T>(), sums + channel);
     for (int64_t pixel = 0; pixel < count; ++pixel) {
-      sum = hn::MulAdd(access.load(Tag(), x + pixel * plan.source_step + channel),
-                       access.load(Tag(), dy + pixel * plan.result_step + channel), sum);
+      sum = hn::MulAdd(access.load(TagOf<T>(), x + pixel * plan.source_step + channel),
+                       access.load(TagOf<T>(), dy + pixel * plan.result_step + channel), sum);
     }
-    access.store(sum, Tag(), sums + channel);
+    access.store(sum, TagOf<T>(), sums + channel);
   });
 }
 
-void add_filter_gradient(const Plan& plan, int64_t row, const float* x, const float* dy, float* sums) {
+template <class T>
+void add_filter_gradient(const Plan& plan, int64_t row, const T* x, const T* dy, T* sums) {
   x += row / std::ssize(plan.rows) * plan.source_image;
   for (const Tap& line : plan.rows[row % plan.rows.size()]) {
     for (const Run& run : plan.runs) {
@@ -314,7 +328,10 @@ void add_filter_gradient(const Plan& plan, int64_t row, const float* x, const fl
 
 }  // namespace
 
-Kernels kernels() { return {lanes, convolve_runs, add_filter_gradient, strip_kernels}; }
+template <class T>
+constexpr Loops<T> run_loops{convolve_runs<T>, add_filter_gradient<T>};
+
+Kernels kernels() { return {lanes, {run_loops<float>, run_loops<double>}, strip_kernels}; }
 
 }  // namespace runnel::depthwise::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -440,41 +457,46 @@ Plan make_plan(const Conv& conv, const StripKernel* strips) {
 }
 
 /// Shares of the rows are summed apart and then added in order, so the result does not depend on the threads.
-Step filter_gradient_step(Plan plan, AddFilterGradient* add, int64_t rows, int64_t size, int64_t row_cycles) {
+template <class T>
+Step filter_gradient_step(Plan plan, AddFilterGradient<T>* add, int64_t rows, int64_t size, int64_t row_cycles) {
   constexpr int64_t min_share_rows = 4;
   const int64_t shares = std::clamp<int64_t>(rows / min_share_rows, 1, 16);
   const auto run = [=, plan = std::move(plan)](const StepArgs& args) {
-    auto* const sums = reinterpret_cast<float*>(args.scratch);
+    auto* const sums = reinterpret_cast<T*>(args.scratch);
     args.pool.for_ranges(shares, rows / shares * row_cycles, [&](int64_t first, int64_t last) {
-      std::fill(sums + first * size, sums + last * size, 0.0F);
+      std::fill(sums + first * size, sums + last * size, T{0});
       for (int64_t share = first; share < last; ++share) {
         for (int64_t row = rows * share / shares; row < rows * (share + 1) / shares; ++row) {
-          add(plan, row, static_cast<const float*>(args.inputs[0]), static_cast<const float*>(args.inputs[1]),
+          add(plan, row, static_cast<const T*>(args.inputs[0]), static_cast<const T*>(args.inputs[1]),
               sums + share * size);
         }
       }
     });
-    product_kernels<float>().sum(sums, shares, size, size, {.data = static_cast<float*>(args.outputs[0])});
+    product_kernels<T>().sum(sums, shares, size, size, {.data = static_cast<T*>(args.outputs[0])});
   };
-  return {.run = run, .scratch_bytes = shares * size * sizeof(float)};
+  return {.run = run, .scratch_bytes = shares * size * sizeof(T)};
 }
 
+template <class T>
 Step prepare_step(const Conv& conv) {
   const Kernels chosen = HWY_DYNAMIC_DISPATCH(kernels)();
-  const StripKernel* strips = choose_strips(conv, chosen);
+  const StripKernel* strips = nullptr;
+  Loops<T> loops = std::get<Loops<T>>(chosen.runs);
+  if constexpr (std::is_same_v<T, float>) {
+    strips = choose_strips(conv, chosen);
+    if (strips) loops = strips->loops;
+  }
   Plan plan = make_plan(conv, strips);
   const int64_t rows = conv.batch * std::ssize(plan.rows);
   const int64_t row_cycles = ceil_div(plan.result_row * tap_count(conv.window), 6);
   if (conv.pass == Conv::Pass::filter_gradient) {
-    AddFilterGradient* const add = strips ? strips->add_filter_gradient : chosen.add_filter_gradient;
-    return filter_gradient_step(std::move(plan), add, rows, filter_size(conv), row_cycles);
+    return filter_gradient_step(std::move(plan), loops.add_filter_gradient, rows, filter_size(conv), row_cycles);
   }
-  Convolve* const convolve = strips ? strips->convolve : chosen.convolve_runs;
   return {.run = [=, plan = std::move(plan), epilogue = conv.epilogue](const StepArgs& args) {
-    const Target<float> target = output_target<float>(args, epilogue, plan.channels);
+    const Target<T> target = output_target<T>(args, epilogue, plan.channels);
     args.pool.for_ranges(rows, row_cycles, [&](int64_t first, int64_t last) {
-      convolve(plan, {first, last}, static_cast<const float*>(args.inputs[0]),
-               static_cast<const float*>(args.inputs[1]), target);
+      loops.convolve(plan, {first, last}, static_cast<const T*>(args.inputs[0]), static_cast<const T*>(args.inputs[1]),
+                     target);
     });
   }};
 }
@@ -482,7 +504,13 @@ Step prepare_step(const Conv& conv) {
 }  // namespace
 }  // namespace depthwise
 
-Step prepare_depthwise_conv(const Conv& conv) { return depthwise::prepare_step(conv); }
+template <class T>
+Step prepare_depthwise_conv(const Conv& conv) {
+  return depthwise::prepare_step<T>(conv);
+}
+
+template Step prepare_depthwise_conv<float>(const Conv&);
+template Step prepare_depthwise_conv<double>(const Conv&);
 
 }  // namespace runnel
 #endif

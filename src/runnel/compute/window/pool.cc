@@ -1,5 +1,7 @@
 // Cuts pooling into rows of windows, and brings each type to one that has kernels.
 
+#include "runnel/compute/window/pool.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -16,6 +18,11 @@ bool is_gradient(const Pool& pool) {
   return pool.pass == Pool::Pass::max_gradient || pool.pass == Pool::Pass::average_gradient;
 }
 
+bool is_idle(const Pool& pool) {
+  return pool.batch == 0 || pool.channels == 0 ||
+         (is_gradient(pool) ? input_pixels(pool.window) : output_pixels(pool.window)) == 0;
+}
+
 void check_windows(const Window& window) {
   for (const WindowAxis& axis : window) {
     if (axis.dilation != 1) throw Unimplemented("pooling takes no dilation, but got {}.", axis.dilation);
@@ -26,14 +33,27 @@ void check_windows(const Window& window) {
   }
 }
 
+bool covers_each_input_once(const WindowAxis& axis, std::span<const Range> cells) {
+  if (cells.empty()) return covers_each_input_once(axis);
+  int64_t next = 0;
+  return std::ranges::all_of(cells, [&](Range cell) { return cell.begin == std::exchange(next, cell.end); }) &&
+         next == axis.input;
+}
+
 template <class T>
 class Pooling {
  public:
-  Pooling(const Pool& pool, T lowest)
+  Pooling(const Pool& pool, PoolCells cells, T lowest, T tie_distance = 0)
       : pool_(pool),
+        cells_(std::move(cells)),
+        lanes_(pool.channels, pool.window[2].stride),
         kernel_(pool_kernel<T>(pool.pass)),
         lowest_(lowest),
-        accumulates_(is_gradient(pool) && !std::ranges::all_of(pool.window, covers_each_input_once)) {}
+        tie_distance_(tie_distance) {
+    for (int axis = 0; axis < 3; ++axis) {
+      accumulates_ |= is_gradient(pool) && !covers_each_input_once(pool.window[axis], cells_[axis]);
+    }
+  }
 
   void operator()(const StepArgs& args) const {
     const Window& w = pool_.window;
@@ -41,11 +61,12 @@ class Pooling {
     // This is the time to fetch a line from another core. Threads that shared the input's making should share its
     // reading.
     constexpr int64_t line_cycles = 48;
-    int64_t row_cycles = w[2].output * ceil_div<int64_t>(pool_.channels * sizeof(T), cache_line_bytes) * line_cycles;
+    int64_t row_cycles = ceil_div<int64_t>(w[2].output * pool_.channels * sizeof(T), cache_line_bytes) * line_cycles;
     for (const WindowAxis& axis : w) row_cycles *= std::min(axis.size, axis.input);
     if (!accumulates_) {
-      return args.pool.for_ranges(pool_.batch * image_rows, row_cycles,
-                                  [&](int64_t begin, int64_t end) { run_rows(args, {begin, end}); });
+      return args.pool.for_ranges(pool_.batch * image_rows, row_cycles, [&](int64_t begin, int64_t end) {
+        run_rows(args, {begin, end});
+      });
     }
     const int64_t image_size = input_pixels(w) * pool_.channels;
     args.pool.for_ranges(pool_.batch, image_rows * row_cycles, [&](int64_t begin, int64_t end) {
@@ -57,12 +78,19 @@ class Pooling {
   }
 
  private:
+  Range inputs_of(int axis, int64_t output) const {
+    return cells_[axis].empty() ? covered(pool_.window[axis], output) : cells_[axis][output];
+  }
+
   void run_rows(const StepArgs& args, Range rows) const {
     const Window& w = pool_.window;
     PoolRow<T> row{.width = w[2],
+                   .cells = cells_[2],
+                   .lanes = &lanes_,
                    .channels = pool_.channels,
                    .x = static_cast<const T*>(args.inputs[0]),
                    .dx = static_cast<T*>(args.outputs[0]),
+                   .tie_distance = tie_distance_,
                    .lowest = lowest_,
                    .gate_by_input = pool_.gate_by_input,
                    .accumulate = accumulates_};
@@ -70,14 +98,15 @@ class Pooling {
         workspace<int64_t>(Workspace::left, std::min(w[0].size, w[0].input) * std::min(w[1].size, w[1].input));
     for (int64_t index = rows.begin; index < rows.end; ++index) {
       const int64_t image = index / w[1].output / w[0].output;
-      const Range planes = covered(w[0], index / w[1].output % w[0].output);
-      const Range lines = covered(w[1], index % w[1].output);
+      const Range planes = inputs_of(0, index / w[1].output % w[0].output);
+      const Range lines = inputs_of(1, index % w[1].output);
       size_t count = 0;
       for (int64_t z = planes.begin; z < planes.end; ++z) {
         for (int64_t y = lines.begin; y < lines.end; ++y) {
           offsets[count++] = ((image * w[0].input + z) * w[1].input + y) * w[2].input * pool_.channels;
         }
       }
+      if (count == 0) continue;
       row.input_rows = {offsets, count};
       const int64_t start = index * w[2].output * pool_.channels;
       if (is_gradient(pool_)) {
@@ -85,20 +114,25 @@ class Pooling {
       } else {
         row.y = static_cast<T*>(args.outputs[0]) + start;
       }
+      if (tie_distance_ > 0) row.maxima = static_cast<const T*>(args.inputs[2]) + start;
       kernel_(row);
     }
   }
 
   Pool pool_;
+  PoolCells cells_;
+  WindowLanes lanes_;
   PoolKernel<T> kernel_;
   T lowest_;
-  bool accumulates_;
+  T tie_distance_;
+  bool accumulates_ = false;
 };
 
 /// Pools arrays of `pool.dtype` as `T`.
 template <class T>
-Step prepare_as(const Pool& pool, const StepOptions& options, T lowest = std::numeric_limits<T>::lowest()) {
-  Step step{.run = Pooling<T>(pool, lowest)};
+Step prepare_as(const Pool& pool, const PoolCells& cells, const StepOptions& options,
+                T lowest = std::numeric_limits<T>::lowest()) {
+  Step step{.run = Pooling<T>(pool, cells, lowest)};
   const DType dtype = unquantized(pool.dtype);
   if (dtype == dtype_of<T>) return step;
   const int64_t x = pool.batch * input_pixels(pool.window) * pool.channels;
@@ -107,33 +141,50 @@ Step prepare_as(const Pool& pool, const StepOptions& options, T lowest = std::nu
   return through_type(dtype, dtype_of<T>, step, {is_gradient(pool) ? y : x}, is_gradient(pool) ? x : y, options);
 }
 
-}  // namespace
-
-Step prepare(const Pool& pool, const StepOptions& options) {
+Step prepare_cells(const Pool& pool, const PoolCells& cells, const StepOptions& options) {
   const DType dtype = unquantized(pool.dtype);
   const bool is_average = pool.pass == Pool::Pass::average || pool.pass == Pool::Pass::average_gradient;
   const DTypeSet supported = is_average ? floats : floats | integers;
   if (!supported.contains(dtype)) throw_unsupported(pool.dtype, supported);
-  if (pool.batch == 0 || pool.channels == 0) return idle_step();
-  if ((is_gradient(pool) ? input_pixels(pool.window) : output_pixels(pool.window)) == 0) return idle_step();
-  check_windows(pool.window);
+  if (is_idle(pool)) return idle_step();
 
   switch (dtype) {
     case DType::float32:
-      return prepare_as<float>(pool, options);
+      return prepare_as<float>(pool, cells, options);
     case DType::float64:
-      return prepare_as<double>(pool, options);
+      return prepare_as<double>(pool, cells, options);
     case DType::float16:
-      return prepare_as<float>(pool, options, -0x1.ffcp15F);
+      return prepare_as<float>(pool, cells, options, -0x1.ffcp15F);
     case DType::bfloat16:
-      return prepare_as<float>(pool, options, -0x1.fep127F);
+      return prepare_as<float>(pool, cells, options, -0x1.fep127F);
     case DType::uint64:
-      return prepare_as<uint64_t>(pool, options);
+      return prepare_as<uint64_t>(pool, cells, options);
     default:
       // A float holds any short integer, but sums of gradients have to wrap.
-      if (size_of(dtype) <= 2 && !is_gradient(pool)) return prepare_as<float>(pool, options);
-      return prepare_as<int64_t>(pool, options);
+      if (size_of(dtype) <= 2 && !is_gradient(pool)) return prepare_as<float>(pool, cells, options);
+      return prepare_as<int64_t>(pool, cells, options);
   }
+}
+
+}  // namespace
+
+Step prepare(const Pool& pool, const StepOptions& options) {
+  if (!is_idle(pool)) check_windows(pool.window);
+  return prepare_cells(pool, {}, options);
+}
+
+void run_uneven_pool(const Pool& pool, const PoolCells& cells, std::span<const void* const> inputs, void* output,
+                     ThreadPool& threads) {
+  const Step step = prepare_cells(pool, cells, {.threads = threads.threads()});
+  ScratchBuffer scratch;
+  step.run({inputs, {&output, 1}, scratch.reserve(step.scratch_bytes), threads});
+}
+
+void run_tied_max_gradient(const Pool& pool, float tie_distance, std::span<const void* const> inputs, void* output,
+                           ThreadPool& threads) {
+  if (is_idle(pool)) return;
+  check_windows(pool.window);
+  Pooling<float>(pool, {}, 0, tie_distance)({inputs, {&output, 1}, nullptr, threads});
 }
 
 }  // namespace runnel

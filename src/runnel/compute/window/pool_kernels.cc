@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "runnel/compute/window/geometry.h"
+
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runnel/compute/window/pool_kernels.cc"
@@ -26,9 +28,10 @@ struct Pooling {
     int64_t begin;
     int64_t end;
     int64_t step;
+    int64_t columns;
 
     HWY_INLINE int64_t first() const { return rows[0] + begin; }
-    HWY_INLINE int64_t count() const { return std::ssize(rows) * ((end - begin) / step); }
+    HWY_INLINE int64_t count() const { return std::ssize(rows) * columns; }
     template <class Body>
     HWY_INLINE void for_each(const Body& body) const {
       for (const int64_t row : rows) {
@@ -37,73 +40,141 @@ struct Pooling {
     }
   };
 
-  /// Calls `body(taps, offset_in_the_output_row, access)` for each vector of the output.
+  /// Moves one tap of several windows in the input, and leaves the lanes between them alone.
+  struct SpacedLanes {
+    FirstLanes span;
+    hn::Mask<Tag> is_used;
+
+    HWY_INLINE Vector load(Tag tag, const T* from) const { return span.load(tag, from); }
+    HWY_INLINE void store(Vector values, Tag tag, T* to) const {
+#if HWY_TARGET == HWY_AVX3
+      hn::BlendedStore(values, hn::And(is_used, hn::FirstN(tag, span.count)), tag, to);
+#else
+      span.store(hn::IfThenElse(is_used, values, load(tag, to)), tag, to);
+#endif
+    }
+  };
+
+  /// Moves the outputs of those windows, to or from the lanes that they have in the input.
+  struct PackedLanes {
+    FirstLanes span;
+    const WindowLanes& lanes;
+
+    static HWY_INLINE Vector shuffled(Vector values, const int32_t* table) {
+      const hn::RebindToSigned<Tag> numbers;
+      const auto indices = hn::And(hn::LoadU(numbers, table), hn::Set(numbers, lanes_of<Tag> - 1));
+      return hn::TableLookupLanes(values, hn::IndicesFromVec(Tag(), indices));
+    }
+    HWY_INLINE Vector load(Tag tag, const T* from) const {
+      return shuffled(span.load(tag, from), lanes.of_input.data());
+    }
+    HWY_INLINE void store(Vector values, Tag tag, T* to) const {
+      span.store(shuffled(values, lanes.of_output.data()), tag, to);
+    }
+  };
+
+  /// Calls `body(taps, offset_in_the_output_row, input_access, output_access)` for each vector of the output.
   template <class Body>
   static HWY_INLINE void for_each_window(const PoolRow<T> row, const Body& body) {
-    for (int64_t window = 0; window < row.width.output; ++window) {
-      const int64_t left = window * row.width.stride - row.width.pad_before;
-      const int64_t begin = std::max<int64_t>(left, 0) * row.channels;
-      const int64_t end = std::min(left + row.width.size, row.width.input) * row.channels;
-      for_each_vector(Tag(), row.channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
-        body(Taps{row.input_rows, begin + channel, end + channel, row.channels}, window * row.channels + channel,
-             access);
+    const WindowAxis& width = row.width;
+    const int64_t channels = row.channels;
+    const bool share_vectors = row.cells.empty() && (width.stride + 1) * channels <= lanes_of<Tag>;
+    const int64_t most_together = share_vectors ? (lanes_of<Tag> / channels - 1) / width.stride + 1 : 1;
+    const int64_t whole_end = share_vectors ? (width.input + width.pad_before - width.size) / width.stride + 1 : 0;
+    for (int64_t window = 0; window < width.output; ++window) {
+      const Range inputs = row.cells.empty() ? covered(width, window) : row.cells[window];
+      if (inputs.size() <= 0) continue;
+      const int64_t begin = inputs.begin * channels;
+      const int64_t end = inputs.end * channels;
+      if constexpr (std::is_same_v<T, float> && lanes_of < Tag >> 1) {
+        if (share_vectors && inputs.size() == width.size) {
+          const int64_t count = std::min(most_together, std::min(whole_end, width.output) - window);
+          const hn::RebindToSigned<Tag> numbers;
+          const auto is_used = hn::LoadU(numbers, row.lanes->of_input.data()) > hn::Set(numbers, -1);
+          body(Taps{row.input_rows, begin, end, channels, inputs.size()}, window * channels,
+               SpacedLanes{{((count - 1) * width.stride + 1) * channels}, hn::RebindMask(Tag(), is_used)},
+               PackedLanes{{count * channels}, *row.lanes});
+          window += count - 1;
+          continue;
+        }
+      }
+      for_each_vector(Tag(), channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
+        body(Taps{row.input_rows, begin + channel, end + channel, channels, inputs.size()}, window * channels + channel,
+             access, access);
       });
     }
+  }
+
+  template <class Access>
+  static HWY_INLINE void give_share(const PoolRow<T>& row, int64_t at, Vector share, const Access& input) {
+    input.store(row.accumulate ? input.load(Tag(), row.dx + at) + share : share, Tag(), row.dx + at);
   }
 
   /// As in TensorFlow, a NaN is passed over.
   static void max(const PoolRow<T>& given) {
     const PoolRow<T> row = given;
-    for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
+    for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
       Vector best = hn::Set(Tag(), row.lowest);
-      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { best = at_least(access.load(Tag(), row.x + at), best); });
-      access.store(best, Tag(), row.y + out);
+      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { best = at_least(input.load(Tag(), row.x + at), best); });
+      output.store(best, Tag(), row.y + out);
     });
   }
 
   /// As in TensorFlow, the gradient goes to the first of equal maxima, and to a NaN only if that comes first.
   static void max_gradient(const PoolRow<T>& given) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (given.maxima) return tied_gradient(given);
+    }
     const PoolRow<T> row = given;
-    for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
+    for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
       // Taps are told apart by their number, in integer lanes of the same width.
       const hn::RebindToSigned<Tag> numbers;
-      Vector best = access.load(Tag(), row.x + taps.first());
+      Vector best = input.load(Tag(), row.x + taps.first());
       auto best_number = hn::Zero(numbers);
       auto number = hn::Zero(numbers);
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
-        const Vector x = access.load(Tag(), row.x + at);
+        const Vector x = input.load(Tag(), row.x + at);
         const auto is_better = x > best;
         best = at_least(x, best);
         best_number = hn::IfThenElse(hn::RebindMask(numbers, is_better), number, best_number);
         number += hn::Set(numbers, 1);
       });
-      Vector dy = access.load(Tag(), row.dy + out);
+      Vector dy = output.load(Tag(), row.dy + out);
       if (row.gate_by_input) dy = hn::IfThenElseZero(best > hn::Zero(Tag()), dy);
       number = hn::Zero(numbers);
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
-        const Vector share = hn::IfThenElseZero(hn::RebindMask(Tag(), number == best_number), dy);
-        access.store(row.accumulate ? access.load(Tag(), row.dx + at) + share : share, Tag(), row.dx + at);
+        give_share(row, at, hn::IfThenElseZero(hn::RebindMask(Tag(), number == best_number), dy), input);
         number += hn::Set(numbers, 1);
+      });
+    });
+  }
+
+  static void tied_gradient(const PoolRow<T>& given) {
+    const PoolRow<T> row = given;
+    for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
+      const Vector best = output.load(Tag(), row.maxima + out);
+      const Vector dy = output.load(Tag(), row.dy + out);
+      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
+        const auto is_tie = hn::Abs(input.load(Tag(), row.x + at) - best) < hn::Set(Tag(), row.tie_distance);
+        give_share(row, at, hn::IfThenElseZero(is_tie, dy), input);
       });
     });
   }
 
   static void average(const PoolRow<T>& given) {
     const PoolRow<T> row = given;
-    for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
+    for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
       Vector sum = hn::Zero(Tag());
-      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { sum += access.load(Tag(), row.x + at); });
-      access.store(sum / hn::Set(Tag(), static_cast<T>(taps.count())), Tag(), row.y + out);
+      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { sum += input.load(Tag(), row.x + at); });
+      output.store(sum / hn::Set(Tag(), static_cast<T>(taps.count())), Tag(), row.y + out);
     });
   }
 
   static void average_gradient(const PoolRow<T>& given) {
     const PoolRow<T> row = given;
-    for_each_window(row, [&](const Taps& taps, int64_t out, auto access) RUNNEL_VECTOR_LAMBDA {
-      const Vector share = access.load(Tag(), row.dy + out) / hn::Set(Tag(), static_cast<T>(taps.count()));
-      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA {
-        access.store(row.accumulate ? access.load(Tag(), row.dx + at) + share : share, Tag(), row.dx + at);
-      });
+    for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
+      const Vector share = output.load(Tag(), row.dy + out) / hn::Set(Tag(), static_cast<T>(taps.count()));
+      taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { give_share(row, at, share, input); });
     });
   }
 
@@ -131,6 +202,17 @@ HWY_AFTER_NAMESPACE();
 namespace runnel {
 
 HWY_EXPORT(pool_kernels);
+
+WindowLanes::WindowLanes(int64_t channels, int64_t stride) : of_output() {
+  of_input.fill(-1);
+  int32_t output = 0;
+  for (int64_t first = 0; first + channels <= max_lanes; first += stride * channels) {
+    for (int64_t lane = first; lane < first + channels; ++lane) {
+      of_output[output] = static_cast<int32_t>(lane);
+      of_input[lane] = output++;
+    }
+  }
+}
 
 template <class T>
 PoolKernel<T> pool_kernel(Pool::Pass pass) {

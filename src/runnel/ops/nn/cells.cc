@@ -156,18 +156,16 @@ int64_t Cells::input_image_size() const { return axes_[0].input * axes_[1].input
 
 int64_t Cells::output_image_size() const { return rows_of_image() * std::ssize(axes_[2].extents) * channels_; }
 
-void Cells::visit_rows(int64_t rows_together, ThreadPool& pool, Visitor visit) const {
+void Cells::for_each(ThreadPool& pool, Visitor visit) const {
   if (batch_ == 0 || output_image_size() == 0) return;
   constexpr int64_t tap_cycles = 8;
   int64_t row_cycles = std::ssize(axes_[2].extents) * (channels_ + tap_cycles);
   for (const Axis& axis : axes_) row_cycles *= std::max<int64_t>(axis.extents[axis.extents.size() / 2].count, 1);
-  pool.for_ranges(batch_ * rows_of_image() / rows_together, rows_together * row_cycles,
-                  [&](int64_t begin, int64_t end) {
-                    std::vector<Tap> lines;
-                    std::vector<Tap> taps;
-                    for (int64_t row = begin * rows_together; row < end * rows_together; ++row)
-                      visit_row(row, lines, taps, visit);
-                  });
+  pool.for_ranges(batch_ * rows_of_image(), row_cycles, [&](int64_t begin, int64_t end) {
+    std::vector<Tap> lines;
+    std::vector<Tap> taps;
+    for (int64_t row = begin; row < end; ++row) visit_row(row, lines, taps, visit);
+  });
 }
 
 void Cells::visit_row(int64_t row, std::vector<Tap>& lines, std::vector<Tap>& taps, Visitor visit) const {
@@ -204,19 +202,6 @@ void Cells::visit_row(int64_t row, std::vector<Tap>& lines, std::vector<Tap>& ta
 
 void find_maxima(const Cells& cells, const Tensor& input, const MaximaRequest& request, ThreadPool& pool) {
   dispatch<Reals>(input.dtype(), [&]<class T>() { cells.for_each(pool, MaximumFinder<T>(cells, input, request)); });
-}
-
-void find_means(const Cells& cells, const Tensor& input, Tensor& means, ThreadPool& pool) {
-  dispatch<Types<float, double, int32_t, int64_t>>(input.dtype(), [&]<class T>() {
-    cells.for_each(pool, [&cells, x = input.values<T>().data(), y = means.values<T>().data()](const Cells::Cell cell) {
-      const auto count = static_cast<T>(std::max<size_t>(cell.taps.size(), 1));
-      for_each_lanes<T>(cells.channels(), [&]<class Lanes>(int64_t channel) {
-        typename Lanes::Values sum{};
-        for (const Cells::Tap& tap : cell.taps) sum = plus(sum, Lanes::load(x + cell.input + tap.input + channel));
-        Lanes::store(sum / count, y + cell.output + channel);
-      });
-    });
-  });
 }
 
 Tensor picked(const Tensor& array, const Tensor& places, ThreadPool& pool) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Pooling that the `Pool` primitive does not do: over uneven cells, with a filter, or keeping where each maximum is.
+// Pooling that the `Pool` primitive does not do: with a filter, or keeping where each maximum is.
 
 #include <array>
 #include <cstdint>
@@ -41,8 +41,6 @@ class Cells {
   };
   using Visitor = FunctionRef<void(const Cell&)>;
 
-  Cells(int64_t batch, std::array<Axis, 3> axes, int64_t channels)
-      : batch_(batch), channels_(channels), axes_(std::move(axes)) {}
   Cells(int64_t batch, const Window& window, int64_t channels);
 
   int64_t channels() const { return channels_; }
@@ -50,13 +48,10 @@ class Cells {
   int64_t input_image_size() const;
   int64_t output_image_size() const;
 
-  void for_each(ThreadPool& pool, Visitor visit) const { visit_rows(1, pool, visit); }
-  /// One thread visits all the cells of an image, in order, so it may add to their taps.
-  void for_each_in_order(ThreadPool& pool, Visitor visit) const { visit_rows(rows_of_image(), pool, visit); }
+  void for_each(ThreadPool& pool, Visitor visit) const;
 
  private:
   int64_t rows_of_image() const { return std::ssize(axes_[0].extents) * std::ssize(axes_[1].extents); }
-  void visit_rows(int64_t rows_together, ThreadPool& pool, Visitor visit) const;
   void visit_row(int64_t row, std::vector<Tap>& lines, std::vector<Tap>& taps, Visitor visit) const;
 
   int64_t batch_;
@@ -81,9 +76,6 @@ struct MaximaRequest {
 };
 
 void find_maxima(const Cells& cells, const Tensor& input, const MaximaRequest& request, ThreadPool& pool);
-
-/// For floats and integers of 32 or 64 bits. Integers round towards zero.
-void find_means(const Cells& cells, const Tensor& input, Tensor& means, ThreadPool& pool);
 
 /// The elements of `array` at these places.
 Tensor picked(const Tensor& array, const Tensor& places, ThreadPool& pool);

@@ -6,10 +6,10 @@
 #include <numeric>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/window/pool.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/ops/nn/cells.h"
 #include "runnel/ops/nn/window.h"
 #include "runnel/ops/random/random_stream.h"
 
@@ -82,43 +82,60 @@ Philox starting_stream(const Attrs& attrs, const KernelContext& c) {
                                   attrs.get<bool>("deterministic") ? 0 : c.output_shape(1)[0] + c.output_shape(2)[0]);
 }
 
-Cells::Axis axis_between(const Tensor& sequence, int64_t length, int64_t count, bool overlaps) {
+std::vector<Range> cells_between(const Tensor& sequence, int64_t length, int64_t count, bool overlaps) {
   const auto borders = sequence.values<int64_t>();
   if (std::ssize(borders) <= count || std::ranges::min(borders) < 0) {
     throw InvalidArgument("a pooling sequence for {} cells needs {} borders, none negative, but is {}.", count,
                           count + 1, sequence);
   }
-  Cells::Axis axis{.input = length, .extents = {}};
+  std::vector<Range> cells(count);
   for (int64_t i = 0; i < count; ++i) {
     const int64_t end = std::min(std::min(borders[i + 1], length) + (overlaps ? 1 : 0), length);
-    axis.extents.push_back({.first = borders[i], .count = std::max<int64_t>(end - borders[i], 0)});
+    cells[i] = {std::min(borders[i], end), end};
   }
-  return axis;
+  return cells;
 }
 
-Cells cells_between(const Attrs& attrs, const Shape& input, const Shape& output, const Tensor& rows,
-                    const Tensor& columns) {
-  const bool overlaps = attrs.get<bool>("overlapping");
-  return {input[0],
-          {Cells::Axis{}, axis_between(rows, input[1], output[1], overlaps),
-           axis_between(columns, input[2], output[2], overlaps)},
-          input[3]};
-}
+/// The cells between the borders of the rows and of the columns.
+class Grid {
+ public:
+  Grid(const Attrs& attrs, const Shape& input, const Shape& output, const Tensor& rows, const Tensor& columns)
+      : pool_{.batch = input[0], .channels = input[3]} {
+    for (const int axis : {1, 2}) {
+      cells_[axis] =
+          cells_between(axis == 1 ? rows : columns, input[axis], output[axis], attrs.get<bool>("overlapping"));
+      WindowAxis& window = pool_.window[axis] = {.input = input[axis], .output = output[axis]};
+      for (const Range cell : cells_[axis]) window.size = std::max(window.size, cell.size());
+    }
+  }
 
-void take_maxima(const Cells& cells, const Tensor& input, Tensor& output, ThreadPool& pool) {
-  find_maxima(cells, input, {.keeps_leading_nan = false, .values = &output}, pool);
-}
+  /// Integers are averaged as doubles, and the result is rounded towards zero.
+  Tensor run(Pool::Pass pass, std::initializer_list<Tensor> inputs, const Shape& shape, ThreadPool& threads) const {
+    const DType dtype = inputs.begin()->dtype();
+    const bool averages = pass == Pool::Pass::average || pass == Pool::Pass::average_gradient;
+    Pool pool = pool_;
+    pool.pass = pass;
+    pool.dtype = averages && integers.contains(dtype) ? DType::float64 : dtype;
+    const Tensor first = converted(*inputs.begin(), pool.dtype, inputs.begin()->shape(), threads);
+    Tensor result(pool.dtype, shape);
+    run_uneven_pool(pool, cells_, std::array{first.data(), std::rbegin(inputs)->data()}, result.data(), threads);
+    return converted(result, dtype, shape, threads);
+  }
 
-OpSpec forward_op(std::string_view name, void (*pool)(const Cells&, const Tensor&, Tensor&, ThreadPool&),
-                  void (*gradient)(GradientContext&)) {
-  const auto kernel = [pool](const Attrs& attrs) -> Kernel {
-    return [pool, attrs](KernelContext& c) {
+ private:
+  Pool pool_;
+  PoolCells cells_;
+};
+
+OpSpec forward_op(std::string_view name, Pool::Pass pass, void (*gradient)(GradientContext&)) {
+  const auto kernel = [pass](const Attrs& attrs) -> Kernel {
+    return [pass, attrs](KernelContext& c) {
       const Tensor& input = c.input(0);
       const auto draw = attrs.get<bool>("pseudo_random") ? space_borders : shuffle_borders;
       Philox stream = starting_stream(attrs, c);
       for (const int axis : {1, 2}) draw(input.shape()[axis], stream, c.output(axis).values<int64_t>());
-      pool(cells_between(attrs, input.shape(), c.output_shape(0), c.output(1), c.output(2)), input, c.output(0),
-           c.pool());
+      const Grid grid(attrs, input.shape(), c.output_shape(0), c.output(1), c.output(2));
+      c.set_output(0, grid.run(pass, {input}, c.output_shape(0), c.pool()));
     };
   };
   return {.name = name, .shape = forward_shape, .kernel = kernel, .gradient = gradient, .traits = {.impure = true}};
@@ -144,9 +161,9 @@ void set_gradient_shape(ShapeContext& c, const Shape& input) {
   c.set_output(0, input);
 }
 
-Cells gradient_cells(const Attrs& attrs, const KernelContext& c) {
+Grid gradient_grid(const Attrs& attrs, const KernelContext& c) {
   const int dy = c.input_count() - 3;
-  return cells_between(attrs, c.output_shape(0), c.input(dy).shape(), c.input(dy + 1), c.input(dy + 2));
+  return {attrs, c.output_shape(0), c.input(dy).shape(), c.input(dy + 1), c.input(dy + 2)};
 }
 
 void max_grad_shape(ShapeContext& c) {
@@ -156,35 +173,15 @@ void max_grad_shape(ShapeContext& c) {
 
 Kernel max_grad_kernel(const Attrs& attrs) {
   return [attrs](KernelContext& c) {
-    const Tensor& dy = c.input(2);
-    Tensor places(DType::int64, dy.shape());
-    find_maxima(gradient_cells(attrs, c), c.input(0), {.places = &places}, c.pool());
-    sum_at_places(dy, places, dy.shape()[0], c.output(0), c.pool());
+    c.set_output(0, gradient_grid(attrs, c).run(Pool::Pass::max_gradient, {c.input(0), c.input(2)}, c.output_shape(0),
+                                                c.pool()));
   };
-}
-
-template <class T>
-void spread(const Cells& cells, const T* dy, T* dx, ThreadPool& pool) {
-  const int64_t channels = cells.channels();
-  cells.for_each_in_order(pool, [=](const Cells::Cell cell) {
-    const auto count = static_cast<T>(cell.taps.size());
-    for (const Cells::Tap& tap : cell.taps) {
-      T* sums = dx + cell.input + tap.input;
-      for (int64_t i = 0; i < channels; ++i) sums[i] += dy[cell.output + i] / count;
-    }
-  });
 }
 
 Kernel average_grad_kernel(const Attrs& attrs) {
   return [attrs](KernelContext& c) {
-    // The shares of integers are summed before they are rounded.
-    const DType dtype = c.output_dtype(0) == DType::float32 ? DType::float32 : DType::float64;
-    const Cells cells = gradient_cells(attrs, c);
-    const Tensor dy = converted(c.input(1), dtype, c.input(1).shape(), c.pool());
-    Tensor dx = Tensor::zeros(dtype, c.output_shape(0));
-    dispatch<Types<float, double>>(
-        dtype, [&]<class T>() { spread(cells, dy.values<T>().data(), dx.values<T>().data(), c.pool()); });
-    c.set_output(0, converted(dx, c.output_dtype(0), dx.shape(), c.pool()));
+    c.set_output(0,
+                 gradient_grid(attrs, c).run(Pool::Pass::average_gradient, {c.input(1)}, c.output_shape(0), c.pool()));
   };
 }
 
@@ -192,8 +189,8 @@ Kernel average_grad_kernel(const Attrs& attrs) {
 
 OpTable fractional_pool_ops() {
   return {
-      forward_op("FractionalMaxPool", take_maxima, max_gradient),
-      forward_op("FractionalAvgPool", find_means, average_gradient),
+      forward_op("FractionalMaxPool", Pool::Pass::max, max_gradient),
+      forward_op("FractionalAvgPool", Pool::Pass::average, average_gradient),
       {.name = "FractionalMaxPoolGrad", .shape = max_grad_shape, .kernel = max_grad_kernel},
       {.name = "FractionalAvgPoolGrad",
        .shape = [](ShapeContext& c) { set_gradient_shape(c, spelled_shape(c, 0, 4, "orig_input_tensor_shape")); },

@@ -1,5 +1,6 @@
 // Maximum and average pooling over two or three axes, and their gradients.
 
+#include "runnel/compute/window/pool.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/math/elementwise.h"
@@ -162,20 +163,11 @@ Kernel max_pool_3d_grad_kernel(const Attrs& op_attrs) {
     const Tensor x = read(0);
     const Tensor y = read(1);
     const Tensor dy = read(2);
-    Tensor dx = Tensor::zeros(DType::float32, x.shape());
-    const int64_t channels = x.shape()[-1];
-    attrs.cells(c.input(0).shape()).for_each_in_order(c.pool(), [&](const Cells::Cell& cell) {
-      const float* maxima = y.values<float>().data() + cell.output;
-      const float* gradients = dy.values<float>().data() + cell.output;
-      for (const Cells::Tap& tap : cell.taps) {
-        const float* values = x.values<float>().data() + cell.input + tap.input;
-        float* sums = dx.values<float>().data() + cell.input + tap.input;
-        for (int64_t i = 0; i < channels; ++i) {
-          const float gradient = gradients[i];
-          sums[i] += std::abs(values[i] - maxima[i]) < tie_distance ? gradient : 0;
-        }
-      }
-    });
+    Tensor dx(DType::float32, x.shape());
+    const ImageDims dims = attrs.window.dims_of(c.input(0).shape());
+    const Pool pool{DType::float32, Pool::Pass::max_gradient, dims[batch_axis], dims[channel_axis],
+                    attrs.slide_over(dims)};
+    run_tied_max_gradient(pool, tie_distance, std::array{x.data(), dy.data(), y.data()}, dx.data(), c.pool());
     c.set_output(0,
                  converted(attrs.window.to_own_layout(dx, c.pool()), c.output_dtype(0), c.output_shape(0), c.pool()));
   };
