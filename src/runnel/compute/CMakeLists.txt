@@ -11,6 +11,8 @@ set_source_files_properties(product/kernels.cc product/word_kernels.cc window/de
   PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
 # Fusing ops must not change how they round.
 set_source_files_properties(map/chain_loop.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
+# Resized images are often cut to integers, which shows their last bits.
+set_source_files_properties(resampling.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 # On x86, GCC leaves independent chains of operations one after another unless it is asked to interleave them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(map/vector_loops.cc softmax.cc

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "runnel/base/memory.h"
 #include "runnel/compute/map/loops.h"
 #include "runnel/compute/step.h"
@@ -19,20 +21,37 @@ void check_labels(const CrossEntropy& loss, const void* labels) {
   }
 }
 
+/// A loss is minus the logarithm of one element of the softmax, unless that is too small to keep its precision.
 template <class T>
 Step prepare_wide(const CrossEntropy& loss, const StepOptions& options) {
-  const Step log_softmax = prepare(Softmax{dtype_of<T>, loss.rows, loss.classes, true}, options);
   const Step softmax = prepare(Softmax{dtype_of<T>, loss.rows, loss.classes, false}, options);
+  const Step row_log_softmax = prepare(Softmax{dtype_of<T>, 1, loss.classes, true}, options);
+  const Step row_softmax = prepare(Softmax{dtype_of<T>, 1, loss.classes, false}, options);
+  const map::Loop log = map::find_loop(ScalarOp::log, dtype_of<T>);
+  const auto finish_rows = [=](const StepArgs& args, int64_t begin, int64_t end) {
+    T* const losses = static_cast<T*>(args.outputs[0]);
+    const auto row_of = [&](int64_t row) { return static_cast<T*>(args.outputs[1]) + row * loss.classes; };
+    for (int64_t row = begin; row < end; ++row) losses[row] = row_of(row)[label_of(loss, args.inputs[1], row)];
+    log(losses + begin, losses + begin, nullptr, nullptr, end - begin, 0);
+    for (int64_t row = begin; row < end; ++row) {
+      T& at_label = row_of(row)[label_of(loss, args.inputs[1], row)];
+      if (at_label < std::numeric_limits<T>::min()) {
+        const void* const logits = static_cast<const T*>(args.inputs[0]) + row * loss.classes;
+        void* const results = row_of(row);
+        const StepArgs one_row{{&logits, 1}, {&results, 1}, nullptr, ThreadPool::serial()};
+        row_log_softmax.run(one_row);
+        losses[row] = at_label;
+        row_softmax.run(one_row);
+      }
+      losses[row] = 0 - losses[row];
+      at_label -= 1;
+    }
+  };
   return {.run = [=](const StepArgs& args) {
+    constexpr int64_t row_cycles = 16;
     check_labels(loss, args.inputs[1]);
-    const auto at_label = [&](int64_t row) -> T& {
-      return static_cast<T*>(args.outputs[1])[row * loss.classes + label_of(loss, args.inputs[1], row)];
-    };
-    const StepArgs into_gradient{args.inputs.first(1), args.outputs.last(1), nullptr, args.pool};
-    log_softmax.run(into_gradient);
-    for (int64_t row = 0; row < loss.rows; ++row) static_cast<T*>(args.outputs[0])[row] = 0 - at_label(row);
-    softmax.run(into_gradient);
-    for (int64_t row = 0; row < loss.rows; ++row) at_label(row) -= 1;
+    softmax.run({args.inputs.first(1), args.outputs.last(1), nullptr, args.pool});
+    args.pool.for_ranges(loss.rows, row_cycles, [&](int64_t begin, int64_t end) { finish_rows(args, begin, end); });
   }};
 }
 

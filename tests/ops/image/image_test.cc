@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 #include <string>
 
 #include "support/named_ops.h"
@@ -96,6 +97,13 @@ TEST(CropAndResize, FillsWhatLiesOutsideTheImage) {
   expect_error<OutOfRange>(f, row({0, 12}), zeros<float>({1, 4}), ints({1}), ints({1, 3}), "box_ind");
 }
 
+TEST(CropAndResize, ThreadsShareTheRowsOfOneImagesGradient) {
+  constexpr int side = 129;
+  const Tensor ones = array_of({1, side, side, 1}, std::vector<float>(side * side, 1));
+  expect_op(named_op("CropAndResizeGradImage", {{"T", DType::float32}}), ones, array_of({1, 4}, {0, 0, 1, 1}),
+            ints({0}), ints({1, side, side, 1}), ones);
+}
+
 TEST(ScaleAndTranslate, AveragesWhatEachPixelCovers) {
   const auto halve = [](const char* kernel) {
     return [=](auto x) {
@@ -118,6 +126,22 @@ TEST(NonMaxSuppression, DropsBoxesThatOverlapMoreThanTheThreshold) {
   expect_op(f, boxes(), scores(), scalar(5), scalar(0.4F), ints({1, 2}));
   expect_op(f, boxes(), scores(), scalar(2), scalar(0.5F), ints({1, 0}));
   expect_error<InvalidArgument>(f, boxes(), scores(), scalar(2), scalar(1.5F), "from 0 to 1");
+}
+
+TEST(NonMaxSuppression, ABoxMeetsEveryEarlierPick) {
+  // Seventy boxes lie apart, and then come again with lower scores, of which many are equal.
+  constexpr int count = 70;
+  std::vector<float> corners;
+  std::vector<float> ranks;
+  for (int i = 0; i < 2 * count; ++i) {
+    const auto left = static_cast<float>(i % count);
+    corners.insert(corners.end(), {0, left, 1, left + 1});
+    ranks.push_back(-std::floor(static_cast<float>(i) / 7));
+  }
+  std::vector<int32_t> kept(count);
+  std::iota(kept.begin(), kept.end(), 0);
+  expect_op(named_op("NonMaxSuppressionV2"), array_of({2 * count, 4}, corners), array_of({2 * count}, ranks),
+            scalar(2 * count), scalar(0.5F), array_of<int32_t>({count}, kept));
 }
 
 TEST(NonMaxSuppression, TheSoftFormLowersScores) {

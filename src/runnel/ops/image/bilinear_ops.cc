@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
 
+#include "runnel/compute/product/partition.h"
+#include "runnel/compute/resampling.h"
+#include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/call.h"
 #include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -38,52 +39,75 @@ struct Grid {
   int64_t row_size() const { return std::ssize(columns) * channels; }
 };
 
-template <class Lanes>
-Lanes blend(Lanes lower, Lanes upper, float share) {
-  return lower + (upper - lower) * share;
-}
+float blend(float lower, float upper, float share) { return lower + (upper - lower) * share; }
 
-constexpr int64_t lanes = sizeof(Four) / sizeof(float);
+/// Blends the part of a row that the columns of a grid read.
+class ColumnBlender {
+ public:
+  ColumnBlender(const Grid& grid, bool is_nearest)
+      : used_(used_part(grid)), resampler_(make_resampler(grid, used_.begin, is_nearest)) {}
 
-Four four_floats(const float* values) { return load<Four>(values); }
+  /// `images` are floats or bytes. `copy` is for a row that cannot be read where it lies.
+  void operator()(const Tensor& images, int64_t offset, std::vector<float>& copy, float* result) const {
+    constexpr std::array unchanged{1.0F};
+    const int64_t first = offset + used_.begin;
+    const bool has_floats = images.dtype() == DType::float32;
+    if (has_floats && first + used_.size() + RowResampler::slack <= images.size()) {
+      return resampler_(&images.values<float>()[first], result);
+    }
+    copy.resize(used_.size() + RowResampler::slack);
+    if (has_floats) {
+      std::copy_n(&images.values<float>()[first], used_.size(), copy.begin());
+    } else {
+      sum_weighted_rows(&images.values<uint8_t>()[first], unchanged, std::span(copy).first(used_.size()));
+    }
+    resampler_(copy.data(), result);
+  }
 
-Four four_floats(const uint8_t* values) {
-  using Bytes = uint8_t __attribute__((vector_size(16)));
-  using Shorts = uint16_t __attribute__((vector_size(16)));
-  using Integers = int32_t __attribute__((vector_size(16)));
-  int32_t word = 0;
-  std::memcpy(&word, values, sizeof(word));
-  // GCC would widen them one at a time.
-  const auto bytes = std::bit_cast<Bytes>(Integers{word});
-  const auto shorts = std::bit_cast<Shorts>(
-      __builtin_shufflevector(bytes, Bytes{}, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23));
-  const auto integers = std::bit_cast<Integers>(__builtin_shufflevector(shorts, Shorts{}, 0, 8, 1, 9, 2, 10, 3, 11));
-  return __builtin_convertvector(integers, Four);
-}
+ private:
+  static Range used_part(const Grid& grid) {
+    return {std::ranges::min(grid.columns, {}, &Sample::lower).lower,
+            std::ranges::max(grid.columns, {}, &Sample::upper).upper + grid.channels};
+  }
+
+  static RowResampler make_resampler(const Grid& grid, int64_t start, bool is_nearest) {
+    static constexpr float whole = 1;
+    std::vector<PixelSpan> pixels(grid.columns.size());
+    std::ranges::transform(grid.columns, pixels.begin(), [&](const Sample& x) {
+      return PixelSpan{(x.lower - start) / grid.channels, x.upper > x.lower ? 2 : 1, is_nearest ? &whole : &x.share};
+    });
+    using enum RowResampler::Method;
+    return {pixels, grid.channels, is_nearest ? weighted_sum : interpolation};
+  }
+
+  Range used_;
+  RowResampler resampler_;
+};
 
 /// Blends across and then down. It keeps the last two rows that it blended across, which the next row often needs too.
 class Resampler {
  public:
-  /// `images` are floats or bytes.
-  Resampler(const Tensor& images, const Grid& grid, float outside = 0, bool is_nearest = false)
-      : images_(images), grid_(grid), outside_(outside), is_nearest_(is_nearest) {
-    for (Row& row : rows_) row.values.resize(grid.row_size() + lanes);
-  }
+  Resampler(const Tensor& images, const Grid& grid, const ColumnBlender& blender, float outside = 0,
+            bool is_nearest = false)
+      : images_(images),
+        grid_(grid),
+        blender_(blender),
+        outside_(outside),
+        is_nearest_(is_nearest),
+        values_(DType::float32, {2, grid.row_size()}),
+        rows_{Row{image_at(values_, 0)}, Row{image_at(values_, 1)}} {}
 
   void write_row(int64_t image, const Sample& y, float* result) {
-    const int64_t size = grid_.row_size();
-    if (!y.is_inside) return void(std::fill_n(result, size, outside_));
-    const int64_t start = image * (images_.size() / images_.shape()[0]);
-    if (rows_[1].offset == start + y.lower) std::swap(rows_[0], rows_[1]);
-    const float* const top = across(start + y.lower, rows_[0]);
-    const float* const bottom = y.lower == y.upper ? top : across(start + y.upper, rows_[1]);
-    const float share = y.share;
-    int64_t i = 0;
-    for (; i + lanes <= size && !is_nearest_; i += lanes) {
-      const Four values = blend(load<Four>(top + i), load<Four>(bottom + i), share);
-      std::memcpy(result + i, &values, sizeof(values));
+    const std::span<float> row(result, grid_.row_size());
+    if (!y.is_inside) return void(std::ranges::fill(row, outside_));
+    const int64_t start = image * image_size_;
+    if (is_nearest_) {
+      blender_(images_, start + y.lower, copy_, result);
+    } else {
+      if (rows_[1].offset == start + y.lower) std::swap(rows_[0], rows_[1]);
+      const float* const top = across(start + y.lower, rows_[0]);
+      interpolate_rows(top, y.lower == y.upper ? top : across(start + y.upper, rows_[1]), y.share, row);
     }
-    for (; i < size; ++i) result[i] = is_nearest_ ? top[i] : blend(top[i], bottom[i], share);
     for (size_t x = 0; has_outside_ && x < grid_.columns.size(); ++x) {
       if (!grid_.columns[x].is_inside) std::fill_n(result + x * grid_.channels, grid_.channels, outside_);
     }
@@ -91,44 +115,25 @@ class Resampler {
 
  private:
   struct Row {
+    float* values;
     int64_t offset = -1;
-    std::vector<float> values;
   };
 
-  const float* across(int64_t offset, Row& row) const {
-    if (std::exchange(row.offset, offset) == offset) return row.values.data();
-    dispatch<Types<float, uint8_t>>(
-        images_.dtype(), [&]<class T>() { blend_across(images_.values<T>().subspan(offset), row.values.data()); });
-    return row.values.data();
-  }
-
-  /// Channels go four at a time. What that writes past a pixel's end, the next pixel overwrites.
-  template <class T>
-  void blend_across(std::span<const T> rest, float* result) const {
-    const int64_t channels = grid_.channels;
-    const int64_t last_safe = is_nearest_ ? -1 : std::ssize(rest) - channels - lanes;
-    for (const Sample x : grid_.columns) {
-      const T* const left = rest.data() + x.lower;
-      const T* const right = rest.data() + x.upper;
-      if (x.upper <= last_safe) {
-        for (int64_t i = 0; i < channels; i += lanes) {
-          const Four values = blend(four_floats(left + i), four_floats(right + i), x.share);
-          std::memcpy(result + i, &values, sizeof(values));
-        }
-      } else {
-        for (int64_t i = 0; i < channels; ++i)
-          result[i] = is_nearest_ ? left[i] : blend<float>(left[i], right[i], x.share);
-      }
-      result += channels;
-    }
+  const float* across(int64_t offset, Row& row) {
+    if (std::exchange(row.offset, offset) != offset) blender_(images_, offset, copy_, row.values);
+    return row.values;
   }
 
   const Tensor& images_;
   const Grid& grid_;
+  const ColumnBlender& blender_;
   float outside_;
   bool is_nearest_;
+  int64_t image_size_ = images_.size() / images_.shape()[0];
   bool has_outside_ = !std::ranges::all_of(grid_.columns, &Sample::is_inside);
+  Tensor values_;
   std::array<Row, 2> rows_;
+  std::vector<float> copy_;
 };
 
 Tensor as_floats_or_bytes(const Tensor& images, ThreadPool& pool) {
@@ -146,15 +151,24 @@ void for_each_inside(const Grid& grid, FunctionRef<void(const Sample&, const Sam
   }
 }
 
-void add_image_gradient(const Grid& grid, const float* upstream, float* image) {
+void add_scaled(const float* values, float weight, int64_t count, float* sums) {
+  constexpr int64_t lanes = sizeof(Four) / sizeof(float);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    const Four sum = load<Four>(sums + i) + weight * load<Four>(values + i);
+    std::memcpy(sums + i, &sum, sizeof(sum));
+  }
+  for (; i < count; ++i) sums[i] += weight * values[i];
+}
+
+/// Adds to the rows of the image that start within `part` of it.
+void add_image_gradient(const Grid& grid, const float* upstream, float* image, Range part) {
   for_each_inside(grid, [&](const Sample& y, const Sample& x, int64_t offset) {
-    const auto add = [&](int64_t corner, float weight) {
-      for (int64_t i = 0; i < grid.channels; ++i) image[corner + i] += weight * upstream[offset + i];
-    };
-    add(y.lower + x.lower, (1 - y.share) * (1 - x.share));
-    add(y.lower + x.upper, (1 - y.share) * x.share);
-    add(y.upper + x.lower, y.share * (1 - x.share));
-    add(y.upper + x.upper, y.share * x.share);
+    for (const auto& [row, weight] : {std::pair{y.lower, 1 - y.share}, {y.upper, y.share}}) {
+      if (row < part.begin || row >= part.end) continue;
+      add_scaled(upstream + offset, weight * (1 - x.share), grid.channels, image + row + x.lower);
+      add_scaled(upstream + offset, weight * x.share, grid.channels, image + row + x.upper);
+    }
   });
 }
 
@@ -177,26 +191,13 @@ Kernel bilinear_kernel(const Attrs& attrs) {
     if (result.empty()) return;
     const Grid grid = resizing_grid(alignment, images.shape(), c.output_shape(0));
     const int64_t height = std::ssize(grid.rows);
-    c.pool().for_ranges(images.shape()[0] * height, grid.row_size(), [&](int64_t first, int64_t last) {
-      Resampler resampler(images, grid);
+    const ColumnBlender blender(grid, false);
+    c.pool().for_ranges(images.shape()[0] * height, grid.row_size() / 2, [&](int64_t first, int64_t last) {
+      Resampler resampler(images, grid, blender);
       for (int64_t row = first; row < last; ++row) {
         resampler.write_row(row / height, grid.rows[row % height], &result[row * grid.row_size()]);
       }
     });
-  };
-}
-
-Kernel bilinear_grad_kernel(const Attrs& attrs) {
-  return [alignment = PixelAlignment(attrs)](KernelContext& c) {
-    const Tensor& upstream = c.input(0);
-    Tensor sums = zeros<float>(c.output_shape(0));
-    if (upstream.size() > 0) {
-      const Grid grid = resizing_grid(alignment, sums.shape(), upstream.shape());
-      c.pool().for_ranges(sums.shape()[0], 4 * upstream.size() / sums.shape()[0], [&](int64_t first, int64_t last) {
-        for (int64_t i = first; i < last; ++i) add_image_gradient(grid, image_at(upstream, i), image_at(sums, i));
-      });
-    }
-    c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
   };
 }
 
@@ -267,7 +268,8 @@ Kernel crop_kernel(const Attrs& attrs) {
     c.pool().for_ranges(crops.count(), 4 * output.size() / crops.count(), [&](int64_t first, int64_t last) {
       for (int64_t box = first; box < last; ++box) {
         const Grid grid = crops.grid(box);
-        Resampler resampler(images, grid, outside, is_nearest);
+        const ColumnBlender blender(grid, is_nearest);
+        Resampler resampler(images, grid, blender, outside, is_nearest);
         float* result = image_at(output, box);
         for (const Sample& row : grid.rows) {
           resampler.write_row(crops.image(box), row, result);
@@ -295,42 +297,65 @@ void crop_grad_image_rule(ShapeContext& c) {
 
 Kernel crop_grad_image_kernel(const Attrs& attrs) {
   return [is_nearest = takes_nearest(attrs)](KernelContext& c) {
-    Tensor sums = zeros<float>(c.output_shape(0));
-    const Crops crops(c, 1, sums.shape(), c.input(0).shape(), is_nearest);
-    for (int64_t box = 0; box < crops.count(); ++box) {
-      add_image_gradient(crops.grid(box), image_at(c.input(0), box), image_at(sums, crops.image(box)));
-    }
+    Tensor sums(DType::float32, c.output_shape(0));
+    const Shape& shape = sums.shape();
+    const Crops crops(c, 1, shape, c.input(0).shape(), is_nearest);
+    // Boxes overlap, so each thread has some rows of the images, and looks through all the boxes.
+    constexpr int64_t min_part_size = 8192;
+    const int64_t wanted = std::min<int64_t>((sums.size() + c.input(0).size()) / min_part_size, c.pool().threads());
+    const Partition parts(sums.size(), std::max<int64_t>(shape[2] * shape[3], 1), wanted);
+    c.pool().run(parts.parts(), [&](int64_t index) {
+      const Range part = parts[index];
+      std::ranges::fill(sums.values<float>().subspan(part.begin, part.size()), 0.0F);
+      for (int64_t box = 0; box < crops.count(); ++box) {
+        const int64_t image_size = sums.size() / shape[0];
+        const int64_t start = crops.image(box) * image_size;
+        if (start >= part.end || start + image_size <= part.begin) continue;
+        add_image_gradient(crops.grid(box), image_at(c.input(0), box), image_at(sums, crops.image(box)),
+                           {part.begin - start, part.end - start});
+      }
+    });
     c.set_output(0, converted(sums, c.output_dtype(0), sums.shape(), c.pool()));
   };
 }
 
+/// The gradient of the four edges of one box.
+std::array<float, 4> box_gradient(const Grid& grid, const float* image, const Shape& images, const float* upstream) {
+  std::array<float, 4> edges{};
+  // A sample moves with each edge of its box as far as it lies near that edge.
+  const auto add = [&](int axis, const std::vector<Sample>& samples, const Sample& sample, float slope) {
+    const float along = samples.size() > 1 ? real(&sample - samples.data()) / real(std::ssize(samples) - 1) : 0.5F;
+    edges[axis - 1] += slope * real(images[axis] - 1) * (1 - along);
+    edges[axis + 1] += slope * real(images[axis] - 1) * along;
+  };
+  for_each_inside(grid, [&](const Sample& y, const Sample& x, int64_t offset) {
+    float down = 0;
+    float across = 0;
+    for (int64_t i = 0; i < grid.channels; ++i) {
+      const auto at = [&](int64_t row, int64_t column) { return image[row + column + i]; };
+      down += upstream[offset + i] *
+              blend(at(y.upper, x.lower) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.lower, x.upper), x.share);
+      across += upstream[offset + i] * blend(at(y.lower, x.upper) - at(y.lower, x.lower),
+                                             at(y.upper, x.upper) - at(y.upper, x.lower), y.share);
+    }
+    add(1, grid.rows, y, down);
+    add(2, grid.columns, x, across);
+  });
+  return edges;
+}
+
 void crop_grad_boxes_kernel(KernelContext& c) {
   const Tensor images = as_floats(c.input(1), c.pool());
-  const Shape& shape = c.input(0).shape();
-  const Crops crops(c, 2, images.shape(), shape, false);
+  const Tensor& upstream = c.input(0);
+  const Crops crops(c, 2, images.shape(), upstream.shape(), false);
   const std::span<float> edges = c.output(0).values<float>();
-  std::ranges::fill(edges, 0.0F);
-  for (int64_t box = 0; box < crops.count(); ++box) {
-    const float* const image = image_at(images, crops.image(box));
-    const float* const upstream = image_at(c.input(0), box);
-    // A sample moves with each edge of its box as far as it lies near that edge.
-    const auto add = [&](int axis, int64_t index, float slope) {
-      const float along = shape[axis] > 1 ? real(index) / real(shape[axis] - 1) : 0.5F;
-      edges[4 * box + axis - 1] += slope * real(images.shape()[axis] - 1) * (1 - along);
-      edges[4 * box + axis + 1] += slope * real(images.shape()[axis] - 1) * along;
-    };
-    for_each_inside(crops.grid(box), [&](const Sample& y, const Sample& x, int64_t offset) {
-      for (int64_t i = 0; i < shape[3]; ++i) {
-        const auto at = [&](int64_t row, int64_t column) { return image[row + column + i]; };
-        const float down =
-            blend(at(y.upper, x.lower) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.lower, x.upper), x.share);
-        const float across =
-            blend(at(y.lower, x.upper) - at(y.lower, x.lower), at(y.upper, x.upper) - at(y.upper, x.lower), y.share);
-        add(1, offset / shape[3] / shape[2], down * upstream[offset + i]);
-        add(2, offset / shape[3] % shape[2], across * upstream[offset + i]);
-      }
-    });
-  }
+  if (crops.count() == 0) return void(std::ranges::fill(edges, 0.0F));
+  c.pool().for_ranges(crops.count(), 4 * upstream.size() / crops.count(), [&](int64_t first, int64_t last) {
+    for (int64_t box = first; box < last; ++box) {
+      const float* const image = image_at(images, crops.image(box));
+      std::ranges::copy(box_gradient(crops.grid(box), image, images.shape(), image_at(upstream, box)), &edges[4 * box]);
+    }
+  });
 }
 
 void crop_gradient(GradientContext& g) {
@@ -353,14 +378,16 @@ OpTable bilinear_ops() {
        .shape = resize_rule,
        .kernel = bilinear_kernel,
        .gradient = resize_gradient_by("ResizeBilinearGrad")},
-      {.name = "ResizeBilinearGrad", .shape = resize_grad_rule, .kernel = bilinear_grad_kernel},
       {.name = "CropAndResize",
        .shape = [](ShapeContext& c) { c.set_output(0, resized_shape(c, count_boxes(c, 1), 3)); },
        .kernel = crop_kernel,
        .gradient = crop_gradient},
       {.name = "CropAndResizeGradImage", .shape = crop_grad_image_rule, .kernel = crop_grad_image_kernel},
       {.name = "CropAndResizeGradBoxes",
-       .shape = [](ShapeContext& c) { c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4}); },
+       .shape =
+           [](ShapeContext& c) {
+             c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4});
+           },
        .kernel = plain_kernel(crop_grad_boxes_kernel)},
   };
 }

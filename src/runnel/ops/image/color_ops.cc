@@ -152,24 +152,32 @@ void contrast_rule(ShapeContext& c) {
 }
 
 // The first version of the op has two more inputs, which it clamps the result between.
-void contrast_kernel(KernelContext& c) {
-  const Tensor& images = c.input(0);
-  Tensor& output = c.output(0);
-  if (output.size() == 0) return;
-  const AroundAxis rows(images.shape(), images.rank() - 3);
-  const int64_t channels = images.shape()[-1];
-  const Shape shape{rows.outer, rows.length * rows.inner / channels, channels};
-  const Map::Input pixels{images.dtype(), dense_layout(shape)};
-  const Expr x = cast(Expr::input(0, images.dtype()), DType::float32);
-  Tensor means(DType::float32, {shape[0], channels});
-  run_primitive(Map{shape, {pixels}, {x}, Map::Reduction{ReduceOp::mean, {false, true, false}}}, {images.data()},
-                {means.data()}, c.pool());
-  const auto number = [&](int input) { return Expr::constant(c.input(input).item<float>(), DType::float32); };
-  const Expr mean = Expr::input(1, DType::float32);
-  Expr result = (x - mean) * number(1) + mean;
-  if (c.input_count() > 2) result = max(min(result, number(3)), number(2));
-  run_primitive(Map{shape, {pixels, {DType::float32, {.strides = {channels, 0, 1}}}}, {cast(result, output.dtype())}},
-                {images.data(), means.data()}, {output.data()}, c.pool());
+Stages contrast_stages(const ShapeContext& c) {
+  const Shape& images = c.shape(0);
+  const int first_axis = images.rank() - 3;
+  const int64_t channels = images[-1];
+  const Shape shape{images.slice(0, first_axis).size(), images.slice(first_axis, first_axis + 2).size(), channels};
+  Map map{.shape = shape, .inputs = {{c.dtype(0), broadcast_strides(shape, shape)}}};
+  const Expr x = cast(Expr::input(0, c.dtype(0)), DType::float32);
+  Stages stages(c);
+  const Shape each_image{shape[0], 1, channels};
+  const int means = stages.add(Map{shape, map.inputs, {x}, Map::Reduction{ReduceOp::mean, {false, true, false}}}, {0},
+                               {DType::float32, each_image});
+  std::vector<int> arrays{0};
+  const auto read = [&](int array, const Shape& its_shape) {
+    map.inputs.push_back({DType::float32, broadcast_strides(its_shape, shape)});
+    arrays.push_back(array);
+    return Expr::input(static_cast<int>(arrays.size()) - 1, DType::float32);
+  };
+  const Expr mean = read(means, each_image);
+  Expr result = (x - mean) * read(1, {}) + mean;
+  if (c.input_count() > 2) {
+    result = min(result, read(3, {}));
+    result = max(result, read(2, {}));
+  }
+  map.outputs = {cast(result, c.output_dtype(0))};
+  stages.outputs = {stages.add(map, arrays, {c.output_dtype(0), shape})};
+  return stages;
 }
 
 }  // namespace
@@ -186,8 +194,8 @@ OpTable color_ops() {
        .gradient = no_gradient},
       {.name = "AdjustHue", .shape = pixel_rule, .kernel = plain_kernel(pixel_kernel<turn_hue>)},
       {.name = "AdjustSaturation", .shape = pixel_rule, .kernel = plain_kernel(pixel_kernel<scale_saturation>)},
-      {.name = "AdjustContrast", .shape = contrast_rule, .kernel = plain_kernel(contrast_kernel)},
-      {.name = "AdjustContrastv2", .shape = contrast_rule, .kernel = plain_kernel(contrast_kernel)},
+      {.name = "AdjustContrast", .shape = contrast_rule, .stages = contrast_stages},
+      {.name = "AdjustContrastv2", .shape = contrast_rule, .stages = contrast_stages},
   };
 }
 

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <numbers>
 #include <numeric>
 
+#include "runnel/compute/resampling.h"
 #include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
@@ -56,7 +56,7 @@ constexpr std::array<Filter, 8> filters{{
 /// For each row or column of a result, the neighbouring ones of the source that it is a weighted sum of.
 struct Span {
   int64_t first = 0;
-  std::vector<float> weights;
+  SmallVector<float, 8> weights;
 };
 using Spans = std::vector<Span>;
 
@@ -94,7 +94,6 @@ class Resampling {
       Span& span = all[i];
       span.first = clamped(std::ceil(center - filter_->radius * stretch - 0.5F));
       const int64_t last = clamped(std::floor(center + filter_->radius * stretch - 0.5F));
-      span.weights.reserve(std::max<int64_t>(last + 1 - span.first, 0));
       for (int64_t source = span.first; source <= last; ++source) {
         span.weights.push_back(filter_->weight(std::abs((real(source) + 0.5F - center) * (1 / stretch))));
       }
@@ -121,25 +120,12 @@ Spans transposed(const Spans& spans, int64_t sources) {
   return all;
 }
 
-Four weighted_sum(const float* source, int64_t stride, std::span<const float> weights) {
-  const auto term = [&](size_t i) { return load<Four>(source + i * stride) * weights[i]; };
-  Four sum{};
-  size_t i = 0;
-  for (; i + 4 <= weights.size(); i += 4) sum += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
-  for (; i < weights.size(); ++i) sum += term(i);
-  return sum;
-}
-
-/// Channels are summed four at a time, so `line` has three elements to spare.
-void resample_line(const float* line, const Spans& columns, int64_t channels, float* result) {
-  const float* const end = result + std::ssize(columns) * channels;
-  for (const Span& span : columns) {
-    const std::span<const float> weights = span.weights;
-    const float* const source = line + span.first * channels;
-    for (int64_t i = 0; i < channels; i += 4)
-      store_channels(weighted_sum(source + i, channels, weights), result + i, end);
-    result += channels;
-  }
+RowResampler resampler_of(const Spans& columns, int64_t channels) {
+  std::vector<PixelSpan> pixels(columns.size());
+  std::ranges::transform(columns, pixels.begin(), [](const Span& span) {
+    return PixelSpan{span.first, std::ssize(span.weights), span.weights.data()};
+  });
+  return {pixels, channels, RowResampler::Method::weighted_sum};
 }
 
 template <class T>
@@ -148,13 +134,14 @@ void resample(const Tensor& images, const Spans& rows, const Spans& columns, Ten
   const int64_t width = shape[2] * shape[3];
   const int64_t height = std::ssize(rows);
   const int64_t result_width = std::ssize(columns) * shape[3];
-  pool.for_ranges(shape[0] * height, 4 * (width + result_width), [&](int64_t first, int64_t last) {
-    std::vector<float> line(width + 3);
+  const RowResampler resample_line = resampler_of(columns, shape[3]);
+  pool.for_ranges(shape[0] * height, width + result_width, [&](int64_t first, int64_t last) {
+    std::vector<float> line(width + RowResampler::slack);
     for (int64_t row = first; row < last; ++row) {
       const Span& span = rows[row % height];
       const T* source = images.values<T>().data() + (row / height * shape[1] + span.first) * width;
       sum_weighted_rows(source, span.weights, std::span(line).first(width));
-      resample_line(line.data(), columns, shape[3], output.values<float>().data() + row * result_width);
+      resample_line(line.data(), output.values<float>().data() + row * result_width);
     }
   });
 }
@@ -200,6 +187,15 @@ void add_weight(Span& span, int64_t pixel, int64_t size, float weight) {
   if (span.weights.empty()) span.first = pixel;
   span.weights.resize(pixel + 1 - span.first);
   span.weights.back() += weight;
+}
+
+Span bilinear_span(const PixelAlignment& alignment, int64_t index, int64_t from, int64_t to) {
+  const float position = alignment.position(index, from, to);
+  const float share = position - std::floor(position);
+  Span span;
+  add_weight(span, static_cast<int64_t>(std::floor(position)), from, 1 - share);
+  add_weight(span, static_cast<int64_t>(std::ceil(position)), from, share);
+  return span;
 }
 
 /// With half-pixel centres, Keys's cubic over the pixels that exist. Without, a sharper one that repeats the edge.
@@ -340,6 +336,9 @@ OpTable resize_ops() {
        .kernel = aligned_kernel<bicubic_span, Pass::forward>,
        .gradient = bicubic_gradient},
       {.name = "ResizeBicubicGrad", .shape = resize_grad_rule, .kernel = aligned_kernel<bicubic_span, Pass::gradient>},
+      {.name = "ResizeBilinearGrad",
+       .shape = resize_grad_rule,
+       .kernel = aligned_kernel<bilinear_span, Pass::gradient>},
       {.name = "ResizeArea", .shape = resize_rule, .kernel = aligned_kernel<area_span, Pass::forward>},
       {.name = "ResizeNearestNeighbor", .shape = resize_rule, .kernel = nearest_kernel, .gradient = nearest_gradient},
       {.name = "ResizeNearestNeighborGrad", .shape = resize_rule, .kernel = nearest_grad_kernel},

@@ -2,27 +2,63 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
+#include "runnel/compute/map/loops.h"
+#include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
 
-/// Intersection over union. A box is two opposite corners, as y, x, y, x.
-float overlap_of(const float* a, const float* b) {
-  float area_a = 1;
-  float area_b = 1;
-  float shared = 1;
-  for (const int axis : {0, 1}) {
-    const auto [low_a, high_a] = std::minmax(a[axis], a[axis + 2]);
-    const auto [low_b, high_b] = std::minmax(b[axis], b[axis + 2]);
-    area_a *= high_a - low_a;
-    area_b *= high_b - low_b;
-    shared *= std::max(std::min(high_a, high_b) - std::max(low_a, low_b), 0.0F);
+/// Each box is two opposite corners, as y, x, y, x, or else its overlap with every box.
+struct Boxes {
+  const float* data;
+  int64_t stride = 4;
+  bool are_overlaps = false;
+
+  const float* operator[](int64_t box) const { return data + box * stride; }
+};
+
+constexpr size_t lanes = sizeof(Four) / sizeof(float);
+
+/// The edges of four boxes.
+struct Edges {
+  std::array<Four, 2> low{};
+  std::array<Four, 2> high{};
+  Four area{};
+
+  Edges() = default;
+  /// All four are this one.
+  explicit Edges(const float* corners) {
+    for (const int axis : {0, 1}) {
+      low[axis] += std::min(corners[axis], corners[axis + 2]);
+      high[axis] += std::max(corners[axis + 2], corners[axis]);
+    }
+    area = (high[0] - low[0]) * (high[1] - low[1]);
   }
-  return area_a <= 0 || area_b <= 0 ? 0 : shared / (area_a + area_b - shared);
+
+  void set_lane(size_t lane, const Edges& box) {
+    for (const int axis : {0, 1}) {
+      low[axis][lane] = box.low[axis][0];
+      high[axis][lane] = box.high[axis][0];
+    }
+    area[lane] = box.area[0];
+  }
+};
+
+/// Intersection over union.
+Four overlap_of(const Edges& a, const Edges& b) {
+  const auto shared_side = [&](int axis) {
+    const Four side = (b.high[axis] < a.high[axis] ? b.high[axis] : a.high[axis]) -
+                      (a.low[axis] < b.low[axis] ? b.low[axis] : a.low[axis]);
+    return side < 0 ? 0 : side;
+  };
+  const Four shared = shared_side(0) * shared_side(1);
+  return (a.area <= 0) | (b.area <= 0) ? 0 : shared / (a.area + b.area - shared);
 }
 
 struct Limits {
@@ -35,44 +71,122 @@ struct Limits {
 struct Candidate {
   float score;
   int64_t box;
-  size_t compared = 0;  // With this many of the boxes picked so far.
   int64_t label = 0;
 };
 
-/// Picks among `count` boxes, whose scores are `stride` apart.
-std::vector<Candidate> pick(const float* scores, int64_t count, int64_t stride, const Limits& limits,
-                            FunctionRef<float(int64_t, int64_t)> overlap) {
-  const auto is_worse = [](const Candidate& a, const Candidate& b) {
-    return a.score < b.score || (a.score == b.score && a.box > b.box);
-  };
-  std::vector<Candidate> waiting;
-  for (int64_t box = 0; box < count; ++box) {
-    if (scores[box * stride] > limits.score) waiting.push_back({scores[box * stride], box});
+/// The boxes picked so far, and what they do to the score of another.
+class Picks {
+ public:
+  Picks(const Boxes& boxes, const Limits& limits)
+      : boxes_(boxes), limits_(limits), exp_(map::find_loop(ScalarOp::exp, DType::float32)) {}
+
+  std::vector<Candidate>& list() { return list_; }
+
+  void add(const Candidate& candidate) {
+    if (list_.size() % lanes == 0) edges_.emplace_back();
+    if (!boxes_.are_overlaps) edges_.back().set_lane(list_.size() % lanes, Edges(boxes_[candidate.box]));
+    list_.push_back(candidate);
   }
-  std::ranges::make_heap(waiting, is_worse);
-  std::vector<Candidate> picked;
-  while (std::ssize(picked) < limits.count && !waiting.empty()) {
-    std::ranges::pop_heap(waiting, is_worse);
-    Candidate best = waiting.back();
-    waiting.pop_back();
-    const float before = best.score;
-    for (size_t i = picked.size(); i > best.compared && best.score > limits.score; --i) {
-      const float shared = overlap(best.box, picked[i - 1].box);
-      if (limits.sigma > 0) {
-        best.score *= std::exp(-0.5F / limits.sigma * shared * shared);
-      } else if (shared > limits.overlap) {
-        best.score = limits.score;
+
+  /// Meets the picks from the latest back to number `first`, since a box most likely overlaps one of a like score.
+  float lowered_score(Candidate candidate, size_t first) const {
+    constexpr size_t batch = 32;
+    std::array<float, batch> overlaps;
+    for (size_t end = list_.size(); end > first && candidate.score > limits_.score;) {
+      const size_t begin = std::max((end - 1) / batch * batch, first / lanes * lanes);
+      find_overlaps(candidate.box, begin, end, overlaps.data());
+      const auto met = std::span(overlaps).first(end - begin).subspan(std::max(begin, first) - begin);
+      if (limits_.sigma > 0) {
+        for (float& overlap : met) overlap = -0.5F / limits_.sigma * overlap * overlap;
+        exp_(met.data(), met.data(), nullptr, nullptr, std::ssize(met), 0);
+        candidate.score = std::accumulate(met.rbegin(), met.rend(), candidate.score, std::multiplies());
+      } else if (std::ranges::any_of(met, [&](float overlap) { return overlap > limits_.overlap; })) {
+        return limits_.score;
       }
+      end = begin;
     }
-    best.compared = picked.size();
-    if (best.score == before) {
-      picked.push_back(best);
-    } else if (best.score > limits.score) {
-      waiting.push_back(best);
-      std::ranges::push_heap(waiting, is_worse);
+    return candidate.score;
+  }
+
+ private:
+  void find_overlaps(int64_t box, size_t begin, size_t end, float* overlaps) const {
+    if (boxes_.are_overlaps) {
+      for (size_t i = begin; i < end; ++i) overlaps[i - begin] = boxes_[box][list_[i].box];
+      return;
+    }
+    const Edges edges(boxes_[box]);
+    for (size_t i = begin; i < end; i += lanes) {
+      const Four values = overlap_of(edges, edges_[i / lanes]);
+      std::memcpy(overlaps + (i - begin), &values, sizeof(values));
     }
   }
-  return picked;
+
+  Boxes boxes_;
+  Limits limits_;
+  map::Loop exp_;
+  std::vector<Candidate> list_;
+  std::vector<Edges> edges_;
+};
+
+/// Finds the first of the highest scores, as a knockout whose matches, unlike a heap's, have no branch to mispredict.
+class Tournament {
+ public:
+  explicit Tournament(std::span<const float> scores) : count_(scores.size()), keys_(2 * count_ + 2) {
+    for (size_t i = 0; i < count_; ++i) keys_[count_ + i] = key_of(scores[i], i);
+    for (size_t node = count_; node-- > 1;) keys_[node] = std::max(keys_[2 * node], keys_[2 * node + 1]);
+  }
+
+  bool is_empty() const { return keys_[1] == 0; }
+  size_t winner() const { return static_cast<uint32_t>(~keys_[1]); }
+  void remove(size_t entrant) { replay(entrant, 0); }
+  void rescore(size_t entrant, float score) { replay(entrant, key_of(score, entrant)); }
+
+ private:
+  /// Never zero. Adding zero makes the two zeros one.
+  static uint64_t key_of(float score, size_t entrant) {
+    const auto bits = std::bit_cast<int32_t>(score + 0.0F);
+    const auto ordered = static_cast<uint32_t>(bits ^ (bits >> 31 | std::numeric_limits<int32_t>::min()));
+    return uint64_t{ordered} << 32 | static_cast<uint32_t>(~entrant);
+  }
+
+  void replay(size_t entrant, uint64_t key) {
+    for (size_t node = count_ + entrant; node > 0; node /= 2) {
+      keys_[node] = key;
+      key = std::max(key, keys_[node ^ 1]);
+    }
+  }
+
+  size_t count_;
+  std::vector<uint64_t> keys_;  // The root is number 1, and the entrants start at `count_`.
+};
+
+/// Picks among `count` boxes, whose scores are `stride` apart.
+std::vector<Candidate> pick(const float* all_scores, int64_t count, int64_t stride, const Limits& limits,
+                            const Boxes& boxes) {
+  std::vector<float> scores(count);
+  std::vector<uint32_t> numbers(count);
+  size_t entrants = 0;
+  for (int64_t box = 0; box < count; ++box) {
+    numbers[entrants] = static_cast<uint32_t>(box);
+    scores[entrants] = all_scores[box * stride];
+    entrants += all_scores[box * stride] > limits.score ? 1 : 0;
+  }
+  scores.resize(entrants);
+  Tournament waiting(scores);
+  std::vector<uint32_t> picks_met(entrants);
+  Picks picks(boxes, limits);
+  while (std::ssize(picks.list()) < limits.count && !waiting.is_empty()) {
+    const size_t best = waiting.winner();
+    const Candidate candidate{scores[best], numbers[best]};
+    scores[best] = picks.lowered_score(candidate, std::exchange(picks_met[best], picks.list().size()));
+    if (scores[best] == candidate.score) picks.add(candidate);
+    if (scores[best] != candidate.score && scores[best] > limits.score) {
+      waiting.rescore(best, scores[best]);
+    } else {
+      waiting.remove(best);
+    }
+  }
+  return std::move(picks.list());
 }
 
 float checked_overlap(float threshold) {
@@ -116,10 +230,8 @@ Kernel suppression_kernel(const Attrs& attrs) {
     if (!(limits.sigma >= 0)) throw InvalidArgument("soft_nms_sigma is {}, but must not be negative", limits.sigma);
     const Tensor boxes = as_floats(0);
     const Tensor scores = as_floats(1);
-    const float* const data = boxes.values<float>().data();
-    const auto picked = pick(scores.values<float>().data(), scores.size(), 1, limits, [&](int64_t a, int64_t b) {
-      return TakesOverlaps ? data[a * scores.size() + b] : overlap_of(data + 4 * a, data + 4 * b);
-    });
+    const auto picked = pick(scores.values<float>().data(), scores.size(), 1, limits,
+                             {boxes.values<float>().data(), boxes.shape()[1], TakesOverlaps});
     const Shape shape{pads ? limits.count : std::ssize(picked)};
     Tensor indices = zeros<int32_t>(shape);
     Tensor kept = zeros<float>(shape);
@@ -157,25 +269,41 @@ void combined_rule(ShapeContext& c) {
   c.set_output(3, {batch});
 }
 
-void suppress_in_image(KernelContext& c, int64_t image, const Limits& limits, bool clips, std::span<Tensor> results) {
+Boxes boxes_of_class(const KernelContext& c, int64_t image, int64_t label) {
   const Shape& shape = c.input(0).shape();
-  const int64_t classes = c.input(1).shape()[2];
-  const auto corners = [&](int64_t box, int64_t label) {
-    return c.input(0).values<float>().data() + 4 * ((image * shape[1] + box) * shape[2] + (shape[2] > 1 ? label : 0));
-  };
+  return {c.input(0).values<float>().data() + 4 * (image * shape[1] * shape[2] + (shape[2] > 1 ? label : 0)),
+          4 * shape[2]};
+}
+
+/// For each class of each image.
+std::vector<std::vector<Candidate>> pick_by_class(const KernelContext& c, const Limits& limits) {
+  const Shape& shape = c.input(1).shape();
+  if (shape.size() == 0) return {};
+  const int64_t count = shape[1];
+  const int64_t classes = shape[2];
+  std::vector<std::vector<Candidate>> picked(shape[0] * classes);
+  c.pool().for_ranges(std::ssize(picked), 16 * count, [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      const int64_t image = i / classes;
+      const int64_t label = i % classes;
+      const float* const scores = c.input(1).values<float>().data() + image * count * classes + label;
+      picked[i] = pick(scores, count, classes, limits, boxes_of_class(c, image, label));
+      for (Candidate& found : picked[i]) found.label = label;
+    }
+  });
+  return picked;
+}
+
+void keep_best(const KernelContext& c, int64_t image, std::span<const std::vector<Candidate>> by_class, bool clips,
+               std::span<Tensor> results) {
   std::vector<Candidate> all;
-  for (int64_t label = 0; label < classes && shape[1] > 0; ++label) {
-    const float* const scores = c.input(1).values<float>().data() + image * shape[1] * classes + label;
-    const auto overlap = [&](int64_t a, int64_t b) { return overlap_of(corners(a, label), corners(b, label)); };
-    for (const Candidate& found : pick(scores, shape[1], classes, limits, overlap))
-      all.push_back({.score = found.score, .box = found.box, .label = label});
-  }
+  for (const std::vector<Candidate>& found : by_class) all.insert(all.end(), found.begin(), found.end());
   std::ranges::stable_sort(all, std::greater(), &Candidate::score);
   const int64_t room = results[1].shape()[1];
   const int64_t count = std::min(room, std::ssize(all));
   for (int64_t i = 0; i < count; ++i) {
     const int64_t at = image * room + i;
-    const float* const box = corners(all[i].box, all[i].label);
+    const float* const box = boxes_of_class(c, image, all[i].label)[all[i].box];
     std::transform(box, box + 4, &results[0].values<float>()[4 * at],
                    [&](float edge) { return clips ? std::clamp(edge, 0.0F, 1.0F) : edge; });
     results[1].values<float>()[at] = all[i].score;
@@ -189,9 +317,10 @@ Kernel combined_kernel(const Attrs& attrs) {
     const Limits limits{c.input(2).as_index(), checked_overlap(c.input(4).item<float>()), c.input(5).item<float>()};
     std::array<Tensor, 4> results;
     for (int i = 0; i < 4; ++i) results[i] = Tensor::zeros(c.output_dtype(i), c.output_shape(i));
-    const int64_t batch = results[3].size();
-    c.pool().for_ranges(batch, 16 * c.input(1).size() / std::max<int64_t>(batch, 1), [&](int64_t first, int64_t last) {
-      for (int64_t image = first; image < last; ++image) suppress_in_image(c, image, limits, clips, results);
+    const auto picked = pick_by_class(c, limits);
+    const int64_t classes = c.input(1).shape()[2];
+    c.pool().run(picked.empty() ? 0 : results[3].size(), [&](int64_t image) {
+      keep_best(c, image, std::span(picked).subspan(image * classes, classes), clips, results);
     });
     for (int i = 0; i < 4; ++i) c.set_output(i, std::move(results[i]));
   };
@@ -251,15 +380,16 @@ void propose_in_image(const KernelContext& c, int64_t image, const Limits& limit
   const float* const deltas = c.input(1).values<float>().data() + image * count * 4;
   const float* const info = c.input(2).values<float>().data() + image * 5;  // Height, width and scale come first.
   const float least_side = c.input(6).item<float>() * info[2];
-  std::vector<Box> boxes(count);
+  std::vector<float> corners(4 * count);
+  const Boxes boxes{corners.data()};
   std::vector<float> eligible(count, limits.score);
   for (const int64_t i : best_places(scores, c.input(5).as_index())) {
-    const Box& box = boxes[i] = adjusted_box(&c.input(3).values<float>()[4 * i], deltas + 4 * i, info);
+    const Box box = adjusted_box(&c.input(3).values<float>()[4 * i], deltas + 4 * i, info);
+    std::ranges::copy(box, &corners[4 * i]);
     if (std::min(box[2] - box[0], box[3] - box[1]) >= least_side) eligible[i] = scores[i];
   }
-  const auto overlap = [&](int64_t a, int64_t b) { return overlap_of(boxes[a].data(), boxes[b].data()); };
-  for (size_t i = 0; const Candidate& found : pick(eligible.data(), count, 1, limits, overlap)) {
-    std::ranges::copy(boxes[found.box], &regions[4 * i]);
+  for (size_t i = 0; const Candidate& found : pick(eligible.data(), count, 1, limits, boxes)) {
+    std::copy_n(boxes[found.box], 4, &regions[4 * i]);
     region_scores[i++] = found.score;
   }
 }
