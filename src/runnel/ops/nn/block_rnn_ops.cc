@@ -3,6 +3,7 @@
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/nn/matrix_stages.h"
 #include "runnel/ops/nn/recurrent.h"
 
 namespace runnel {
@@ -60,11 +61,15 @@ Shape check_lstm(const ShapeContext& c, int first) {
 /// The first versions have the candidate's weights before the forget gate's.
 enum class Gates : uint8_t { icfo, ifco };
 
+RecurrentCell lstm_cell(const Attrs& attrs, Gates gates) {
+  return {.candidate_precedes_forget = gates == Gates::icfo,
+          .forget_bias = attrs.get_or("forget_bias", 0.0F),
+          .clip = attrs.get_or("cell_clip", 0.0F)};
+}
+
 RecurrentLayer lstm_layer(const Attrs& attrs, Gates gates, std::span<const Tensor> inputs) {
   const SplitWeights weights(inputs[lstm::w], inputs[lstm::x].shape()[-1]);
-  RecurrentLayer layer{.cell = {.candidate_precedes_forget = gates == Gates::icfo,
-                                .forget_bias = attrs.get_or("forget_bias", 0.0F),
-                                .clip = attrs.get_or("cell_clip", 0.0F)},
+  RecurrentLayer layer{.cell = lstm_cell(attrs, gates),
                        .weights = {.input = weights.input, .recurrent = weights.state, .input_bias = inputs[lstm::b]}};
   if (attrs.get<bool>("use_peephole")) layer.cell.peepholes = {inputs[lstm::wci], inputs[lstm::wcf], inputs[lstm::wco]};
   return layer;
@@ -109,10 +114,19 @@ void lstm_cell_shape(ShapeContext& c) {
   for (int output = 0; output < c.output_count(); ++output) c.set_output(output, state);
 }
 
-Kernel lstm_cell_kernel(const Attrs& attrs) {
-  return widened_kernel([attrs](const Tensors& inputs, KernelContext& c) {
-    return run_lstm(lstm_layer(attrs, Gates::icfo, inputs), as_one_step(inputs[lstm::x]), inputs, c.pool());
-  });
+Stages lstm_cell_stages(const ShapeContext& c) {
+  const RecurrentCell cell = lstm_cell(c.attrs(), Gates::icfo);
+  MatrixStages stages(c, c.output(0));
+  const Expr x = stages.read(lstm::x);
+  const int gates = stages.product(x, stages.read(lstm::h_prev), lstm::w, lstm::b);
+  std::vector<Expr> sums;
+  for (int64_t gate = 0; gate < cell.gate_count(); ++gate) sums.push_back(stages.read(gates, gate));
+  std::vector<Expr> peepholes;
+  if (c.attr<bool>("use_peephole"))
+    peepholes = {stages.read(lstm::wci), stages.read(lstm::wcf), stages.read(lstm::wco)};
+  const auto step = LstmStep::of(cell, sums, stages.read(lstm::cs_prev), peepholes,
+                                 [&](const Expr& value) { return stages.keep(value); });
+  return stages.finish({step.input, step.c, step.forget, step.output, step.candidate, step.squashed, step.h});
 }
 
 void lstm_cell_grad_shape(ShapeContext& c) {
@@ -241,31 +255,15 @@ void gru_cell_shape(ShapeContext& c) {
 }
 
 /// This GRU's reset gate applies before the recurrent product, so the candidate has to wait for it.
-void gru_cell_kernel(KernelContext& c) {
-  const Tensor& x = c.input(gru::x);
-  const Tensor& h = c.input(gru::h_prev);
-  const auto sums = [&](MatrixMap& map, gru::Input weights, gru::Input bias, const Tensor& state) {
-    const SplitWeights split(c.input(weights), x.shape()[1]);
-    return [&map, from_input = product(x, split.input, c.input(bias), c.pool()),
-            from_state = product(state, split.state, {}, c.pool())](int64_t block) {
-      return map.read(from_input, block) + map.read(from_state, block);
-    };
-  };
-  MatrixMap gates(h.shape()[0], h.shape()[1], c.pool());
-  const auto gate_sum = sums(gates, gru::w_ru, gru::b_ru, h);
-  const Expr reset = sigmoid(gate_sum(0));
-  const Tensor reset_state(h.dtype(), h.shape());
-  gates.write(c.output(0), reset);
-  gates.write(c.output(1), sigmoid(gate_sum(1)));
-  gates.write(reset_state, reset * gates.read(h));
-  gates.run();
-
-  MatrixMap state(h.shape()[0], h.shape()[1], c.pool());
-  const Expr candidate = tanh(sums(state, gru::w_c, gru::b_c, reset_state)(0));
-  const Expr update = state.read(c.output(1));
-  state.write(c.output(2), candidate);
-  state.write(c.output(3), gru_state(update, candidate, state.read(h)));
-  state.run();
+Stages gru_cell_stages(const ShapeContext& c) {
+  MatrixStages stages(c, c.output(0));
+  const Expr x = stages.read(gru::x);
+  const Expr h = stages.read(gru::h_prev);
+  const int gates = stages.product(x, h, gru::w_ru, gru::b_ru);
+  const Expr reset = stages.keep(sigmoid(stages.read(gates, 0)));
+  const Expr update = stages.keep(sigmoid(stages.read(gates, 1)));
+  const Expr candidate = stages.keep(tanh(stages.read(stages.product(x, stages.keep(reset * h), gru::w_c, gru::b_c))));
+  return stages.finish({reset, update, candidate, stages.keep(gru_state(update, candidate, h))});
 }
 
 void gru_cell_grad_shape(ShapeContext& c) {
@@ -304,13 +302,13 @@ void gru_cell_grad_kernel(KernelContext& c) {
 
 OpTable block_rnn_ops() {
   return {
-      {.name = "LSTMBlockCell", .shape = lstm_cell_shape, .kernel = lstm_cell_kernel},
+      {.name = "LSTMBlockCell", .shape = lstm_cell_shape, .stages = lstm_cell_stages},
       {.name = "LSTMBlockCellGrad", .shape = lstm_cell_grad_shape, .kernel = lstm_cell_grad_kernel},
       block_lstm_op("BlockLSTM", "BlockLSTMGrad", Gates::icfo),
       block_lstm_op("BlockLSTMV2", "BlockLSTMGradV2", Gates::ifco),
       block_lstm_grad_op("BlockLSTMGrad", Gates::icfo),
       block_lstm_grad_op("BlockLSTMGradV2", Gates::ifco),
-      {.name = "GRUBlockCell", .shape = gru_cell_shape, .kernel = plain_kernel(gru_cell_kernel)},
+      {.name = "GRUBlockCell", .shape = gru_cell_shape, .stages = gru_cell_stages},
       {.name = "GRUBlockCellGrad", .shape = gru_cell_grad_shape, .kernel = plain_kernel(gru_cell_grad_kernel)},
   };
 }

@@ -322,7 +322,7 @@ class Network {
 
   Tensors results(const Tensor& sequence, std::span<const LayerState> passes) const {
     Tensors tensors{swapped(sequence)};
-    for (Tensor LayerState::* member : {&LayerState::h, &LayerState::c}) {
+    for (Tensor LayerState::*member : {&LayerState::h, &LayerState::c}) {
       Tensors parts;
       for (const LayerState& state : passes) parts.push_back(state.*member);
       tensors.push_back(parts[0].valid() ? swapped(joined(parts, (initial_.*member).shape()))
@@ -378,7 +378,7 @@ class Network {
 
   static void store(const LayerWeights& from, LayerWeights to) {
     const auto copy = [](const Tensor& source, Tensor& target) {
-      if (source.valid()) std::ranges::copy(source.bytes(), target.bytes().begin());
+      if (source.valid()) std::copy_n(source.bytes().data(), source.byte_size(), target.bytes().data());
     };
     copy(from.input.matrix, to.input.matrix);
     copy(from.recurrent.matrix, to.recurrent.matrix);

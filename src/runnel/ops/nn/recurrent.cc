@@ -38,19 +38,14 @@ struct GateTerms {
 
 /// These have `map` write the new states, and give the records.
 Exprs write_lstm(MatrixMap& map, const RecurrentCell& cell, const GateTerms& terms, const LayerTrace& trace) {
-  const LstmOrder order(cell);
-  const Expr previous = map.read(trace.c.before());
-  const Expr forget_sum = cell.forget_bias == 0 ? terms.sum(order.forget) : terms.sum(order.forget) + cell.forget_bias;
-  const Expr input = sigmoid(with_peephole(map, cell, input_peephole, terms.sum(order.input), previous));
-  const Expr forget = sigmoid(with_peephole(map, cell, forget_peephole, forget_sum, previous));
-  const Expr candidate = tanh(terms.sum(order.candidate));
-  Expr c = input * candidate + forget * previous;
-  if (cell.clip > 0) c = max(min(c, cell.clip), -cell.clip);
-  const Expr output = sigmoid(with_peephole(map, cell, output_peephole, terms.sum(order.output), c));
-  const Expr squashed = tanh(c);
-  map.write(trace.c.after(), c);
-  map.write(trace.cell_output, output * squashed);
-  return {input, forget, output, candidate, squashed};
+  Exprs sums;
+  for (int gate = 0; gate < cell.gate_count(); ++gate) sums.push_back(terms.sum(gate));
+  Exprs peepholes;
+  for (const Tensor& weights : cell.peepholes) peepholes.push_back(map.read(weights));
+  const auto step = LstmStep::of(cell, sums, map.read(trace.c.before()), peepholes, [](const Expr& x) { return x; });
+  map.write(trace.c.after(), step.c);
+  map.write(trace.cell_output, step.h);
+  return {step.input, step.forget, step.output, step.candidate, step.squashed};
 }
 
 Exprs write_gru(MatrixMap& map, const GateTerms& terms, const LayerTrace& trace) {
@@ -234,7 +229,7 @@ std::span<std::byte> row_of(Tensor& sequences, int64_t step, int64_t sequence) {
 
 History::History(const Tensor& initial, int64_t steps, bool runs_backwards)
     : states_(initial.dtype(), concatenate({steps + 1}, initial.shape())), runs_backwards_(runs_backwards) {
-  std::ranges::copy(initial.bytes(), state(runs_backwards ? steps : 0).bytes().begin());
+  std::copy_n(initial.bytes().data(), initial.byte_size(), state(runs_backwards ? steps : 0).bytes().data());
 }
 
 History::History(const Tensor& initial, const Tensor& states)
@@ -249,7 +244,9 @@ void History::hold(int64_t step, std::span<const int64_t> lengths) {
   const int64_t from = runs_backwards_ ? step + 1 : step;
   const int64_t to = runs_backwards_ ? step : step + 1;
   for (int64_t i = 0; i < std::ssize(lengths); ++i) {
-    if (step >= lengths[i]) std::ranges::copy(row_of(states_, from, i), row_of(states_, to, i).begin());
+    if (step < lengths[i]) continue;
+    const std::span<std::byte> row = row_of(states_, from, i);
+    std::copy_n(row.data(), row.size(), row_of(states_, to, i).data());
   }
 }
 
@@ -307,6 +304,23 @@ LayerGradients backpropagate_layer(const RecurrentLayer& layer, const Tensor& x,
                       .input_bias = weights.input_bias.valid() ? column_sums(gates.input, pool) : Tensor(),
                       .recurrent_bias = weights.recurrent_bias.valid() ? column_sums(gates.state, pool) : Tensor()},
           .peepholes = peephole_gradients(layer.cell, trace.c, gates.input, pool)};
+}
+
+LstmStep LstmStep::of(const RecurrentCell& cell, std::span<const Expr> sums, const Expr& previous_c,
+                      std::span<const Expr> peepholes, FunctionRef<Expr(const Expr&)> keep) {
+  const auto gate = [&](const Expr& sum, Peephole peephole, const Expr& seen) {
+    return keep(sigmoid(peepholes.empty() ? sum : sum + seen * peepholes[peephole]));
+  };
+  const LstmOrder order(cell);
+  const Expr forget_sum = cell.forget_bias == 0 ? sums[order.forget] : sums[order.forget] + cell.forget_bias;
+  const Expr input = gate(sums[order.input], input_peephole, previous_c);
+  const Expr forget = gate(forget_sum, forget_peephole, previous_c);
+  const Expr candidate = keep(tanh(sums[order.candidate]));
+  const Expr unclipped = input * candidate + forget * previous_c;
+  const Expr c = keep(cell.clip > 0 ? max(min(unclipped, cell.clip), -cell.clip) : unclipped);
+  const Expr output = gate(sums[order.output], output_peephole, c);
+  const Expr squashed = keep(tanh(c));
+  return {input, forget, output, candidate, c, squashed, keep(output * squashed)};
 }
 
 void write_lstm_gradients(MatrixMap& map, const RecurrentCell& cell, const LayerTrace& trace, const Expr& dh,

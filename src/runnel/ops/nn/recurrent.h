@@ -108,6 +108,21 @@ void clear_padding(Tensor sequences, std::span<const int64_t> lengths);
 
 // The parts of the cells that the ops for a single step need.
 
+/// One step of an LSTM, from the sum for each gate. `peepholes` may be empty. Each value passes through `keep` before
+/// it is used.
+struct LstmStep {
+  static LstmStep of(const RecurrentCell& cell, std::span<const Expr> sums, const Expr& previous_c,
+                     std::span<const Expr> peepholes, FunctionRef<Expr(const Expr&)> keep);
+
+  Expr input;
+  Expr forget;
+  Expr output;
+  Expr candidate;
+  Expr c;
+  Expr squashed;
+  Expr h;
+};
+
 /// Has `map` write the gradients of an LSTM's gates, before their activations, and of its previous cell state.
 void write_lstm_gradients(MatrixMap& map, const RecurrentCell& cell, const LayerTrace& trace, const Expr& dh,
                           const Expr& dc, const Tensor& gates, const Tensor& previous_c);

@@ -1,39 +1,53 @@
 // Classes drawn from the softmax of rows of logits. The stream is the one that TensorFlow gives on one thread.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "runnel/base/memory.h"
-#include "runnel/compute/expr_math.h"
 #include "runnel/compute/step.h"
-#include "runnel/compute/strided_copy.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/random/seeding.h"
 
 namespace runnel {
 namespace {
 
-/// The running sums of each row's unnormalized chances. A logit that is not finite has none.
-Tensor cumulative_weights(const Tensor& logits) {
-  const Shape& shape = logits.shape();
-  const Map::Input all{logits.dtype(), dense_layout(shape)};
-  const Map::Input per_row{DType::float64, broadcast_strides({shape[0], 1}, shape)};
-  const Expr logit = cast(Expr::input(0, logits.dtype()), DType::float64);
-  const Expr counts = abs(logit) < std::numeric_limits<double>::infinity();
-  Tensor peaks(DType::float64, {shape[0]});
-  run_primitive(Map{.shape = shape,
-                    .inputs = {all},
-                    .outputs = {select(counts, logit, std::numeric_limits<double>::lowest())},
-                    .reduction = Map::Reduction{ReduceOp::max, {false, true}}},
-                {logits.data()}, {peaks.data()}, ThreadPool::serial());
+void take_softmax(const double* logits, int64_t rows, int64_t classes, double* chances) {
+  run_primitive(Softmax{DType::float64, rows, classes}, {logits}, {chances}, ThreadPool::serial());
+}
+
+/// Four at a time, so that only one addition in four waits for the one before.
+void take_running_sums(std::span<double> values) {
+  double total = 0;
+  for (; values.size() >= 4; values = values.subspan(4)) {
+    const double two = values[0] + values[1];
+    const double three = two + values[2];
+    values[0] += total;
+    values[1] = total + two;
+    values[2] = total + three;
+    values[3] = total += three + values[3];
+  }
+  for (double& value : values) value = total += value;
+}
+
+/// For a row that has no softmax as it stands. A logit that is not finite has no chance.
+void weigh_finite(std::span<const double> logits, std::span<double> chances) {
+  constexpr double never = -std::numeric_limits<double>::infinity();
+  std::ranges::transform(logits, chances.begin(), [&](double x) { return std::isfinite(x) ? x : never; });
+  take_softmax(chances.data(), 1, std::ssize(chances), chances.data());
+  if (std::isnan(chances[0])) std::ranges::fill(chances, 0.0);
+}
+
+/// The running sums of each row's chances.
+Tensor cumulative_weights(const Tensor& given) {
+  const Shape& shape = given.shape();
+  const Tensor logits = converted(given, DType::float64, shape, ThreadPool::serial());
   Tensor weights(DType::float64, shape);
-  run_primitive(Map{.shape = shape,
-                    .inputs = {all, per_row},
-                    .outputs = {select(counts, exp(logit - Expr::input(1, DType::float64)), 0)}},
-                {logits.data(), peaks.data()}, {weights.data()}, ThreadPool::serial());
-  for (int64_t row = 0; row < shape[0]; ++row) {
-    const std::span<double> sums = weights.values<double>().subspan(row * shape[1], shape[1]);
-    std::partial_sum(sums.begin(), sums.end(), sums.begin());
+  take_softmax(logits.values<double>().data(), shape[0], shape[1], weights.values<double>().data());
+  for (int64_t start = 0; start < weights.size(); start += shape[1]) {
+    const std::span<double> row = weights.values<double>().subspan(start, shape[1]);
+    if (std::isnan(row[0])) weigh_finite(logits.values<double>().subspan(start, shape[1]), row);
+    take_running_sums(row);
   }
   return weights;
 }
@@ -64,7 +78,7 @@ void draw_rows(const Tensor& logits, Philox start, int64_t first, int64_t last, 
 }
 
 void draw_classes(const Draw& draw) {
-  constexpr int64_t piece_elements = 16384;  // Their weights stay in the second-level cache.
+  constexpr int64_t piece_elements = 8192;  // Their weights stay in the second-level cache.
   const Tensor& logits = draw.subject();
   const int64_t rows = logits.shape()[0];
   const int64_t classes = logits.shape()[1];

@@ -119,15 +119,34 @@ constexpr double stirling_from = 16;  // Where two terms of Stirling's series ar
 
 double stirling_series(double x) { return (1.0 / 12 - 1.0 / 360 / (x * x)) / x; }
 
+double exact_log_factorial(double x) {
+  int sign = 0;
+  return lgamma_r(x + 1, &sign);
+}
+
+constexpr int tabled_counts = 1024;
+
+bool is_tabled(double x) { return x >= 0 && x < tabled_counts && x == static_cast<int>(x); }
+
+double tabled_log_factorial(double x) {
+  static const auto table = [] {
+    std::array<double, tabled_counts> logs;
+    for (int i = 0; i < tabled_counts; ++i) logs[i] = exact_log_factorial(i);
+    return logs;
+  }();
+  return table[static_cast<int>(x)];
+}
+
 double log_factorial(double x) {
   constexpr double log_root_of_two_pi = 0.9189385332046728;
-  int sign = 0;
-  if (x < stirling_from) return lgamma_r(x + 1, &sign);
+  if (is_tabled(x)) return tabled_log_factorial(x);
+  if (x < stirling_from) return exact_log_factorial(x);
   return (x + 0.5) * std::log(x) - x + log_root_of_two_pi + stirling_series(x);
 }
 
 /// log(a! / b!), without the cancellation of two large logarithms.
 double log_factorial_ratio(double a, double b) {
+  if (is_tabled(a) && is_tabled(b)) return tabled_log_factorial(a) - tabled_log_factorial(b);
   if (std::min(a, b) < stirling_from) return log_factorial(a) - log_factorial(b);
   return (a + 0.5) * std::log1p((a - b) / b) + (a - b) * (std::log(b) - 1) + stirling_series(a) - stirling_series(b);
 }

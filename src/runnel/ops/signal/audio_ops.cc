@@ -231,14 +231,16 @@ Kernel mfcc_kernel(const Attrs& attrs) {
       const double angle = std::numbers::pi / real(bands.count) * real(i / bands.count) * (real(i % bands.count) + 0.5);
       cosines[i] = std::sqrt(2 / real(bands.count)) * std::cos(angle);
     }
-    std::vector<double> sums;
-    for (int64_t row = 0; row < std::ssize(output) / count; ++row) {
-      const auto logs = filterbank.log_bands(&c.input(0).values<float>()[row * bins], sums);
-      for (int64_t i = 0; i < count; ++i) {
-        output[row * count + i] =
-            static_cast<float>(std::inner_product(logs.begin(), logs.end(), &cosines[i * bands.count], 0.0));
+    c.pool().for_ranges(std::ssize(output) / count, 8 * bins + table.size(), [&](int64_t first, int64_t last) {
+      std::vector<double> sums;
+      for (int64_t row = first; row < last; ++row) {
+        const auto logs = filterbank.log_bands(&c.input(0).values<float>()[row * bins], sums);
+        for (int64_t i = 0; i < count; ++i) {
+          output[row * count + i] =
+              static_cast<float>(std::transform_reduce(logs.begin(), logs.end(), &cosines[i * bands.count], 0.0));
+        }
       }
-    }
+    });
   };
 }
 
