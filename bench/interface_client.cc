@@ -269,6 +269,14 @@ void session(const Job& job) {
   print_row("extend", seconds, answer);
 }
 
+/// A virtual machine may have to ask its host for memory that it has not used lately, which takes longer than the call.
+double faster_of_two(const std::function<void()>& prepare, const std::function<void()>& call) {
+  prepare();
+  const double first = seconds_of(call);
+  prepare();
+  return std::min(first, seconds_of(call));
+}
+
 /// `count` tensors that are `bytes` together.
 void time_checkpoint(const std::string& name, int count, int64_t bytes, const std::string& folder) {
   std::vector<std::string> keys;
@@ -286,14 +294,14 @@ void time_checkpoint(const std::string& name, int count, int64_t bytes, const st
     TFE_OpAddInputList(call.op, tensors.data(), count, status());
     call.run({});
   };
-  print_row("save " + name, seconds_of(save));
-  print_row("replace " + name, seconds_of(save));
-  std::ranges::for_each(tensors, TFE_DeleteTensorHandle);
-  const double seconds = seconds_of([&] {
+  const auto restore = [&] {
     const Call call("RestoreV2", {prefix, names, slices});
     TFE_OpSetAttrTypeList(call.op, "dtypes", types.data(), count);
     call.run(tensors);
-  });
+  };
+  print_row("save " + name, faster_of_two([&] { std::filesystem::remove_all(folder); }, save));
+  print_row("replace " + name, faster_of_two([] {}, save));
+  const double seconds = faster_of_two([&] { std::ranges::for_each(tensors, TFE_DeleteTensorHandle); }, restore);
   double answer = 0;
   for (TFE_TensorHandle* tensor : tensors) answer += sum_of({tensor, TFE_DeleteTensorHandle});
   print_row("restore " + name, seconds, answer);

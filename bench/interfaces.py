@@ -132,7 +132,10 @@ def time_group(name: str, client: Path, folder: Path, args: argparse.Namespace) 
 
     if name == "command":
         write_input(folder, args.model, size)
-    disk = time_disk(folder, size) if name == "checkpoint" else {}
+    disk: dict[str, float] = {}
+    if name == "checkpoint":
+        first, second = time_disk(folder, size), time_disk(folder, size)
+        disk = {step: min(first[step], second[step]) for step in first}
     peer = fastest([theirs(onednn) for onednn in group.onednn for _ in range(args.rounds)])
     return [
         table_row(f"{name}: {row} ({side})", record, peer.get(STAND_INS.get(row, row)), disk.get(row.split()[0]))

@@ -247,8 +247,10 @@ class Tracer {
   /// Specialises on the value of an input of the segment.
   bool pin(ValueId id) {
     const View view = view_of(id);
-    const auto input = std::ranges::find(trace_.inputs, view.array, &Trace::Input::array);
-    if (input == trace_.inputs.end() || !TensorGuard::can_pin(slots_[input->slot])) return false;
+    // It is nearly always among the latest.
+    const auto input =
+        std::ranges::find(trace_.inputs.rbegin(), trace_.inputs.rend(), view.array, &Trace::Input::array);
+    if (input == trace_.inputs.rend() || !TensorGuard::can_pin(slots_[input->slot])) return false;
     input->guard.pin(slots_[input->slot]);
     views_[id] = trace_.add_constant(slots_[input->slot].copy().reshaped(view.shape));
     return true;

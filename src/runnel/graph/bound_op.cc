@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "runnel/base/denormals.h"
-#include "runnel/base/hash.h"
 #include "runnel/base/memory.h"
 #include "runnel/compute/step.h"
 #include "runnel/graph/build_only.h"
 #include "runnel/graph/tensor_guard.h"
 #include "runnel/graph/variable_state.h"
+#include "runnel/tensor/shape_hash.h"
 
 namespace runnel {
 namespace {
@@ -22,10 +22,7 @@ constexpr int misses_to_forget = 8;
 
 size_t hash_of_shapes(Inputs inputs) {
   size_t hash = 0;
-  for (const KernelContext::Input& input : inputs) {
-    if (!input.tensor->valid()) continue;
-    for (const int64_t size : input.tensor->shape()) hash = hash_combine(hash + 1, size);
-  }
+  for (const KernelContext::Input& input : inputs) hash = hash_with_shape(hash, *input.tensor);
   return hash;
 }
 

@@ -6,6 +6,7 @@
 #include "runnel/base/log.h"
 #include "runnel/compiler/offload.h"
 #include "runnel/compiler/rewriting.h"
+#include "runnel/tensor/shape_hash.h"
 
 namespace runnel {
 namespace {
@@ -16,7 +17,8 @@ constexpr size_t max_segments = 512;
 constexpr size_t max_arrays = 16'384;
 // Specialising a short stretch takes about as long as running it unspecialised this many times.
 constexpr int64_t specialising_cost = 16;
-constexpr int64_t max_debt = specialising_cost * int64_t{kept_segments};
+// Shapes are specialised at first sight until that has cost this much more than it has saved.
+constexpr int64_t max_debt = 4 * specialising_cost;
 // The same for unrolling a loop, which the first few shapes get whatever it costs.
 constexpr int64_t unrolling_cost = 1024;
 constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
@@ -30,6 +32,13 @@ int64_t cost_in_runs(const Trace& trace) {
   for (const Task& task : trace.tasks) cycles += task.is_steady ? 0 : estimate_cycles(trace, task);
   const double runs = cycles_to_plan_task * static_cast<double>(trace.tasks.size() + 1) / (saved_share * cycles);
   return static_cast<int64_t>(std::min<double>(runs, specialising_cost));
+}
+
+/// Of the shapes that `slots` have where the trace has its inputs.
+size_t hash_of_inputs(const Trace& trace, std::span<const Tensor> slots) {
+  size_t hash = 0;
+  for (const Trace::Input& input : trace.inputs) hash = hash_with_shape(hash, slots[input.slot]);
+  return hash;
 }
 
 }  // namespace
@@ -50,7 +59,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   };
   if (std::ranges::any_of(candidates(slots, std::exchange(memory.hits, 0)), try_run))
     return {true, memory.runner->end()};
-  if (!should_specialise()) return {false, usual_end(stretch)};
+  if (!should_specialise(slots)) return {false, usual_end(stretch)};
 
   Engine& engine = run.engine;
   const bool is_for_cpu = engine.options.optimize && !engine.device;
@@ -61,7 +70,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   const int end = traced.end;
   if (end == stretch.begin) return {false, end + 1};
   if (is_for_cpu) {
-    refund(specialising_cost - cost_in_runs(traced));
+    note_cost(cost_in_runs(traced));
     optimize_for_cpu(traced, engine.pool.threads());
   } else if (engine.options.optimize) {
     optimize(traced);
@@ -77,7 +86,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
 
 std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(std::span<const Tensor> slots, int64_t hits) {
   const std::scoped_lock lock(mutex_);
-  debt_ = std::max<int64_t>(0, debt_ - hits - 1);
+  debt_ = std::max<int64_t>(0, debt_ - hits);
   unrolling_debt_ = std::max<int64_t>(0, unrolling_debt_ - hits - 1);
   std::vector<std::shared_ptr<SharedSegment>> fitting;
   std::ranges::copy_if(recent_, std::back_inserter(fitting),
@@ -92,6 +101,7 @@ int SegmentCache::usual_end(const Stretch& stretch) {
 
 void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   const std::scoped_lock lock(mutex_);
+  debt_ = std::max<int64_t>(0, debt_ - 1);
   if (std::erase(recent_, segment) == 0) arrays_ += segment->segment().places.size();
   recent_.insert(recent_.begin(), segment);
   while (recent_.size() > (arrays_ > max_arrays ? kept_segments : max_segments)) {
@@ -100,9 +110,11 @@ void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   }
 }
 
-void SegmentCache::refund(int64_t runs) {
+/// Corrects what `should_specialise` has charged.
+void SegmentCache::note_cost(int64_t runs) {
   const std::scoped_lock lock(mutex_);
-  debt_ = std::max<int64_t>(0, debt_ - runs);
+  last_cost_ = runs;
+  debt_ = std::max<int64_t>(0, debt_ - (specialising_cost - runs));
 }
 
 bool SegmentCache::may_unroll() {
@@ -115,11 +127,17 @@ void SegmentCache::note_unrolling() {
   unrolling_debt_ += unrolling_cost;
 }
 
-/// Where shapes keep changing the debt stays at its limit, and one run in `specialising_cost` tries again.
-bool SegmentCache::should_specialise() {
+/// Where shapes keep changing the debt stays at its limit. Shapes then wait until they have come often enough to have
+/// repaid a segment, so those that never come back cost nothing.
+bool SegmentCache::should_specialise(std::span<const Tensor> slots) {
   const std::scoped_lock lock(mutex_);
-  if (debt_ >= max_debt) return false;
-  debt_ += specialising_cost;
+  if (debt_ >= max_debt) {
+    if (sightings_.size() > 2 * max_segments) sightings_.clear();
+    const size_t key = recent_.empty() ? 0 : hash_of_inputs(recent_.front()->segment().trace, slots);
+    if (++sightings_[key] < last_cost_.value_or(specialising_cost)) return false;
+    sightings_.erase(key);
+  }
+  debt_ = std::min(debt_, max_debt) + specialising_cost;
   return true;
 }
 

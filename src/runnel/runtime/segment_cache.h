@@ -2,7 +2,9 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "runnel/runtime/segment_runner.h"
@@ -32,8 +34,8 @@ class SegmentCache {
   std::vector<std::shared_ptr<SharedSegment>> candidates(std::span<const Tensor> slots, int64_t hits);
   int usual_end(const Stretch& stretch);
   void note_use(const std::shared_ptr<SharedSegment>& segment);
-  bool should_specialise();
-  void refund(int64_t runs);
+  bool should_specialise(std::span<const Tensor> slots);
+  void note_cost(int64_t runs);
   bool may_unroll();
   void note_unrolling();
 
@@ -43,6 +45,9 @@ class SegmentCache {
   /// What specialising has cost and hits have not yet paid back, in runs.
   int64_t debt_ = 0;
   int64_t unrolling_debt_ = 0;
+  std::optional<int64_t> last_cost_;
+  /// How often shapes with each hash have run unspecialised.
+  std::unordered_map<size_t, int64_t> sightings_;
 };
 
 }  // namespace runnel
