@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
 from driver import TOLERANCE, Record, built_driver
 from tables import figure, print_table
 

@@ -2,6 +2,7 @@
 
 #include "runnel/compute/map/values.h"
 #include "runnel/compute/product/block.h"
+#include "runnel/ops/math/matrix_batch.h"
 
 namespace runnel {
 namespace {
@@ -19,8 +20,6 @@ bool repays_bundling(BundleJob job, int64_t rows, int64_t columns, int64_t used_
   const bool iterates = job == BundleJob::symmetric_eigenvalues || job == BundleJob::singular_values;
   return std::max(rows, columns) <= used_lanes * (iterates ? 1 : 2);
 }
-
-Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
 
 }  // namespace
 

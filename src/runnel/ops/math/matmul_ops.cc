@@ -8,6 +8,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/graph/reductions.h"
+#include "runnel/ops/math/matrix_batch.h"
 
 namespace runnel {
 namespace {
@@ -34,7 +35,6 @@ struct Version {
 constexpr Version single{"MatMul", Batch::none};
 constexpr Version broadcasting{"BatchMatMulV2", Batch::broadcast};
 
-Shape batch_of(const Shape& stack) { return stack.has_rank() ? stack.slice(0, stack.rank() - 2) : stack; }
 int64_t rows_of(const Shape& stack, bool transposed) { return stack[transposed ? -1 : -2]; }
 int64_t columns_of(const Shape& stack, bool transposed) { return rows_of(stack, !transposed); }
 
