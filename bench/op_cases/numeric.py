@@ -76,7 +76,7 @@ def singular_vector_sizes(x: tf.Tensor) -> tf.Tensor:
 
 
 def tridiagonal(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.tridiagonal_solve(x + [[0.0], [8.0], [0.0]], y)
+    return tf.linalg.tridiagonal_solve(x + tf.constant([[0.0], [8.0], [0.0]]), y)
 
 
 def csr(x: tf.Tensor) -> tf.Tensor:
@@ -131,7 +131,9 @@ def as_floats(f: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
 def fused_matmul(x: tf.Tensor) -> tf.Tensor:
     ranges = {"min_a": 0, "max_a": 6, "min_b": -2, "max_b": 2}
     b = fixed_codes(tf.qint8, 512, 512)
-    return raw.QuantizedMatMulWithBiasAndRelu(a=unsigned(x), b=b, bias=weights(512), input_quant_mode="SCALED", **ranges)[0]
+    return raw.QuantizedMatMulWithBiasAndRelu(
+        a=unsigned(x), b=b, bias=weights(512), input_quant_mode="SCALED", **ranges
+    )[0]
 
 
 def uniform_dot(x: tf.Tensor) -> tf.Tensor:
@@ -207,7 +209,11 @@ CASES: dict[str, Case] = {
     "cholesky_3x3": (lambda x: tf.linalg.cholesky(x), definite(3), 10000),
     "lu_one": (lambda x: tf.linalg.lu(x).lu, dominant(300, np.float64), 1),
     "inverse_4x4": (lambda x: tf.linalg.inv(x), dominant(4), 5000),
-    "inverse_c64": (lambda x: tf.linalg.inv(x), lambda n: {"x": dominant(100)(n)["x"] + complexes(100, 100)(n)["x"]}, 2),
+    "inverse_c64": (
+        lambda x: tf.linalg.inv(x),
+        lambda n: {"x": dominant(100)(n)["x"] + complexes(100, 100)(n)["x"]},
+        2,
+    ),
     "determinant_3x3": (lambda x: tf.linalg.det(x), rows(3, 3, dtype=np.float64), 10000),
     "solve_17": (lambda x, y: tf.linalg.solve(x, y), with_right_sides(dominant(17), 17, 1), 500),
     "triangular_vector": (lambda x, y: tf.linalg.triangular_solve(x, y), with_right_sides(definite(300), 300, 1), 8),
@@ -249,11 +255,19 @@ CASES: dict[str, Case] = {
     "quantized_add": (quantized_add, codes(1000), 500),
     "quantized_max_pool": (quantized_pool(raw.QuantizedMaxPool), codes(56, 56, 64), 8),
     # TensorFlow's configurations round an average differently, so these all come out whole.
-    "quantized_avg_pool": (quantized_pool(raw.QuantizedAvgPool), lambda n: {"x": codes(56, 56, 64)(n)["x"] // 36 * 36}, 4),
+    "quantized_avg_pool": (
+        quantized_pool(raw.QuantizedAvgPool),
+        lambda n: {"x": codes(56, 56, 64)(n)["x"] // 36 * 36},
+        4,
+    ),
     "quantized_matmul": (quantized_matmul, codes(512), 256),
     "quantized_conv": (quantized_conv, codes(28, 28, 32), 4),
     "fused_matmul_8bit": (as_floats(fused_matmul), codes(512), 512),
-    "fused_conv_8bit": (as_floats(fused_conv(raw.QuantizedConv2DWithBiasAndRelu, 64, 3, 3, 64, 64)), codes(28, 28, 64), 8),
+    "fused_conv_8bit": (
+        as_floats(fused_conv(raw.QuantizedConv2DWithBiasAndRelu, 64, 3, 3, 64, 64)),
+        codes(28, 28, 64),
+        8,
+    ),
     "fused_depthwise_8bit": (
         as_floats(fused_conv(raw.QuantizedDepthwiseConv2DWithBiasAndRelu, 64, 3, 3, 64, 1)),
         codes(28, 28, 64),

@@ -105,6 +105,9 @@ TEST(PoolStep, TakesEveryRealType) {
                             DType::uint32, DType::int64, DType::uint64}) {
     expect_maxima(pool(dtype));
   }
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    expect_maxima(pool_of(dtype, 1, 70, sliding(5, 3, 2, 1, 1), sliding(4, 2)));
+  }
   expect_averages(pool(DType::float64), 1e-14);
   expect_averages(pool(DType::float16), 1e-3);
   EXPECT_THROW(prepare(with_pass(pool(DType::int32), average), {}), Unimplemented);

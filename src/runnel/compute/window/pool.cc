@@ -148,6 +148,10 @@ Step prepare_cells(const Pool& pool, const PoolCells& cells, const StepOptions& 
   if (!supported.contains(dtype)) throw_unsupported(pool.dtype, supported);
   if (is_idle(pool)) return idle_step();
 
+  constexpr int64_t min_byte_channels = 32;  // Fewer would leave most of a vector unused.
+  if (size_of(dtype) == 1 && pool.pass == Pool::Pass::max && pool.channels >= min_byte_channels) {
+    return dtype == DType::int8 ? prepare_as<int8_t>(pool, cells, options) : prepare_as<uint8_t>(pool, cells, options);
+  }
   switch (dtype) {
     case DType::float32:
       return prepare_as<float>(pool, cells, options);

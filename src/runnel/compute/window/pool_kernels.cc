@@ -189,10 +189,13 @@ struct Pooling {
 
 }  // namespace
 
-std::tuple<PoolKernel<float>, PoolKernel<double>, PoolKernel<int64_t>, PoolKernel<uint64_t>> pool_kernels(
-    Pool::Pass pass) {
-  return {Pooling<float>::kernel(pass), Pooling<double>::kernel(pass), Pooling<int64_t>::kernel(pass),
-          Pooling<uint64_t>::kernel(pass)};
+using PoolKernels = std::tuple<PoolKernel<float>, PoolKernel<double>, PoolKernel<int64_t>, PoolKernel<uint64_t>,
+                               PoolKernel<int8_t>, PoolKernel<uint8_t>>;
+
+/// Bytes have only the maximum.
+PoolKernels pool_kernels(Pool::Pass pass) {
+  return {Pooling<float>::kernel(pass),    Pooling<double>::kernel(pass), Pooling<int64_t>::kernel(pass),
+          Pooling<uint64_t>::kernel(pass), Pooling<int8_t>::max,          Pooling<uint8_t>::max};
 }
 
 }  // namespace runnel::HWY_NAMESPACE
@@ -223,6 +226,8 @@ template PoolKernel<float> pool_kernel(Pool::Pass);
 template PoolKernel<double> pool_kernel(Pool::Pass);
 template PoolKernel<int64_t> pool_kernel(Pool::Pass);
 template PoolKernel<uint64_t> pool_kernel(Pool::Pass);
+template PoolKernel<int8_t> pool_kernel(Pool::Pass);
+template PoolKernel<uint8_t> pool_kernel(Pool::Pass);
 
 }  // namespace runnel
 #endif
