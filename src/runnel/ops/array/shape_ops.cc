@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runnel/api/core.h"
+#include "runnel/compute/expr_math.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/array/moving.h"
 
@@ -116,6 +117,18 @@ void bitcast_kernel(KernelContext& c) {
   c.set_output(0, c.input(0).reinterpreted(c.output_dtype(0), c.output_shape(0)));
 }
 
+/// Between integers of one width it is a cast, which a plan can fuse where it would have to copy the kernel's view.
+std::optional<Stages> bitcast_stages(const ShapeContext& c) {
+  const DType from = c.dtype(0);
+  const DType to = c.output_dtype(0);
+  const bool are_integers = integers.contains(unquantized(from)) && integers.contains(unquantized(to));
+  if (!are_integers || size_of(from) != size_of(to)) return std::nullopt;
+  const auto recipe = [to](std::span<const Expr> x) { return std::vector{cast(x[0], to)}; };
+  Stages stages(c);
+  stages.outputs = {stages.add(elementwise(c, c.output(0), {0}, recipe).primitive, {0}, {to, c.output(0)})};
+  return stages;
+}
+
 void broadcast_args_rule(ShapeContext& c) {
   const int64_t first = c.with_rank(0, 1, "a shape")[0];
   const int64_t second = c.with_rank(1, 1, "a shape")[0];
@@ -201,7 +214,11 @@ OpTable shape_ops() {
       reshaping_op("Reshape", reshape_rule),
       reshaping_op("Squeeze", squeeze_rule),
       reshaping_op("ExpandDims", expand_dims_rule),
-      {.name = "Bitcast", .shape = bitcast_rule, .kernel = plain_kernel(bitcast_kernel), .gradient = no_gradient},
+      {.name = "Bitcast",
+       .shape = bitcast_rule,
+       .stages = bitcast_stages,
+       .kernel = plain_kernel(bitcast_kernel),
+       .gradient = no_gradient},
       {.name = "BroadcastArgs",
        .shape = broadcast_args_rule,
        .kernel = plain_kernel(broadcast_args_kernel),

@@ -69,7 +69,8 @@ void dequantize(Formulas& f) {
   f.set_outputs({code * (codes.lowest == 0 ? upper_step : max(range.min / lowest_scaled_code(f, codes), upper_step))});
 }
 
-/// From qint32 to quint8, TensorFlow cuts the scale and the two offsets to 16 bits after the point.
+/// From qint32 to quint8, TensorFlow rounds the code to a float, and cuts the scale and the two offsets to 16 bits
+/// after the point.
 Expr narrowed_in_fixed_point(const Expr& code, const CodeRange& from, const CodeRange& to) {
   constexpr double one = 0x1p16;
   const double steps = to.codes.steps();
@@ -80,7 +81,7 @@ Expr narrowed_in_fixed_point(const Expr& code, const CodeRange& from, const Code
   const Expr middle = round_towards_zero(as_double((from.min + from.max) / 2 * codes_per_unit * one));
   const Expr start = round_away(over_width(as_double(to.min) * (steps * one)));
   return to.codes.saturated(
-      floor(as_double(as_int(code)) * (scale * (0x1p-32 / one)) + ((middle - start) / one + 0.5)));
+      floor(as_double(as_float(code)) * (scale * (0x1p-32 / one)) + ((middle - start) / one + 0.5)));
 }
 
 void requantize_to(Formulas& f, const CodeRange& to) {
