@@ -15,6 +15,7 @@ constexpr int64_t cached_rows = 16;
 
 template <class T>
 RealOf<T> sum_of_squares(const T* x, int64_t length) {
+  if (length == 2) return std::norm(x[0]) + std::norm(x[1]);  // Each step of a Schur form's sweeps waits for this.
   T sum;
   dot_rows<T>({x, 1, length}, x, &sum);
   return std::real(sum);
@@ -103,8 +104,12 @@ RealOf<T> make_reflector(T* x, int64_t length, T& weight) {
   // The sign keeps `head - image` from cancelling.
   const Real norm = std::sqrt(std::norm(head) + tail);
   const Real image = std::real(head) >= 0 ? -norm : norm;
-  const Matrix<T> rest{x + 1, 1, length - 1};
-  copy_scaled(rest, T(1) / (head - image), rest);
+  const T scale = T(1) / (head - image);
+  if (length == 3) {
+    for (const int i : {1, 2}) x[i] = times(scale, x[i]);
+  } else {
+    copy_scaled<T>({x + 1, 1, length - 1}, scale, {x + 1, 1, length - 1});
+  }
   weight = conjugated((image - head) / image);
   return unit * image;
 }

@@ -7,6 +7,7 @@
 
 #include "runnel/compute/dense/reflectors.h"
 #include "runnel/compute/dense/rows.h"
+#include "runnel/compute/product/partition.h"
 
 namespace runnel::dense {
 namespace {
@@ -85,7 +86,7 @@ class FrancisIteration {
     for (int64_t row = first; row < last; ++row) {
       const int64_t length = std::min<int64_t>(3, last - row + 1);
       if (row > first) reflector = clear_column(row, row - 1, length, vector.data());
-      length == 3 ? reflect_triple(row, std::min(row + 3, last) + 1, reflector) : reflect(row, 2, last + 1, reflector);
+      length == 3 ? reflect_triple(row, {first, last + 1}, reflector) : reflect(row, 2, last + 1, reflector);
     }
   }
 
@@ -97,13 +98,16 @@ class FrancisIteration {
     reflect_rows(t_.block(0, first, height, length), reflector);
   }
 
-  /// The same for a length of three, which is where most of the time goes.
-  void reflect_triple(int64_t first, int64_t height, Reflector<T> reflector) {
+  /// The same for a length of three, which is where most of the time goes. Eigenvalues need nothing outside the block.
+  void reflect_triple(int64_t first, Range block, Reflector<T> reflector) {
+    const bool has_basis = t_.columns > size_;
+    const int64_t width = (has_basis ? t_.columns : block.end) - first;
+    const int64_t height = std::min(first + 4, block.end);
     const T weight = reflector.weight;
     const T second = reflector.vector[1];
     const T third = reflector.vector[2];
-    reflect_three_rows(t_.from(first, first).some_rows(0, 3), conjugated(weight), second, third);
-    for (int64_t row = 0; row < height; ++row) {
+    reflect_three_rows(t_.block(first, first, 3, width), conjugated(weight), second, third);
+    for (int64_t row = has_basis ? 0 : block.begin; row < height; ++row) {
       T* const x = t_[row] + first;
       reflect_three(x[0], x[1], x[2], weight, conjugated(second), conjugated(third));
     }

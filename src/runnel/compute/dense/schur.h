@@ -24,8 +24,8 @@ void convert(Matrix<From> from, Matrix<To> to) {
   });
 }
 
-/// Replaces `a` with the upper triangle `t` for which `a = adjoint(basis) * t * basis`. `basis` may be empty.
-/// Gives false if an element is not finite, or if it does not converge.
+/// Replaces `a` with the upper triangle `t` for which `a = adjoint(basis) * t * basis`. If `basis` is empty, only the
+/// diagonal counts. Gives false if an element is not finite, or if it does not converge.
 bool reduce_to_schur_form(WideMatrix a, bool is_real, WideMatrix basis);
 
 /// Overwrites `a`. The vectors are columns of length one, and are skipped if there is no room for them.
