@@ -62,6 +62,8 @@ EXAMPLES = (
     Example("custom_op", "", None),
     # A discriminator that guesses has a loss of 2 ln 2, or 1.39. It need not stay ahead of the generator.
     Example("dcgan", "--steps 100", dips_below(1.3), writes=("dcgan.png",)),
+    # check_distributed.py launches it with several ranks.
+    Example("distributed_training", "--steps 300", tests_below(0.8)),
     Example("fashion_mnist", "--steps 600 --export model", ends_below(0.35), writes=("model/saved_model.pb",)),
     # Guessing among five classes would give 1.6.
     Example("fine_tuning", "--steps 100", tests_below(0.35), writes=("tuned_model/saved_model.pb",)),

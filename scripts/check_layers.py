@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CORE = ("base", "tensor", "compute", "graph", "formats", "autodiff", "ops", "compiler", "runtime")
-LIBRARY = ("functions", "variables", "nn", "rnn", "summary", "train", "data", "metrics", "learn")
+LIBRARY = ("functions", "variables", "distributed", "nn", "rnn", "summary", "train", "data", "metrics", "learn")
 SHELLS = ("c_api", "cli")
 ORDER = CORE + LIBRARY + SHELLS
 UMBRELLA = "runnel.h"

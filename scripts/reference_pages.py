@@ -17,6 +17,7 @@ SUBJECTS = {
     "nn": "Neural-network functions and losses",
     "rnn": "Recurrent networks and decoding",
     "train": "Optimizers, checkpoints and export",
+    "distributed": "Training across ranks",
     "data": "Datasets, tables and queues",
     "metrics": "Metrics",
     "summary": "Summaries",

@@ -4,6 +4,7 @@
 #include "data/dataset_testing.h"
 #include "runnel/base/file.h"
 #include "runnel/graph/reductions.h"
+#include "runnel/train/saver.h"
 #include "support/test_files.h"
 
 namespace runnel::data {
@@ -91,6 +92,24 @@ TEST(Resuming, AnUnseededShuffleOfFilesGoesOnInANewSession) {
   const Numbers rest = rest_in(first, element);
   EXPECT_EQ(rest.size(), 36);
   EXPECT_EQ(rest_in(second, element), rest);
+}
+
+TEST(Resuming, AnEagerShuffleThatIsMadeForEachEpochGoesOnToNewOrders) {
+  const TempFolder folder;
+  const auto next_order = [] {
+    std::vector<int64_t> order;
+    for (const Number& x : range(20).shuffle(20)) order.push_back(x.item());
+    return order;
+  };
+  VariableStore unbroken(default_environment(), {.seed = 1});
+  const std::vector<int64_t> first = next_order();
+  train::Saver(unbroken).save(folder / "model");
+  const std::vector<int64_t> second = next_order();
+  EXPECT_NE(first, second);
+
+  VariableStore resumed(default_environment());
+  train::Saver(resumed).restore(folder / "model");
+  EXPECT_EQ(next_order(), second);
 }
 
 TEST(Resuming, AShuffleOfTensorsSavesOnlyIndices) {

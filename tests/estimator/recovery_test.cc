@@ -204,6 +204,8 @@ TEST_F(Restart, RefusesAnotherModel) {
   larger.optimizer = train::Adam();
   expect_throws<NotFound>([&] { Estimator(larger, {.folder = folder.path()}).train(doubling()); },
                           "another model or optimizer");
+  EXPECT_THAT(error_of([&] { Estimator(larger, {.folder = folder.path()}).train(doubling()); }),
+              testing::Not(HasSubstr("allow_missing")));
 }
 
 TEST_F(Restart, RefusesOtherData) {

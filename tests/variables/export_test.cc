@@ -81,6 +81,15 @@ TEST_F(Exporting, WritesOnlyWhatTheSignaturesNeed) {
   EXPECT_THAT(list_folder(folder.path()), ElementsAre("model"));
 }
 
+TEST_F(Exporting, AgainAddsNothingToTheGraph) {
+  const std::vector<ExportedSignature> signatures{{.inputs = {{"x", x}}, .outputs = {{"y", tangled()}}}};
+  session.run({}, store.initializer());
+  export_saved_model(path, session, signatures);
+  const int nodes = graph.node_count();
+  export_saved_model(path, session, signatures);
+  EXPECT_EQ(graph.node_count(), nodes);
+}
+
 TEST_F(Exporting, AnInputMayBeAnyOperand) {
   const auto middle = x + 1, y = middle * 2;
   const ExportedSignature late{"late", {{"middle", middle}}, {{"y", y}}};

@@ -34,6 +34,8 @@ struct EmbeddingOptions {
   Regularizer regularizer;
   /// The table's type, where the input does not give one. Otherwise the `VariableScope`'s, or float32.
   DType dtype = DType::invalid;
+  /// Has each rank of a job hold only some of `embedding`'s rows, as a `distributed::ShardedTable`.
+  bool sharded = false;
   /// Otherwise that of the function.
   std::string name;
 };

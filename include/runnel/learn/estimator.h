@@ -52,6 +52,8 @@ struct EstimatorOptions {
   Trigger summaries = {.steps = 100};
   OnNonFinite on_non_finite = OnNonFinite::fail;
   SessionOptions session;
+  /// Under `mpirun` or `srun`, has the ranks train and evaluate one model together. All must then make the same calls.
+  Distribute distribute = Distribute::none;
 };
 
 /// A model with its variables, which training, evaluation and inference share. One thread may use it at a time.

@@ -70,7 +70,8 @@ class Training {
   void plot(const Scores& scores, std::string_view prefix = {});
   /// The same for a summary that was fetched.
   void write_summary(const Tensor& summary);
-  /// Gives a line to the log callback or the standard error, clear of the progress bar.
+  /// Gives a line to the log callback or the standard error, clear of the progress bar. Of ranks that train together,
+  /// only the chief's lines are shown.
   void log(std::string_view line);
 
  private:

@@ -2,6 +2,7 @@
 
 // What an `Estimator` trains. See docs/learn.md.
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -13,6 +14,13 @@
 #include "runnel/train/optimizer.h"
 
 namespace runnel::learn {
+
+/// How the ranks of a job share a model's training and evaluation. See docs/distributed.md.
+enum class Distribute : uint8_t {
+  none,        ///< Each process works alone.
+  batches,     ///< Every rank is given the same dataset, and they take its batches in turn.
+  presharded,  ///< Each rank is given a dataset of its own part of the data.
+};
 
 /// One input of a network. A type and a shape that are left out come from the data.
 struct Input {

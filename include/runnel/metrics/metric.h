@@ -67,6 +67,8 @@ class StreamingMetric {
 
   /// Adds a batch.
   Operation update(const AnyOperand& predictions, const AnyOperand& targets = {}, const AnyOperand& weights = {}) const;
+  /// What `update` would add to the totals, as for summing it over ranks first.
+  AnyOperand totals_of(const Batch& batch) const { return metric_.totals_of(batch); }
   /// The value for the batches so far.
   Operand<double> value() const;
   /// Forgets every batch. In a graph it also serves as the initializer.

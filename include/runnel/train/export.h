@@ -22,6 +22,7 @@ struct ExportedSignature {
   NamedOperands outputs;
 };
 
+/// Options of `export_saved_model`.
 struct ExportOptions {
   std::vector<std::string> tags = {"serve"};
   /// Files to copy into the model. An initializer's constant that holds such a path is given that of the copy.

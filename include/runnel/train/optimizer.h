@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,11 +14,14 @@
 #include <vector>
 
 #include "runnel/autodiff/tape.h"
+#include "runnel/distributed/replicas.h"
 #include "runnel/graph/scope.h"
 #include "runnel/train/schedule.h"
 #include "runnel/train/slots.h"
 
 namespace runnel::train {
+
+class Replication;
 
 /// A number, a schedule, a scalar operand such as a placeholder, or a scalar variable, which each step reads.
 class LearningRate {
@@ -113,6 +117,10 @@ class Optimizer {
   Optimizer named(std::string name) const;
   /// A copy that passes the gradients through `transform`, after any others. An empty one changes nothing.
   Optimizer with(GradientTransform transform) const;
+  /// A copy for data-parallel training, in which every rank takes each step. The gradients are averaged over the ranks
+  /// before any transform sees them. The variables start as the chief's: in a graph when they are initialized, and
+  /// eagerly before the first update. See docs/distributed.md.
+  Optimizer across_ranks(distributed::AveragingOptions options = {}) const;
   /// A copy whose steps also add a scalar summary of the learning rate to the store, for `summary::merge_all`.
   Optimizer with_rate_summary(std::string tag = "learning_rate") const;
   /// The rate that later calls will use.
@@ -154,6 +162,7 @@ class Optimizer {
   Algorithm algorithm_;
   std::vector<GradientTransform> transforms_;
   std::string rate_tag_;
+  std::shared_ptr<Replication> replication_;  // Null unless it works across ranks.
 };
 
 }  // namespace runnel::train

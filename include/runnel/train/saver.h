@@ -25,6 +25,7 @@ class CheckpointNotFound : public NotFound {
 /// V2 is an index beside its data. V1 is the single file of TensorFlow before 0.12.
 enum class CheckpointFormat : uint8_t { v1 = 1, v2 = 2 };
 
+/// Options of `Saver`.
 struct SaverOptions {
   /// How many of the newest checkpoints with one prefix stay. 0 keeps all.
   int max_to_keep = 5;
@@ -43,6 +44,9 @@ struct SaverOptions {
   bool relative_paths = true;
   /// Writes the step with eight digits.
   bool pad_step = false;
+  /// For ranks that all have these variables and see one folder. Only the chief writes, and `restore_latest` waits for
+  /// the others and checks that all find one checkpoint. Sharded tables are always written by all the ranks together.
+  bool across_ranks = false;
 };
 
 /// The passes of `Saver::loop`: from `first` up to but not including `end`.

@@ -46,6 +46,7 @@ enum class Fan : uint8_t { in, out, average };
 /// What `variance_scaling` draws from.
 enum class Distribution : uint8_t { truncated_normal, normal, uniform };
 
+/// Options of `variance_scaling`.
 struct VarianceScalingOptions {
   double scale = 1;
   Fan fan = Fan::in;

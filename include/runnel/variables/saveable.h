@@ -22,6 +22,8 @@ struct Saveable {
   std::string slice;
   /// The shape that a single tensor must have to be restored.
   Shape shape = Shape::unknown_rank();
+  /// Whether the other parts are on other ranks, which must then all save together.
+  bool is_shard = false;
 };
 
 }  // namespace runnel

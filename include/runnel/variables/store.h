@@ -22,6 +22,9 @@ inline constexpr const char* model_variables = "model_variables";
 inline constexpr const char* moving_average_variables = "moving_average_variables";
 inline constexpr const char* weights = "weights";
 inline constexpr const char* biases = "biases";
+/// What each rank updates from its own batch, such as batch normalization's averages. A step across ranks ends by
+/// averaging them.
+inline constexpr const char* batch_statistics = "batch_statistics";
 // Of operands.
 inline constexpr const char* activations = "activations";
 inline constexpr const char* losses = "losses";
@@ -35,6 +38,7 @@ inline constexpr const char* train_ops = "train_op";
 
 }  // namespace collections
 
+/// Options of `VariableStore`.
 struct StoreOptions {
   /// For initial values and `random_key`. By default it is that of the enclosing `RandomSeed`, or else is random.
   std::optional<int64_t> seed;
@@ -137,7 +141,7 @@ struct VariableOptions {
   std::optional<Reuse> reuse;
   /// The keys of collections for a new variable to join.
   std::vector<std::string> collections;
-  /// Set by `get_partitioned_variable`.
+  /// Set by `get_partitioned_variable` and `distributed::ShardedTable`.
   std::optional<VariablePart> part;
 };
 

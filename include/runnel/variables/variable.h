@@ -18,6 +18,9 @@ struct VariablePart {
   std::string whole_name;
   Shape whole_shape;
   Dims start;
+  /// Whether the other parts are on other ranks, as those of a `distributed::ShardedTable` are. Each then has the name
+  /// of the whole, so `whole_name` may be left empty.
+  bool is_shard = false;
 };
 
 /// What a variable is for, which decides the lists of a `VariableStore` that it is in.

@@ -1,6 +1,9 @@
 #include "runnel/learn/core_layers.h"
 
+#include <algorithm>
+
 #include "runnel/api/nn.h"
+#include "runnel/distributed/sharded_table.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/operators.h"
 #include "runnel/learn/layer_parts.h"
@@ -92,6 +95,15 @@ AnyOperand with_updates(const AnyOperand& y, std::initializer_list<Operation> up
   return identity(y);
 }
 
+/// Only those that are updated, since averaging the others could change their last bits.
+void count_as_statistic(const AnyVariable& variable) {
+  VariableStore* store = VariableStore::current(variable.scope());
+  if (!store ||
+      std::ranges::count(store->variables(collections::batch_statistics), variable.name(), &AnyVariable::name) > 0)
+    return;
+  store->collect(collections::batch_statistics, variable);
+}
+
 AnyOperand normalize_batch(const AnyOperand& x, const BatchNormOptions& options) {
   const Shape channels{channels_of(x, options.axis)};
   const auto [gamma, beta] = ScaleAndOffset(x, channels, options);
@@ -106,6 +118,7 @@ AnyOperand normalize_batch(const AnyOperand& x, const BatchNormOptions& options)
   if (!is_training() || layer_context().is_frozen) return nn::batch_norm(x, mean, variance, gamma, beta, how);
   const nn::NormalizedBatch<> batch = nn::batch_norm_training(x, gamma, beta, how);
   const auto follow = [&](const AnyVariable& average, const AnyOperand& value) {
+    count_as_statistic(average);
     return average.assign_sub((average - value) * (1 - options.momentum));
   };
   return with_updates(batch.y, {follow(mean, batch.mean), follow(variance, batch.variance)});
@@ -132,9 +145,13 @@ Layer embedding(int64_t vocabulary, int64_t width, EmbeddingOptions options) {
   check_at_least(width, 1, "an embedding's width");
   return named_or(options.name, "embedding", [=](const AnyOperand& ids) {
     if (!integers.contains(ids.dtype())) throw InvalidArgument("its input must be integers");
-    const AnyVariable table = layer_variable(
-        ids.scope(), "embeddings", {vocabulary, width},
-        {.dtype = options.dtype, .initializer = options.initializer, .regularizer = options.regularizer});
+    const auto get = [&](const Shape& shape, VariableOptions how) {
+      return layer_variable(ids.scope(), "embeddings", shape, std::move(how));
+    };
+    const VariableOptions how{
+        .dtype = options.dtype, .initializer = options.initializer, .regularizer = options.regularizer};
+    if (options.sharded) return held_if_frozen(distributed::ShardedTable({vocabulary, width}, how, get).lookup(ids));
+    const AnyVariable table = get({vocabulary, width}, how);
     return held_if_frozen(nn::embedding_lookup(table, ids.dtype() == DType::int32 ? ids : cast_to(ids, DType::int64)));
   });
 }

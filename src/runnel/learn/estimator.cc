@@ -6,6 +6,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/base/text.h"
+#include "runnel/learn/dealer.h"
 #include "runnel/learn/describe.h"
 #include "runnel/learn/training_loop.h"
 #include "runnel/train/checkpoint_folder.h"
@@ -79,8 +80,8 @@ struct Estimator::State {
         own(lent_store ? nullptr : std::make_unique<Workspace>(options)),
         store(lent_store ? *lent_store : own->store),
         session(lent_store ? *lent_session : own->session),
-        graph(std::move(model), store),
-        variables(store, session, options.folder),
+        graph(std::move(model), store, options.distribute),
+        variables(store, session, options.folder, is_shared(options)),
         training(store, session, variables, options) {}
 
   /// Builds what is new, gives it its values, and starts the stage's iterator.
@@ -97,7 +98,7 @@ struct Estimator::State {
 
   /// The table of layers, which is shown once.
   std::string table(const Stage& stage) {
-    if (options.quiet || std::exchange(has_shown_table, true)) return {};
+    if (!shows_progress(options) || std::exchange(has_shown_table, true)) return {};
     const Model& model = graph.model();
     if (own && !model.step && !model.trains) {
       try {
@@ -120,7 +121,7 @@ struct Estimator::State {
   ModelVariables variables;
   TrainingState training;
   /// For `save`. It is kept so that its nodes are added once.
-  train::Saver saver{store, {.max_to_keep = 0}};
+  train::Saver saver{store, {.max_to_keep = 0, .across_ranks = is_shared(options)}};
   /// The calls of `train` in this run of the program.
   size_t calls = 0;
   /// The checkpoint that it started from, until training goes on.
@@ -168,7 +169,7 @@ History Estimator::train(const data::AnyDataset& batches, const StopCriteria& st
     loop.run(std::move(hooks), introduction);
   } else if (is_new) {
     record.histories[call].reason = loop.reason_to_stop();
-  } else if (state.recovered && call + 1 == record.histories.size() && !state.options.quiet) {
+  } else if (state.recovered && call + 1 == record.histories.size() && shows_progress(state.options)) {
     TrainingDisplay().print(
         fmt::format("'{}' has this training done already. To start afresh, use another folder.\n", *state.recovered));
   }
@@ -181,7 +182,8 @@ Scores Estimator::evaluate(const data::AnyDataset& batches) {
   session.run({}, stage.meters->reset, state_->store.eval_step().initializer());
   Averages averages;
   const Endpoint numbers = stage.numbers.endpoint();
-  while (const auto values = stage.run(session, std::span(&numbers, 1))) averages.add(values->front().values<double>());
+  Dealer dealer(stage, session);
+  while (const auto values = dealer.run(std::span(&numbers, 1))) averages.add(values->front().values<double>());
   if (averages.examples == 0) throw InvalidArgument("the dataset has no examples to evaluate");
   return averages.scores(stage, session);
 }
@@ -210,7 +212,8 @@ void Estimator::infer(const data::AnyDataset& batches, const std::function<void(
   const Raised inferring(state_->is_inferring);
   const Stage& stage = state_->start_pass(batches, Mode::inference);
   const std::vector<Endpoint> fetches = endpoints_of(stage.outputs);
-  while (auto outputs = stage.run(state_->session, fetches)) take(std::move(*outputs));
+  Dealer dealer(stage, state_->session);
+  while (auto outputs = dealer.run(fetches)) take(std::move(*outputs));
 }
 
 std::map<std::string, Tensor> Estimator::weights() {
@@ -269,7 +272,8 @@ void Estimator::export_saved_model(const std::string& folder) {
     throw InvalidArgument("the network's {} outputs each need a name of their own, but those given are: {}",
                           serving.outputs.size(), comma_list(model.outputs));
   }
-  runnel::export_saved_model(folder, session(), {signature});
+  Session& settled = session();
+  if (speaks_for_job(state_->options)) runnel::export_saved_model(folder, settled, {signature});
 }
 
 int64_t Estimator::step() { return state_->variables.read(state_->store.global_step()).item<int64_t>(); }

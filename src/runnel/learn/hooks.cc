@@ -9,7 +9,7 @@
 #include "runnel/base/text.h"
 #include "runnel/functions/composing.h"
 #include "runnel/graph/reductions.h"
-#include "runnel/learn/estimator.h"
+#include "runnel/learn/training_state.h"
 #include "runnel/summary/chrome_trace.h"
 
 namespace runnel::learn {
@@ -185,6 +185,7 @@ Hook nan_checker(Watched tensors, Trigger trigger) {
 Hook timeline(std::string folder, Trigger trigger) {
   if (trigger.epochs > 0) throw InvalidArgument("a timeline is of one step, so its trigger cannot count epochs");
   const auto write = [folder = std::move(folder)](Training& training, Fetched /*fetched*/) {
+    if (!speaks_for_job(training.estimator().options())) return;
     create_folders(folder);
     write_file(join_path(folder, fmt::format("timeline-{}.json", training.step())),
                {summary::chrome_trace(training.profile())});

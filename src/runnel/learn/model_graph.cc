@@ -1,11 +1,14 @@
 #include "runnel/learn/model_graph.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <ranges>
 
 #include "runnel/api/core.h"
 #include "runnel/base/text.h"
+#include "runnel/distributed/host_values.h"
+#include "runnel/distributed/shares.h"
 #include "runnel/functions/composing.h"
 #include "runnel/functions/control.h"
 #include "runnel/graph/operators.h"
@@ -126,7 +129,9 @@ void check_model(const Model& model) {
   }
 }
 
-void add_metric_updates(const Model& model, const Meters& meters, StepResult& result) {
+/// What the step adds to each metric's totals.
+Operands metric_totals(const Model& model, const Meters& meters, const StepResult& result) {
+  Operands totals;
   for (size_t i = 0; i < model.metrics.size(); ++i) {
     const size_t output = model.metrics[i].output;
     if (output >= result.outputs.size()) {
@@ -134,8 +139,37 @@ void add_metric_updates(const Model& model, const Meters& meters, StepResult& re
                             meters.metrics[i].name(), output, result.outputs.size());
     }
     const AnyOperand target = output < result.targets.size() ? result.targets[output] : AnyOperand();
-    result.updates.push_back(meters.metrics[i].update(result.outputs[output], target, result.weights));
+    totals.push_back(meters.metrics[i].totals_of({result.outputs[output], target, result.weights}));
   }
+  return totals;
+}
+
+/// Makes a step's scores and its metrics' totals those of all the ranks' batches, so that reading them later takes no
+/// other rank.
+void sum_over_ranks(const AnyOperand& share, const Meters& meters, Operands& scores, Operands& totals) {
+  Operands terms;
+  for (const AnyOperand& score : scores) terms.push_back(distributed::weighted(reshape(score, Shape()), share));
+  for (size_t i = 0; i < totals.size(); ++i) {
+    terms.push_back(distributed::weighted(with_shape(totals[i], meters.metrics[i].totals().shape()), share > 0));
+  }
+  const Operands sums = distributed::sum_in_buckets(terms);
+  totals.assign(sums.begin() + std::ssize(scores), sums.end());
+  scores.assign(sums.begin(), sums.begin() + std::ssize(scores));
+}
+
+void add_dealt_inputs(Stage& stage) {
+  const auto input = [&](DType dtype, const Shape& shape) {
+    return apply_op(stage.next[0].scope(), "Placeholder", {}, {{"dtype", dtype}, {"shape", shape}}).outputs[0];
+  };
+  for (AnyOperand& component : stage.batch) component = input(component.dtype(), component.shape());
+  stage.share = input(DType::float64, {});
+  stage.all_examples = input(DType::float64, {});
+}
+
+/// So that the ranks shuffle alike, and a sharded table's initial values are of one whole.
+void take_chiefs_seed(VariableStore& store) {
+  int64_t& seed = store.state().seed;
+  seed = parse_integer<int64_t>(distributed::broadcast_text(std::to_string(seed), 0)).value_or(seed);
 }
 
 }  // namespace
@@ -160,14 +194,14 @@ Layer loss_per_output(std::vector<Layer> losses, std::vector<double> factors) {
   };
 }
 
-std::optional<std::vector<Tensor>> Stage::run(Session& session, std::span<const Endpoint> fetches,
-                                              const RunOptions& options) const {
+std::optional<std::vector<Tensor>> Stage::run_unless_ended(Session& session, std::span<const Endpoint> fetches,
+                                                           const Node& target, const RunOptions& options) const {
   try {
-    return session.run({}, fetches, std::span(&step, 1), options);
+    return session.run({}, fetches, std::array{&target}, options);
   } catch (const OutOfRange& error) {
     // The model's own ops may throw this too.
-    const Node& next = *batch[0].endpoint().node;
-    if (error.message() != describe_node(next.name, *next.op) + ": End of sequence") throw;
+    const Node& taker = *next[0].endpoint().node;
+    if (error.message() != describe_node(taker.name, *taker.op) + ": End of sequence") throw;
     return std::nullopt;
   }
 }
@@ -191,9 +225,10 @@ Scores Averages::scores(const Stage& stage, Session& session) const {
   return scores;
 }
 
-ModelGraph::ModelGraph(Model model, VariableStore& store)
-    : model_(std::move(model)), store_(store), graph_(graph_of(store)) {
+ModelGraph::ModelGraph(Model model, VariableStore& store, Distribute distribute)
+    : model_(std::move(model)), store_(store), graph_(graph_of(store)), distribute_(distribute) {
   check_model(model_);
+  if (distribute != Distribute::none) take_chiefs_seed(store);
   store_.make_current();
   store_.global_step();
   store_.global_epoch();
@@ -267,8 +302,11 @@ const Stage& ModelGraph::stage(const std::vector<TensorSpec>& specs, Mode mode) 
   }
   const OwnStreams streams(store_.state().keys_made, mode, std::ranges::count(stages_, mode, &Stage::mode));
   const NameScope name(graph_, name_of(mode));
-  Stage built{.mode = mode, .iterator = data::AnyIterator(graph_, specs)};
-  built.batch = built.iterator.next();
+  Stage built{.mode = mode,
+              .distribute = mode == Mode::inference ? Distribute::none : distribute_,
+              .iterator = data::AnyIterator(graph_, specs)};
+  built.batch = built.next = built.iterator.next();
+  if (built.distribute != Distribute::none) add_dealt_inputs(built);
   if (mode == Mode::training) {
     built.position = built.iterator.save();
     built.position_input = placeholder<std::string>(graph_, graph_.unique_name("position"), {});
@@ -328,6 +366,13 @@ void ModelGraph::add_step(Stage& stage) {
   const AnyOperand count = counter.read();
   std::optional<RandomKeyFold> keys_for_each_batch;
   if (!is_training) keys_for_each_batch.emplace(graph_, count);
+  const bool is_shared = stage.distribute != Distribute::none;
+  std::optional<RandomKeyFold> keys_for_each_rank;
+  std::optional<distributed::SharedStep> shared;
+  if (is_shared) {
+    keys_for_each_rank.emplace(graph_, constant(graph_, rank()));
+    shared.emplace(stage.share);
+  }
   InnerContext context;
   context.mode = stage.mode;
 
@@ -343,16 +388,25 @@ void ModelGraph::add_step(Stage& stage) {
     result.updates.clear();
   }
   stage.meters = is_training ? &training_meters_ : &evaluation_meters_;
-  add_metric_updates(model_, *stage.meters, result);
-
-  const AnyOperand& first = stage.batch[0];
-  Operands numbers{first.shape().rank() > 0 ? size_along(first, 0) : constant(graph_, 1), rate, result.loss};
+  Operands totals = metric_totals(model_, *stage.meters, result);
+  Operands scores{cast_to(result.loss, DType::float64)};
   stage.score_names = {"loss"};
   for (const auto& [name, value] : result.scores) {
     stage.score_names.push_back(name);
-    numbers.push_back(mean_of(cast_to(value, DType::float64)));
+    scores.push_back(mean_of(cast_to(value, DType::float64)));
   }
-  for (AnyOperand& number : numbers) number = cast_to(number, DType::float64);
+  if (is_shared) {
+    // Any earlier, it would cut the plan between the forward and the backward pass.
+    const ControlDependencies after_step(graph_, {group(graph_, result.updates)});
+    sum_over_ranks(stage.share, *stage.meters, scores, totals);
+  }
+  for (size_t i = 0; i < totals.size(); ++i)
+    result.updates.push_back(stage.meters->metrics[i].totals().assign_add(totals[i]));
+
+  const AnyOperand& first = stage.batch[0];
+  const AnyOperand own_examples = first.shape().rank() > 0 ? size_along(first, 0) : constant(graph_, 1);
+  Operands numbers{is_shared ? stage.all_examples : cast_to(own_examples, DType::float64), rate};
+  numbers.insert(numbers.end(), scores.begin(), scores.end());
   stage.numbers = pack(numbers);
   stage.outputs = std::move(result.outputs);
   if (!store_.operands(collections::summaries).empty()) stage.summaries = summary::merge_all(graph_);

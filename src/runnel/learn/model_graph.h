@@ -29,13 +29,19 @@ struct Stage {
   /// The places in `numbers`. The model's other scores follow its loss.
   enum Number : uint8_t { examples, learning_rate, loss };
 
-  /// Runs a step, or gives nothing at the end of the data.
-  std::optional<std::vector<Tensor>> run(Session& session, std::span<const Endpoint> fetches,
-                                         const RunOptions& options = {}) const;
+  /// Gives nothing at the end of the data.
+  std::optional<std::vector<Tensor>> run_unless_ended(Session& session, std::span<const Endpoint> fetches,
+                                                      const Node& target, const RunOptions& options = {}) const;
 
   Mode mode;
+  Distribute distribute;
   data::AnyIterator iterator;
+  Operands next;
+  /// The same, unless ranks share the work. A `Dealer` then feeds it, with this rank's share of the step's examples and
+  /// with their number.
   Operands batch;
+  AnyOperand share;
+  AnyOperand all_examples;
   Operands outputs;
   /// All that the host needs from a step, as one float64 vector.
   AnyOperand numbers;
@@ -85,7 +91,7 @@ struct Serving {
 
 class ModelGraph {
  public:
-  ModelGraph(Model model, VariableStore& store);
+  ModelGraph(Model model, VariableStore& store, Distribute distribute);
 
   const Model& model() const { return model_; }
   /// The same one whenever it is given a copy of that dataset.
@@ -112,6 +118,7 @@ class ModelGraph {
   Model model_;
   VariableStore& store_;
   Graph& graph_;
+  Distribute distribute_;
   Meters training_meters_;
   Meters evaluation_meters_;
   std::deque<Stage> stages_;

@@ -4,8 +4,11 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
+#include "runnel/distributed/host_values.h"
+#include "runnel/distributed/replicas.h"
 #include "runnel/formats/checkpoint.h"
 #include "runnel/graph/reductions.h"
+#include "runnel/train/saving_ops.h"
 #include "runnel/variables/store_state.h"
 
 namespace runnel::learn {
@@ -16,14 +19,24 @@ std::string key_of(const Saveable& saveable) { return saveable.name + " " + save
 
 }  // namespace
 
-ModelVariables::ModelVariables(VariableStore& store, Session& session, std::string folder)
-    : store_(store), session_(session), folder_(std::move(folder)) {}
+void without_advice_on_saver(FunctionRef<void()> work) try { work(); } catch (const Error& error) {
+  const std::string_view message = error.message();
+  for (const std::string_view advice : {train::allow_missing_advice, train::reshape_advice}) {
+    if (message.ends_with(advice)) throw_error(error.code(), message.substr(0, message.size() - advice.size()));
+  }
+  throw;
+}
+
+ModelVariables::ModelVariables(VariableStore& store, Session& session, std::string folder, bool is_shared)
+    : store_(store), session_(session), folder_(std::move(folder)), is_shared_(is_shared) {}
 
 void ModelVariables::initialize_new_ones() {
   const std::vector<AnyVariable>& all = store_.state().variables;
   std::vector<AnyVariable> added(all.begin() + static_cast<std::ptrdiff_t>(initialized_variables_), all.end());
   std::vector<const Node*> targets;
+  Operation share_values;
   if (!added.empty()) {
+    if (is_shared_) share_values = distributed::broadcast_variables(store_.scope(), added);
     const Tensor missing = session_.run({}, uninitialized_variables(store_.scope(), added));
     const std::set<std::string> names(missing.values<std::string>().begin(), missing.values<std::string>().end());
     std::erase_if(added, [&](const AnyVariable& variable) { return !names.contains(variable.name()); });
@@ -32,6 +45,7 @@ void ModelVariables::initialize_new_ones() {
   const std::vector<Operation> tables = store_.operations(collections::table_initializers);
   for (size_t i = initialized_tables_; i < tables.size(); ++i) targets.push_back(tables[i].node());
   session_.run({}, {}, targets);
+  if (share_values.node()) session_.run({}, share_values);
   initialized_variables_ = all.size();
   initialized_tables_ = tables.size();
 }
@@ -48,7 +62,8 @@ void ModelVariables::settle() {
     // Reading them is what shows which checkpoint is the newest that is whole.
     std::vector<AnyVariable> needed = weights();
     needed.push_back(store_.global_step());
-    take_new_ones_from(train::Saver(store_.scope(), needed).restore_latest(session_, folder_));
+    train::Saver saver(store_.scope(), needed, {.across_ranks = is_shared_});
+    without_advice_on_saver([&] { take_new_ones_from(saver.restore_latest(session_, folder_)); });
   }
   if (checkpoint_) restore(added, *checkpoint_);
   for (const Saveable& saveable : added) settled_.insert(key_of(saveable));
@@ -65,10 +80,12 @@ void ModelVariables::restore(std::vector<Saveable> saveables, const std::string&
   if (saveables.empty()) return;
   std::vector<std::string> keys(saveables.size());
   std::ranges::transform(saveables, keys.begin(), key_of);
-  restorers_.try_emplace(std::move(keys), store_.scope(), std::move(saveables)).first->second.restore(session_, path);
+  train::Saver& saver = restorers_.try_emplace(std::move(keys), store_.scope(), std::move(saveables)).first->second;
+  without_advice_on_saver([&] { saver.restore(session_, path); });
 }
 
 void ModelVariables::load(const std::string& path) {
+  if (is_shared_) distributed::barrier();  // The chief may still be writing it.
   const bool is_folder = folder_exists(path) && !file_exists(path + ".index");
   const std::optional<std::string> chosen = is_folder ? train::latest_checkpoint(path) : path;
   if (!chosen) throw NotFound("folder '{}' has no checkpoint", path);
@@ -146,7 +163,9 @@ std::optional<std::string> ModelVariables::first_non_finite() {
   }
   const std::vector<Tensor> answers = session_.run({}, fetches);
   const auto found = std::ranges::find_if(answers, [](const Tensor& answer) { return answer.item<bool>(); });
-  return found == answers.end() ? std::nullopt : std::optional(names[found - answers.begin()]);
+  auto first = static_cast<double>(found - answers.begin());
+  if (is_shared_) first = distributed::combine_numbers({first}, distributed::Combine::min)[0];
+  return static_cast<size_t>(first) == names.size() ? std::nullopt : std::optional(names[static_cast<size_t>(first)]);
 }
 
 }  // namespace runnel::learn

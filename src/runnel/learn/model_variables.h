@@ -6,17 +6,22 @@
 #include <string>
 #include <vector>
 
+#include "runnel/base/function_ref.h"
 #include "runnel/runtime/session.h"
 #include "runnel/train/saver.h"
 #include "runnel/variables/store.h"
 
 namespace runnel::learn {
 
+/// Runs a saver's work. Its errors lose their advice about the saver's options, which an estimator's user cannot set.
+void without_advice_on_saver(FunctionRef<void()> work);
+
 /// The values of an estimator's variables. A graph grows as it is used, so they come in several lots.
 class ModelVariables {
  public:
   /// They start from the newest checkpoint in `folder`, if it is not empty and has one.
-  ModelVariables(VariableStore& store, Session& session, std::string folder);
+  /// If they are shared by the ranks of a job, all must come to the same ones together.
+  ModelVariables(VariableStore& store, Session& session, std::string folder, bool is_shared);
 
   /// Gives values to the variables and tables that are new: the checkpoint's, or else their initial ones.
   void settle();
@@ -48,6 +53,7 @@ class ModelVariables {
   VariableStore& store_;
   Session& session_;
   std::string folder_;  // Until a checkpoint has been chosen.
+  bool is_shared_;
   std::optional<std::string> checkpoint_;
   size_t initialized_variables_ = 0;
   size_t initialized_tables_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runnel/distributed/host_values.h"
 #include "runnel/learn/hooks.h"
 
 namespace runnel::learn {
@@ -30,9 +31,9 @@ TrainingLoop::TrainingLoop(Estimator& estimator, TrainingState& state, ModelVari
       stop_(stop),
       step_(estimator.step()),
       epoch_(estimator.epoch()),
-      batches_(session_.run({}, source.cardinality).item<int64_t>()) {
+      batches_(dealer_.cardinality(session_.run({}, source.cardinality).item<int64_t>())) {
   if (!stop.epochs && !has_limit_besides_epochs(stop)) stop_.epochs = 1;
-  if (batches_ >= 0) steps_in_pass_ = batches_;
+  if (batches_ >= 0) batches_in_pass_ = batches_;
 }
 
 StopReason TrainingLoop::reason_to_stop() const {
@@ -52,7 +53,7 @@ void TrainingLoop::run(std::vector<Hook> hooks, std::string_view introduction) {
   }
   history_.reason = StopReason::none;
   if (std::exchange(record_.call.is_cut_short, false) && !history_.epochs.empty()) history_.epochs.pop_back();
-  if (!options_.quiet) display_.print(introduction);
+  if (shows_progress(options_)) display_.print(introduction);
   state_.enter(source_);
   if (is_ever_due(options_.summaries)) state_.open_events(stage_, step_);
   add_own_hooks(hooks);
@@ -61,14 +62,15 @@ void TrainingLoop::run(std::vector<Hook> hooks, std::string_view introduction) {
   // The checkpoint that it came from may be removed from now on.
   variables_.take_new_ones_from({});
   clock_ = Clock::now();
+  if (is_shared(options_)) read_clock();
   for (bool is_first = true;; is_first = false) {
     // An epoch whose last step has been taken ends before anything else happens.
-    if (record_.steps_in_epoch == 0 || record_.steps_in_epoch != batches_) {
+    if (record_.batches_in_epoch == 0 || record_.batches_in_epoch != batches_) {
       if (wants_checkpoint_ && reason_to_stop() == StopReason::none) write_checkpoint();
       if (reason_to_stop() != StopReason::none) break;
     }
-    if (record_.steps_in_epoch == 0) state_.start_pass();
-    if ((is_first || record_.steps_in_epoch == 0) && !options_.quiet) display_.begin_epoch(progress(epoch_));
+    if (record_.batches_in_epoch == 0) state_.start_pass();
+    if ((is_first || record_.batches_in_epoch == 0) && shows_progress(options_)) display_.begin_epoch(progress(epoch_));
     if (!take_step()) end_epoch();
   }
   finish();
@@ -79,7 +81,7 @@ void TrainingLoop::add_own_hooks(std::vector<Hook>& hooks) {
     hooks.push_back(summary_saver(options_.summaries));
     hooks.push_back(checkpoint_saver(options_.checkpoints));
   }
-  if (options_.quiet) return;
+  if (!shows_progress(options_)) return;
   hooks.push_back(every({.seconds = TrainingDisplay::update_period()}, [this](Training& /*training*/) {
     EpochProgress shown = progress(epoch_);
     shown.scores = training_.scores();
@@ -116,9 +118,21 @@ void TrainingLoop::call_hooks(std::function<void(Training&)> Hook::* callback) {
   }
 }
 
+/// The chief's clock counts, and what any rank's hooks have asked for.
+double TrainingLoop::agree_with_ranks(double passed) {
+  const std::vector<double> agreed =
+      distributed::combine_numbers({distributed::is_chief() ? passed : 0,
+                                    history_.reason == StopReason::requested ? 1.0 : 0, wants_checkpoint_ ? 1.0 : 0},
+                                   distributed::Combine::max);
+  if (agreed[1] > 0) training_.request_stop();
+  if (agreed[2] > 0) training_.request_checkpoint();
+  return agreed[0];
+}
+
 void TrainingLoop::read_clock() {
   const Clock::time_point now = Clock::now();
-  const double passed = std::chrono::duration<double>(now - std::exchange(clock_, now)).count();
+  double passed = std::chrono::duration<double>(now - std::exchange(clock_, now)).count();
+  if (is_shared(options_)) passed = agree_with_ranks(passed);
   seconds_ += passed;
   history_.seconds += passed;
   record_.seconds += passed;
@@ -129,14 +143,14 @@ bool TrainingLoop::take_step() {
   fetches_.assign(1, stage_.numbers.endpoint());
   for (ActiveHook& active : hooks_) {
     const bool is_due = step_ + 1 >= active.due_step || seconds_ >= active.due_second;
-    if (!is_due || record_.steps_in_epoch == batches_) continue;
+    if (!is_due || record_.batches_in_epoch == batches_) continue;
     due_.push_back(&active);
     fetches_.insert(fetches_.end(), active.fetches.begin(), active.fetches.end());
     if (active.hook.before_step) active.hook.before_step(training_);
   }
   const std::optional<std::vector<Tensor>> values =
-      stage_.run(session_, fetches_, {.profile = std::exchange(wants_profile_, false) ? &profile_ : nullptr});
-  read_clock();
+      dealer_.run(fetches_, {.profile = std::exchange(wants_profile_, false) ? &profile_ : nullptr});
+  if (!is_shared(options_)) read_clock();
   if (!values) return false;
   count_step(values->front().values<double>());
   std::span<const Tensor> fetched = std::span(*values).subspan(1);
@@ -144,7 +158,8 @@ bool TrainingLoop::take_step() {
     if (active->hook.after_step) active->hook.after_step(training_, fetched.first(active->fetches.size()));
     fetched = fetched.subspan(active->fetches.size());
   }
-  if (!due_.empty()) read_clock();  // A hook that takes longer than its period must leave time for steps.
+  // A hook that takes longer than its period must leave time for steps. Ranks need not have the same hooks.
+  if (!due_.empty() || is_shared(options_)) read_clock();
   for (ActiveHook* active : due_) schedule(*active);
   return true;
 }
@@ -152,7 +167,7 @@ bool TrainingLoop::take_step() {
 void TrainingLoop::count_step(std::span<const double> numbers) {
   ++step_;
   ++history_.steps;
-  ++record_.steps_in_epoch;
+  record_.batches_in_epoch += dealer_.batches_taken();
   record_.averages.add(numbers);
   learning_rate_ = numbers[Stage::learning_rate];
   const double loss = numbers[Stage::loss];
@@ -173,11 +188,11 @@ void TrainingLoop::handle_non_finite(std::string_view what) {
 }
 
 void TrainingLoop::end_epoch() {
-  const int64_t steps = record_.steps_in_epoch;
+  const int64_t steps = record_.batches_in_epoch;
   if (steps == 0) throw InvalidArgument("the dataset has no batches. Is it smaller than one, with `drop_remainder`?");
   history_.epochs.push_back(training_.scores());
   state_.count_epoch();
-  steps_in_pass_ = steps;
+  batches_in_pass_ = steps;
   ++epoch_;
   for (const ActiveHook& active : hooks_) {
     const bool is_due = epoch_ % std::max<int64_t>(active.hook.every.epochs, 1) == 0;
@@ -189,7 +204,7 @@ void TrainingLoop::end_epoch() {
 
 void TrainingLoop::report_epoch(int64_t steps, int64_t epoch) {
   if (state_.events()) training_.plot(history_.epochs.back(), "epoch/");
-  if (options_.quiet) return;
+  if (!shows_progress(options_)) return;
   EpochProgress shown = progress(epoch);
   shown.steps_done = steps;
   shown.steps = steps;
@@ -200,10 +215,10 @@ void TrainingLoop::report_epoch(int64_t steps, int64_t epoch) {
 void TrainingLoop::finish() {
   history_.reason = reason_to_stop();
   const bool has_stepped = step_ > resumed_at_step_;
-  record_.call.is_cut_short = record_.steps_in_epoch > 0;
+  record_.call.is_cut_short = record_.batches_in_epoch > 0;
   if (record_.call.is_cut_short) history_.epochs.push_back(training_.scores());
   call_hooks(&Hook::end);
-  if (record_.call.is_cut_short && has_stepped) report_epoch(record_.steps_in_epoch, epoch_);
+  if (record_.call.is_cut_short && has_stepped) report_epoch(record_.batches_in_epoch, epoch_);
   write_checkpoint();
 }
 
@@ -227,10 +242,11 @@ std::optional<double> TrainingLoop::seconds_left() const {
   constexpr double unlimited = std::numeric_limits<double>::infinity();
   double steps = unlimited;
   if (const std::optional<int64_t> allowed = steps_allowed()) steps = static_cast<double>(*allowed);
-  if (stop_.epochs && steps_in_pass_) {
+  if (stop_.epochs && batches_in_pass_) {
     const int64_t epochs = *stop_.epochs - (epoch_ - (stop_.restart_counting ? record_.call.first_epoch : 0));
-    steps = std::min(steps, static_cast<double>(epochs) * static_cast<double>(*steps_in_pass_) -
-                                static_cast<double>(record_.steps_in_epoch));
+    const double batches = static_cast<double>(epochs) * static_cast<double>(*batches_in_pass_) -
+                           static_cast<double>(record_.batches_in_epoch);
+    steps = std::min(steps, batches / static_cast<double>(dealer_.batches_per_step()));
   }
   double left = steps * seconds_ / static_cast<double>(step_ - resumed_at_step_);
   if (stop_.seconds)
@@ -239,15 +255,16 @@ std::optional<double> TrainingLoop::seconds_left() const {
 }
 
 EpochProgress TrainingLoop::progress(int64_t epoch) const {
-  EpochProgress shown{.label = fmt::format("epoch {}", epoch + 1), .steps_done = record_.steps_in_epoch};
+  EpochProgress shown{.label = fmt::format("epoch {}", epoch + 1), .steps_done = record_.batches_in_epoch};
   if (stop_.epochs) {
     const uint64_t before = stop_.restart_counting ? record_.call.first_epoch : 0;
     shown.label += fmt::format("/{}", before + *stop_.epochs);
   }
-  shown.steps = steps_in_pass_;
+  shown.steps = batches_in_pass_;
   if (const std::optional<int64_t> allowed = steps_allowed()) {
     const int64_t done = shown.steps_done;
-    shown.steps = done + std::min(*allowed, steps_in_pass_.value_or(std::numeric_limits<int64_t>::max()) - done);
+    const int64_t left = batches_in_pass_.value_or(std::numeric_limits<int64_t>::max()) - done;
+    shown.steps = done + (*allowed > left / dealer_.batches_per_step() ? left : *allowed * dealer_.batches_per_step());
   }
   return shown;
 }
@@ -290,6 +307,8 @@ void Training::write_summary(const Tensor& summary) {
   }
 }
 
-void Training::log(std::string_view line) { loop_.display_.print(std::string(line) + '\n'); }
+void Training::log(std::string_view line) {
+  if (speaks_for_job(loop_.options_)) loop_.display_.print(std::string(line) + '\n');
+}
 
 }  // namespace runnel::learn

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "runnel/learn/dealer.h"
 #include "runnel/learn/training_display.h"
 #include "runnel/learn/training_state.h"
 #include "runnel/runtime/profile.h"
@@ -46,7 +47,9 @@ class TrainingLoop {
   void report_epoch(int64_t steps, int64_t epoch);
   void finish();
   void write_checkpoint();
+  /// Ranks that train together all call it at the same points, and come away with one time and one set of requests.
   void read_clock();
+  double agree_with_ranks(double passed);
   std::optional<int64_t> steps_allowed() const;
   std::optional<double> seconds_left() const;
   EpochProgress progress(int64_t epoch) const;
@@ -60,6 +63,7 @@ class TrainingLoop {
   ModelVariables& variables_;
   const Source& source_;
   const Stage& stage_;
+  Dealer dealer_{stage_, session_};
   StopCriteria stop_;
   Training training_{*this};
   TrainingDisplay display_;
@@ -70,7 +74,7 @@ class TrainingLoop {
   /// The dataset's cardinality, which is negative if it has none.
   const int64_t batches_;
   /// That, or the length of the last epoch.
-  std::optional<int64_t> steps_in_pass_;
+  std::optional<int64_t> batches_in_pass_;
   Clock::time_point clock_ = Clock::now();
   /// Since this loop began.
   double seconds_ = 0;

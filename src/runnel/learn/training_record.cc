@@ -5,8 +5,10 @@
 namespace runnel::learn {
 namespace {
 
-// Raise it when a field changes, and go on reading the earlier ones.
-constexpr int64_t record_version = 1;
+// Add one when a field changes, and go on reading the earlier ones. A record is written in the earliest that can hold
+// it, so that older programs can read as many as possible.
+constexpr int64_t first_version = 1;
+constexpr int64_t version_with_ranks = 2;
 
 /// Writes values or reads them back, so that one list of fields serves both.
 class Transfer {
@@ -17,15 +19,17 @@ class Transfer {
   std::string take_written() { return std::move(written_); }
 
   void operator()(TrainingRecord& record) {
-    int64_t version = record_version;
+    int64_t version = record.positions_of_ranks.empty() ? first_version : version_with_ranks;
     each(version);
-    if (version != record_version) {
+    if (version < first_version || version > version_with_ranks) {
       throw DataLoss("the record of training is of version {}, which is unknown", version);
     }
     auto& [first_epoch, last_loss, steady_steps, is_cut_short] = record.call;
     each(record.histories, first_epoch, last_loss, steady_steps, is_cut_short, record.seconds, record.dataset,
-         record.steps_in_epoch, record.averages.examples, record.averages.sums, record.metric_totals, record.positions);
+         record.batches_in_epoch, record.averages.examples, record.averages.sums, record.metric_totals,
+         record.positions);
     each(record.weights);
+    if (version >= version_with_ranks) each(record.positions_of_ranks);
   }
 
  private:

@@ -30,12 +30,15 @@ struct TrainingRecord {
 
   /// The number of the dataset that this epoch is over.
   int64_t dataset = -1;
-  int64_t steps_in_epoch = 0;
+  /// How many of its batches have been taken: one for each step, unless ranks take them in turn.
+  int64_t batches_in_epoch = 0;
   Averages averages;
   /// The rest is brought up to date only for a checkpoint.
   Scores metric_totals;
   /// An iterator's state for each dataset, or nothing. It is needed between epochs too, for the next shuffle's seeds.
   std::vector<std::string> positions;
+  /// In a checkpoint of ranks that each had datasets of their own, these take the place of `positions`.
+  std::vector<std::vector<std::string>> positions_of_ranks;
 };
 
 std::string serialize_record(TrainingRecord& record);

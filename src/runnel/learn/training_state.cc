@@ -5,6 +5,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/log.h"
 #include "runnel/base/text.h"
+#include "runnel/distributed/host_values.h"
 #include "runnel/train/node_copier.h"
 
 namespace runnel::learn {
@@ -19,7 +20,9 @@ void write_graph_of(const Stage& stage, const summary::Writer& writer) {
 }
 
 std::optional<std::string> restore_latest(train::Saver& saver, Session& session, const std::string& folder) try {
-  return saver.restore_latest(session, folder);
+  std::optional<std::string> path;
+  without_advice_on_saver([&] { path = saver.restore_latest(session, folder); });
+  return path;
 } catch (const Error& error) {
   if (error.code() != Code::not_found && error.code() != Code::invalid_argument) throw;
   rethrow_with_context(fmt::format("folder '{}' is of another model or optimizer, so use another folder", folder));
@@ -35,14 +38,17 @@ TrainingState::TrainingState(VariableStore& store, Session& session, ModelVariab
       options_(options),
       count_epoch_(store.global_epoch().assign_add(1)) {
   if (options.folder.empty()) return;
-  saver_.emplace(store, train::SaverOptions{.max_to_keep = options.checkpoints_to_keep});
+  saver_.emplace(store,
+                 train::SaverOptions{.max_to_keep = options.checkpoints_to_keep, .across_ranks = is_shared(options)});
   saved_record_.emplace(constant(store.scope(), std::string()), "estimator/record");
 }
 
 std::optional<std::string> TrainingState::recover(const Stage& stage) {
   if (!saver_ || !saved_record_) return std::nullopt;
   create_folders(options_.folder);
-  if (!train::list_checkpoints(options_.folder).empty()) variables_.take_new_ones_from({});
+  auto checkpoints = static_cast<double>(train::list_checkpoints(options_.folder).size());
+  if (is_shared(options_)) checkpoints = distributed::combine_numbers({checkpoints}, distributed::Combine::max)[0];
+  if (checkpoints > 0) variables_.take_new_ones_from({});
   variables_.settle();
   record.weights.clear();
   for (const AnyVariable& variable : store_.trainable()) record.weights.push_back(variable.name());
@@ -55,6 +61,7 @@ std::optional<std::string> TrainingState::recover(const Stage& stage) {
     check_has_weights(saved, *path);
     saved.weights = std::move(record.weights);
     record = std::move(saved);
+    take_own_positions();
   }
   for (const metrics::StreamingMetric& metric : stage.meters->metrics) {
     // The program's metrics may have changed since.
@@ -63,6 +70,35 @@ std::optional<std::string> TrainingState::recover(const Stage& stage) {
     if (totals.shape() == metric.totals().shape()) variables_.assign(metric.totals(), totals);
   }
   return path;
+}
+
+/// Places in datasets that the ranks were each given mean nothing to another number of ranks.
+void TrainingState::take_own_positions() {
+  std::vector<std::vector<std::string>> of_ranks = std::exchange(record.positions_of_ranks, {});
+  const size_t readers = options_.distribute == Distribute::presharded && rank_count() > 1 ? rank_count() : 0;
+  if (of_ranks.size() == readers) {
+    if (readers > 0) record.positions = std::move(of_ranks[rank()]);
+    return;
+  }
+  record.positions.clear();
+  if (record.batches_in_epoch == 0) return;
+  warn(fmt::format("The epoch starts again, since its data was in {} parts and is now in {}.\n",
+                   std::max<size_t>(of_ranks.size(), 1), std::max<size_t>(readers, 1)));
+}
+
+std::string TrainingState::record_for_checkpoint() {
+  if (options_.distribute != Distribute::presharded || rank_count() == 1) return serialize_record(record);
+  TrainingRecord all = record;
+  all.positions_of_ranks.resize(rank_count());
+  for (const std::string& own : std::exchange(all.positions, {})) {
+    std::vector<std::string> gathered = distributed::gather_texts(own);
+    for (size_t i = 0; i < gathered.size(); ++i) all.positions_of_ranks[i].push_back(std::move(gathered[i]));
+  }
+  return serialize_record(all);
+}
+
+void TrainingState::warn(const std::string& text) const {
+  if (speaks_for_job(options_) && !log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
 }
 
 /// Otherwise a smaller model would take another's training for its own, and in time remove its checkpoints.
@@ -93,7 +129,7 @@ void TrainingState::enter(const Source& source) {
           options_.folder));
     }
   }
-  if (!has_position || record.dataset != source.number) record.steps_in_epoch = 0;
+  if (!has_position || record.dataset != source.number) record.batches_in_epoch = 0;
   record.dataset = source.number;
   source_ = &source;
   has_pass_ = has_position;
@@ -107,7 +143,7 @@ void TrainingState::start_pass() {
 
 void TrainingState::count_epoch() {
   session_.run({}, count_epoch_);
-  record.steps_in_epoch = 0;
+  record.batches_in_epoch = 0;
 }
 
 void TrainingState::note_position() {
@@ -119,10 +155,9 @@ void TrainingState::note_position() {
     if (error.code() != Code::unimplemented && error.code() != Code::failed_precondition) throw;
     position.clear();
     if (std::exchange(has_warned_, true)) return;
-    const std::string text = fmt::format(
+    warn(fmt::format(
         "A run that is resumed will start its epoch again, since the place in the data cannot be saved: {}\n",
-        error.message());
-    if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
+        error.message()));
   }
 }
 
@@ -132,13 +167,13 @@ void TrainingState::write_checkpoint(int64_t step) {
   for (const metrics::StreamingMetric& metric : source_->stage->meters->metrics) {
     record.metric_totals.set(metric.name(), variables_.read(metric.totals()));
   }
-  variables_.assign(*saved_record_, scalar(serialize_record(record)));
+  variables_.assign(*saved_record_, scalar(record_for_checkpoint()));
   const std::string path = saver_->save(session_, join_path(options_.folder, "model"), step);
   if (events_) events_->session_log({.status = SessionLog::Status::checkpoint, .checkpoint_path = path}, step);
 }
 
 void TrainingState::open_events(const Stage& stage, int64_t step) {
-  if (events_ || options_.folder.empty()) return;
+  if (events_ || options_.folder.empty() || !speaks_for_job(options_)) return;
   const summary::Writer& writer = events_.emplace(options_.folder);
   writer.session_log({.status = SessionLog::Status::start}, step + 1);
   write_graph_of(stage, writer);

@@ -12,6 +12,12 @@
 
 namespace runnel::learn {
 
+/// Whether ranks train together.
+inline bool is_shared(const EstimatorOptions& options) { return options.distribute != Distribute::none; }
+/// Whether this process writes the files and the log: the chief of ranks that train together, or one that works alone.
+inline bool speaks_for_job(const EstimatorOptions& options) { return !is_shared(options) || distributed::is_chief(); }
+inline bool shows_progress(const EstimatorOptions& options) { return !options.quiet && speaks_for_job(options); }
+
 /// What lasts from one call of `train` to the next, in memory and in the estimator's folder.
 class TrainingState {
  public:
@@ -35,6 +41,9 @@ class TrainingState {
  private:
   void check_has_weights(const TrainingRecord& saved, const std::string& path) const;
   void note_position();
+  void take_own_positions();
+  std::string record_for_checkpoint();
+  void warn(const std::string& text) const;
 
   VariableStore& store_;
   Session& session_;

@@ -109,6 +109,7 @@ class Exporter {
     if (store_) need_table_initializers();
     const std::vector<const Node*> all = with_function_nodes(needed(), graph_);
     check_portable(all);
+    if (store_) check_no_shards();
     state_ = state_among(all, graph_);
     need(state_);
     std::erase_if(state_, [&](const Node* node) { return is_constant_table(*node) && initialized_.contains(node); });
@@ -166,6 +167,14 @@ class Exporter {
     }
     need(nodes);
     inputs_.merge(inputs);
+  }
+
+  void check_no_shards() const {
+    for (const AnyVariable& variable : store_->all()) {
+      if (!is_shard(variable) || !needed_.contains(variable.handle().endpoint().node->id)) continue;
+      throw FailedPrecondition(
+          "table '{}' is sharded over ranks. To export it, load its checkpoint in a single process.", variable.name());
+    }
   }
 
   void add_asset(const std::string& path) {

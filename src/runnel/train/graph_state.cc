@@ -32,6 +32,21 @@ Saveable ref_saveable(const Node& node, std::string name) {
               }};
 }
 
+/// What `save` gives for a node's state. Its op is added to the graph once, however often the state is read.
+std::vector<Endpoint> reads_of(const Node& node) {
+  if (node.outputs[0].is_ref && !is_table(node)) return {{&node, 0}};
+  const std::string name = node.name + "/_saved_state";
+  if (!node.graph->find(name)) {
+    const AtTopLevel top(*node.graph);
+    const ExactName exactly(*node.graph, name);
+    saveable_of(node, node.name).save();
+  }
+  const Node* read = node.graph->find(name);
+  std::vector<Endpoint> outputs(read->outputs.size());
+  for (int i = 0; i < std::ssize(outputs); ++i) outputs[i] = {read, i};
+  return outputs;
+}
+
 std::string shared_name_of(const Node& node) {
   const std::string name = node.attrs.get_or<std::string>("shared_name", "");
   return name.empty() && node.attrs.get_or("use_node_name_sharing", false) ? node.name : name;
@@ -79,13 +94,11 @@ Saveable saveable_of(const Node& node, std::string name) {
 
 std::vector<std::vector<Tensor>> read_state(Session& session, std::span<const Node* const> nodes) try {
   if (nodes.empty()) return {};
-  const AtTopLevel top(*nodes[0]->graph);
-  const NameScope name(*nodes[0]->graph, "state");
   std::vector<Endpoint> fetches;
   std::vector<std::vector<Tensor>> state;
   for (const Node* node : nodes) {
-    const std::vector<AnyOperand> reads = saveable_of(*node, node->name).save();
-    for (const AnyOperand& read : reads) fetches.push_back(read.endpoint());
+    const std::vector<Endpoint> reads = reads_of(*node);
+    fetches.insert(fetches.end(), reads.begin(), reads.end());
     state.emplace_back(reads.size());
   }
   std::vector<Tensor> values = session.run({}, fetches);

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "runnel/autodiff/forward_ops.h"
+#include "runnel/distributed/shares.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/summary/summaries.h"
 #include "runnel/train/numbers.h"
+#include "runnel/train/replication.h"
 #include "runnel/variables/store.h"
 
 namespace runnel::train {
@@ -75,7 +77,7 @@ std::vector<Step::Change> transformed(const std::vector<Step::Change>& changes, 
     variables.push_back(variable);
     gradients.push_back(gradient);
   }
-  return checked_changes(transform(std::move(gradients)), variables);
+  return checked_changes(transform_whole_tables(transform, std::move(gradients), variables), variables);
 }
 
 /// One node that stands for all that the updates wait for, so that n ops can wait for n others through 2n edges.
@@ -90,11 +92,15 @@ Operation when_ready(const Step& step) {
   return run_after(step.scope(), computed);
 }
 
-Operation finish_step(Scope scope, std::vector<NodeRef> updates, const StepOptions& options) {
+Operation finish_step(Scope scope, std::vector<NodeRef> updates, const StepOptions& options, bool is_across_ranks) {
   VariableStore* store = VariableStore::current(scope);
   // A function runs the updates that were traced in it anyway, and cannot wait for those outside.
   if (store && options.run_update_ops && !FunctionBuilder::tracing(scope.environment())) {
     for (const Operation update : store->update_ops()) updates.emplace_back(update);
+  }
+  if (store && options.run_update_ops && is_across_ranks) {
+    const ControlDependencies after_own_updates(scope, updates);
+    updates.emplace_back(distributed::average_variables(scope, store->variables(collections::batch_statistics)));
   }
   const ControlDependencies after_updates(scope, updates);
   return store && options.advance_global_step ? store->global_step().assign_add(1) : no_op(scope);
@@ -130,6 +136,7 @@ AnyVariable Step::slot(const AnyVariable& variable, std::string_view name, const
     throw InvalidArgument("{} needs to know the shape of variable '{}', which is {}", slots_.owner(), variable.name(),
                           variable.shape());
   }
+  if (shape != variable.shape()) check_not_shard(variable, slots_.owner());
   return slots_.get(variable, name,
                     [&] { return init::constant(initial)(scope(), shape, working_type(variable.dtype())); });
 }
@@ -156,6 +163,13 @@ Optimizer Optimizer::named(std::string name) const {
 Optimizer Optimizer::with(GradientTransform transform) const {
   Optimizer copy = *this;
   if (transform) copy.transforms_.push_back(std::move(transform));
+  return copy;
+}
+
+Optimizer Optimizer::across_ranks(distributed::AveragingOptions options) const {
+  check_at_least(options.bucket_bytes, 0, "bucket_bytes");
+  Optimizer copy = *this;
+  copy.replication_ = std::make_shared<Replication>(options);
   return copy;
 }
 
@@ -202,10 +216,19 @@ Operation Optimizer::apply_gradients(const std::vector<AnyOperand>& gradients,
 
 Operation Optimizer::apply_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables,
                                      StepOptions options) const {
+  const bool is_across_ranks =
+      !variables.empty() && (replication_ || distributed::SharedStep::is_open(variables[0].scope()));
+  std::vector<Gradient> averages;
+  if (is_across_ranks) {
+    const HoldExactName hold(variables[0].scope());
+    if (replication_) replication_->start_alike(variables);
+    gradients = averages = distributed::average_gradients(
+        gradients, variables, replication_ ? replication_->options : distributed::AveragingOptions());
+  }
   Step step(slots_, variables, checked_changes(gradients, variables));
   const NameScope name_scope(step.scope(), name());
   add_updates(step);
-  return finish_step(step.scope(), std::move(step.updates_), options);
+  return finish_step(step.scope(), std::move(step.updates_), options, is_across_ranks);
 }
 
 void Optimizer::add_updates(Step& step) const {

@@ -8,7 +8,8 @@
 #include "runnel/base/folders.h"
 #include "runnel/base/log.h"
 #include "runnel/base/text.h"
-#include "runnel/formats/checkpoint.h"
+#include "runnel/distributed/host_values.h"
+#include "runnel/formats/checkpoint_writer.h"
 #include "runnel/formats/messages.h"
 #include "runnel/proto/saver.pb.h"
 #include "runnel/train/checkpoint_folder.h"
@@ -37,7 +38,17 @@ void check_shape(const Saveable& saveable, const Shape& saved, const std::string
   const bool may_reshape = saveable.slice.empty() && saved.size() == wanted.size();
   if (saved.compatible_with(wanted) || (may_reshape && options.reshape)) return;
   throw InvalidArgument("'{}' has shape {}, but shape {} in checkpoint '{}'{}", saveable.name, wanted, saved, path,
-                        may_reshape ? ". To restore it all the same, set the saver's option reshape." : "");
+                        may_reshape ? reshape_advice : "");
+}
+
+/// Where `CheckpointFolder` looks for what a save that was cut short has left.
+std::string part_path(const std::string& target, int writer) { return fmt::format("{}_temp/part-{}", target, writer); }
+
+void merge_parts(const std::string& target) {
+  std::vector<std::string> parts(rank_count());
+  for (int writer = 0; writer < rank_count(); ++writer) parts[writer] = part_path(target, writer);
+  merge_checkpoints(parts, target);
+  std::remove(folder_of(parts[0]).c_str());
 }
 
 /// The tensors of a checkpoint for which an eager store has no variable yet.
@@ -135,13 +146,24 @@ class Saver::State {
     check_not_empty(saveables);
     const int shards = shard_count(saveables, options_);
     const bool is_pattern = options_.format == CheckpointFormat::v1 && shards > 1;
+    std::string path = is_pattern ? fmt::format("{}{}{:05}", target, v1_shards, shards) : target;
+    const bool is_joint = std::ranges::any_of(saveables, &Saveable::is_shard);
+    if (is_joint && options_.format != CheckpointFormat::v2) {
+      throw InvalidArgument("a table that is sharded over ranks can be saved only in the format V2");
+    }
+    if ((is_joint || options_.across_ranks) && !distributed::is_chief()) {
+      if (is_joint) write_own_part(session, target, std::move(saveables));
+      return path;
+    }
 
     CheckpointFolder folder(folder_of(prefix));
-    folder.begin(is_pattern ? fmt::format("{}{}{:05}", target, v1_shards, shards) : target, options_);
-    const AtTopLevel top(scope_);
-    std::string path = session
-                           ? session->run({{path_input(), scalar(target)}}, saved_path(saveables)).item<std::string>()
-                           : apply_save(constant(scope_, target), saveables, options_).as<std::string>().item();
+    folder.begin(path, options_);
+    if (is_joint) {
+      write_own_part(session, target, std::move(saveables));
+      merge_parts(target);
+    } else {
+      write(session, target, saveables);
+    }
     damaged_.erase(canonical_path(path));
     folder.commit(path, prefix, options_, damaged_);
     return path;
@@ -172,6 +194,21 @@ class Saver::State {
     reader ? reading(path, run) : run();
   }
 
+  /// Of the folder's checkpoints, or of those with `prefix` if it is not empty.
+  std::optional<std::string> restore_latest(Session* session, const std::string& folder,
+                                            const std::string& prefix = {}) {
+    if (options_.across_ranks) distributed::barrier();  // The chief may still be writing.
+    std::vector<std::string> paths = CheckpointFolder(folder).paths();
+    if (!prefix.empty()) std::erase_if(paths, [&](const std::string& path) { return !step_of(path, prefix); });
+    std::optional<std::string> path = restore_newest(session, paths);
+    if (options_.across_ranks) {
+      distributed::check_alike("the ranks found different checkpoints",
+                               path ? path->substr(folder_of(*path).size()) : "",
+                               "Use a folder that all of them can see.");
+    }
+    return path;
+  }
+
   std::optional<std::string> restore_newest(Session* session, const std::vector<std::string>& paths) {
     std::string first_problem;
     for (const std::string& path : std::views::reverse(paths)) {
@@ -194,9 +231,7 @@ class Saver::State {
 
   void loop(Session* session, const std::string& prefix, LoopOptions passes, const std::function<void(int64_t)>& pass) {
     if (passes.every < 1) throw InvalidArgument("checkpoints must be at least 1 pass apart, not {}", passes.every);
-    std::vector<std::string> paths = CheckpointFolder(folder_of(prefix)).paths();
-    std::erase_if(paths, [&](const std::string& path) { return !step_of(path, prefix); });
-    const std::optional<std::string> restored = restore_newest(session, paths);
+    const std::optional<std::string> restored = restore_latest(session, folder_of(prefix), prefix);
     for (int64_t next = restored ? step_of(*restored, prefix).value_or(0) : passes.first; next < passes.end;) {
       pass(next++);
       if ((next - passes.first) % passes.every == 0 || next == passes.end) save(session, prefix, next);
@@ -224,6 +259,23 @@ class Saver::State {
     if (scope_.environment().is_eager() == !session) return;
     throw InvalidArgument("{}", session ? "this saver is eager, and takes no session"
                                         : "this saver is for a graph. Give it the session as its first argument.");
+  }
+
+  void write(Session* session, const std::string& target, std::span<const Saveable> saveables) {
+    const AtTopLevel top(scope_);
+    if (session) {
+      session->run({{path_input(), scalar(target)}}, saved_path(saveables));
+    } else {
+      apply_save(constant(scope_, target), saveables, options_);
+    }
+  }
+
+  /// Each rank writes its shards, and the chief the rest too. It returns once all have.
+  void write_own_part(Session* session, const std::string& target, std::vector<Saveable> saveables) {
+    if (!distributed::is_chief()) std::erase_if(saveables, [](const Saveable& one) { return !one.is_shard; });
+    distributed::barrier();  // The chief first clears away the parts of an earlier save.
+    write(session, part_path(target, rank()), saveables);
+    distributed::barrier();
   }
 
   std::vector<Saveable> present_saveables() const { return store_ ? store_->saveables() : fixed_; }
@@ -265,8 +317,8 @@ class Saver::State {
       if (!is_held.back() && !options_.allow_missing && !is_counter(saveable)) missing.insert(saveable.name);
     }
     if (missing.empty()) return is_held;
-    throw NotFound("checkpoint '{}' lacks {}. To restore the rest, set the saver's option allow_missing. It has: {}.",
-                   path, comma_list(missing), comma_list(names));
+    throw NotFound("checkpoint '{}' lacks {}. It has: {}.{}", path, comma_list(missing), comma_list(names),
+                   allow_missing_advice);
   }
 
   static std::vector<Saveable> those_held(std::span<const Saveable> saveables, const std::vector<bool>& is_held) {
@@ -374,11 +426,11 @@ void Saver::restore(Session& session, const std::string& path) { state_->restore
 void Saver::restore(const std::string& path) { state_->restore(nullptr, path); }
 
 std::optional<std::string> Saver::restore_latest(Session& session, const std::string& folder) {
-  return state_->restore_newest(&session, CheckpointFolder(folder).paths());
+  return state_->restore_latest(&session, folder);
 }
 
 std::optional<std::string> Saver::restore_latest(const std::string& folder) {
-  return state_->restore_newest(nullptr, CheckpointFolder(folder).paths());
+  return state_->restore_latest(nullptr, folder);
 }
 
 void Saver::loop(Session& session, const std::string& prefix, LoopOptions passes,

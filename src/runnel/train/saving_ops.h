@@ -4,11 +4,16 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runnel/train/saver.h"
 
 namespace runnel::train {
+
+/// How a saver's errors may end. Whoever keeps the saver's options from the user should leave these out.
+inline constexpr std::string_view allow_missing_advice = " To restore the rest, set the saver's option allow_missing.";
+inline constexpr std::string_view reshape_advice = ". To restore it all the same, set the saver's option reshape.";
 
 /// The names of its tensors in a checkpoint.
 std::vector<std::string> keys_of(const Saveable& saveable);

@@ -2,6 +2,7 @@
 // momentum that would bring one step closest to the quadratic's minimum. The measurements are float64 scalars.
 
 #include "runnel/train/numbers.h"
+#include "runnel/train/replication.h"
 #include "runnel/train/update.h"
 
 namespace runnel::train {
@@ -57,6 +58,7 @@ class Tuner {
     Sums sums{zero, zero, zero};
     AnyOperand elements = zero;
     for (const Step::Change& change : step_.changes()) {
+      check_not_shard(change.variable, "YellowFin");
       Update update(step_, change, {});
       const AnyOperand& gradient = update.gradient();
       step_with_momentum(update, rate, momentum, options_.nesterov);

@@ -25,7 +25,7 @@ class ElementKeys {
   const ElementKeys* outer_;
 };
 
-/// A key that seeds a dataset. It reads no variable.
+/// A key that seeds a dataset. In a graph it reads no variable.
 AnyOperand dataset_key(Scope scope);
 
 }  // namespace runnel

@@ -18,13 +18,6 @@ thread_local KeysOfVariable* variable_being_made = nullptr;
 thread_local const ElementKeys* element_keys = nullptr;
 thread_local int fresh_key_guards = 0;
 
-/// FNV-1a. Unlike `std::hash`, it is the same in every build.
-uint64_t hash_of(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
-  return hash;
-}
-
 AnyOperand pair_of(const AnyOperand& a, const AnyOperand& b) { return apply_op("Pack", {a, b}).outputs[0]; }
 
 /// A key that shares no numbers with `key`, nor with what another index gives.
@@ -60,6 +53,13 @@ AnyOperand key_of_step(Scope scope, VariableStore& store, bool must_count) {
 
 }  // namespace
 
+// FNV-1a.
+uint64_t stable_hash(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : text) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
+  return hash;
+}
+
 ElementKeys::ElementKeys(AnyOperand seed) : seed_(std::move(seed)), outer_(std::exchange(element_keys, this)) {}
 
 ElementKeys::~ElementKeys() { element_keys = outer_; }
@@ -68,10 +68,22 @@ AnyOperand ElementKeys::next(Scope scope) const {
   return seed_.valid() ? pair_of(seed_, constant(scope, ++count_)) : stateful_key(scope);
 }
 
-AnyOperand dataset_key(Scope scope) { return element_keys ? element_keys->next(scope) : initial_key(scope); }
+AnyOperand dataset_key(Scope scope) {
+  if (element_keys) return element_keys->next(scope);
+  const VariableStore* store = VariableStore::current(scope);
+  if (!store || !store->state().environment->is_eager()) return initial_key(scope);
+  // Eager code may make a dataset for each epoch, and a resumed run must not begin their orders again.
+  const Variable<int64_t> draws = store->state().counter("dataset_draws");
+  draws.assign_add(1);
+  return pair_of(store->state().seed_variable().read(), draws.read());
+}
 
 KeysOfVariable::KeysOfVariable(std::string_view name)
-    : hash_(hash_of(name) << 8), outer_(std::exchange(variable_being_made, this)) {}  // Leaves room to count keys.
+    : hash_(stable_hash(name) << 8), outer_(std::exchange(variable_being_made, this)) {}  // Leaves room to count keys.
+
+KeysOfVariable::KeysOfVariable(int64_t block)
+    : hash_((variable_being_made ? variable_being_made->hash_ : 0) + (static_cast<uint64_t>(block) << 8)),
+      outer_(std::exchange(variable_being_made, this)) {}
 
 KeysOfVariable::~KeysOfVariable() { variable_being_made = outer_; }
 

@@ -218,7 +218,10 @@ void VariableStore::on_new_saveable(std::function<void(const Saveable&)> callbac
   state_->on_new_saveable = std::move(callback);
 }
 
-Operation VariableStore::initializer() const { return initialize_with_tables(*this, state_->variables); }
+Operation VariableStore::initializer() const {
+  const ControlDependencies after(scope(), state_->later_initializers);
+  return initialize_with_tables(*this, state_->variables);
+}
 
 Operation VariableStore::local_initializer() const { return initialize_with_tables(*this, local()); }
 

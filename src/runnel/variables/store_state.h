@@ -39,6 +39,7 @@ struct VariableStore::State : std::enable_shared_from_this<State> {
   std::vector<std::pair<AnyVariable, Regularizer>> regularized;
   std::map<std::string, Collection, std::less<>> collections;
   std::vector<Saveable> saveables;
+  std::vector<NodeRef> later_initializers;
   std::function<void(const Saveable&)> on_new_saveable;
 };
 
@@ -54,10 +55,15 @@ class AtTopLevel : OutsideFunctions, ScopeGuard {
   [[nodiscard]] explicit AtTopLevel(Scope home);
 };
 
+/// Unlike `std::hash`, it is the same in every build.
+uint64_t stable_hash(std::string_view text);
+
 /// While it lives, random keys are constants that depend only on the store's seed and on `name`.
 class KeysOfVariable {
  public:
   [[nodiscard]] explicit KeysOfVariable(std::string_view name);
+  /// For one block of the variable that is being made. Block 0 has the keys that the whole would.
+  [[nodiscard]] explicit KeysOfVariable(int64_t block);
   ~KeysOfVariable();
   KeysOfVariable(const KeysOfVariable&) = delete;
   KeysOfVariable& operator=(const KeysOfVariable&) = delete;
@@ -75,6 +81,14 @@ AnyOperand initial_key(Scope scope);
 /// What `initializer` gives for the variable `name`. Throws `InvalidArgument` unless it has that type and shape.
 AnyOperand initial_value_of(Scope scope, std::string_view name, const TensorSpec& contents,
                             const Initializer& initializer);
+
+/// Whether `initialize_variables` runs it when it is given the graph.
+bool is_initializer(Operation operation);
+/// Has that, and the current store's `initializer`, run this too. In eager code it has run already.
+void add_to_initializer(Scope scope, Operation operation);
+
+/// Whether it is this rank's part of a table that lies on all of them.
+bool is_shard(const AnyVariable& variable);
 
 /// What the variable of a `VarHandleOp` is called.
 std::string variable_name_of(const Node& handle);

@@ -51,6 +51,7 @@ AnyOperand initial_value_of(Scope scope, std::string_view name, const TensorSpec
 AnyVariable::AnyVariable(std::string name, TensorSpec contents, VariableRole role)
     : name_(std::move(name)), contents_(std::move(contents)), role_(std::move(role)) {
   role_.trainable = role_.trainable && !role_.local && (floats | complexes).contains(dtype());
+  if (role_.part && role_.part->is_shard) role_.part->whole_name = name_;
   if (role_.part &&
       (role_.part->whole_shape.rank() != shape().rank() || std::ssize(role_.part->start) != shape().rank())) {
     throw InvalidArgument("variable '{}' of shape {} cannot lie at {} in one of shape {}", name_, shape(),
@@ -95,7 +96,8 @@ Saveable AnyVariable::saveable() const {
           .save = [*this] { return std::vector{read()}; },
           .restore = [*this](const std::vector<AnyOperand>& values) { return assign(values.at(0)); },
           .slice = role_.part ? slice_text(*role_.part, shape()) : "",
-          .shape = shape()};
+          .shape = shape(),
+          .is_shard = is_shard(*this)};
 }
 
 AnyOperand AnyVariable::read() const { return apply_op("ReadVariableOp", {handle_}, {{"dtype", dtype()}}).outputs[0]; }
@@ -157,11 +159,26 @@ Operation AnyVariable::scatter(std::string_view op, const Literal& indices, cons
   return apply_op(op, {handle_, operand_for(indices, DType::invalid), operand_for(rows, dtype())}).operation;
 }
 
+bool is_shard(const AnyVariable& variable) {
+  const std::optional<VariablePart>& part = variable.role().part;
+  return part && part->is_shard;
+}
+
+bool is_initializer(Operation operation) { return operation.node() && operation.node()->attrs.find(initializer_mark); }
+
+void add_to_initializer(Scope scope, Operation operation) {
+  if (!operation.node()) return;
+  const ControlDependencies after(scope, {operation});
+  const Operation marked = apply_op(scope, "NoOp", {}, {{initializer_mark, true}}).operation;
+  if (const VariableStore* store = VariableStore::current(scope))
+    store->state().later_initializers.emplace_back(marked);
+}
+
 Operation initialize_variables(Graph& graph) {
   std::vector<NodeRef> initializers;
   for (int id = 0; id < graph.node_count(); ++id) {
-    const Node& node = graph.node(id);
-    if (node.attrs.find(initializer_mark)) initializers.emplace_back(Operation(node));
+    const Operation operation(graph.node(id));
+    if (is_initializer(operation)) initializers.emplace_back(operation);
   }
   return run_after(graph, initializers);
 }
