@@ -1,4 +1,7 @@
-"""One worker of TensorFlow's side of distributed.py, which sets its environment: STEPS [SETTING...]."""
+"""One worker of TensorFlow's side of distributed.py, which sets its environment and gives its settings as arguments.
+
+It prints its version once it is warm. Then, for each number that it reads, it times that many steps.
+"""
 
 import json
 import sys
@@ -13,7 +16,7 @@ BATCH_SIZE, CLASSES = 32, 10
 WARM_UP_STEPS = 3
 
 
-def main(steps: int, settings: set[str]) -> None:
+def main(settings: set[str]) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(1)
     if "inline" in settings:
         tf.config.threading.set_inter_op_parallelism_threads(1)
@@ -44,13 +47,16 @@ def main(steps: int, settings: set[str]) -> None:
     step = tf.function(lambda x, y: strategy.run(replica_step, (x, y)))
     for _ in range(WARM_UP_STEPS):
         step(x, y).numpy()
-    start = time.perf_counter()
-    for _ in range(steps):
-        step(x, y).numpy()
-    seconds = (time.perf_counter() - start) / steps
     parameters = sum(weight.shape.num_elements() for weight in weights)
-    print(json.dumps({"parameters": parameters, "step": seconds, "version": tf.__version__}), flush=True)
+    print(tf.__version__, flush=True)
+    for line in sys.stdin:
+        steps = int(line)
+        step(x, y).numpy()  # It waits for the other worker, and fills the caches again.
+        start = time.perf_counter()
+        for _ in range(steps):
+            step(x, y).numpy()
+        print(json.dumps({"parameters": parameters, "step": (time.perf_counter() - start) / steps}), flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), set(sys.argv[2:]))
+    main(set(sys.argv[1:]))

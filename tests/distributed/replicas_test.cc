@@ -62,7 +62,7 @@ TEST(Buckets, HoldOneTypeInOrderUpToTheirSize) {
   const std::vector<AnyOperand> values{floats_of(4), constant(graph, 1.0), floats_of(100),
                                        floats_of(6), floats_of(1),         placeholder<float>(graph, "open", {-1})};
   EXPECT_THAT(plan_buckets(values, 40),
-              ElementsAre(ElementsAre(0, 3), ElementsAre(1), ElementsAre(2), ElementsAre(4), ElementsAre(5)));
+              ElementsAre(ElementsAre(1), ElementsAre(2), ElementsAre(0, 3), ElementsAre(4), ElementsAre(5)));
 }
 
 TEST(AcrossRanks, StartsAGraphFromTheChiefsWeightsAndCountsExamples) {

@@ -1,5 +1,6 @@
 #include "runnel/distributed/buckets.h"
 
+#include <algorithm>
 #include <map>
 
 #include "runnel/graph/operators.h"
@@ -27,6 +28,8 @@ std::vector<std::vector<size_t>> plan_buckets(std::span<const AnyOperand> values
       buckets.push_back({i});
     }
   }
+  // Collectives start in the order in which they were added, so one that is filled late would hold back the rest.
+  std::ranges::sort(buckets, {}, [](const std::vector<size_t>& bucket) { return bucket.back(); });
   return buckets;
 }
 

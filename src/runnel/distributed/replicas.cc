@@ -151,12 +151,13 @@ std::vector<Gradient> average_gradients(std::span<const Gradient> gradients, con
   const AnyOperand share = BatchShare::current(variables[0].scope());
   std::vector<Gradient> averages(gradients.begin(), gradients.end());
   std::vector<size_t> dense_ones;
+  std::vector<size_t> sparse_ones;
   Operands terms;
   for (const auto& [i, form, turn] : agree_on_sending(gradients)) {
     // A shard's look-ups have brought it the gradients of all the ranks already.
     if (form == Form::none || is_shard(variables[i])) continue;
     if (form == Form::sparse) {
-      averages[i] = average_rows(gradients[i], variables[i], share);
+      sparse_ones.push_back(i);
     } else {
       dense_ones.push_back(i);
       terms.push_back(weighted(dense_or_zeros(gradients[i], variables[i]), share));
@@ -164,6 +165,8 @@ std::vector<Gradient> average_gradients(std::span<const Gradient> gradients, con
   }
   const Operands sums = sum_in_buckets(terms, options);
   for (size_t i = 0; i < sums.size(); ++i) averages[dense_ones[i]] = cast_to(sums[i], variables[dense_ones[i]].dtype());
+  // These go last, since tables are usually a model's first layers.
+  for (const size_t i : sparse_ones) averages[i] = average_rows(gradients[i], variables[i], share);
   return averages;
 }
 
