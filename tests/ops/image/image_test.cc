@@ -2,6 +2,7 @@
 #include <numeric>
 #include <string>
 
+#include "runnel/ops/image/png_inflation.h"
 #include "support/named_ops.h"
 
 namespace runnel {
@@ -56,6 +57,21 @@ TEST(DecodeImage, ConvertsChannelsAndDepth) {
   expect_op(named_op("DecodeImage", {{"channels", 4}, {"dtype", DType::uint16}}), scalar(png()),
             array_of<uint16_t>({1, 2, 4}, {65535, 0, 0, 65535, 2570, 5140, 7710, 65535}));
   expect_op(named_op("DecodeBmp"), scalar(bmp()), pixels({2, 1, 3}, {6, 5, 4, 3, 2, 1}));
+}
+
+TEST(DecodePng, InflatesALargeFileAheadAndStillFindsDamage) {
+  const Shape shape{150, 170, 3};
+  std::vector<uint8_t> values(shape.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<uint8_t>(i * i * i >> 13);
+  Eager eager;
+  const Tensor encoded = apply_op("EncodePng", {constant(eager, pixels(shape, values))}).outputs[0].tensor();
+  std::string file = encoded.item<std::string>();
+  EXPECT_TRUE(inflated_png(file, 2 * values.size()).has_value());
+  EXPECT_FALSE(inflated_png(file, values.size() / 2).has_value());
+  expect_op(named_op("DecodePng"), encoded, pixels(shape, values));
+  expect_error<InvalidArgument>(named_op("DecodePng"), scalar(file.substr(0, file.size() / 2)), "cannot be decoded");
+  file[file.size() / 2] ^= 1;
+  expect_error<InvalidArgument>(named_op("DecodePng"), scalar(file), "cannot be decoded");
 }
 
 TEST(DecodeJpeg, ShrinksAndCrops) {

@@ -64,9 +64,8 @@ class Pooling {
     int64_t row_cycles = ceil_div<int64_t>(w[2].output * pool_.channels * sizeof(T), cache_line_bytes) * line_cycles;
     for (const WindowAxis& axis : w) row_cycles *= std::min(axis.size, axis.input);
     if (!accumulates_) {
-      return args.pool.for_ranges(pool_.batch * image_rows, row_cycles, [&](int64_t begin, int64_t end) {
-        run_rows(args, {begin, end});
-      });
+      return args.pool.for_ranges(pool_.batch * image_rows, row_cycles,
+                                  [&](int64_t begin, int64_t end) { run_rows(args, {begin, end}); });
     }
     const int64_t image_size = input_pixels(w) * pool_.channels;
     args.pool.for_ranges(pool_.batch, image_rows * row_cycles, [&](int64_t begin, int64_t end) {

@@ -384,10 +384,7 @@ OpTable bilinear_ops() {
        .gradient = crop_gradient},
       {.name = "CropAndResizeGradImage", .shape = crop_grad_image_rule, .kernel = crop_grad_image_kernel},
       {.name = "CropAndResizeGradBoxes",
-       .shape =
-           [](ShapeContext& c) {
-             c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4});
-           },
+       .shape = [](ShapeContext& c) { c.set_output(0, {check_crop_gradient(c, 2, c.shape(1)), 4}); },
        .kernel = plain_kernel(crop_grad_boxes_kernel)},
   };
 }

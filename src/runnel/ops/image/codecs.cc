@@ -19,6 +19,8 @@
 #include <jerror.h>
 // clang-format on
 
+#include "runnel/ops/image/png_inflation.h"
+
 namespace runnel {
 namespace {
 
@@ -234,6 +236,14 @@ void check_png(int status, std::string_view step = "decoded") {
   if (status != SPNG_OK) throw InvalidArgument("the PNG cannot be {}: {}", step, spng_strerror(status));
 }
 
+PngContext open_png(std::string_view file) {
+  PngContext png(spng_ctx_new(0), spng_ctx_free);
+  constexpr size_t max_chunk_bytes = size_t{1} << 26;
+  check_png(spng_set_chunk_limits(png.get(), max_chunk_bytes, max_chunk_bytes));
+  check_png(spng_set_png_buffer(png.get(), file.data(), file.size()));
+  return png;
+}
+
 int64_t stored_channels(spng_ctx* png, const spng_ihdr& header) {
   spng_trns transparency{};
   switch (header.color_type) {
@@ -400,16 +410,21 @@ std::string encode_png(const Tensor& image, int compression) {
 }
 
 Tensor decode_png(std::string_view file, int64_t channels, DType dtype) {
-  const PngContext png(spng_ctx_new(0), spng_ctx_free);
-  constexpr size_t max_chunk_bytes = size_t{1} << 26;
-  check_png(spng_set_chunk_limits(png.get(), max_chunk_bytes, max_chunk_bytes));
-  check_png(spng_set_png_buffer(png.get(), file.data(), file.size()));
+  PngContext png = open_png(file);
   spng_ihdr header{};
   check_png(spng_get_ihdr(png.get(), &header));
   if (channels == 0) channels = stored_channels(png.get(), header);
   const bool is_wide = dtype == DType::uint16;
   const bool is_rgb = channels == 3 && !is_wide;
   Tensor image(dtype, checked_size({header.height, header.width, is_rgb ? 3 : 4}, dtype));
+  // A small file would not repay ISA-L's tables. Stored pixels are under three times as wide as the image's.
+  constexpr size_t min_bytes_to_inflate = 2048;
+  const std::optional<std::string> inflated =
+      file.size() < min_bytes_to_inflate ? std::nullopt : inflated_png(file, 3 * image.byte_size() + file.size());
+  if (inflated) {
+    png = open_png(*inflated);
+    check_png(spng_set_crc_action(png.get(), SPNG_CRC_USE, SPNG_CRC_USE));
+  }
   const int rgba = is_wide ? SPNG_FMT_RGBA16 : SPNG_FMT_RGBA8;
   check_png(spng_decode_image(png.get(), image.data(), image.byte_size(), is_rgb ? SPNG_FMT_RGB8 : rgba,
                               is_rgb ? 0 : SPNG_DECODE_TRNS));

@@ -154,15 +154,22 @@ void contrast_rule(ShapeContext& c) {
 // The first version of the op has two more inputs, which it clamps the result between.
 Stages contrast_stages(const ShapeContext& c) {
   const Shape& images = c.shape(0);
-  const int first_axis = images.rank() - 3;
-  const int64_t channels = images[-1];
-  const Shape shape{images.slice(0, first_axis).size(), images.slice(first_axis, first_axis + 2).size(), channels};
-  Map map{.shape = shape, .inputs = {{c.dtype(0), broadcast_strides(shape, shape)}}};
+  const int64_t count = images.slice(0, images.rank() - 3).size();
+  const Shape rows{count, images[-2], images[-1]};
+  // Each row of an image is one long axis, since the channels are too few for a vector.
+  const Shape shape{count, images[-3], rows.slice(1, 3).size()};
+  const Shape each_image{count, 1, shape[2]};
+  const Shape each_channel{count, 1, images[-1]};
+  const Map::Reduction down{ReduceOp::mean, {false, true, false}};
   const Expr x = cast(Expr::input(0, c.dtype(0)), DType::float32);
+  const Expr number = Expr::input(0, DType::float32);
+  Map map{.shape = shape, .inputs = {{c.dtype(0), dense_layout(shape)}}};
   Stages stages(c);
-  const Shape each_image{shape[0], 1, channels};
-  const int means = stages.add(Map{shape, map.inputs, {x}, Map::Reduction{ReduceOp::mean, {false, true, false}}}, {0},
-                               {DType::float32, each_image});
+  int means = stages.add(Map{shape, map.inputs, {x}, down}, {0}, {DType::float32, each_image});
+  means = stages.add(Map{rows, {{DType::float32, dense_layout(rows)}}, {number}, down}, {means},
+                     {DType::float32, each_channel});
+  means =
+      stages.add(Copy{DType::float32, rows, broadcast_strides(each_channel, rows)}, {means}, {DType::float32, rows});
   std::vector<int> arrays{0};
   const auto read = [&](int array, const Shape& its_shape) {
     map.inputs.push_back({DType::float32, broadcast_strides(its_shape, shape)});

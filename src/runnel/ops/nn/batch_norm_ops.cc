@@ -92,8 +92,7 @@ class ChannelMaps {
       } else if (spec_of(arrays[output]).dtype == wanted.dtype) {
         stages_.outputs.push_back(arrays[output]);
       } else {
-        stages_.outputs.push_back(map(
-            {arrays[output]}, [](auto in) { return in[0]; }, wanted.dtype));
+        stages_.outputs.push_back(map({arrays[output]}, [](auto in) { return in[0]; }, wanted.dtype));
       }
     }
     return std::move(stages_);
@@ -134,8 +133,7 @@ Stages batch_norm_stages(const ShapeContext& c) {
     variance = maps.map({squares}, [&](auto in) { return in[0] / count; });
   }
   const int gain = maps.map({scale, variance}, [&](auto in) { return in[0] * rsqrt(in[1] + settings.epsilon); });
-  const int y = maps.map(
-      {x, mean, gain, offset}, [](auto in) { return (in[0] - in[1]) * in[2] + in[3]; }, c.dtype(x));
+  const int y = maps.map({x, mean, gain, offset}, [](auto in) { return (in[0] - in[1]) * in[2] + in[3]; }, c.dtype(x));
 
   const auto running = [&](int batch, double correction, int old) {
     if (!settings.is_training) return old;
@@ -158,8 +156,7 @@ Stages batch_norm_grad_stages(const ShapeContext& c) {
   const int offset_gradient = maps.sum({dy}, [](auto in) { return in[0]; });
   const int scale_gradient = maps.sum({dy, x, mean, inverse}, [](auto in) { return in[0] * (in[1] - in[2]) * in[3]; });
   if (!settings.is_training) {
-    const int dx = maps.map(
-        {dy, gain}, [](auto in) { return in[0] * in[1]; }, c.dtype(x));
+    const int dx = maps.map({dy, gain}, [](auto in) { return in[0] * in[1]; }, c.dtype(x));
     return maps.finish(std::array{dx, scale_gradient, offset_gradient});
   }
   const int shift = maps.map({offset_gradient}, [&](auto in) { return in[0] / maps.count(); });

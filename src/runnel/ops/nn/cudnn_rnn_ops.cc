@@ -322,7 +322,7 @@ class Network {
 
   Tensors results(const Tensor& sequence, std::span<const LayerState> passes) const {
     Tensors tensors{swapped(sequence)};
-    for (Tensor LayerState::*member : {&LayerState::h, &LayerState::c}) {
+    for (Tensor LayerState::* member : {&LayerState::h, &LayerState::c}) {
       Tensors parts;
       for (const LayerState& state : passes) parts.push_back(state.*member);
       tensors.push_back(parts[0].valid() ? swapped(joined(parts, (initial_.*member).shape()))
