@@ -213,6 +213,21 @@ TEST_F(CApi, ATraceLevelFillsTheStepStats) {
   EXPECT_THAT(traced, HasSubstr(bytes_field(8, "Square = map [2] 1->1()")));
 }
 
+TEST_F(CApi, FedStringsShowNothingOfAnEarlierRunAndAreNotChangedByALaterOne) {
+  load();
+  const auto echo = [&](const std::string& text) {
+    const auto fed = owned(TF_AllocateTensor(TF_STRING, nullptr, 0, sizeof(TF_TString)));
+    TF_StringCopy(static_cast<TF_TString*>(TF_TensorData(fed.get())), text.data(), text.size());
+    return run(output("asset"), output("asset"), fed.get());
+  };
+  const auto first = echo("first");
+  for (const size_t size : {100, 16, 15, 0, 22, 300, 3}) {
+    const std::string text(size, static_cast<char>('a' + size % 26));
+    EXPECT_EQ(text_of(static_cast<TF_TString*>(TF_TensorData(echo(text).get()))), text);
+  }
+  EXPECT_EQ(text_of(static_cast<TF_TString*>(TF_TensorData(first.get()))), "first");
+}
+
 TEST_F(CApi, StringsAndHandlesCanBeFetchedAndFedBack) {
   load();
   const auto words = run(output("read_words"));

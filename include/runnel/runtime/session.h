@@ -14,6 +14,7 @@
 namespace runnel {
 
 class Device;
+class ThreadPool;
 struct Profile;
 
 struct SessionOptions {
@@ -116,6 +117,10 @@ class Session {
   void open_folder(const std::string& folder);
   /// Lets the `Rpc` ops of a confined session call the address that is spelled exactly so.
   void open_address(const std::string& address);
+
+  /// The threads for work that goes with a run, such as filling its feeds. It is only the caller while other runs
+  /// have them all.
+  ThreadPool& pool() const;
 
   /// Makes the runs in progress throw `Cancelled`, and later ones `FailedPrecondition`.
   void close();

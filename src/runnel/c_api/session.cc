@@ -7,6 +7,8 @@
 #include <memory_resource>
 #include <mutex>
 
+#include "runnel/base/lender.h"
+#include "runnel/c_api/fed_strings.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/run_metadata.h"
 #include "runnel/formats/session_config.h"
@@ -24,6 +26,7 @@ struct TF_Session {
   std::shared_ptr<runnel::Graph> graph;
   runnel::Session session;
   runnel::RunOptions defaults;
+  runnel::Lender<runnel::FedStrings> fed_strings;
   std::mutex partial_runs_mutex;
   std::map<std::string, std::shared_ptr<runnel::PartialRun>> partial_runs;  // By handle, until they finish.
   int64_t partial_run_count = 0;
@@ -64,11 +67,16 @@ RunOptions options_for(const TF_Session& session, const TF_Buffer* run_options, 
 /// A run's arguments in the session's terms. Those of all but the widest models fit on the stack.
 class Request {
  public:
-  Request(const Graph& graph, std::span<const TF_Output> inputs, std::span<TF_Tensor* const> values,
+  Request(TF_Session& session, std::span<const TF_Output> inputs, std::span<TF_Tensor* const> values,
           std::span<const TF_Output> outputs, std::span<const TF_Operation* const> targets) {
+    const Graph& graph = *session.graph;
     feeds_.reserve(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
-      feeds_.emplace_back(checked_endpoint(graph, inputs[i]), to_tensor(not_null(values[i], "an input's value")));
+      const TF_Tensor& value = not_null(values[i], "an input's value");
+      const bool is_text = TF_TensorType(&value) == TF_STRING;
+      if (is_text && !strings_) strings_ = session.fed_strings.borrow();
+      feeds_.emplace_back(checked_endpoint(graph, inputs[i]),
+                          is_text ? strings_->copy(i, value, session.session.pool()) : to_tensor(value));
     }
     for (const TF_Output output : outputs) fetches_.push_back(checked_endpoint(graph, output));
     for (const TF_Operation* target : targets) targets_.push_back(&checked_node(graph, target));
@@ -95,6 +103,7 @@ class Request {
   }
 
  private:
+  Lender<FedStrings>::Loan strings_;
   std::array<std::byte, 8 * sizeof(Feed)> stack_;
   std::pmr::monotonic_buffer_resource memory_{stack_.data(), stack_.size()};
   std::pmr::vector<Feed> feeds_{&memory_};
@@ -117,7 +126,7 @@ void serve(TF_Session* session, const TF_Output* inputs, TF_Tensor* const* input
   with_status(status, [&] {
     const std::span<TF_Tensor*> results = checked_span(output_values, output_count, "output_values");
     std::ranges::fill(results, nullptr);
-    const Request request(*not_null(session, "the session").graph, checked_span(inputs, input_count, "inputs"),
+    const Request request(not_null(session, "the session"), checked_span(inputs, input_count, "inputs"),
                           checked_span(input_values, input_count, "input_values"),
                           checked_span(outputs, output_count, "outputs"),
                           checked_span(targets, target_count, "targets"));

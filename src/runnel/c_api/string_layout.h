@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "runnel/base/thread_pool.h"
 #include "runnel/tensor/tensor.h"
 
 namespace runnel {
@@ -20,7 +21,8 @@ void release_strings(std::span<std::byte> bytes, int64_t count) noexcept;
 
 /// A vector of bytes, for `release_strings` to be called on.
 Tensor encode_strings(std::span<const std::string> strings);
-/// Throws `InvalidArgument` if `bytes` do not hold that many strings.
-Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape);
+/// Throws `InvalidArgument` if `bytes` do not hold that many strings. If `strings` is given, it has that shape and is
+/// overwritten.
+Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape, ThreadPool& pool, Tensor strings = {});
 
 }  // namespace runnel

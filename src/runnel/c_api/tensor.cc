@@ -1,6 +1,8 @@
+#include <atomic>
 #include <optional>
 #include <utility>
 
+#include "runnel/c_api/fed_strings.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/string_layout.h"
 
@@ -42,7 +44,28 @@ struct Storage {
 }  // namespace
 
 Tensor to_tensor(const TF_Tensor& tensor) {
-  return tensor.string_shape ? decode_strings(tensor.value.bytes(), *tensor.string_shape) : tensor.value;
+  return tensor.string_shape ? decode_strings(tensor.value.bytes(), *tensor.string_shape, ThreadPool::serial())
+                             : tensor.value;
+}
+
+Tensor FedStrings::copy(size_t feed, const TF_Tensor& strings, ThreadPool& pool) {
+  constexpr size_t max_kept_bytes = size_t{16} << 20;
+  if (feed >= kept_.size()) kept_.resize(feed + 1);
+  Tensor whole = std::exchange(kept_[feed], {});
+  const Shape& shape = strings.shape();
+  const bool is_reused = whole.valid() && whole.is_unique() && whole.size() >= shape.size();
+  Tensor result = decode_strings(strings.value.bytes(), shape, pool, is_reused ? whole.view(0, shape) : Tensor());
+  if (!is_reused) whole = result;
+  std::atomic<size_t> bytes = whole.byte_size();
+  pool.for_ranges(whole.size(), 4, [&](int64_t first, int64_t last) {
+    size_t capacity = 0;
+    for (const std::string& text : whole.values<std::string>().subspan(first, last - first))
+      capacity += text.capacity();
+    bytes += capacity;
+  });
+  // One that has become much too long would be counted again and again.
+  if (bytes <= max_kept_bytes && whole.size() <= 4 * shape.size()) kept_[feed] = std::move(whole);
+  return result;
 }
 
 TF_Tensor* new_tensor_handle(Tensor&& tensor) {

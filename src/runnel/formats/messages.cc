@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "runnel/base/string_writing.h"
 #include "runnel/formats/encoded_variant.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/tensor_bytes.h"
+#include "runnel/formats/wire_fields.h"
 
 namespace runnel {
 namespace {
@@ -220,6 +222,64 @@ struct AttrWriter {
   proto::AttrValue& message;
 };
 
+// A message object would hold one more copy of all the elements, so the two usual forms of a tensor do without.
+
+std::string serialize_directly(const Tensor& tensor) {
+  constexpr size_t max_field_header = 6;
+  proto::TensorProto header;
+  header.set_dtype(dtype_to_proto(tensor.dtype()));
+  shape_to_proto(tensor.shape(), *header.mutable_tensor_shape());
+  std::string bytes = serialize_message(header);
+  const auto for_each_field = [&](const auto& visit) {
+    if (tensor.dtype() == DType::string) {
+      for (const std::string& text : tensor.values<std::string>())
+        visit(proto::TensorProto::kStringValFieldNumber, text);
+    } else if (tensor.size() > 0) {
+      visit(proto::TensorProto::kTensorContentFieldNumber, as_text(tensor.bytes()));
+    }
+  };
+  size_t size = bytes.size();
+  for_each_field([&](int, std::string_view value) { size += max_field_header + value.size(); });
+  if (!std::in_range<int>(size)) throw InvalidArgument("the tensor takes {} bytes, and the format allows 2 GB", size);
+  bytes.reserve(size);
+  protozero::pbf_writer writer(bytes);
+  for_each_field([&](int field, std::string_view value) { writer.add_bytes(field, value.data(), value.size()); });
+  return bytes;
+}
+
+/// Invalid if the message is in any other form, or is damaged.
+Tensor parse_directly(std::string_view bytes) {
+  using Message = proto::TensorProto;
+  int dtype_number = proto::DT_INVALID;
+  std::optional<std::string_view> shape_bytes;
+  std::string_view content;
+  std::vector<std::string_view> strings;
+  bool is_usual = true;
+  try {
+    FieldReader::for_each(bytes, "TensorProto", [&](FieldReader& field) {
+      const bool is_read =
+          field.message(Message::kStringValFieldNumber, [&](std::string_view text) { strings.push_back(text); }) ||
+          field.integer(Message::kDtypeFieldNumber, dtype_number) ||
+          field.text(Message::kTensorContentFieldNumber, content) ||
+          (!shape_bytes && field.text(Message::kTensorShapeFieldNumber, shape_bytes.emplace()));
+      is_usual &= is_read;
+      return is_read;
+    });
+  } catch (const InvalidArgument&) {
+    return {};
+  }
+  proto::TensorShapeProto sizes;
+  if (!is_usual || dtype_number == proto::DT_INVALID || !shape_bytes || !parse_message(*shape_bytes, sizes)) return {};
+  const DType dtype = dtype_from_proto(dtype_number);
+  const Shape shape = shape_from_proto(sizes);
+  if (!content.empty() && shape.size() != 0) return tensor_from_content(dtype, shape, content);
+  if (dtype != DType::string || std::ssize(strings) != shape.size()) return {};
+  Tensor tensor(dtype, shape);
+  std::string* next = tensor.values<std::string>().data();
+  for (const std::string_view text : strings) assign_text(*next++, text);
+  return tensor;
+}
+
 }  // namespace
 
 bool parse_message(std::string_view bytes, google::protobuf::MessageLite& message) {
@@ -287,6 +347,7 @@ void tensor_to_proto(const Tensor& tensor, proto::TensorProto& message) {
 }
 
 std::string serialize_tensor(const Tensor& tensor) {
+  if (is_plain(tensor.dtype()) || tensor.dtype() == DType::string) return serialize_directly(tensor);
   proto::TensorProto message;
   tensor_to_proto(tensor, message);
   std::vector<std::string> variants;
@@ -308,6 +369,7 @@ std::string serialize_tensor_as_content(const Tensor& tensor) {
 }
 
 Tensor parse_tensor(std::string_view bytes) {
+  if (Tensor tensor = parse_directly(bytes); tensor.valid()) return tensor;
   proto::TensorProto message;
   if (!parse_message(bytes, message) || message.dtype() == proto::DT_INVALID) {
     throw InvalidArgument("the {} bytes are not a serialized tensor", bytes.size());

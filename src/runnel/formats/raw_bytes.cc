@@ -36,7 +36,16 @@ void normalize_elements(Tensor& tensor, std::endian order) {
   }
   if (order == std::endian::native) return;
   const size_t width = size_of(tensor.dtype()) / (complexes.contains(tensor.dtype()) ? 2 : 1);
-  for (size_t at = 0; at < bytes.size(); at += width) std::ranges::reverse(bytes.subspan(at, width));
+  const auto swap_each = [&]<class Word>(Word word, const auto& swapped) {
+    for (size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
+      std::memcpy(&word, &bytes[at], sizeof(Word));
+      word = swapped(word);
+      std::memcpy(&bytes[at], &word, sizeof(Word));
+    }
+  };
+  if (width == 2) swap_each(uint16_t{}, [](uint16_t word) { return __builtin_bswap16(word); });
+  if (width == 4) swap_each(uint32_t{}, [](uint32_t word) { return __builtin_bswap32(word); });
+  if (width == 8) swap_each(uint64_t{}, [](uint64_t word) { return __builtin_bswap64(word); });
 }
 
 uint32_t crc32c(std::string_view bytes, uint32_t before) {

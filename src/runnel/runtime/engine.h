@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "runnel/base/block_cache.h"
+#include "runnel/base/lender.h"
 #include "runnel/base/memory.h"
 #include "runnel/graph/function_runner.h"
 #include "runnel/runtime/device_context.h"
-#include "runnel/runtime/lender.h"
 #include "runnel/runtime/session.h"
 #include "runnel/runtime/weights.h"
 

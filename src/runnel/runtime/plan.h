@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "runnel/base/lender.h"
 #include "runnel/compiler/passes.h"
-#include "runnel/runtime/lender.h"
 #include "runnel/runtime/pass_costs.h"
 #include "runnel/runtime/segment_cache.h"
 

@@ -150,6 +150,11 @@ void Session::open_folder(const std::string& folder) { state_->files->open(folde
 
 void Session::open_address(const std::string& address) { NetworkAccess::of(state_->engine.resources)->open(address); }
 
+ThreadPool& Session::pool() const {
+  Engine& engine = state_->engine;
+  return engine.working_runs + 1 >= engine.pool.threads() ? ThreadPool::serial() : engine.pool;
+}
+
 void Session::close() {
   state_->engine.is_closed = true;
   state_->engine.host->functions->close();

@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
 
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "runnel/base/file.h"
+#include "runnel/ops/containers/dense_table.h"
 #include "runnel/ops/containers/lookup_table.h"
 #include "support/named_ops.h"
 #include "support/test_files.h"
@@ -29,6 +31,28 @@ TEST(LookupTable, AgreesWithAMapThroughInsertionsAndRemovals) {
       model.erase(key);
     }
     ASSERT_EQ(table.contents().first.size(), std::ssize(model));
+  }
+}
+
+TEST(Tables, GiveEachOfManyKeysItsValueOrItsOwnFallback) {
+  constexpr int64_t count = 3001;
+  Tensor keys(DType::int64, {count});
+  Tensor fallbacks(DType::int32, {count, 3});
+  std::iota(keys.values<int64_t>().begin(), keys.values<int64_t>().end(), 0);
+  std::iota(fallbacks.values<int32_t>().begin(), fallbacks.values<int32_t>().end(), 1);
+  const TensorSpec value{DType::int32, {3}};
+  const std::shared_ptr<Table> tables[] = {
+      std::make_shared<LookupTable>(Table::Options{DType::int64, value, true}),
+      make_dense_table(scalar<int64_t>(-1), scalar<int64_t>(-2), value, {.initial_buckets = 4, .max_load = 0.8F})};
+  Tensor expected = fallbacks.copy();
+  std::ranges::fill(expected.rows(100, 2000).values<int32_t>(), 0);
+  ThreadPool pool(2);
+  for (const std::shared_ptr<Table>& table : tables) {
+    table->insert(keys.rows(0, 2000), Tensor::zeros(DType::int32, {2000, 3}));
+    table->remove(keys.rows(0, 100));
+    Tensor found(DType::int32, {count, 3});
+    table->find(keys, fallbacks, found, pool);
+    EXPECT_TRUE(identical(found, expected));
   }
 }
 

@@ -48,14 +48,14 @@ Tensor encode_strings(std::span<const std::string> strings) {
   return encoded;
 }
 
-Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape) {
+Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape, ThreadPool& /*pool*/, Tensor strings) {
   const auto count = static_cast<size_t>(shape.size());
   if (bytes.size() / sizeof(Offset) < count) {
     throw InvalidArgument("{} bytes cannot hold the offsets of {} strings", bytes.size(), count);
   }
   ByteReader table(as_text(bytes));
   const std::string_view data = as_text(bytes).substr(count * sizeof(Offset));
-  Tensor strings(DType::string, shape);
+  if (!strings.valid()) strings = Tensor(DType::string, shape);
   for (std::string& text : strings.values<std::string>()) text = string_at(data, table.little_endian<Offset>());
   return strings;
 }

@@ -4,13 +4,13 @@
 #include <cstdlib>
 #include <limits>
 
-#include "tensorflow/c/tf_tstring.h"
+#include "runnel/c_api/v2/tstring_text.h"
 
 namespace {
 
 static_assert(sizeof(TF_TString) == 24);
 
-constexpr int type_bits = 2;
+constexpr int type_bits = runnel::tstring_type_bits;
 constexpr size_t small_capacity = sizeof(TF_TString{}.u.smll.str) - 1;  // Owned text ends in a zero byte.
 
 size_t tagged(size_t size, TF_TString_Type type) { return size << type_bits | type; }
@@ -45,29 +45,9 @@ void TF_StringDealloc(TF_TString* string) {
   TF_StringInit(string);
 }
 
-const char* TF_StringGetDataPointer(const TF_TString* string) {
-  switch (TF_StringGetType(string)) {
-    case TF_TSTR_SMALL:
-      return string->u.smll.str;
-    case TF_TSTR_LARGE:
-      return string->u.large.ptr;
-    case TF_TSTR_OFFSET:
-      return reinterpret_cast<const char*>(string) + string->u.offset.offset;
-    default:
-      return string->u.view.ptr;
-  }
-}
+const char* TF_StringGetDataPointer(const TF_TString* string) { return runnel::text_of(*string).data(); }
 
-size_t TF_StringGetSize(const TF_TString* string) {
-  switch (TF_StringGetType(string)) {
-    case TF_TSTR_SMALL:
-      return string->u.smll.size >> type_bits;
-    case TF_TSTR_OFFSET:
-      return string->u.offset.size >> type_bits;
-    default:
-      return string->u.large.size >> type_bits;
-  }
-}
+size_t TF_StringGetSize(const TF_TString* string) { return runnel::text_of(*string).size(); }
 
 size_t TF_StringGetCapacity(const TF_TString* string) {
   const TF_TString_Type type = TF_StringGetType(string);

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/containers/found_values.h"
 #include "runnel/ops/strings/murmur.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -15,12 +16,19 @@ namespace runnel {
 namespace {
 
 constexpr int64_t min_buckets = 4;
-constexpr int64_t no_bucket = -1;
+constexpr int64_t no_bucket = FoundValues::not_found;
+
+bool same_part(int64_t a, int64_t b) { return a == b; }
+/// Keys that collide seldom have the same last byte, which saves a call.
+bool same_part(const std::string& a, const std::string& b) {
+  return a.size() == b.size() && (a.empty() || (a.back() == b.back() && a == b));
+}
 
 uint64_t hash_of(int64_t number) { return number; }
 uint64_t hash_of(const std::string& text) { return murmur_hash(text); }
 
-template <class K>
+/// `Width` is that of a key, if it is 1. Most are, and the loops over a key's parts then vanish.
+template <class K, size_t Width>
 class DenseTable final : public Table {
  public:
   DenseTable(Options options, const Tensor& empty_key, const Tensor& deleted_key, DenseLayout layout)
@@ -41,16 +49,13 @@ class DenseTable final : public Table {
     const int64_t count = count_keys(keys);
     const K* wanted = keys.values<K>().data();
     const std::shared_lock lock(mutex_);
-    const RowCopier copy_held(values_, values, value_width());
-    const RowCopier copy_fallback(fallback, values, value_width());
-    const int64_t fallback_step = fallback.size() == value_width() ? 0 : 1;
-    pool.for_ranges(count, 40 + value_width(), [&](int64_t first, int64_t last) {
-      for (int64_t at = first; at < last; ++at) {
-        prefetch_after(wanted, at, last);
-        const int64_t bucket = probe(usable_key(wanted, at)).match;
-        bucket == no_bucket ? copy_fallback(at * fallback_step, at) : copy_held(bucket, at);
-      }
-    });
+    const auto begin_search = [&](int64_t at) {
+      const int64_t bucket = first_bucket(usable_key(wanted, at));
+      __builtin_prefetch(held_key(bucket).data());
+      return bucket;
+    };
+    const auto end_search = [&](int64_t at, int64_t bucket) { return probe(key_at(wanted, at), bucket).match; };
+    FoundValues(values_, fallback, values, value_width()).fill(count, pool, begin_search, end_search);
   }
 
   void insert(const Tensor& keys, const Tensor& values) override {
@@ -72,9 +77,10 @@ class DenseTable final : public Table {
     const int64_t count = count_keys(keys);
     const std::scoped_lock lock(mutex_);
     for (int64_t at = 0; at < count; ++at) {
+      prefetch_after(keys.values<K>().data(), at, count);
       const int64_t bucket = probe(usable_key(keys.values<K>().data(), at)).match;
       if (bucket == no_bucket) continue;
-      set_key(bucket, deleted_);
+      set_key(bucket, deleted_key());
       --size_;
       ++marks_;
     }
@@ -96,7 +102,7 @@ class DenseTable final : public Table {
     for (int64_t bucket = 0; bucket < rows; ++bucket) {
       const Key key = held_key(bucket);
       if (is_mark(key)) {
-        marks_ += !same(key, empty_);
+        marks_ += !same(key, empty_key());
       } else {
         ++size_;
         is_hashed = is_hashed && probe(key).match == bucket;
@@ -111,25 +117,26 @@ class DenseTable final : public Table {
   }
 
  private:
-  using Key = std::span<const K>;
+  using Key = std::span<const K, Width>;
   struct Probe {
     int64_t match = no_bucket;
     int64_t first_free = no_bucket;
   };
 
-  int64_t key_width() const { return std::ssize(empty_); }
+  int64_t key_width() const { return Width == 1 ? 1 : std::ssize(empty_); }
   int64_t value_width() const { return value_width_; }
-  int64_t bucket_count() const { return keys_.shape()[0]; }
-  Key key_at(const K* keys, int64_t at) const { return {keys + at * key_width(), empty_.size()}; }
+  int64_t bucket_count() const { return Width == 1 ? keys_.size() : keys_.shape()[0]; }
+  Key key_at(const K* keys, int64_t at) const { return Key(keys + at * key_width(), key_width()); }
+  Key empty_key() const { return key_at(empty_.data(), 0); }
+  Key deleted_key() const { return key_at(deleted_.data(), 0); }
   Key held_key(int64_t bucket) const { return key_at(static_cast<const K*>(keys_.data()), bucket); }
   void set_key(int64_t bucket, Key key) {
     K* next = static_cast<K*>(keys_.data()) + bucket * key_width();
     for (const K& part : key) *next++ = part;
   }
 
-  // Most keys are scalars, and the first test settles those without a call.
-  static bool same(Key a, Key b) { return a[0] == b[0] && (a.size() == 1 || std::ranges::equal(a, b)); }
-  bool is_mark(Key key) const { return same(key, empty_) || (!deleted_.empty() && same(key, deleted_)); }
+  static bool same(Key a, Key b) { return same_part(a[0], b[0]) && (a.size() == 1 || std::ranges::equal(a, b)); }
+  bool is_mark(Key key) const { return same(key, empty_key()) || (!deleted_.empty() && same(key, deleted_key())); }
 
   Key usable_key(const K* keys, int64_t at) const {
     if (is_mark(key_at(keys, at))) throw InvalidArgument("key {} is the table's empty_key or deleted_key", at);
@@ -164,15 +171,16 @@ class DenseTable final : public Table {
   int64_t first_bucket(Key key) const { return static_cast<int64_t>(hash(key) & (bucket_count() - 1)); }
 
   /// Steps of 1, 2, 3 and so on visit every bucket once, since their number is a power of two.
-  Probe probe(Key key) const {
+  Probe probe(Key key) const { return probe(key, first_bucket(key)); }
+  [[gnu::always_inline]] Probe probe(Key key, int64_t bucket) const {
     const int64_t buckets = bucket_count();
     Probe found;
-    int64_t bucket = first_bucket(key);
     for (int64_t step = 1; step <= buckets; bucket = (bucket + step++) & (buckets - 1)) {
       const Key held = held_key(bucket);
       if (same(held, key)) return {.match = bucket};
-      if (found.first_free == no_bucket && is_mark(held)) found.first_free = bucket;
-      if (same(held, empty_)) break;
+      const bool is_empty = same(held, empty_key());
+      if (found.first_free == no_bucket && (is_empty || (marks_ > 0 && is_mark(held)))) found.first_free = bucket;
+      if (is_empty) break;
     }
     return found;
   }
@@ -191,7 +199,11 @@ class DenseTable final : public Table {
     Tensor keys(options_.key_dtype, {buckets, key_width()});
     values_ = Tensor::zeros(options_.value.dtype, {buckets, value_width()});
     keys_ = std::move(keys);
-    for (int64_t bucket = 0; bucket < buckets; ++bucket) set_key(bucket, empty_);
+    if (key_width() > 1) {
+      for (int64_t bucket = 0; bucket < buckets; ++bucket) set_key(bucket, empty_key());
+    } else if (std::is_integral_v<K> || empty_[0] != K()) {  // New strings are empty already.
+      std::ranges::fill(keys_.values<K>(), K(empty_[0]));
+    }
     size_ = marks_ = 0;
   }
 
@@ -203,7 +215,7 @@ class DenseTable final : public Table {
   }
 
   /// Passes over the rows that mark unused buckets. There must be room for the others.
-  void add(const Tensor& keys, const Tensor& values) {
+  [[gnu::flatten]] void add(const Tensor& keys, const Tensor& values) {
     const RowCopier copy_value(values, values_, value_width());
     const K* added = keys.values<K>().data();
     for (int64_t at = 0, count = keys.size() / key_width(); at < count; ++at) {
@@ -212,7 +224,7 @@ class DenseTable final : public Table {
       if (is_mark(key)) continue;
       const auto [match, first_free] = probe(key);
       if (match == no_bucket) {
-        marks_ -= !same(held_key(first_free), empty_);
+        marks_ -= !same(held_key(first_free), empty_key());
         set_key(first_free, key);
         ++size_;
       }
@@ -252,7 +264,11 @@ std::shared_ptr<Table> make_dense_table(const Tensor& empty_key, const Tensor& d
   std::shared_ptr<Table> table;
   dispatch<Join<Indices, Types<std::string>>>(empty_key.dtype(), [&]<class K>() {
     const Table::Options options{empty_key.dtype(), value, true, empty_key.shape()};
-    table = std::make_shared<DenseTable<K>>(options, empty_key, deleted_key, layout);
+    if (empty_key.size() == 1) {
+      table = std::make_shared<DenseTable<K, 1>>(options, empty_key, deleted_key, layout);
+    } else {
+      table = std::make_shared<DenseTable<K, std::dynamic_extent>>(options, empty_key, deleted_key, layout);
+    }
   });
   return table;
 }

@@ -1,13 +1,13 @@
 #include "runnel/ops/containers/lookup_table.h"
 
-#include <farmhash.h>
-
 #include <algorithm>
 #include <bit>
 #include <mutex>
 
 #include "runnel/base/hash.h"
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/containers/found_values.h"
+#include "runnel/ops/strings/murmur.h"
 
 namespace runnel {
 
@@ -51,18 +51,14 @@ class LookupTable::Keys {
 
   /// No two integers have the same hash.
   uint64_t hash(int64_t at) const {
-    if (dtype_ == DType::string) return util::Hash64(text(at).data(), text(at).size());
+    if (dtype_ == DType::string) return murmur_hash(text(at));
     const bool is_wide = dtype_ == DType::int64;
     return hash_combine(0, is_wide ? static_cast<const int64_t*>(data_)[at] : static_cast<const int32_t*>(data_)[at]);
   }
-  /// For two keys whose hashes are equal.
-  bool equals(int64_t at, const Keys& other, int64_t other_at) const {
-    return dtype_ != DType::string || text(at) == other.text(other_at);
-  }
-
- private:
+  bool are_strings() const { return dtype_ == DType::string; }
   const std::string& text(int64_t at) const { return static_cast<const std::string*>(data_)[at]; }
 
+ private:
   DType dtype_;
   const void* data_;
 };
@@ -80,11 +76,18 @@ void LookupTable::check_mutable() const {
   if (!options_.is_mutable) throw Unimplemented("a HashTable cannot be changed. Use a MutableHashTable.");
 }
 
-size_t LookupTable::slot_of(const Keys& keys, int64_t at, uint64_t hash) const {
+[[gnu::always_inline]] inline size_t LookupTable::slot_of(const Keys& keys, int64_t at, uint64_t hash) const {
   const size_t mask = slots_.size() - 1;
-  for (size_t slot = hash & mask;; slot = (slot + 1) & mask) {
+  const auto is_another_keys = [&](size_t slot) {
+    return std::min(slots_[slot].hash ^ hash, static_cast<uint64_t>(slots_[slot].row - no_row)) != 0;
+  };
+  // Nothing can predict how long a search is, so the first steps, which end nearly all, take no branch.
+  size_t slot = hash & mask;
+  for (int step = 0; step < 2; ++step) slot = (slot + (is_another_keys(slot) ? 1 : 0)) & mask;
+  for (;; slot = (slot + 1) & mask) {
+    if (is_another_keys(slot)) continue;
     const Slot& held = slots_[slot];
-    if (held.row == no_row || (held.hash == hash && keys.equals(at, Keys(keys_), held.row))) return slot;
+    if (!keys.are_strings() || held.row == no_row || keys.text(at) == Keys(keys_).text(held.row)) return slot;
   }
 }
 
@@ -93,17 +96,15 @@ void LookupTable::find(const Tensor& keys, const Tensor& fallback, Tensor& value
   const std::shared_lock lock(mutex_);
   if (!options_.is_mutable && size_ == 0)
     throw FailedPrecondition("the table is not initialized. Run its initializer.");
-  const int64_t width = options_.value.shape.size();
-  const RowCopier copy_held(values_, values, width);
-  const RowCopier copy_fallback(fallback, values, width);
-  const int64_t fallback_step = fallback.size() == width ? 0 : 1;
+  static_assert(no_row == FoundValues::not_found);
   const Keys wanted(keys);
-  pool.for_ranges(keys.size(), 40 + width, [&](int64_t first, int64_t last) {
-    for (int64_t at = first; at < last; ++at) {
-      const int64_t row = slots_[slot_of(wanted, at, wanted.hash(at))].row;
-      row == no_row ? copy_fallback(at * fallback_step, at) : copy_held(row, at);
-    }
-  });
+  const auto begin_search = [&](int64_t at) {
+    const uint64_t hash = wanted.hash(at);
+    __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
+    return hash;
+  };
+  const auto end_search = [&](int64_t at, uint64_t hash) { return slots_[slot_of(wanted, at, hash)].row; };
+  FoundValues(values_, fallback, values, options_.value.shape.size()).fill(keys.size(), pool, begin_search, end_search);
 }
 
 void LookupTable::clear() {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <unordered_map>
 
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/graph/call.h"
@@ -135,7 +136,7 @@ class TensorArray final : public Object {
   std::optional<int64_t> split_size_;
   bool is_closed_ = false;
   bool holds_sums_ = false;
-  std::map<int64_t, Slot> slots_;  // Sparse, so that a huge size or index costs nothing.
+  std::unordered_map<int64_t, Slot> slots_;  // Sparse, so that a huge size or index costs nothing.
   std::map<std::string, std::shared_ptr<TensorArray>> gradients_;
 };
 

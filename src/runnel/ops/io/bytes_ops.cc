@@ -13,7 +13,7 @@ namespace {
 
 void to_number_kernel(KernelContext& c) {
   dispatch<Types<float, double, int32_t, int64_t, uint32_t, uint64_t>>(
-      c.output_dtype(0), [&]<class T>() { map_strings<T>(c, 60, parse_number<T>); });
+      c.output_dtype(0), [&]<class T>() { map_strings<T>(c, {.each = 60}, parse_number<T>); });
 }
 
 int64_t elements_in(int64_t bytes, DType dtype) {
@@ -33,8 +33,9 @@ void decode_rows(KernelContext& c, int64_t length, std::endian order) {
       char* end = std::copy_n(texts[i].data(), std::min(length, std::ssize(texts[i])), rows + i * length);
       std::fill(end, rows + (i + 1) * length, 0);
     }
+    Tensor written = output.view(first * shape[-1], {(last - first) * shape[-1]});
+    normalize_elements(written, order);
   });
-  normalize_elements(output, order);
 }
 
 std::endian byte_order(const Attrs& attrs) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runnel/base/string_writing.h"
 #include "runnel/ops/strings/numbers.h"
 
 namespace runnel {
@@ -48,7 +49,7 @@ void parse_field(std::string_view field, size_t column, T& value) {
   }
 }
 
-void parse_field(std::string_view field, size_t /*column*/, std::string& value) { value = field; }
+void parse_field(std::string_view field, size_t /*column*/, std::string& value) { assign_text(value, field); }
 
 }  // namespace
 

@@ -9,6 +9,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "runnel/base/hash.h"
+#include "runnel/base/string_writing.h"
 #include "runnel/ops/array/row_copier.h"
 
 namespace runnel {
@@ -95,7 +96,10 @@ inline size_t count_piece(std::string_view bytes, DType dtype) {
 
 /// Gives the end of what it wrote.
 inline void* read_piece(std::string_view bytes, DType dtype, void* values) {
-  if (dtype == DType::string) return &(*static_cast<std::string*>(values) = bytes) + 1;
+  if (dtype == DType::string) {
+    assign_text(*static_cast<std::string*>(values), bytes);
+    return static_cast<std::string*>(values) + 1;
+  }
   if (dtype == DType::float32) {
     copy_row_bytes(reinterpret_cast<const std::byte*>(bytes.data()), static_cast<std::byte*>(values), bytes.size());
     return static_cast<std::byte*>(values) + bytes.size();
@@ -109,15 +113,22 @@ class KeyIndex {
   static constexpr size_t absent = SIZE_MAX;
 
   explicit KeyIndex(std::span<const std::string_view> keys) : keys_(keys), slots_(std::bit_ceil(4 * keys.size() + 1)) {
-    for (size_t place = keys.size(); place-- > 0;) slots_[slot_of(keys[place])] = {Ends(keys[place]), place};
+    ends_.reserve(keys.size());
+    for (size_t place = 0; place < keys.size(); ++place) {
+      uint32_t& slot = slots_[slot_of(keys[place], ends_.emplace_back(keys[place]))];
+      if (slot == 0) slot = static_cast<uint32_t>(place + 1);
+      first_uses_.push_back(slot - 1);
+    }
   }
 
-  size_t find(std::string_view key) const { return slots_[slot_of(key)].place; }
+  /// For each key, the first place that has it.
+  const SmallVector<size_t, 16>& first_uses() const { return first_uses_; }
+  size_t find(std::string_view key) const { return size_t{slots_[slot_of(key, Ends(key))]} - 1; }
 
  private:
   /// Keys are short, and often differ only at one end. These are the whole of one that has up to 16 bytes.
   struct Ends {
-    explicit Ends(std::string_view key = {}) : size(key.size()) {
+    explicit Ends(std::string_view key) : size(key.size()) {
       if (size >= sizeof(uint64_t)) {
         take<uint64_t>(key);
       } else if (size >= sizeof(uint32_t)) {
@@ -141,22 +152,19 @@ class KeyIndex {
     uint64_t last = 0;
     size_t size;
   };
-  struct Slot {
-    Ends ends{};
-    size_t place = absent;
-  };
 
-  size_t slot_of(std::string_view key) const {
-    const Ends ends(key);
+  size_t slot_of(std::string_view key, const Ends& ends) const {
     for (size_t probe = hash_combine(hash_combine(ends.first, ends.last >> 32), ends.last + ends.size);; ++probe) {
       const size_t at = probe & (slots_.size() - 1);
-      const Slot& slot = slots_[at];
-      if (slot.place == absent || (slot.ends == ends && (ends.is_whole_key() || keys_[slot.place] == key))) return at;
+      const size_t place = size_t{slots_[at]} - 1;
+      if (place == absent || (ends_[place] == ends && (ends.is_whole_key() || keys_[place] == key))) return at;
     }
   }
 
   std::span<const std::string_view> keys_;
-  std::vector<Slot> slots_;
+  std::vector<Ends> ends_;
+  SmallVector<size_t, 16> first_uses_;
+  SmallVector<uint32_t, 64> slots_;  // One more than a key's place, or 0. It is made for each call, so it is small.
 };
 
 constexpr DType dtype_of_field[] = {DType::invalid, DType::string, DType::float32, DType::int64};
@@ -231,8 +239,9 @@ FeatureLists split_into_steps(std::span<const std::optional<std::string_view>> l
   for (int64_t example = 0; example < std::ssize(lists); ++example) {
     if (!lists[example] && !result.first_lacking) result.first_lacking = example;
     reading(example, "tf.SequenceExample", [&] {
-      for (pbf_reader list = reader_of(lists[example].value_or("")); list.next(1);)
-        result.steps.emplace_back(take_bytes(list));
+      std::string_view rest = lists[example].value_or("");
+      for (std::string_view step; take_short_field(rest, 1, step);) result.steps.emplace_back(step);
+      for (pbf_reader list = reader_of(rest); list.next(1);) result.steps.emplace_back(take_bytes(list));
     });
     result.splits.push_back(std::ssize(result.steps));
   }
@@ -276,7 +285,7 @@ ExampleBatch::ExampleBatch(std::span<const std::string> serialized, std::span<co
                            ThreadPool& pool)
     : example_count_(serialized.size()), features_(serialized.size() * keys.size()) {
   const KeyIndex index(keys);
-  for (const std::string_view key : keys) first_uses_.push_back(index.find(key));
+  first_uses_ = index.first_uses();
   pool.for_ranges(std::ssize(serialized), cycles_to_read(serialized), [&](int64_t first, int64_t last) {
     for (int64_t example = first; example < last; ++example) {
       // Of two entries with one key, the later counts.
@@ -302,7 +311,7 @@ std::vector<FeatureLists> find_feature_lists(std::span<const std::string> serial
   const int64_t cycles = cycles_to_read(serialized) * std::ssize(serialized) / std::max<int64_t>(std::ssize(keys), 1);
   pool.for_ranges(std::ssize(keys), cycles, [&](int64_t first, int64_t last) {
     for (int64_t key = first; key < last; ++key) {
-      result[key] = split_into_steps(std::span(lists).subspan(index.find(keys[key]) * count, count));
+      result[key] = split_into_steps(std::span(lists).subspan(index.first_uses()[key] * count, count));
     }
   });
   return result;

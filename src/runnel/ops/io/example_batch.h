@@ -49,7 +49,7 @@ class ExampleBatch {
 
  private:
   size_t example_count_;
-  std::vector<size_t> first_uses_;  // A key may be asked for twice.
+  SmallVector<size_t, 16> first_uses_;  // A key may be asked for twice.
   std::vector<Feature> features_;
 };
 

@@ -21,11 +21,10 @@ void read_fixed(FeatureColumn column, const Shape& shape, const Tensor& fallback
   }
   const int64_t width = shape.size();
   const size_t row_bytes = width * size_of(values.dtype());
-  const RowCopier copy_fallback(fallback, values, width);
   for (int64_t i = 0; i < std::ssize(column); ++i) {
     if (column[i].dtype() == DType::invalid) {
       if (fallback.size() == 0) throw InvalidArgument("example {} lacks it, and it has no default", i);
-      copy_fallback(0, i);
+      RowCopier(fallback, values, width)(0, i);
     } else if (column[i].size() == width) {
       column[i].read(values.bytes().data() + i * row_bytes);
     } else {
@@ -57,7 +56,7 @@ Tensor read_padded(FeatureColumn column, const Shape& batch, const Shape& shape,
 class Parse {
  public:
   Parse(KernelContext& c, const FeatureLayout& layout, int first_default)
-      : c_(c), layout_(layout), first_default_(first_default), results_(layout.output_count()) {}
+      : c_(c), layout_(layout), first_default_(first_default) {}
 
   void run(const FeatureKeys& keys) {
     if (const int count = layout_.count(); std::ssize(keys) != count) {
@@ -66,8 +65,10 @@ class Parse {
     const ExampleBatch batch(c_.input(0).values<std::string>(), keys, c_.pool());
     // Here and not in the threads, since an output may have a place in the run's arena.
     for (int i = 0; i < layout_.dense; ++i) {
-      if (layout_.dense_shapes[i].is_known()) results_[layout_.dense_output(i)] = c_.output(layout_.dense_output(i));
+      fixed_.push_back(layout_.dense_shapes[i].is_known() ? &c_.output(layout_.dense_output(i)) : nullptr);
     }
+    if (layout_.count() > layout_.dense || std::ranges::count(fixed_, nullptr) > 0)
+      results_.resize(layout_.output_count());
     c_.pool().for_ranges(std::ssize(keys), 100 + 40 * c_.input(0).size(), [&](int64_t first, int64_t last) {
       for (auto feature = static_cast<int>(first); feature < last; ++feature) {
         try {
@@ -77,8 +78,8 @@ class Parse {
         }
       }
     });
-    for (int i = 0; i < layout_.output_count(); ++i) {
-      if (!c_.output_shape(i).is_known() || !is_dense_output(i)) c_.set_output(i, std::move(results_[i]));
+    for (int i = 0; i < std::ssize(results_); ++i) {
+      if (results_[i].valid()) c_.set_output(i, std::move(results_[i]));
     }
   }
 
@@ -91,7 +92,7 @@ class Parse {
     const int output = (feature < layout_.sparse ? 1 : 2) * layout_.sparse + feature;
     const DType dtype = c_.output_dtype(output);
     check_feature_types(column, dtype, "example");
-    if (is_dense_output(output)) return read_dense(feature - layout_.sparse, column, results_[output]);
+    if (is_dense_output(output)) return read_dense(feature - layout_.sparse, column);
     const std::vector<int64_t> splits = splits_of(column);
     results_[output] = joined_values(column, splits, dtype);
     if (feature < layout_.sparse) return set_sparse_layout(feature, splits);
@@ -101,11 +102,11 @@ class Parse {
         Tensor::from_indices(c_.output_dtype(splits_output), std::span(splits).first(count), {count});
   }
 
-  void read_dense(int dense, FeatureColumn column, Tensor& values) const {
+  void read_dense(int dense, FeatureColumn column) {
     const Shape& shape = layout_.dense_shapes[dense];
     const Tensor& fallback = c_.input(first_default_ + dense);
-    if (shape.is_known()) return read_fixed(column, shape, fallback, values);
-    values = read_padded(column, c_.input(0).shape(), shape, fallback);
+    if (fixed_[dense]) return read_fixed(column, shape, fallback, *fixed_[dense]);
+    results_[layout_.dense_output(dense)] = read_padded(column, c_.input(0).shape(), shape, fallback);
   }
 
   void set_sparse_layout(int sparse, std::span<const int64_t> splits) {
@@ -124,7 +125,8 @@ class Parse {
   KernelContext& c_;
   const FeatureLayout& layout_;
   int first_default_;
-  std::vector<Tensor> results_;
+  SmallVector<Tensor*, 16> fixed_;  // The output of each dense feature whose shape is known, or else null.
+  std::vector<Tensor> results_;     // The other outputs.
 };
 
 }  // namespace

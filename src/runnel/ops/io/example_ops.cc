@@ -36,6 +36,7 @@ Kernel parse_kernel(const Attrs& attrs) {
     const int first_default = c.input_count() - layout.dense;
     const int v2_counts[] = {layout.sparse, layout.dense, layout.ragged};
     FeatureKeys keys;
+    keys.reserve(layout.count());
     for (int i = first_key_input; i < first_default; ++i)
       add_keys(c, i, is_v2 ? v2_counts[i - first_key_input] : 1, keys);
     parse_features(c, layout, keys, first_default);

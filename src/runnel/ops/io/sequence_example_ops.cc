@@ -82,16 +82,18 @@ class ListWriter {
   void write_sparse(int list, const FeatureLists& found) const {
     const std::vector<int64_t> starts = write_values(layout_.sparse_output(list, 1), found);
     const int rank = batch_.rank() + 2;
-    int64_t* index = c_.allocate_output(layout_.sparse_output(list, 0), {starts.back(), rank}).values<int64_t>().data();
-    for (int64_t example = 0; example < batch_.size(); ++example) {
-      const FeatureColumn steps = steps_of(found, example);
+    int64_t* indices =
+        c_.allocate_output(layout_.sparse_output(list, 0), {starts.back(), rank}).values<int64_t>().data();
+    for_each_example(found, [&](int64_t example, FeatureColumn steps) {
+      int64_t* index = indices + starts[found.splits[example]] * rank;
       for (int64_t step = 0; step < std::ssize(steps); ++step) {
         for (int64_t place = 0; place < steps[step].size(); ++place) {
-          const int64_t whole[] = {example, step, place};
-          index = std::ranges::copy(std::span(whole).last(rank), index).out;
+          if (!batch_.is_scalar()) *index++ = example;
+          *index++ = step;
+          *index++ = place;
         }
       }
-    }
+    });
     const int64_t sizes[] = {batch_.size(), longest_row(found.splits), longest_row(starts)};
     write_indices(layout_.sparse_output(list, 2), std::span(sizes).last(rank), {rank});
   }
@@ -108,12 +110,12 @@ class ListWriter {
     const int64_t longest = longest_row(found.splits);
     Tensor values = Tensor::zeros(dtype, concatenate(batch_, with_axis(shape, 0, longest)));
     const size_t step_bytes = shape.size() * size_of(dtype);
-    std::vector<int64_t> lengths;
-    for (int64_t example = 0; example < batch_.size(); ++example) {
+    std::vector<int64_t> lengths(batch_.size());
+    for_each_example(found, [&, rows = values.bytes().data()](int64_t example, FeatureColumn steps) {
       int64_t row = example * longest;
-      for (const Feature& step : steps_of(found, example)) step.read(values.bytes().data() + row++ * step_bytes);
-      lengths.push_back(row - example * longest);
-    }
+      for (const Feature& step : steps) step.read(rows + row++ * step_bytes);
+      lengths[example] = std::ssize(steps);
+    });
     c_.set_output(output, std::move(values));
     if (layout_.has_lengths) write_indices(layout_.dense_output(list, 1), lengths, batch_);
   }
@@ -128,6 +130,12 @@ class ListWriter {
  private:
   static FeatureColumn steps_of(const FeatureLists& found, int64_t example) {
     return std::span(found.steps).subspan(found.splits[example], found.splits[example + 1] - found.splits[example]);
+  }
+
+  void for_each_example(const FeatureLists& found, FunctionRef<void(int64_t, FeatureColumn)> visit) const {
+    c_.pool().for_ranges(batch_.size(), 30 * mean_row_length(found.splits), [&](int64_t first, int64_t last) {
+      for (int64_t example = first; example < last; ++example) visit(example, steps_of(found, example));
+    });
   }
 
   void check_steps(const FeatureLists& found, DType dtype, const Shape& shape) const {

@@ -14,10 +14,9 @@ namespace {
 
 /// Calls `make_decoder()` for each thread's share of the strings of input 0, and its result with each string's index.
 template <class MakeDecoder>
-void decode_each(KernelContext& c, int64_t cycles, int64_t cycles_per_byte, const MakeDecoder& make_decoder) {
+void decode_each(KernelContext& c, TextCost cost, const MakeDecoder& make_decoder) {
   const std::span<const std::string> texts = c.input(0).values<std::string>();
-  if (texts.empty()) return;
-  c.pool().for_ranges(std::ssize(texts), cycles + cycles_per_byte * std::ssize(texts[0]), [&](int64_t i, int64_t last) {
+  c.pool().for_ranges(std::ssize(texts), cost.typical(texts), [&](int64_t i, int64_t last) {
     auto decode = make_decoder();
     try {
       for (; i < last; ++i) decode(texts[i], i);
@@ -51,7 +50,7 @@ Kernel csv_kernel(const Attrs& attrs) {
       outputs[i] = c.output(i);
     }
     const CsvColumns columns(std::move(defaults), na_value);
-    decode_each(c, 30, 10, [&] {
+    decode_each(c, {.each = 30, .per_byte = 10}, [&] {
       return [&, scanner = CsvScanner(format)](std::string_view line, int64_t row) mutable {
         scanner.split(line);
         columns.store(scanner.fields(), outputs, row);
@@ -102,7 +101,7 @@ Kernel compressed_kernel(const Attrs& attrs) {
     if (format == Compression::none) return c.set_output(0, c.input(0));
     const std::span<std::string> output = c.output(0).values<std::string>();
     std::atomic<int64_t> total = 0;
-    decode_each(c, 3000, 15, [&] {
+    decode_each(c, {.each = 3000, .per_byte = 15}, [&] {
       return [&, inflater = std::make_unique<StringInflater>(format, total)](std::string_view bytes, int64_t i) {
         output[i] = inflater->inflate(bytes);
       };
@@ -113,7 +112,7 @@ Kernel compressed_kernel(const Attrs& attrs) {
 Kernel json_kernel(const Attrs& /*attrs*/) {
   return [schema = std::make_shared<const MessageSchema>("tensorflow.Example")](KernelContext& c) {
     const std::span<std::string> output = c.output(0).values<std::string>();
-    decode_each(c, 50'000, 200,
+    decode_each(c, {.each = 50'000, .per_byte = 200},
                 [&] { return [&](std::string_view json, int64_t i) { output[i] = schema->from_json(json); }; });
   };
 }

@@ -12,11 +12,14 @@ namespace {
 template <class Hash>
 Kernel bucket_kernel(const Attrs& attrs, Hash hash) {
   return [hash, buckets = static_cast<uint64_t>(attrs.get<int64_t>("num_buckets"))](KernelContext& c) {
-    map_strings<int64_t>(c, 30, [&](std::string_view text) { return static_cast<int64_t>(hash(text) % buckets); });
+    map_strings<int64_t>(c, {.each = 30, .per_byte = 0.5},
+                         [&](std::string_view text) { return static_cast<int64_t>(hash(text) % buckets); });
   };
 }
 
-Kernel murmur_kernel(const Attrs& attrs) { return bucket_kernel(attrs, murmur_hash); }
+Kernel murmur_kernel(const Attrs& attrs) {
+  return bucket_kernel(attrs, [](std::string_view text) { return murmur_hash(text); });
+}
 
 Kernel fingerprint_kernel(const Attrs& attrs) {
   return bucket_kernel(attrs, [](std::string_view text) { return util::Fingerprint64(text.data(), text.size()); });

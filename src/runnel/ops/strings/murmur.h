@@ -2,7 +2,6 @@
 
 // The steps of MurmurHash64A.
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
@@ -15,16 +14,26 @@ constexpr uint64_t murmur_fold(uint64_t x) { return x ^ (x >> 47); }
 constexpr uint64_t murmur_scramble(uint64_t word) { return murmur_fold(word * murmur_multiplier) * murmur_multiplier; }
 constexpr uint64_t murmur_finish(uint64_t hash) { return murmur_fold(murmur_fold(hash) * murmur_multiplier); }
 
+/// One to seven bytes as a little-endian number, from loads that overlap.
+inline uint64_t short_word(std::string_view bytes) {
+  const size_t size = bytes.size();
+  const auto placed = [&]<class Part>(size_t at, Part part) {
+    std::memcpy(&part, bytes.data() + at, sizeof(part));
+    return uint64_t{part} << (8 * at);
+  };
+  if (size >= sizeof(uint32_t)) return placed(0, uint32_t{}) | placed(size - sizeof(uint32_t), uint32_t{});
+  return placed(0, uint8_t{}) | placed(size / 2, uint8_t{}) | placed(size - 1, uint8_t{});
+}
+
 /// MurmurHash64A, with TensorFlow's seed.
 inline uint64_t murmur_hash(std::string_view text) {
   uint64_t hash = 0xdecafcaffe ^ (text.size() * murmur_multiplier);
-  while (!text.empty()) {
-    uint64_t word = 0;
-    const size_t count = std::min(text.size(), sizeof(word));
-    std::memcpy(&word, text.data(), count);
-    hash = (hash ^ (count == sizeof(word) ? murmur_scramble(word) : word)) * murmur_multiplier;
-    text.remove_prefix(count);
+  uint64_t word = 0;
+  for (; text.size() >= sizeof(word); text.remove_prefix(sizeof(word))) {
+    std::memcpy(&word, text.data(), sizeof(word));
+    hash = (hash ^ murmur_scramble(word)) * murmur_multiplier;
   }
+  if (!text.empty()) hash = (hash ^ short_word(text)) * murmur_multiplier;
   return murmur_finish(hash);
 }
 

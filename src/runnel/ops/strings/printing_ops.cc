@@ -1,8 +1,10 @@
 // Ops that turn tensors into text.
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <clocale>
+#include <cmath>
 #include <cstdio>
 #include <limits>
 #include <type_traits>
@@ -61,31 +63,84 @@ std::string c_format(const Attrs& attrs) {
 
 std::string describe(const std::shared_ptr<Object>& object) { return "<" + (object ? object->kind() : "empty") + ">"; }
 
+/// Writes numbers as `c_format` says. `to_chars` gives the same digits as the C library, several times as fast.
+class NumberPrinter {
+ public:
+  explicit NumberPrinter(const Attrs& attrs)
+      : format_(c_format(attrs)),
+        width_(std::max<int64_t>(attrs.get<int64_t>("width"), 0)),
+        flag_(attrs.get<std::string>("fill")[0]) {
+    if (attrs.get<int64_t>("precision") >= 0) precision_ = static_cast<int>(attrs.get<int64_t>("precision"));
+    if (attrs.get<bool>("scientific")) notation_ = std::chars_format::scientific;
+    if (attrs.get<bool>("shortest")) notation_ = std::chars_format::general;
+  }
+
+  const std::string& format() const { return format_; }
+
+  template <class T>
+  void print(T value, std::string& text) const {
+    std::array<char, 64> buffer;
+    char* start = buffer.data();
+    if (std::is_signed_v<T> && (flag_ == '+' || flag_ == ' ') && !std::signbit(value)) *start++ = flag_;
+    std::to_chars_result digits{nullptr, std::errc::not_supported};
+    if constexpr (std::is_integral_v<T>) {
+      digits = std::to_chars(start, buffer.data() + buffer.size(), value);
+    } else if (std::isfinite(value) && flag_ != '#') {
+      digits = std::to_chars(start, buffer.data() + buffer.size(), value, notation_, precision_);
+    }
+    if (digits.ec == std::errc()) return pad({buffer.data(), digits.ptr}, text);
+    text = print_with(format_, value);
+  }
+
+ private:
+  void pad(std::string_view number, std::string& text) const {
+    if (number.size() >= width_) return assign_text(text, number);
+    char* const start = resize_to_overwrite(text, width_);
+    std::fill_n(start, width_, flag_ == '0' ? '0' : ' ');
+    if (flag_ == '0' && number.starts_with('-')) {
+      *start = '-';
+      number.remove_prefix(1);
+    }
+    put_text(flag_ == '-' ? start : start + width_ - number.size(), number);
+  }
+
+  std::string format_;
+  size_t width_;
+  char flag_;
+  int precision_ = 6;
+  std::chars_format notation_ = std::chars_format::fixed;
+};
+
 template <class T>
-std::string as_string(const std::string& format, const T& value) {
+void as_string(const NumberPrinter& printer, const T& value, std::string& text) {
   if constexpr (std::is_same_v<T, bool>) {
-    return value ? "true" : "false";
+    text = value ? "true" : "false";
   } else if constexpr (std::is_same_v<T, Variant>) {
-    return describe(value.object);
+    text = describe(value.object);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    return format.empty() ? value : print_with(format, value.c_str());
+    text = printer.format().empty() ? value : print_with(printer.format(), value.c_str());
   } else if constexpr (std::is_integral_v<T>) {
-    using Wide = std::conditional_t<std::is_signed_v<T>, long long, unsigned long long>;
-    return format.starts_with("%ll") ? std::to_string(Wide{value}) : print_with(format, Wide{value});
+    printer.print<std::conditional_t<std::is_signed_v<T>, long long, unsigned long long>>(value, text);
   } else if constexpr (complexes.contains(dtype_of<T>)) {
-    return fmt::format("({},{})", as_string(format, value.real()), as_string(format, value.imag()));
+    std::string imaginary;
+    printer.print<double>(value.real(), text);
+    printer.print<double>(value.imag(), imaginary);
+    text = '(' + text + ',' + imaginary + ')';
   } else {
-    return print_with<double>(format, value);
+    printer.print<double>(value, text);
   }
 }
 
 using Printable = Join<Numbers, Types<bool, std::string, Variant>>;
 
 Kernel as_string_kernel(const Attrs& attrs) {
-  return [format = c_format(attrs)](KernelContext& c) {
-    std::string* text = c.output(0).values<std::string>().data();
-    dispatch<Printable>(c.input(0).dtype(), [&]<class T>() {
-      for (const T& value : c.input(0).values<T>()) *text++ = as_string(format, value);
+  return [printer = NumberPrinter(attrs)](KernelContext& c) {
+    const Tensor& input = c.input(0);
+    const std::span<std::string> texts = c.output(0).values<std::string>();
+    c.pool().for_ranges(input.size(), integers.contains(input.dtype()) ? 50 : 200, [&](int64_t first, int64_t last) {
+      dispatch<Printable>(input.dtype(), [&]<class T>() {
+        for (int64_t i = first; i < last; ++i) as_string(printer, input.values<T>()[i], texts[i]);
+      });
     });
   };
 }
@@ -93,10 +148,15 @@ Kernel as_string_kernel(const Attrs& attrs) {
 /// With the digits that the type always keeps if they give the value back, and otherwise with all that it can need.
 template <class T>
 std::string round_trip_text(T value) {
-  const std::string brief = fmt::format("{:.{}g}", value, std::numeric_limits<T>::digits10);
+  std::array<char, 32> buffer;
+  const auto print = [&](int digits) {
+    return std::to_chars(buffer.data(), buffer.data() + buffer.size(), value, std::chars_format::general, digits).ptr;
+  };
+  char* end = print(std::numeric_limits<T>::digits10);
   T parsed{};
-  std::from_chars(brief.data(), brief.data() + brief.size(), parsed);
-  return parsed == value ? brief : fmt::format("{:.{}g}", value, std::numeric_limits<T>::max_digits10);
+  std::from_chars(buffer.data(), end, parsed);
+  if (parsed != value) end = print(std::numeric_limits<T>::max_digits10);
+  return {buffer.data(), end};
 }
 
 /// In C's notation, but leaving UTF-8 as it is.

@@ -13,15 +13,30 @@ bool starts_character(char byte) { return (byte & 0xc0) != 0x80; }
 
 bool counts_characters(const Attrs& attrs) { return attrs.get<std::string>("unit") == "UTF8_CHAR"; }
 
+/// How many of eight bytes start a character.
+int64_t starts_in(uint64_t word) {
+  const uint64_t starts = (~word >> 7 | word >> 6) & low_bits;
+  return static_cast<int64_t>(starts * low_bits >> 56);  // The product's top byte is the sum of all eight.
+}
+
+int32_t count_characters(std::string_view text) {
+  int64_t count = 0;
+  for (; text.size() >= word_bytes; text.remove_prefix(word_bytes)) count += starts_in(word_at(text.data()));
+  return static_cast<int32_t>(count + std::ranges::count_if(text, starts_character));
+}
+
 Kernel length_kernel(const Attrs& attrs) {
   return [characters = counts_characters(attrs)](KernelContext& c) {
-    map_strings<int32_t>(c, 10, [&](std::string_view text) {
-      return static_cast<int32_t>(characters ? std::ranges::count_if(text, starts_character) : std::ssize(text));
-    });
+    if (characters) return map_strings<int32_t>(c, {.each = 20, .per_byte = 0.5}, count_characters);
+    map_strings<int32_t>(c, {.each = 2}, [](std::string_view text) { return static_cast<int32_t>(text.size()); });
   };
 }
 
-void strip_kernel(KernelContext& c) { map_strings<std::string>(c, 50, without_outer_spaces); }
+void strip_kernel(KernelContext& c) {
+  write_for_strings<std::string>(c, {.each = 30, .per_byte = 0.5}, [](std::string_view text, std::string& stripped) {
+    assign_text(stripped, without_outer_spaces(text));
+  });
+}
 
 [[noreturn]] void throw_bad_position(std::string_view text, int64_t position) {
   throw InvalidArgument("pos {} is out of range for string {:?}", position, text);
@@ -33,24 +48,33 @@ std::string_view cut_bytes(std::string_view text, int64_t position, int64_t leng
   return text.substr(position < 0 ? std::ssize(text) + position : position, static_cast<size_t>(length));
 }
 
-size_t next_character(std::string_view text, size_t at) {
-  return std::find_if(text.begin() + at + 1, text.end(), starts_character) - text.begin();
+/// Moves `at` on by up to `count` characters, and gives the number that the text lacked. Whatever byte is at `at`
+/// counts as the start of one.
+int64_t skip_characters(std::string_view text, size_t& at, int64_t count) {
+  if (count <= 0 || at == text.size()) return std::max<int64_t>(count, 0);
+  --count;
+  for (++at; text.size() - at >= word_bytes && starts_in(word_at(&text[at])) <= count; at += word_bytes) {
+    count -= starts_in(word_at(&text[at]));
+  }
+  for (; at < text.size(); ++at) {
+    if (!starts_character(text[at])) continue;
+    if (count == 0) break;
+    --count;
+  }
+  return count;
 }
 
 /// A negative length takes nothing.
 std::string_view cut_characters(std::string_view text, int64_t position, int64_t length) {
   size_t start = position < 0 ? text.size() : 0;
-  for (int64_t moved = 0; moved < position; ++moved) {
-    if (start == text.size()) throw_bad_position(text, position);
-    start = next_character(text, start);
-  }
+  if (skip_characters(text, start, position) > 0) throw_bad_position(text, position);
   for (int64_t moved = 0; moved > position; --moved) {
     if (start == 0) throw_bad_position(text, position);
     --start;
     while (start > 0 && !starts_character(text[start])) --start;
   }
   size_t end = start;
-  for (int64_t taken = 0; taken < length && end < text.size(); ++taken) end = next_character(text, end);
+  skip_characters(text, end, length);
   return text.substr(start, end - start);
 }
 
@@ -67,60 +91,84 @@ Kernel substr_kernel(const Attrs& attrs) {
     const Dims positions = c.input(1).as_indices();
     const Dims lengths = c.input(2).as_indices();
     Tensor& output = c.output(0);
-    for (int64_t i = 0; i < output.size(); ++i) {
-      const int64_t text = input.size() == output.size() ? i : broadcast_source(input.shape(), output.shape(), i);
-      const int64_t range = broadcast_source(c.input(1).shape(), output.shape(), i);
-      output.values<std::string>()[i] = cut(input.values<std::string>()[text], positions[range], lengths[range]);
-    }
+    const std::span<const std::string> texts = input.values<std::string>();
+    const std::span<std::string> parts = output.values<std::string>();
+    const auto source = [&](const Tensor& given, int64_t i) {
+      if (given.size() == output.size()) return i;
+      return given.size() == 1 ? 0 : broadcast_source(given.shape(), output.shape(), i);
+    };
+    c.pool().for_ranges(output.size(), cut == cut_bytes ? 30 : 200, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        const int64_t range = source(c.input(1), i);
+        assign_text(parts[i], cut(texts[source(input, i)], positions[range], lengths[range]));
+      }
+    });
   };
 }
 
 constexpr std::string_view base64_digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
-std::string encode_base64(std::string_view bytes, bool pad) {
-  std::string text;
-  text.reserve(bytes.size() / 3 * 4 + 4);
-  uint32_t bits = 0;
-  int held = 0;
-  for (const unsigned char byte : bytes) {
-    bits = bits << 8 | byte;
-    for (held += 8; held >= 6; held -= 6) text += base64_digits[(bits >> (held - 6)) & 63];
-  }
-  if (held > 0) text += base64_digits[(bits << (6 - held)) & 63];
-  while (pad && text.size() % 4 != 0) text += '=';
-  return text;
+/// Three bytes make four digits.
+void encode_base64(std::string_view bytes, bool pad, std::string& text) {
+  const size_t digit_count = (4 * bytes.size() + 2) / 3;
+  const size_t size = pad ? (digit_count + 3) / 4 * 4 : digit_count;
+  char* next = resize_to_overwrite(text, size);
+  const auto encode = [](const char* three) {
+    const auto byte = [&](int i) { return uint32_t{static_cast<unsigned char>(three[i])}; };
+    const uint32_t bits = byte(0) << 16 | byte(1) << 8 | byte(2);
+    return std::array{base64_digits[bits >> 18], base64_digits[bits >> 12 & 63], base64_digits[bits >> 6 & 63],
+                      base64_digits[bits & 63]};
+  };
+  for (; bytes.size() >= 3; bytes.remove_prefix(3), next += 4) std::memcpy(next, encode(bytes.data()).data(), 4);
+  if (bytes.empty()) return;
+  const std::array<char, 3> last{bytes[0], bytes.size() > 1 ? bytes[1] : '\0', '\0'};
+  std::fill(std::copy_n(encode(last.data()).data(), bytes.size() + 1, next), text.data() + size, '=');
 }
 
-std::string decode_base64(std::string_view text) {
+/// The 24 bits that four digits stand for.
+inline uint32_t decode_group(const char* digits) {
+  // A byte that is no digit sets all the higher bits.
   static constexpr auto digit_values = [] {
-    std::array<int8_t, 256> values{};
-    values.fill(-1);
-    for (int8_t value = 0; value < 64; ++value) values[base64_digits[value]] = value;
+    std::array<uint32_t, 256> values{};
+    values.fill(UINT32_MAX);
+    for (uint32_t value = 0; value < 64; ++value) values[base64_digits[value]] = value;
     return values;
   }();
+  const auto value = [&](int i) { return digit_values[static_cast<unsigned char>(digits[i])]; };
+  return value(0) << 18 | value(1) << 12 | value(2) << 6 | value(3);
+}
+
+void decode_base64(std::string_view text, std::string& bytes) {
   if (text.size() % 4 == 0) text.remove_suffix(text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0);
   if (text.size() % 4 == 1) throw InvalidArgument("base64 text cannot have {} digits. Is it cut off?", text.size());
-  std::string bytes;
-  bytes.reserve(text.size() / 4 * 3 + 2);
-  uint32_t bits = 0;
-  int held = 0;
-  for (const char digit : text) {
-    const int8_t value = digit_values[static_cast<unsigned char>(digit)];
-    if (value < 0)
-      throw InvalidArgument("{:?} is not a digit of URL-safe base64, which has - and _ for + and /", digit);
-    bits = bits << 6 | value;
-    for (held += 6; held >= 8; held -= 8) bytes += static_cast<char>(bits >> (held - 8));
-  }
-  return bytes;
+  char* next = resize_to_overwrite(bytes, 3 * text.size() / 4);
+  uint32_t all_bits = 0;
+  const auto decode = [&](const char* digits, size_t byte_count) {
+    const uint32_t bits = decode_group(digits);
+    all_bits |= bits;
+    next[0] = static_cast<char>(bits >> 16);
+    if (byte_count > 1) next[1] = static_cast<char>(bits >> 8);
+    if (byte_count > 2) next[2] = static_cast<char>(bits);
+    next += byte_count;
+  };
+  std::string_view rest = text;
+  for (; rest.size() >= 4; rest.remove_prefix(4)) decode(rest.data(), 3);
+  if (!rest.empty()) decode(std::array{rest[0], rest[1], rest.size() > 2 ? rest[2] : 'A', 'A'}.data(), rest.size() - 1);
+  if (all_bits >> 24 == 0) return;
+  throw InvalidArgument("{:?} is not a digit of URL-safe base64, which has - and _ for + and /",
+                        text[text.find_first_not_of(base64_digits)]);
 }
+
+constexpr TextCost base64_cost{.each = 50, .per_byte = 2};
 
 Kernel encode_base64_kernel(const Attrs& attrs) {
   return [pad = attrs.get<bool>("pad")](KernelContext& c) {
-    map_strings<std::string>(c, 500, [&](std::string_view bytes) { return encode_base64(bytes, pad); });
+    write_for_strings<std::string>(c, base64_cost,
+                                   [&](std::string_view bytes, std::string& text) { encode_base64(bytes, pad, text); });
   };
 }
 
-void decode_base64_kernel(KernelContext& c) { map_strings<std::string>(c, 500, decode_base64); }
+void decode_base64_kernel(KernelContext& c) { write_for_strings<std::string>(c, base64_cost, decode_base64); }
 
 }  // namespace
 

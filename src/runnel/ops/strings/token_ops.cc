@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <numeric>
 #include <vector>
 
 #include "runnel/ops/math/segments.h"
@@ -10,6 +11,9 @@
 
 namespace runnel {
 namespace {
+
+/// To join one more string to another.
+constexpr int64_t part_cycles = 30;
 
 using Tokens = std::vector<std::string_view>;
 
@@ -28,7 +32,7 @@ void split_at_bytes(std::string_view text, const std::bitset<256>& delimiters, b
 // In these two a negative `limit` is none. At the limit, what is left is one more token, even if that is empty.
 
 void split_at_spaces(std::string_view text, int64_t limit, Tokens& tokens) {
-  const auto is_space = [](char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); };
+  const auto is_space = [](char byte) { return is_ascii_space(byte); };
   for (int64_t cuts = 0; cuts != limit; ++cuts) {
     const auto start = std::find_if_not(text.begin(), text.end(), is_space);
     if (start == text.end()) return;
@@ -58,11 +62,11 @@ class Splitter {
         limit_(attrs.get_or<int64_t>("maxsplit", -1)) {}
 
   /// Appends the tokens of each string, and gives their row splits.
-  std::vector<int64_t> split(const Tensor& texts, const std::string& separator, Tokens& tokens) const {
+  std::vector<int64_t> split(std::span<const std::string> texts, const std::string& separator, Tokens& tokens) const {
     std::bitset<256> delimiters;
     for (const unsigned char byte : separator) delimiters.set(byte);
     std::vector<int64_t> splits{0};
-    for (const std::string& text : texts.values<std::string>()) {
+    for (const std::string& text : texts) {
       if (cuts_at_bytes_) {
         split_at_bytes(text, delimiters, keep_empty_, tokens);
       } else if (separator.empty()) {
@@ -75,11 +79,29 @@ class Splitter {
     return splits;
   }
 
+  /// The strings are split in blocks, each with a list of its own.
   void operator()(KernelContext& c) const {
-    Tokens tokens;
-    const std::vector<int64_t> splits = split(c.input(0), c.input(1).item<std::string>(), tokens);
+    constexpr int64_t block_cycles = 20'000;
+    const std::span<const std::string> texts = c.input(0).values<std::string>();
+    const int64_t count = std::ssize(texts);
+    const int64_t block_size = 1 + block_cycles / TextCost{.each = 20, .per_byte = 3}.typical(texts);
+    std::vector<Tokens> blocks((count + block_size - 1) / block_size);
+    std::vector<int64_t> splits(count + 1);
+    c.pool().run(std::ssize(blocks), [&](int64_t block) {
+      const int64_t first = block * block_size;
+      Tokens tokens;
+      const std::vector<int64_t> own =
+          split(texts.subspan(first, std::min(block_size, count - first)), c.input(1).item<std::string>(), tokens);
+      for (size_t row = 1; row < own.size(); ++row) splits[first + row] = own[row] - own[row - 1];
+      blocks[block] = std::move(tokens);
+    });
+    std::partial_sum(splits.begin(), splits.end(), splits.begin());
+    std::string* const values = c.allocate_output(1, {splits.back()}).values<std::string>().data();
+    c.pool().run(std::ssize(blocks), [&](int64_t block) {
+      std::string* next = values + splits[block * block_size];
+      for (const std::string_view token : blocks[block]) assign_text(*next++, token);
+    });
     c.set_output(0, sparse_indices_of(splits));
-    std::ranges::copy(tokens, c.allocate_output(1, {std::ssize(tokens)}).values<std::string>().begin());
     c.set_output(2, sparse_shape_of(splits));
   }
 
@@ -95,7 +117,8 @@ void split_rule(ShapeContext& c) {
   set_sparse_matrix_shapes(c);
   if (c.running() || !c.value(0) || !c.value(1) || c.value(0)->size() > max_inferred_entries) return;
   Tokens tokens;
-  set_sparse_matrix_layout(c, Splitter(c.attrs()).split(*c.value(0), c.value(1)->item<std::string>(), tokens));
+  set_sparse_matrix_layout(
+      c, Splitter(c.attrs()).split(c.value(0)->values<std::string>(), c.value(1)->item<std::string>(), tokens));
 }
 
 Kernel split_kernel(const Attrs& attrs) { return Splitter(attrs); }
@@ -162,10 +185,11 @@ class NGrams {
   void write_row(std::span<const std::string> tokens, std::string* gram) const {
     for (const auto& [width, pad, count] : windows(std::ssize(tokens))) {
       for (int64_t start = -pad; start < count - pad; ++start, ++gram) {
-        for (int64_t at = start; at < start + width; ++at) {
-          if (at > start) *gram += separator_;
-          *gram += at < 0 ? left_pad_ : at < std::ssize(tokens) ? tokens[at] : right_pad_;
-        }
+        const auto part = [&](int64_t i) -> const std::string& {
+          const int64_t at = start + i;
+          return at < 0 ? left_pad_ : at < std::ssize(tokens) ? tokens[at] : right_pad_;
+        };
+        join_parts(width, part, separator_, *gram);
       }
     }
   }
@@ -198,13 +222,16 @@ void join_rule(ShapeContext& c) {
 Kernel join_kernel(const Attrs& attrs) {
   return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
     const std::span<std::string> joined = c.output(0).values<std::string>();
-    for (int input = 0; input < c.input_count(); ++input) {
-      const std::span<const std::string> parts = c.input(input).values<std::string>();
-      for (size_t i = 0; i < joined.size(); ++i) {
-        if (input > 0) joined[i] += separator;
-        joined[i] += parts[parts.size() == 1 ? 0 : i];
+    SmallVector<std::span<const std::string>, 8> inputs;
+    for (int input = 0; input < c.input_count(); ++input) inputs.push_back(c.input(input).values<std::string>());
+    c.pool().for_ranges(std::ssize(joined), part_cycles * c.input_count(), [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        const auto part = [&](int64_t input) -> const std::string& {
+          return inputs[input][inputs[input].size() == 1 ? 0 : i];
+        };
+        join_parts(c.input_count(), part, separator, joined[i]);
       }
-    }
+    });
   };
 }
 
@@ -256,13 +283,14 @@ Kernel reduce_join_kernel(const Attrs& attrs) {
       if (std::ranges::count(axes, axis) == 0) kept_axes.push_back(axis);
     }
     const std::vector<int64_t> steps = offsets_along(input.shape(), axes);
-    for (const int64_t start : offsets_along(input.shape(), kept_axes)) {
-      for (const int64_t step : steps) {
-        if (step > 0) *joined += separator;
-        *joined += input.values<std::string>()[start + step];
+    const std::vector<int64_t> starts = offsets_along(input.shape(), kept_axes);
+    const std::string* parts = input.values<std::string>().data();
+    c.pool().for_ranges(std::ssize(starts), part_cycles * std::ssize(steps), [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) {
+        const auto part = [&](int64_t step) -> const std::string& { return parts[starts[i] + steps[step]]; };
+        join_parts(std::ssize(steps), part, separator, joined[i]);
       }
-      ++joined;
-    }
+    });
   };
 }
 

@@ -52,9 +52,10 @@ constexpr UChar32 malformed = -1;
 constexpr UChar32 replacement_character = 0xfffd;
 
 /// Is given a code point, or `malformed`, and the byte at which it starts.
-using CharacterVisitor = FunctionRef<void(UChar32, int64_t)>;
+template <class Visit>
+concept CharacterVisitor = std::invocable<const Visit&, UChar32, int64_t>;
 
-void for_each_utf8_character(std::string_view text, CharacterVisitor visit) {
+void for_each_utf8_character(std::string_view text, const CharacterVisitor auto& visit) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   for (int64_t at = 0, length = std::ssize(text); at < length;) {
     const int64_t start = at;
@@ -81,7 +82,7 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  void for_each_character(std::string_view text, CharacterVisitor visit) {
+  void for_each_character(std::string_view text, const CharacterVisitor auto& visit) {
     if (!converter_) return for_each_utf8_character(text, visit);
     icu().reset(converter_);
     const char* const end = text.data() + text.size();
@@ -106,33 +107,51 @@ class Decoder {
   mutable bool saw_error_ = false;
 };
 
-using Encoder = void (*)(std::string&, UChar32);
+/// Collects characters in one of the encodings that ops write. It serves one thread.
+class Encoder {
+ public:
+  enum class Form : uint8_t { utf8, utf16, utf32 };
 
-void append_utf8(std::string& text, UChar32 character) {
-  uint8_t bytes[U8_MAX_LENGTH];
-  int length = 0;
-  U8_APPEND_UNSAFE(bytes, length, U_IS_SURROGATE(character) ? replacement_character : character);
-  text.append(reinterpret_cast<const char*>(bytes), length);
-}
+  static Form form_of(const Attrs& attrs) {
+    const std::string& encoding = attrs.get<std::string>("output_encoding");
+    return encoding == "UTF-8" ? Form::utf8 : encoding == "UTF-16-BE" ? Form::utf16 : Form::utf32;
+  }
 
-void append_big_endian(std::string& text, uint32_t value, int bytes) {
-  while (bytes-- > 0) text += static_cast<char>(value >> (8 * bytes));
-}
+  explicit Encoder(Form form) : form_(form) {}
 
-void append_utf16(std::string& text, UChar32 character) {
-  if (U16_LENGTH(character) == 1) return append_big_endian(text, character, 2);
-  append_big_endian(text, U16_LEAD(character), 2);
-  append_big_endian(text, U16_TRAIL(character), 2);
-}
+  void add(UChar32 character) {
+    constexpr size_t first_size = 256;
+    if (size_ + U8_MAX_LENGTH > bytes_.size()) bytes_.resize(2 * size_ + first_size);
+    uint8_t* const bytes = bytes_.data();
+    size_t size = size_;
+    const auto add_unit = [&](uint32_t unit) {
+      bytes[size++] = static_cast<uint8_t>(unit >> 8);
+      bytes[size++] = static_cast<uint8_t>(unit);
+    };
+    if (form_ != Form::utf16 && U_IS_SURROGATE(character)) character = replacement_character;
+    if (form_ == Form::utf8) {
+      U8_APPEND_UNSAFE(bytes, size, character);
+    } else if (form_ == Form::utf32) {
+      add_unit(character >> 16);
+      add_unit(character);
+    } else if (U16_LENGTH(character) == 1) {
+      add_unit(character);
+    } else {
+      add_unit(U16_LEAD(character));
+      add_unit(U16_TRAIL(character));
+    }
+    size_ = size;
+  }
+  /// Gives what was added, and starts again.
+  void finish(std::string& text) {
+    assign_text(text, {reinterpret_cast<const char*>(bytes_.data()), std::exchange(size_, 0)});
+  }
 
-void append_utf32(std::string& text, UChar32 character) {
-  append_big_endian(text, U_IS_SURROGATE(character) ? replacement_character : character, 4);
-}
-
-Encoder encoder_of(const Attrs& attrs) {
-  const std::string& encoding = attrs.get<std::string>("output_encoding");
-  return encoding == "UTF-8" ? append_utf8 : encoding == "UTF-16-BE" ? append_utf16 : append_utf32;
-}
+ private:
+  Form form_;
+  std::vector<uint8_t> bytes_;
+  size_t size_ = 0;
+};
 
 /// What to do about a character that is not wanted.
 class ErrorPolicy {
@@ -193,17 +212,22 @@ Kernel decode_kernel(const Attrs& attrs) {
 
 Kernel transcode_kernel(const Attrs& attrs) {
   return [policy = ErrorPolicy(attrs), encoding = attrs.get<std::string>("input_encoding"),
-          append = encoder_of(attrs)](KernelContext& c) {
-    Decoder decoder(encoding);
-    std::string* result = c.output(0).values<std::string>().data();
-    for (const std::string& text : c.input(0).values<std::string>()) {
-      decoder.for_each_character(text, [&](UChar32 read, int64_t /*start*/) {
-        // Here, unlike in decoding, an unwanted control character is an error to the strict policy.
-        if (const auto character = policy.apply(policy.is_unwanted(read) ? malformed : read))
-          append(*result, *character);
-      });
-      ++result;
-    }
+          form = Encoder::form_of(attrs)](KernelContext& c) {
+    const std::span<const std::string> texts = c.input(0).values<std::string>();
+    const std::span<std::string> results = c.output(0).values<std::string>();
+    const auto transcode = [&](int64_t first, int64_t last) {
+      Decoder decoder(encoding);
+      Encoder encoder(form);
+      for (int64_t i = first; i < last; ++i) {
+        decoder.for_each_character(texts[i], [&](UChar32 read, int64_t /*start*/) {
+          // Here, unlike in decoding, an unwanted control character is an error to the strict policy.
+          if (const auto character = policy.apply(policy.is_unwanted(read) ? malformed : read)) encoder.add(*character);
+        });
+        encoder.finish(results[i]);
+      }
+    };
+    if (texts.empty()) transcode(0, 0);  // The encoding must still exist.
+    c.pool().for_ranges(std::ssize(texts), TextCost{.each = 50, .per_byte = 10}.typical(texts), transcode);
   };
 }
 
@@ -214,45 +238,69 @@ void encode_rule(ShapeContext& c) {
   c.set_output(0, {splits == unknown ? unknown : splits - 1});
 }
 
+void encode_row(std::span<const int32_t> values, const ErrorPolicy& policy, Encoder& encoder) {
+  for (size_t at = 0; at < values.size(); ++at) {
+    UChar32 value = values[at];
+    if (const auto character = policy.apply(value >= 0 && U_IS_UNICODE_CHAR(value) ? value : malformed)) {
+      encoder.add(*character);
+    } else if (value >= 0 && value <= UCHAR_MAX_VALUE) {
+      // To TensorFlow, ignoring a surrogate or a noncharacter means writing it, and a pair becomes one character.
+      if (U_IS_LEAD(value) && at + 1 < values.size() && U_IS_TRAIL(values[at + 1])) {
+        value = U16_GET_SUPPLEMENTARY(value, values[at + 1]);
+        ++at;
+      }
+      encoder.add(value);
+    }
+  }
+}
+
 Kernel encode_kernel(const Attrs& attrs) {
-  return [policy = ErrorPolicy(attrs), append = encoder_of(attrs)](KernelContext& c) {
+  return [policy = ErrorPolicy(attrs), form = Encoder::form_of(attrs)](KernelContext& c) {
     const std::span<const int32_t> values = c.input(0).values<int32_t>();
     const Dims splits = c.input(1).as_indices();
     check_row_splits(splits, std::ssize(values));
     const std::span<std::string> texts = c.output(0).values<std::string>();
-    for (size_t row = 0; row < texts.size(); ++row) {
-      for (int64_t at = splits[row]; at < splits[row + 1]; ++at) {
-        UChar32 value = values[at];
-        if (const auto character = policy.apply(value >= 0 && U_IS_UNICODE_CHAR(value) ? value : malformed)) {
-          append(texts[row], *character);
-        } else if (value >= 0 && value <= UCHAR_MAX_VALUE) {
-          // To TensorFlow, ignoring a surrogate or a noncharacter means writing it, and a pair becomes one character.
-          if (U_IS_LEAD(value) && at + 1 < splits[row + 1] && U_IS_TRAIL(values[at + 1])) {
-            value = U16_GET_SUPPLEMENTARY(value, values[at + 1]);
-            ++at;
-          }
-          append(texts[row], value);
-        }
+    c.pool().for_ranges(std::ssize(texts), 50 + 10 * mean_row_length(splits), [&](int64_t first, int64_t last) {
+      Encoder encoder(form);
+      for (int64_t row = first; row < last; ++row) {
+        encode_row(values.subspan(splits[row], splits[row + 1] - splits[row]), policy, encoder);
+        encoder.finish(texts[row]);
       }
-    }
+    });
   };
 }
 
 void script_kernel(KernelContext& c) {
-  std::ranges::transform(c.input(0).values<int32_t>(), c.output(0).values<int32_t>().begin(), [](int32_t character) {
-    UErrorCode status = U_ZERO_ERROR;
-    const int32_t script = icu().script_of(character, &status);
-    return U_FAILURE(status) ? -1 : script;
+  const std::span<const int32_t> characters = c.input(0).values<int32_t>();
+  const std::span<int32_t> scripts = c.output(0).values<int32_t>();
+  c.pool().for_ranges(std::ssize(characters), 20, [&](int64_t first, int64_t last) {
+    const auto script_of = icu().script_of;
+    for (int64_t i = first; i < last; ++i) {
+      UErrorCode status = U_ZERO_ERROR;
+      const int32_t script = script_of(characters[i], &status);
+      scripts[i] = U_FAILURE(status) ? -1 : script;
+    }
   });
 }
 
-std::string with_ascii_case(std::string text, bool upper) {
-  const char first = upper ? 'a' : 'A';
-  for (char& byte : text) byte = static_cast<char>(byte >= first && byte < first + 26 ? byte ^ 0x20 : byte);
-  return text;
+void change_ascii_case(std::string_view text, bool upper, std::string& result) {
+  constexpr uint64_t letters = 26;
+  const uint64_t first = upper ? 'a' : 'A';
+  // Adding to the low seven bits of a byte carries into its top bit if they have reached a bound.
+  const auto changed = [&](uint64_t word) {
+    const uint64_t from_first = (word & ~high_bits) + (0x80 - first) * low_bits;
+    const uint64_t past_last = from_first - letters * low_bits;
+    return word ^ (from_first & ~past_last & ~word & high_bits) >> 2;
+  };
+  char* next = resize_to_overwrite(result, text.size());
+  for (; text.size() >= word_bytes; text.remove_prefix(word_bytes), next += word_bytes) {
+    const uint64_t word = changed(word_at(text.data()));
+    std::memcpy(next, &word, word_bytes);
+  }
+  for (const unsigned char byte : text) *next++ = static_cast<char>(changed(byte));
 }
 
-std::string with_unicode_case(std::string_view text, bool upper) {
+void change_unicode_case(std::string_view text, bool upper, std::string& result) {
   constexpr size_t most_growth = 3;  // No character's other case is longer than three.
   if (text.size() > INT32_MAX / most_growth) throw InvalidArgument("a string of {} bytes is too long", text.size());
   std::u16string units(text.size(), 0);
@@ -265,13 +313,13 @@ std::string with_unicode_case(std::string_view text, bool upper) {
   const int32_t length = (upper ? icu().to_upper : icu().to_lower)(changed.data(), static_cast<int32_t>(changed.size()),
                                                                    units.data(), count, "", &status);
   if (U_FAILURE(status)) throw Internal("ICU cannot change the case of {:?}", text);
-  std::string result;
+  Encoder encoder(Encoder::Form::utf8);
   for (int32_t at = 0; at < length;) {
     UChar32 character = 0;
     U16_NEXT_UNSAFE(changed, at, character);
-    append_utf8(result, character);
+    encoder.add(character);
   }
-  return result;
+  encoder.finish(result);
 }
 
 Kernel case_kernel(const Attrs& attrs, bool upper) {
@@ -280,9 +328,9 @@ Kernel case_kernel(const Attrs& attrs, bool upper) {
     throw InvalidArgument("the encoding must be \"utf-8\", or empty for ASCII, not {:?}", encoding);
   }
   return [upper, is_utf8 = !encoding.empty()](KernelContext& c) {
-    map_strings<std::string>(c, 100, [&](const std::string& text) {
-      const bool needs_icu = is_utf8 && std::ranges::any_of(text, [](char byte) { return (byte & 0x80) != 0; });
-      return needs_icu ? with_unicode_case(text, upper) : with_ascii_case(text, upper);
+    const TextCost cost{.each = 30, .per_byte = is_utf8 ? 10.0 : 1.0};
+    write_for_strings<std::string>(c, cost, [&](std::string_view text, std::string& result) {
+      is_utf8 && !is_ascii(text) ? change_unicode_case(text, upper, result) : change_ascii_case(text, upper, result);
     });
   };
 }
