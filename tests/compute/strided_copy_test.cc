@@ -122,6 +122,14 @@ TEST(StridedCopy, CopiesAndFillsRunsOfEveryLength) {
   EXPECT_TRUE(matches_plain_loop(DType::uint8, {40001}, {.strides = {0}}, dense_layout({40001})));
 }
 
+TEST(StridedCopy, ReversesRunsAndTransposesManyTinyArrays) {
+  for (const DType dtype : one_of_each_width) {
+    EXPECT_TRUE(matches_plain_loop(dtype, {3, 37}, {36, {37, -1}}, dense_layout({3, 37}))) << to_string(dtype);
+    EXPECT_TRUE(matches_plain_loop(dtype, {1501, 2, 3, 2}, {.strides = {12, 1, 2, 6}}, dense_layout({1501, 2, 3, 2})))
+        << to_string(dtype);
+  }
+}
+
 TEST(StridedCopy, TouchesNothingForAnEmptyShape) {
   EXPECT_NO_THROW(run_primitive(Copy{DType::float32, {3, 0}, {5, {1, 1}}}, {nullptr}, {nullptr}, ThreadPool::serial()));
 }

@@ -25,6 +25,7 @@ constexpr int64_t max_cell_bytes = 128;
 constexpr int64_t tile_bytes = 16384;
 constexpr int64_t transposed_run_bytes = 128;
 constexpr int64_t bytes_per_cycle = 8;
+constexpr int64_t tile_cycles = 40;
 
 /// Calls `move(from, to)` for each cell.
 template <class Move>
@@ -93,6 +94,34 @@ void fill_runs(const std::byte* from, std::byte* to, Tile tile) {
     }
     std::memcpy(target + bytes - vector_bytes, pattern.data(), vector_bytes);
   }
+}
+
+template <class Vector, size_t... Lane>
+Vector reversed(Vector values, std::index_sequence<Lane...> /*lanes*/) {
+  return __builtin_shufflevector(values, values, (sizeof...(Lane) - 1 - Lane)...);
+}
+
+/// Each row is a run of at least a vector, read backwards. The last vector overlaps the one before it.
+template <class T>
+void reverse_runs(const std::byte* from, std::byte* to, Tile tile) {
+  using Vector [[gnu::vector_size(vector_bytes)]] = T;
+  const int64_t last = tile.columns.size * tile.width - vector_bytes;
+  for (int64_t row = 0; row < tile.rows.size; ++row) {
+    const auto move = [end = from + row * tile.rows.from + sizeof(T), target = to + row * tile.rows.to](int64_t at) {
+      Vector values;
+      std::memcpy(&values, end - at - vector_bytes, vector_bytes);
+      values = reversed(values, std::make_index_sequence<vector_bytes / sizeof(T)>());
+      std::memcpy(target + at, &values, vector_bytes);
+    };
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < last; at += vector_bytes) move(at);
+    move(last);
+  }
+}
+
+template <class T>
+void reverse_tile(const std::byte* from, std::byte* to, Tile tile) {
+  (tile.columns.size * tile.width < vector_bytes ? copy_cells<sizeof(T)> : reverse_runs<T>)(from, to, tile);
 }
 
 /// Interleaves the lanes of `a` and `b`, from lane `First` on.
@@ -164,6 +193,8 @@ TileLoop plain_loop(const Tile& plane, bool transposes) {
   static constexpr std::array fills{fill_runs<1>, fill_runs<2>, fill_runs<4>, fill_runs<8>, fill_runs<16>};
   static constexpr std::array transposers{transpose_tile<uint8_t>, transpose_tile<uint16_t>, transpose_tile<uint32_t>,
                                           transpose_tile<uint64_t>, copy_cells<16>};
+  static constexpr std::array reversers{copy_cells<1>, reverse_tile<uint16_t>, reverse_tile<uint32_t>,
+                                        reverse_tile<uint64_t>, copy_cells<16>};
   static constexpr std::array pieces{copy_cells<1>, copy_cells_in_pieces<2>, copy_cells_in_pieces<4>,
                                      copy_cells_in_pieces<8>, copy_cells_in_pieces<16>};
 
@@ -172,6 +203,7 @@ TileLoop plain_loop(const Tile& plane, bool transposes) {
   const int log_width = std::countr_zero(std::bit_floor<uint64_t>(std::min(plane.width, vector_bytes)));
   if (plane.width != int64_t{1} << log_width) return pieces[log_width];
   if (transposes) return transposers[log_width];
+  if (writes_runs && plane.columns.from == -plane.width) return reversers[log_width];
   const bool repeats = writes_runs && plane.columns.from == 0 && plane.columns.size * plane.width >= vector_bytes;
   return repeats ? fills[log_width] : cells[log_width];
 }
@@ -227,13 +259,30 @@ void StridedCopy::choose_plain_loop() {
   const bool transposes = reads_runs != outer_.end() && columns.to == width && std::abs(columns.from) > width;
   if (transposes) std::rotate(reads_runs, reads_runs + 1, outer_.end());
   rows = take_innermost();
-  loop_ = plain_loop(plane_, transposes);
-  choose_tile_size(transposes);
+  lengthen_rows();
+  const bool moves_squares = transposes && layers_.empty();
+  loop_ = plain_loop(plane_, moves_squares);
+  choose_tile_size(moves_squares);
+}
+
+/// A plane of a few cells costs less than the call that copies it, so a long axis from further out becomes its rows.
+void StridedCopy::lengthen_rows() {
+  constexpr int64_t few_cells = 48;
+  constexpr int64_t long_axis = 16;
+  const auto& [rows, columns, width] = plane_;
+  int64_t cells = rows.size * columns.size;
+  size_t axis = outer_.size();
+  while (axis > 0 && outer_[axis - 1].size < long_axis) cells *= outer_[--axis].size;
+  if (axis == 0 || rows.size * columns.size > few_cells || rows.size >= long_axis ||
+      cells * width * long_axis > tile_bytes)
+    return;
+  while (outer_.size() >= axis) layers_.insert(0, std::exchange(plane_.rows, take_innermost()));
 }
 
 void StridedCopy::choose_tile_size(bool transposes) {
   const auto& [rows, columns, width] = plane_;
-  const int64_t cells = tile_bytes / width;
+  int64_t cells = tile_bytes / width;
+  for (const Axis& axis : layers_) cells /= axis.size;
   tile_rows_ = rows.size;
   tile_columns_ = columns.size;
   tile_count_ = 1;
@@ -244,6 +293,7 @@ void StridedCopy::choose_tile_size(bool transposes) {
     tile_count_ = ceil_div(rows.size, tile_rows_) * ceil_div(columns.size, tile_columns_);
   }
   for (const Axis& axis : outer_) tile_count_ *= axis.size;
+  for (const Axis& axis : layers_) tile_count_ *= axis.size;
 }
 
 void StridedCopy::operator()(const void* from, void* to, ThreadPool& pool) const {
@@ -256,7 +306,8 @@ void StridedCopy::operator()(const void* from, void* to, ThreadPool& pool) const
   }
   const int64_t cells = tile_rows_ * tile_columns_;
   const bool moves_cells = plane_.columns.from != 0 && plane_.columns.from != plane_.width;
-  pool.for_ranges(tile_count_, std::max(ceil_div(cells * plane_.width, bytes_per_cycle), moves_cells ? cells : 0),
+  const int64_t cycles = std::max(ceil_div(cells * plane_.width, bytes_per_cycle), moves_cells ? cells : 0);
+  pool.for_ranges(tile_count_, cycles + tile_cycles,
                   [&](int64_t first, int64_t last) { copy_tiles(source, target, first, last); });
 }
 
@@ -265,6 +316,7 @@ void StridedCopy::copy_tiles(const std::byte* from, std::byte* to, int64_t first
   SmallVector<Axis, 7> loops(outer_);
   loops.push_back({ceil_div(rows.size, tile_rows_), rows.from * tile_rows_, rows.to * tile_rows_});
   loops.push_back({ceil_div(columns.size, tile_columns_), columns.from * tile_columns_, columns.to * tile_columns_});
+  for (const Axis& axis : layers_) loops.push_back(axis);
   const int64_t innermost = std::ssize(loops) - 1;
 
   SmallVector<int64_t, 7> position(loops.size());
@@ -281,8 +333,8 @@ void StridedCopy::copy_tiles(const std::byte* from, std::byte* to, int64_t first
 
   Tile tile = plane_;
   for (int64_t done = first; done < last; ++done) {
-    tile.rows.size = std::min(tile_rows_, rows.size - position[innermost - 1] * tile_rows_);
-    tile.columns.size = std::min(tile_columns_, columns.size - position[innermost] * tile_columns_);
+    tile.rows.size = std::min(tile_rows_, rows.size - position[outer_.size()] * tile_rows_);
+    tile.columns.size = std::min(tile_columns_, columns.size - position[outer_.size() + 1] * tile_columns_);
     loop_(from + source, to + target, tile);
     int64_t axis = innermost;
     for (; axis > 0 && position[axis] + 1 == loops[axis].size; --axis) move_to(axis, 0);

@@ -38,6 +38,7 @@ class StridedCopy {
 
  private:
   void choose_plain_loop();
+  void lengthen_rows();
   void choose_tile_size(bool transposes);
   Axis take_innermost();
   void copy_tiles(const std::byte* from, std::byte* to, int64_t first, int64_t last) const;
@@ -45,7 +46,8 @@ class StridedCopy {
   int64_t from_offset_ = 0;
   int64_t to_offset_ = 0;
   SmallVector<Axis, 5> outer_;
-  Tile plane_;  // The two innermost axes, whole.
+  Tile plane_;                   // The two axes that tiles are cut from, whole.
+  SmallVector<Axis, 3> layers_;  // Short axes, which are gone through for each tile.
   int64_t tile_rows_ = 1;
   int64_t tile_columns_ = 1;
   int64_t tile_count_ = 0;

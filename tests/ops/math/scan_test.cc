@@ -23,6 +23,35 @@ TEST(Scan, RunsAlongAnyAxisFromEitherEnd) {
   expect_op(sums(1), zeros<float>({2, 0}), zeros<float>({2, 0}));
 }
 
+/// Sums along the middle axis, rounding after each term.
+template <class T>
+void expect_plain_sums(const Shape& shape, bool exclusive, bool reverse) {
+  const Tensor x = random_tensor<T>(shape);
+  Tensor expected(x.dtype(), shape);
+  for (int64_t line = 0; line < shape[0] * shape[2]; ++line) {
+    T total{};
+    for (int64_t i = 0; i < shape[1]; ++i) {
+      const int64_t at = (line / shape[2] * shape[1] + (reverse ? shape[1] - 1 - i : i)) * shape[2] + line % shape[2];
+      const T before = std::exchange(total, static_cast<T>(total + x.values<T>()[at]));
+      expected.values<T>()[at] = exclusive ? before : total;
+    }
+  }
+  expect_op(sums(1, exclusive, reverse), x, expected, Tolerance{});
+}
+
+TEST(Scan, AddsInOrderHoweverManyLinesGoTogether) {
+  for (const Shape& shape : {Shape{7, 90, 1}, Shape{3, 90, 3}, Shape{3, 200, 67}}) {
+    expect_plain_sums<float>(shape, false, true);
+    expect_plain_sums<int64_t>(shape, true, false);
+    expect_plain_sums<Half>(shape, true, true);
+  }
+}
+
+TEST(Scan, HalvesOverflowAndUnderflowAtEachStep) {
+  expect_op(sums(0), tensor<Half>({60000, 60000, -60000}), tensor<Half>({60000, INFINITY, INFINITY}));
+  expect_op(products(0), tensor<Half>({0x1p-14, 0x1p-14, 0x1p15}), tensor<Half>({0x1p-14, 0, 0}), Tolerance{});
+}
+
 TEST(Scan, IntegersWrapRound) {
   expect_op(sums(0), tensor<int32_t>({INT32_MAX, 1}), tensor<int32_t>({INT32_MAX, INT32_MIN}));
   expect_op(products(0), tensor<uint16_t>({65535, 65535}), tensor<uint16_t>({65535, 1}));

@@ -41,7 +41,7 @@ TEST(UnsortedSegment, DropsNegativeIds) {
 }
 
 TEST(Segment, AgreesWithAPlainLoopWhenSplitBetweenThreads) {
-  for (const int64_t width : {1, 19}) {
+  for (const int64_t width : {1, 35}) {
     constexpr int64_t rows = 4000;
     constexpr int32_t count = 1500;
     const Tensor data = random_tensor<int32_t>({rows, width});
@@ -54,6 +54,31 @@ TEST(Segment, AgreesWithAPlainLoopWhenSplitBetweenThreads) {
     for (const char* name : {"SegmentSumV2", "UnsortedSegmentSum"}) {
       expect_op(named_op(name), data, ids, scalar(count), sums);
     }
+  }
+}
+
+TEST(Bincount, AndUnsortedSumsCombineThePartsOfALongInput) {
+  const Tensor ids = random_tensor<int32_t>({40'001}, 1, 0, 9);
+  const Tensor weights = random_tensor<int64_t>({40'001});
+  Tensor sums = zeros<int64_t>({9});
+  for (int64_t i = 0; i < ids.size(); ++i)
+    sums.values<int64_t>()[ids.values<int32_t>()[i]] += weights.values<int64_t>()[i];
+  expect_op(named_op("Bincount"), ids, scalar(7), weights, sums.rows(0, 7));
+  expect_op(named_op("UnsortedSegmentSum"), weights, ids, scalar(9), sums);
+}
+
+TEST(Bounds, MatchTheStandardSearchesForRowsOfAnyLength) {
+  const Tensor values = random_tensor<int32_t>({1, 43}, 2, -12, 12);
+  for (const int64_t length : {0, 1, 2, 7, 8, 33}) {
+    Tensor sorted = random_tensor<int32_t>({1, length}, 1, -10, 10);
+    const std::span<int32_t> row = sorted.values<int32_t>();
+    std::ranges::sort(row);
+    Tensor lower = values.copy();
+    Tensor upper = values.copy();
+    for (int32_t& x : lower.values<int32_t>()) x = static_cast<int32_t>(std::ranges::lower_bound(row, x) - row.begin());
+    for (int32_t& x : upper.values<int32_t>()) x = static_cast<int32_t>(std::ranges::upper_bound(row, x) - row.begin());
+    expect_op(named_op("LowerBound"), sorted, values, lower);
+    expect_op(named_op("UpperBound"), sorted, values, upper);
   }
 }
 

@@ -130,7 +130,8 @@ void expect_same_as_row_by_row(const Sample& sample, DType dtype, int64_t rows, 
 
 TEST(SparseOptimizers, ApplyTheDenseUpdateToEachRowInOrder) {
   for (const Sample& sample : samples()) {
-    if (find_op("ResourceSparseApply" + sample.name)) expect_same_as_row_by_row(sample, DType::float64, 6, 3, 9);
+    if (!find_op("ResourceSparseApply" + sample.name)) continue;
+    for (const int64_t width : {1, 2, 3}) expect_same_as_row_by_row(sample, DType::float64, 6, width, 9);
   }
 }
 
@@ -141,6 +142,7 @@ TEST(SparseOptimizers, TakeAnyTypeWidthAndNumberOfRepeats) {
   }
   expect_same_as_row_by_row(momentum, DType::float32, 1, 1, 40);
   expect_same_as_row_by_row(momentum, DType::float32, 3000, 1, 7000);
+  expect_same_as_row_by_row(momentum, DType::float32, 1000, 3, 5000);
   expect_same_as_row_by_row(momentum, DType::float32, 300, 100, 500);
   expect_same_as_row_by_row(momentum, DType::float32, 50, 301, 200);
   expect_same_as_row_by_row(momentum, DType::float32, 2, 70000, 3);

@@ -1,5 +1,7 @@
 #include "runnel/compute/map/loops.h"
 
+#include "runnel/compute/map/folds.h"
+
 namespace runnel::map {
 namespace {
 
@@ -22,7 +24,7 @@ Loop find_cast(DType from, DType to) {
 }
 
 Folds find_folds(ScalarOp op, DType dtype) {
-  if (const Folds folds = vector_loops().folds(op, dtype); folds.each_row) return folds;
+  if (const Folds folds = vector_folds(op, dtype).dense; folds.each_row) return folds;
   if (const Folds folds = scalar_folds(op, dtype); folds.each_row) return folds;
   throw_missing(dtype);
 }

@@ -60,7 +60,6 @@ Loop truncation(DType from, DType to);
 struct VectorLoops {
   Loop (*loop)(ScalarOp op, DType dtype);
   Loop (*cast)(DType from, DType to);
-  Folds (*folds)(ScalarOp op, DType dtype);
   Loop (*copy)(size_t width);
 };
 const VectorLoops& vector_loops();

@@ -103,14 +103,16 @@ class Totals {
 /// memory. The cut depends on the shape alone, so the result does not depend on the threads.
 class Reduction {
  public:
-  explicit Reduction(const Map& map)
+  /// `tiled` is `map`, or its form `with_small_matrices_as_rows`.
+  Reduction(const Map& map, const Map& tiled, int64_t totals_per_row)
       : totals_(map),
-        program_(map, {.total_type = totals_.type()}),
+        program_(tiled, {.total_type = totals_.type()}),
         tiling_(program_.tiling),
-        total_strides_(tiling_.total_strides()) {
+        total_strides_(tiling_.total_strides()),
+        totals_per_row_(totals_per_row) {
     constexpr int64_t max_tasks = 32;
     constexpr int64_t min_task_cycles = 16'000;
-    constexpr int64_t row_cycles = 6;
+    constexpr int64_t row_cycles = 3;
     block_cycles_ = program_.block_cycles + row_cycles * (tiling_.reduces_rows() ? totals_in(tiling_.block_size()) : 0);
     tiles_ = tiling_.block_count() / tiling_.blocks_per_tile();
     const int64_t tasks = std::min(tiling_.block_count() / ceil_div(min_task_cycles, block_cycles_), max_tasks);
@@ -119,6 +121,9 @@ class Reduction {
     for (int64_t blocks = tiling_.blocks_per_tile(); blocks > fan_in; blocks = ceil_div(blocks, fan_in)) ++levels_;
   }
 
+  bool has_whole_rows_of(int64_t size) const {
+    return tiling_.reduces_rows() && tiling_.columns(tiling_.block_size()) == size;
+  }
   size_t scratch_bytes() const { return parts_ == 1 ? 0 : parts_ * totals_.count() * totals_.width(); }
 
   void run(const StepArgs& args) const {
@@ -136,14 +141,14 @@ class Reduction {
  private:
   /// How many totals a block of `count` elements feeds.
   int64_t totals_in(int64_t count) const {
-    return tiling_.reduces_rows() ? count / tiling_.columns(count) : tiling_.columns(count);
+    return tiling_.reduces_rows() ? count / tiling_.columns(count) * totals_per_row_ : tiling_.columns(count);
   }
 
   void run_part(Interpreter& interpreter, const StepArgs& args, int64_t tile, int64_t part) const {
     const int64_t blocks = tiling_.blocks_per_tile();
     const Block first = tiling_.block(tile * blocks);
     const int64_t count = totals_in(first.count);
-    const int64_t offset = first.offset(total_strides_);
+    const int64_t offset = first.offset(total_strides_) * totals_per_row_;
     std::byte* totals = interpreter.extra();
     accumulate(interpreter, tile * blocks + part * blocks / parts_, tile * blocks + (part + 1) * blocks / parts_,
                totals, count);
@@ -169,20 +174,48 @@ class Reduction {
   void fold_block(Interpreter& interpreter, const Block& block, std::byte* totals) const {
     interpreter.run(block);
     const int64_t columns = tiling_.columns(block.count);
-    const Fold fold = tiling_.reduces_rows() ? totals_.folds().each_row : totals_.folds().each_column;
-    fold(totals, interpreter.slot(program_.reduced_slot), block.count / columns, columns);
+    const int64_t rows = block.count / columns;
+    const auto* const terms = static_cast<const std::byte*>(interpreter.slot(program_.reduced_slot));
+    const auto [each_row, each_column] = totals_.folds();
+    if (totals_per_row_ == 1) return (tiling_.reduces_rows() ? each_row : each_column)(totals, terms, rows, columns);
+    const int64_t height = columns / totals_per_row_;
+    for (int64_t row = 0; row < rows; ++row) {
+      each_column(totals + row * totals_per_row_ * totals_.width(), terms + row * columns * totals_.width(), height,
+                  totals_per_row_);
+    }
   }
 
   Totals totals_;
   Program program_;
   const Tiling& tiling_;
   Dims total_strides_;
+  int64_t totals_per_row_;
   int64_t block_cycles_ = 1;
   int64_t tiles_ = 1;
   int64_t parts_ = 1;
   size_t levels_ = 1;
   size_t level_bytes_ = 0;
 };
+
+/// Where the last axes are many small matrices whose columns are totalled, a block of one each would cost more to set
+/// up than to fold. So they are tiled as if each were one row. Gives null for any other shape.
+std::shared_ptr<const Reduction> with_small_matrices_as_rows(const Map& map) {
+  constexpr int64_t small_matrix = 512;
+  int axis = map.shape.rank();
+  const auto take_axes = [&](bool reduced) {
+    int64_t size = 1;
+    while (axis > 0 && (map.reduction->axes[axis - 1] == reduced || map.shape[axis - 1] == 1))
+      size *= map.shape[--axis];
+    return size;
+  };
+  const int64_t columns = take_axes(false);
+  const int64_t size = columns * take_axes(true);
+  if (columns == 1 || axis == 0 || size > small_matrix) return nullptr;
+  Map tiled = map;
+  std::fill(tiled.reduction->axes.begin() + axis, tiled.reduction->axes.end(), true);
+  auto reduction = std::make_shared<const Reduction>(map, tiled, columns);
+  return reduction->has_whole_rows_of(size) ? reduction : nullptr;
+}
 
 Step prepare_empty(const Totals& totals) {
   return {.run = [totals](const StepArgs& args) {
@@ -198,7 +231,8 @@ Step prepare_empty(const Totals& totals) {
 
 Step prepare_reduction(const Map& map) {
   if (map.shape.size() == 0) return prepare_empty(Totals(map));
-  const auto reduction = std::make_shared<const Reduction>(map);
+  auto reduction = with_small_matrices_as_rows(map);
+  if (!reduction) reduction = std::make_shared<const Reduction>(map, map, 1);
   return {.run = [reduction](const StepArgs& args) { reduction->run(args); },
           .scratch_bytes = reduction->scratch_bytes()};
 }

@@ -297,51 +297,6 @@ void cast_loop(void* out, const void* a, const void*, const void*, int64_t count
   });
 }
 
-/// Combines `total` with `count` vectors that are `stride` elements apart. Taking four at a time hides the latency.
-template <ScalarOp Op, class D, class Lanes>
-HWY_INLINE auto fold_vectors(D d, hn::Vec<D> total, const hn::TFromD<D>* x, int64_t count, int64_t stride,
-                             Lanes lanes) {
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    const auto first = combine<Op>(lanes.load(d, x + i * stride), lanes.load(d, x + (i + 1) * stride));
-    const auto second = combine<Op>(lanes.load(d, x + (i + 2) * stride), lanes.load(d, x + (i + 3) * stride));
-    total = combine<Op>(total, combine<Op>(first, second));
-  }
-  for (; i < count; ++i) total = combine<Op>(total, lanes.load(d, x + i * stride));
-  return total;
-}
-
-template <ScalarOp Op, class T>
-void fold_each_row(void* totals, const void* matrix, int64_t rows, int64_t columns) {
-  const hn::ScalableTag<T> d;
-  constexpr int64_t width = lanes_of<hn::ScalableTag<T>>;
-  constexpr T infinity = std::numeric_limits<T>::infinity();
-  const auto identity = hn::Set(d, Op == add ? 0 : Op == max ? -infinity : infinity);
-  const FirstLanes rest{columns % width};
-  const T* row = static_cast<const T*>(matrix);
-  for (T& total : std::span(static_cast<T*>(totals), rows)) {
-    const auto end = rest.count == 0 ? identity : rest.pad(d, rest.load(d, row + columns - rest.count), identity);
-    const auto partial = fold_vectors<Op>(d, end, row, columns / width, width, AllLanes());
-    if constexpr (Op == add) total += hn::GetLane(hn::SumOfLanes(d, partial));
-    if constexpr (Op == max) total = largest_lane(d, vector_math::max(partial, hn::Set(d, total)));
-    if constexpr (Op == min) total = -largest_lane(d, hn::Neg(vector_math::min(partial, hn::Set(d, total))));
-    row += columns;
-  }
-}
-
-template <ScalarOp Op, class T>
-void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t columns) {
-  const hn::ScalableTag<T> d;
-  for_each_vector(d, columns, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-    T* total = static_cast<T*>(totals) + i;
-    const T* column = static_cast<const T*>(matrix) + i;
-    // Adding to the total only once keeps it from swallowing the low bits of each row.
-    const auto part =
-        fold_vectors<Op>(d, lanes.load(d, column), column + columns * (rows > 1), rows - 1, columns, lanes);
-    lanes.store(combine<Op>(lanes.load(d, total), part), d, total);
-  });
-}
-
 /// `Wrapping` is `T`, or for an integer its unsigned twin.
 template <class T, class Wrapping = T>
 Loop ordered_loop(ScalarOp op) {
@@ -449,25 +404,12 @@ Loop cast_for([[maybe_unused]] DType from, [[maybe_unused]] DType to) {
   return nullptr;
 }
 
-template <class T>
-Folds float_folds(ScalarOp op) {
-  if (op == add) return {fold_each_row<add, T>, fold_each_column<add, T>};
-  if (op == max) return {fold_each_row<max, T>, fold_each_column<max, T>};
-  if (op == min) return {fold_each_row<min, T>, fold_each_column<min, T>};
-  return {};
-}
-
-Folds folds_for(ScalarOp op, DType dtype) {
-  if (dtype == DType::float32) return float_folds<float>(op);
-  return dtype == DType::float64 ? float_folds<double>(op) : Folds{};
-}
-
 Loop copy_for(size_t width) { return width == 4 ? copy_loop<uint32_t> : width == 8 ? copy_loop<uint64_t> : nullptr; }
 
 }  // namespace
 
 const VectorLoops* loop_table() {
-  static constexpr VectorLoops table{.loop = loop_for, .cast = cast_for, .folds = folds_for, .copy = copy_for};
+  static constexpr VectorLoops table{.loop = loop_for, .cast = cast_for, .copy = copy_for};
   return &table;
 }
 

@@ -5,6 +5,7 @@
 #include "runnel/graph/call.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/row_copier.h"
 
 namespace runnel {
 namespace {
@@ -30,13 +31,16 @@ void band_kernel(KernelContext& c) {
   const int64_t upper = diagonal_count(c.input(2), columns, "num_upper");
   Tensor& output = c.output(0);
   if (output.size() == 0) return;
-  fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
-  c.pool().for_ranges(output.size() / columns, columns, [&](int64_t first, int64_t last) {
-    for (int64_t row = first; row < last; ++row) {
-      const int64_t begin = std::clamp<int64_t>(row % rows - lower, 0, columns);
-      const int64_t end = std::min(row % rows + upper + 1, columns);
-      const size_t offset = (row * columns + begin) * size_of(input.dtype());
-      copy_elements(input.dtype(), input.bytes().data() + offset, output.bytes().data() + offset, end - begin);
+  const Tensor zero = Tensor::zeros(output.dtype(), {});
+  const RowCopier copy(input, output, 1);
+  c.pool().for_ranges(output.size() / columns, 8 + columns / 2, [&](int64_t first, int64_t last) {
+    Tensor part = output.view(first * columns, {last - first, columns});
+    fill_with(part, zero, ThreadPool::serial());
+    for (int64_t row = first, in_matrix = first % rows; row < last; ++row) {
+      const int64_t begin = std::clamp<int64_t>(in_matrix - lower, 0, columns);
+      const int64_t end = std::min(in_matrix + upper + 1, columns);
+      copy.several(row * columns + begin, row * columns + begin, end - begin);
+      if (++in_matrix == rows) in_matrix = 0;
     }
   });
 }

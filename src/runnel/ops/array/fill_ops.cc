@@ -4,6 +4,8 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
+#include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -57,15 +59,14 @@ void one_hot_rule(ShapeContext& c) {
 
 /// Sets the hot elements of `output`, which is [indices.size() / inner, depth, inner].
 void mark_hot(std::span<const int64_t> indices, int64_t depth, int64_t inner, const Tensor& on_value, Tensor& output) {
-  const size_t width = on_value.byte_size();
-  std::byte* const elements = output.bytes().data();
-  for (int64_t row_start = 0; row_start < std::ssize(indices); row_start += inner) {
-    for (int64_t column = 0; column < inner; ++column) {
-      const int64_t hot = indices[row_start + column];
-      if (hot < 0 || hot >= depth) continue;
-      copy_elements(output.dtype(), on_value.data(), elements + (row_start * depth + hot * inner + column) * width, 1);
+  with_row_copier(on_value, output, 1, [=](auto copy) {
+    for (int64_t i = 0, column = 0, start = 0; i < std::ssize(indices); ++i) {
+      if (const int64_t hot = indices[i]; hot >= 0 && hot < depth) copy(0, start + hot * inner + column);
+      if (++column < inner) continue;
+      column = 0;
+      start += depth * inner;
     }
-  }
+  });
 }
 
 Kernel one_hot_kernel(const Attrs& attrs) {
@@ -73,13 +74,13 @@ Kernel one_hot_kernel(const Attrs& attrs) {
     const Tensor& output = c.output(0);
     if (output.size() == 0) return;
     const AroundAxis layout(output.shape(), normalize_axis(axis, output.rank()));
-    const Dims indices = c.input(0).as_indices();
     const int64_t row_size = layout.length * layout.inner;
-    c.pool().for_ranges(layout.outer, 1 + row_size / 4, [&](int64_t first, int64_t last) {
+    c.pool().for_ranges(layout.outer, 2 * layout.inner + row_size / 4, [&](int64_t first, int64_t last) {
       Tensor part = output.view(first * row_size, {(last - first) * row_size});
       fill_with(part, c.input(3), c.pool());
-      mark_hot(std::span(indices).subspan(first * layout.inner, (last - first) * layout.inner), layout.length,
-               layout.inner, c.input(2), part);
+      const Tensor indices =
+          wide_indices(c.input(0).view(first * layout.inner, {(last - first) * layout.inner}), ThreadPool::serial());
+      mark_hot(indices.values<int64_t>(), layout.length, layout.inner, c.input(2), part);
     });
   };
 }

@@ -8,7 +8,7 @@
 #include "runnel/graph/operators.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/ops/array/moving.h"
-#include "runnel/tensor/dispatch.h"
+#include "runnel/ops/array/picking.h"
 
 namespace runnel {
 namespace {
@@ -64,44 +64,18 @@ void resource_gather_rule(ShapeContext& c) {
   c.set_output(0, resource_gather_shape(c.variable(0), c.output_dtype(0), c.shape(1), batch_dims_attr(c.attrs())));
 }
 
-/// The indices as int64.
-Tensor checked_rows(const Tensor& indices, const Shape& params, int axis, ThreadPool& pool) {
-  Tensor rows = indices.dtype() == DType::int64 ? indices : Tensor(DType::int64, {indices.size()});
-  int64_t* const widened = rows.values<int64_t>().data();
-  dispatch<Types<int32_t, int64_t, int16_t>>(indices.dtype(), [&]<class T>() {
-    pool.for_ranges(indices.size(), 2, [&](int64_t first, int64_t last) {
-      const T* const given = indices.values<T>().data();
-      const int64_t length = params[axis];
-      for (int64_t i = first; i < last; ++i) {
-        if (given[i] < 0 || given[i] >= length) {
-          throw InvalidArgument("index {}, at position {}, is out of range for axis {} of shape {}", given[i],
-                                int64_t{i}, axis, params);
-        }
-        if constexpr (!std::is_same_v<T, int64_t>) widened[i] = given[i];
-      }
-    });
-  });
-  return rows;
-}
-
 void gather_from(const Tensor& params, int axis, int64_t batch_dims, KernelContext& c) {
   Tensor& output = c.output(0);
   if (output.size() == 0) return;
-  const Tensor indices = checked_rows(c.input(1), params.shape(), axis, c.pool());
-  const auto rows = indices.values<int64_t>();
-  const int64_t batches = AroundAxis(params.shape(), count_batch_axes(batch_dims, c.input(1).shape())).outer;
-  const size_t count = rows.size() / batches;
-  AroundAxis layout(params.shape(), axis);
-  layout.outer /= batches;
-  const Shape from_batch{params.size() / batches};
-  const Shape to_batch{output.size() / batches};
-  c.pool().for_ranges(batches, to_batch[0], [&](int64_t first, int64_t last) {
-    for (int64_t batch = first; batch < last; ++batch) {
-      Tensor part = output.view(batch * to_batch[0], to_batch);
-      gather_rows(params.view(batch * from_batch[0], from_batch), layout, rows.subspan(batch * count, count), part,
-                  c.pool());
-    }
-  });
+  const Tensor indices = c.input(1).dtype() == DType::int32 ? c.input(1) : wide_indices(c.input(1), c.pool());
+  const int64_t batches = AroundAxis(params.shape(), count_batch_axes(batch_dims, indices.shape())).outer;
+  const AroundAxis layout(params.shape(), axis);
+  if (gather_rows_in_batches(params, layout, indices, batches, output, c.pool())) return;
+  const Tensor wide = wide_indices(indices, c.pool());
+  const auto rows = wide.values<int64_t>();
+  const auto bad = std::ranges::find_if(rows, [&](int64_t row) { return row < 0 || row >= layout.length; });
+  throw InvalidArgument("index {}, at position {}, is out of range for axis {} of shape {}", *bad, bad - rows.begin(),
+                        axis, params.shape());
 }
 
 Kernel gather_kernel(const Attrs& attrs) {

@@ -1,9 +1,7 @@
 #include "runnel/ops/array/moving.h"
 
-#include <cstring>
-
 #include "runnel/compute/strided_copy.h"
-#include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/array/picking.h"
 
 namespace runnel {
 namespace {
@@ -14,52 +12,6 @@ bool is_contiguous(const Shape& shape, const Dims& strides) {
     if (shape[axis] != 1 && strides[axis] != dense) return false;
   }
   return true;
-}
-
-template <int64_t Bytes>
-void gather_short_rows(const std::byte* from, std::span<const int64_t> rows, std::byte* to) {
-  for (const int64_t row : rows) {
-    std::memcpy(to, from + row * Bytes, Bytes);
-    to += Bytes;
-  }
-}
-
-/// The rows of a large table are far apart, so the hardware cannot guess the next one.
-void gather_far_rows(DType dtype, const std::byte* from, int64_t row_size, std::span<const int64_t> rows,
-                     std::byte* to) {
-  constexpr size_t lookahead = 4;
-  const auto row_bytes = static_cast<int64_t>(row_size * size_of(dtype));
-  for (size_t i = 0; i < rows.size(); ++i, to += row_bytes) {
-    if (i + lookahead < rows.size()) __builtin_prefetch(from + rows[i + lookahead] * row_bytes);
-    if (is_plain(dtype)) {
-      copy_row_bytes(from + rows[i] * row_bytes, to, row_bytes);
-    } else {
-      copy_elements(dtype, from + rows[i] * row_bytes, to, row_size);
-    }
-  }
-}
-
-void gather_from_table(DType dtype, const std::byte* from, int64_t row_size, std::span<const int64_t> rows,
-                       std::byte* to) {
-  const auto row_bytes = static_cast<int64_t>(row_size * size_of(dtype));
-  switch (is_plain(dtype) ? row_bytes : 0) {
-    case 1:
-      return gather_short_rows<1>(from, rows, to);
-    case 2:
-      return gather_short_rows<2>(from, rows, to);
-    case 4:
-      return gather_short_rows<4>(from, rows, to);
-    case 8:
-      return gather_short_rows<8>(from, rows, to);
-    case 16:
-      return gather_short_rows<16>(from, rows, to);
-    case 32:
-      return gather_short_rows<32>(from, rows, to);
-    case 64:
-      return gather_short_rows<64>(from, rows, to);
-    default:
-      return gather_far_rows(dtype, from, row_size, rows, to);
-  }
 }
 
 }  // namespace
@@ -130,17 +82,7 @@ void fill_with(Tensor& tensor, const Tensor& value, ThreadPool& pool) {
 
 void gather_rows(const Tensor& from, const AroundAxis& layout, std::span<const int64_t> rows, Tensor& to,
                  ThreadPool& pool) {
-  if (to.size() == 0) return;
-  const auto row_bytes = static_cast<int64_t>(layout.inner * size_of(from.dtype()));
-  const int64_t count = std::ssize(rows);
-  pool.for_ranges(layout.outer * count, 4 + row_bytes / 4, [&](int64_t first, int64_t last) {
-    for (int64_t table = first / count; first < last; ++table) {
-      const int64_t end = std::min(last, (table + 1) * count);
-      gather_from_table(from.dtype(), from.bytes().data() + table * layout.length * row_bytes, layout.inner,
-                        rows.subspan(first - table * count, end - first), to.bytes().data() + first * row_bytes);
-      first = end;
-    }
-  });
+  gather_rows_in_batches(from, layout, Tensor::wrap(rows, {std::ssize(rows)}), 1, to, pool);
 }
 
 }  // namespace runnel

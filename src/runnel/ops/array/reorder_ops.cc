@@ -1,7 +1,6 @@
 // Ops that move elements along axes by amounts that their inputs give.
 
 #include <algorithm>
-#include <vector>
 
 #include "runnel/api/math.h"
 #include "runnel/compute/strided_copy.h"
@@ -71,19 +70,23 @@ void reverse_sequence_rule(ShapeContext& c) {
 }
 
 /// The axes from one of the two special ones to the other, taken together, number rows. This gives each row's source.
-std::vector<int64_t> reversed_rows(const Shape& axes, bool batch_is_first, const Dims& lengths) {
-  std::vector<int64_t> rows(axes.size());
+Tensor reversed_rows(const Shape& axes, bool batch_is_first, const Dims& lengths, ThreadPool& pool) {
+  Tensor rows(DType::int64, {axes.size()});
   const int64_t last_size = axes[-1];
-  const int64_t first_stride = std::ssize(rows) / axes[0];
+  const int64_t first_stride = rows.size() / axes[0];
   const int64_t step_stride = batch_is_first ? 1 : first_stride;
-  for (int64_t start = 0; start < std::ssize(rows); start += last_size) {
-    const int64_t first = start / first_stride;
-    for (int64_t last = 0; last < last_size; ++last) {
-      const int64_t length = lengths[batch_is_first ? first : last];
-      const int64_t step = batch_is_first ? last : first;
-      rows[start + last] = start + last + (step < length ? (length - 1 - 2 * step) * step_stride : 0);
-    }
-  }
+  pool.for_ranges(rows.size() / last_size, 2 * last_size,
+                  [=, sources = rows.values<int64_t>(), &lengths](int64_t begin, int64_t end) {
+                    for (int64_t start = begin * last_size; start < end * last_size; start += last_size) {
+                      const int64_t first = start / first_stride;
+                      for (int64_t last = 0; last < last_size; ++last) {
+                        const int64_t length = lengths[batch_is_first ? first : last];
+                        const int64_t step = batch_is_first ? last : first;
+                        sources[start + last] =
+                            start + last + (step < length ? (length - 1 - 2 * step) * step_stride : 0);
+                      }
+                    }
+                  });
   return rows;
 }
 
@@ -100,9 +103,9 @@ Kernel reverse_sequence_kernel(const Attrs& attrs) {
     Tensor& output = c.output(0);
     if (output.size() == 0) return;
     const auto [first, last] = std::minmax(batch_axis, step_axis);
-    const std::vector<int64_t> rows = reversed_rows(shape.slice(first, last + 1), first == batch_axis, lengths);
-    const Shape folded{AroundAxis(shape, first).outer, std::ssize(rows), AroundAxis(shape, last).inner};
-    gather_rows(c.input(0), AroundAxis(folded, 1), rows, output, c.pool());
+    const Tensor rows = reversed_rows(shape.slice(first, last + 1), first == batch_axis, lengths, c.pool());
+    const Shape folded{AroundAxis(shape, first).outer, rows.size(), AroundAxis(shape, last).inner};
+    gather_rows(c.input(0), AroundAxis(folded, 1), rows.values<int64_t>(), output, c.pool());
   };
 }
 

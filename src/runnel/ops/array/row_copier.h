@@ -10,13 +10,15 @@
 namespace runnel {
 
 /// `memcpy` without the call, which for a row of a few words costs more than the copy. Pieces may overlap each other.
-inline void copy_row_bytes(const std::byte* from, std::byte* to, size_t bytes) {
+[[gnu::always_inline]] inline void copy_row_bytes(const std::byte* from, std::byte* to, size_t bytes) {
   const auto copy_ends = [&](size_t piece) {
     std::memcpy(to, from, piece);
     std::memcpy(to + bytes - piece, from + bytes - piece, piece);
   };
-  if (bytes > 32) {
+  if (bytes > 64) {
     std::memcpy(to, from, bytes);
+  } else if (bytes > 32) {
+    copy_ends(32);
   } else if (bytes >= 16) {
     copy_ends(16);
   } else if (bytes >= 8) {
@@ -40,13 +42,18 @@ class RowCopier {
         width_(width),
         row_bytes_(width * size_of(dtype_)) {}
 
-  void operator()(int64_t from_row, int64_t to_row) const {
+  /// For rows that are far apart, where the hardware cannot guess the next one.
+  void prefetch(int64_t from_row) const { __builtin_prefetch(from_ + from_row * row_bytes_); }
+
+  [[gnu::always_inline]] void operator()(int64_t from_row, int64_t to_row) const { several(from_row, to_row, 1); }
+
+  [[gnu::always_inline]] void several(int64_t from_row, int64_t to_row, int64_t count) const {
     const std::byte* from = from_ + from_row * row_bytes_;
     std::byte* to = to_ + to_row * row_bytes_;
     if (is_plain(dtype_)) {
-      copy_row_bytes(from, to, row_bytes_);
+      copy_row_bytes(from, to, count * row_bytes_);
     } else {
-      copy_elements(dtype_, from, to, width_);
+      copy_elements(dtype_, from, to, count * width_);
     }
   }
 
@@ -57,6 +64,29 @@ class RowCopier {
   int64_t width_;
   size_t row_bytes_;
 };
+
+/// The same for rows of one word, which are a single move each.
+template <size_t Bytes>
+struct WordCopier {
+  const std::byte* from;
+  std::byte* to;
+
+  void operator()(int64_t from_row, int64_t to_row) const {
+    std::memcpy(to + to_row * Bytes, from + from_row * Bytes, Bytes);
+  }
+};
+
+/// Calls `loop` with the fastest copier for these rows. A copy of bytes could change anything that the loop reaches
+/// through a pointer, so the loop should capture by value.
+template <class Loop>
+void with_row_copier(const Tensor& from, Tensor& to, int64_t width, Loop loop) {
+  const size_t bytes = is_plain(to.dtype()) ? width * size_of(to.dtype()) : 0;
+  if (bytes == 1) return loop(WordCopier<1>{from.bytes().data(), to.bytes().data()});
+  if (bytes == 2) return loop(WordCopier<2>{from.bytes().data(), to.bytes().data()});
+  if (bytes == 4) return loop(WordCopier<4>{from.bytes().data(), to.bytes().data()});
+  if (bytes == 8) return loop(WordCopier<8>{from.bytes().data(), to.bytes().data()});
+  loop(RowCopier(from, to, width));
+}
 
 /// The element of a tensor of shape `source` that is broadcast to element `at` of one of shape `target`.
 inline int64_t broadcast_source(const Shape& source, const Shape& target, int64_t at) {

@@ -1,9 +1,13 @@
 #include "runnel/ops/array/scatter.h"
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 
+#include "runnel/compute/map/folds.h"
+#include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -12,24 +16,38 @@ namespace {
 
 Shape leading_axes(const Shape& indices) { return indices.slice(0, indices.rank() - 1); }
 
-/// The number of the slice that each of `count` tuples points to, or -1 for one that is out of range and ignored.
-Dims flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad) {
-  const int64_t depth = count == 0 ? 0 : indices.size() / count;
-  Dims all = indices.as_indices();
-  const auto is_a_row = [length = array[0]](int64_t index) { return index >= 0 && index < length; };
-  if (depth == 1 && std::ranges::all_of(all, is_a_row)) return all;
-  Dims places(count, 0);
-  for (int64_t i = 0; i < count; ++i) {
-    for (int64_t axis = 0; axis < depth && places[i] >= 0; ++axis) {
-      const int64_t index = all[i * depth + axis];
-      const bool is_bad = index < 0 || index >= array[axis];
-      if (is_bad && !ignores_bad) {
-        throw InvalidArgument("index {}, in row {}, is out of range for axis {} of shape {}", index, i, axis, array);
-      }
-      places[i] = is_bad ? -1 : places[i] * array[axis] + index;
+/// Gives whether all the tuples were in range. `sizes` has one for each index of a tuple.
+template <class Index, size_t Depth>
+bool flatten(const Index* index, std::span<const int64_t, Depth> sizes, std::span<int64_t> places) {
+  bool all_in_range = true;
+  for (int64_t& place : places) {
+    uint64_t flat = 0;
+    bool in_range = true;
+#pragma GCC unroll 2
+    for (const uint64_t size : sizes) {
+      const auto at = static_cast<uint64_t>(*index++);
+      in_range &= at < size;
+      flat = flat * size + at;
     }
+    place = in_range ? static_cast<int64_t>(flat) : -1;
+    all_in_range &= in_range;
   }
-  return places;
+  return all_in_range;
+}
+
+template <class Index>
+bool flatten_tuples(const Index* index, std::span<const int64_t> sizes, std::span<int64_t> places) {
+  if (sizes.size() == 1) return flatten(index, sizes.first<1>(), places);
+  return sizes.size() == 2 ? flatten(index, sizes.first<2>(), places) : flatten(index, sizes, places);
+}
+
+void check_tuple(const Tensor& tuple, int64_t row, const Shape& array) {
+  for (int64_t axis = 0; const int64_t index : tuple.as_indices()) {
+    if (index < 0 || index >= array[axis]) {
+      throw InvalidArgument("index {}, in row {}, is out of range for axis {} of shape {}", index, row, axis, array);
+    }
+    ++axis;
+  }
 }
 
 Shape as_tuples(const Shape& indices) { return indices.rank() == 1 ? Shape{indices[0], 1} : indices; }
@@ -80,11 +98,18 @@ void combine_slices(const Scatter::Slices& slices, const Tensor& updates, Tensor
 }
 
 void replace_slices(const Scatter::Slices& slices, const Tensor& updates, Tensor& array, int64_t first, int64_t last) {
-  const RowCopier copy(updates, array, slices.width);
-  for (int64_t i = 0; i < std::ssize(slices.places); ++i) {
-    const int64_t place = slices.places[i];
-    if (place >= first && place < last) copy(slices.update_stride == 0 ? 0 : i, place);
-  }
+  with_row_copier(updates, array, slices.width, [=](auto copy) {
+    for (int64_t i = 0; i < std::ssize(slices.places); ++i) {
+      const int64_t place = slices.places[i];
+      if (place >= first && place < last) copy(slices.update_stride == 0 ? 0 : i, place);
+    }
+  });
+}
+
+/// Sums are by far the commonest, and have SIMD loops.
+void add_slices(const Scatter::Slices& slices, const Tensor& updates, Tensor& array, int64_t first, int64_t last) {
+  map::PlacedFold(ScalarOp::add, array.dtype())(
+      array.data(), updates.data(), {.places = slices.places, .columns = slices.width, .first = first, .last = last});
 }
 
 template <Combine How, class List>
@@ -115,6 +140,26 @@ Scatter::Loop loop_for(Combine combine, DType dtype) {
 }
 
 }  // namespace
+
+Tensor flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad, ThreadPool& pool) {
+  const int64_t depth = count == 0 ? 0 : indices.size() / count;
+  const std::span<const int64_t> sizes = std::span(array.dims()).first(depth);
+  const Tensor tuples = indices.dtype() == DType::int32 ? indices : wide_indices(indices, pool);
+  Tensor result(DType::int64, {count});
+  const std::span<int64_t> places = result.values<int64_t>();
+  std::atomic<bool> all_in_range = true;
+  pool.for_ranges(count, 1 + depth, [&](int64_t first, int64_t last) {
+    dispatch<Indices>(tuples.dtype(), [&]<class Index>() {
+      const Index* const own = tuples.values<Index>().data() + first * depth;
+      if (!flatten_tuples(own, sizes, places.subspan(first, last - first))) all_in_range = false;
+    });
+  });
+  if (!all_in_range && !ignores_bad) {
+    const int64_t row = std::ranges::find(places, -1) - places.begin();
+    check_tuple(tuples.view(row * depth, {depth}), row, array);
+  }
+  return result;
+}
 
 void check_divisors(const Tensor& updates) {
   dispatch<Numbers>(unquantized(updates.dtype()), [&]<class T>() {
@@ -148,9 +193,10 @@ void gather_slices(const Tensor& array, const Tensor& indices, bool ignores_bad,
                           array.shape());
   }
   if (output.size() == 0) return;
-  const Dims places = flat_places(indices, count, array.shape(), ignores_bad);
+  const Tensor flat = flat_places(indices, count, array.shape(), ignores_bad, pool);
+  const auto places = flat.values<int64_t>();
   const int64_t width = output.size() / count;
-  if (std::ranges::min(places) >= 0) {
+  if (!ignores_bad || lowest_index(flat) >= 0) {
     return gather_rows(array, AroundAxis({array.size() / width, width}, 0), places, output, pool);
   }
   fill_with(output, Tensor::zeros(output.dtype(), {}), pool);
@@ -170,39 +216,41 @@ void check_tuple_updates(const Shape& array, const Shape& indices, const Shape& 
   }
 }
 
-Scatter::Scatter(Combine combine, Dims places, int64_t width, const Tensor& updates)
-    : slices_{std::move(places), width, width}, updates_(updates), loop_(loop_for(combine, updates.dtype())) {
+Scatter::Scatter(Combine combine, Tensor places, int64_t width, const Tensor& updates)
+    : places_(std::move(places)),
+      slices_{places_.values<int64_t>(), width, width},
+      updates_(updates),
+      loop_(loop_for(combine, updates.dtype())) {
   if (slices_.places.empty()) return;
   if (combine == Combine::divide && !(floats | complexes).contains(updates.dtype())) check_divisors(updates);
-  if (updates.rank() > 0) return;
+  if (updates.rank() > 0) {
+    if (combine == Combine::add && map::vector_folds(ScalarOp::add, updates.dtype()).into_places) loop_ = add_slices;
+    return;
+  }
   updates_ = Tensor(updates.dtype(), {width});
   fill_with(updates_, updates, ThreadPool::serial());
   slices_.update_stride = 0;
 }
 
 Scatter Scatter::at_tuples(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
-                           bool ignores_bad) {
+                           bool ignores_bad, ThreadPool& pool) {
   check_tuple_updates(array, indices.shape(), updates.shape());
-  if (updates.size() == 0) return {combine, {}, 0, updates};
+  if (updates.size() == 0) return {combine, Tensor(DType::int64, {0}), 0, updates};
   const int64_t count = leading_axes(as_tuples(indices.shape())).size();
-  return {combine, flat_places(indices, count, array, ignores_bad), updates.size() / count, updates};
+  return {combine, flat_places(indices, count, array, ignores_bad, pool), updates.size() / count, updates};
 }
 
-Scatter Scatter::at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates) {
+Scatter Scatter::at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
+                         ThreadPool& pool) {
   check_row_updates(array, indices.shape(), updates.shape());
-  return {combine, flat_places(indices, indices.size(), array, false), without_axis(array, 0).size(), updates};
+  return {combine, flat_places(indices, indices.size(), array, false, pool), without_axis(array, 0).size(), updates};
 }
 
 void Scatter::apply(Tensor& array, ThreadPool& pool) const {
   if (slices_.places.empty() || slices_.width == 0) return;
   const Tensor updates = apart_from(array, updates_);
-  const int64_t count = array.size() / slices_.width;
-  // Each thread owns some slices and reads all the places, which pays only for much work in long slices.
-  const bool splits = slices_.width >= 16 && std::ssize(slices_.places) >= (1 << 16) / slices_.width;
-  const int64_t shares = splits ? pool.threads() : 1;
-  pool.run(shares, [&](int64_t share) {
-    loop_(slices_, updates, array, count * share / shares, count * (share + 1) / shares);
-  });
+  share_rows(array.size() / slices_.width, slices_.width, std::ssize(slices_.places) * slices_.width, pool,
+             [&](int64_t first, int64_t last) { loop_(slices_, updates, array, first, last); });
 }
 
 void check_row_updates(const Shape& array, const Shape& indices, const Shape& updates) {
@@ -215,6 +263,12 @@ void check_row_updates(const Shape& array, const Shape& indices, const Shape& up
 }
 
 Tensor& output_from_input(KernelContext& c) {
+  if (const Tensor& shared = c.input(0); !shared.is_unique()) {
+    Tensor& output = c.output_shape(0).is_known() ? c.output(0) : c.allocate_output(0, shared.shape());
+    const Strided in_order{.strides = {1}};
+    StridedCopy(shared.dtype(), {shared.size()}, in_order, in_order)(shared.data(), output.data(), c.pool());
+    return output;
+  }
   Tensor input = c.take_input(0);
   c.set_output(0, input.is_unique() ? std::move(input) : input.copy());
   return c.output(0);

@@ -18,6 +18,10 @@ bool ignores_bad_indices(const Attrs& attrs);
 /// The shape of the slices of `array` that the last axis of `indices` points to.
 Shape picked_shape(const Shape& array, const Shape& indices);
 
+/// The number of the slice of `array` that each of `count` tuples of `indices` points to, as int64. One that is out of
+/// range is an error, or with `ignores_bad` gives -1.
+Tensor flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad, ThreadPool& pool);
+
 /// Fills `output`, which has the `picked_shape`. A slice whose index is ignored is zeros.
 void gather_slices(const Tensor& array, const Tensor& indices, bool ignores_bad, Tensor& output, ThreadPool& pool);
 
@@ -39,15 +43,16 @@ class Scatter {
  public:
   /// The last axis of `indices` spells places along the first axes of `array`. A vector points along the first alone.
   static Scatter at_tuples(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
-                           bool ignores_bad);
+                           bool ignores_bad, ThreadPool& pool);
   /// Each element of `indices` is a row of `array`. A scalar update is for every element of those rows.
-  static Scatter at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates);
+  static Scatter at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
+                         ThreadPool& pool = ThreadPool::serial());
 
   /// Updates to one place are applied in their order.
   void apply(Tensor& array, ThreadPool& pool) const;
 
   struct Slices {
-    Dims places;  // Negative for an update that is skipped.
+    std::span<const int64_t> places;  // Negative for an update that is skipped.
     int64_t width = 0;
     int64_t update_stride = 0;
   };
@@ -55,8 +60,9 @@ class Scatter {
   using Loop = void (*)(const Slices& slices, const Tensor& updates, Tensor& array, int64_t first, int64_t last);
 
  private:
-  Scatter(Combine combine, Dims places, int64_t width, const Tensor& updates);
+  Scatter(Combine combine, Tensor places, int64_t width, const Tensor& updates);
 
+  Tensor places_;
   Slices slices_;
   Tensor updates_;
   Loop loop_;

@@ -26,7 +26,8 @@ Kernel scatter_nd_kernel(const Attrs& attrs) {
   return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
     Tensor& output = c.output(0);
     fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
-    Scatter::at_tuples(Combine::add, output.shape(), c.input(0), c.input(1), ignores_bad).apply(output, c.pool());
+    Scatter::at_tuples(Combine::add, output.shape(), c.input(0), c.input(1), ignores_bad, c.pool())
+        .apply(output, c.pool());
   };
 }
 
@@ -84,7 +85,8 @@ void tensor_scatter_rule(ShapeContext& c) {
 OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient)(GradientContext&)) {
   const auto kernel = [combine](const Attrs& attrs) -> Kernel {
     return [combine, ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
-      const Scatter scatter = Scatter::at_tuples(combine, c.input(0).shape(), c.input(1), c.input(2), ignores_bad);
+      const Scatter scatter =
+          Scatter::at_tuples(combine, c.input(0).shape(), c.input(1), c.input(2), ignores_bad, c.pool());
       scatter.apply(output_from_input(c), c.pool());
     };
   };

@@ -9,7 +9,7 @@
 namespace runnel {
 
 /// One of these holds the values of any real type exactly.
-using SortKeys = Types<float, double, int64_t, uint64_t>;
+using SortKeys = Types<float, double, int32_t, int64_t, uint64_t>;
 
 /// `tensor` as one of the `SortKeys`.
 Tensor sort_keys(const Tensor& tensor, ThreadPool& pool);

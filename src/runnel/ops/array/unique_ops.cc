@@ -1,6 +1,7 @@
 // The distinct slices of a tensor along an axis, in order of first appearance, and the difference of two lists.
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <functional>
 #include <string>
@@ -10,50 +11,119 @@
 #include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/equal_values.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
 
-struct Groups {
-  std::vector<int64_t> of_row;
-  std::vector<int64_t> first_rows;
+/// Groups are numbered in 32 bits, which keeps their tables small. TensorFlow has the same limit.
+using Group = int32_t;
+constexpr Group no_group = -1;
+
+class Groups {
+ public:
+  explicit Groups(int64_t rows) {
+    if (rows > INT32_MAX)
+      throw InvalidArgument("{} slices are too many to tell apart. The most is {}", rows, INT32_MAX);
+    of_row_ = Tensor(dtype_of<Group>, {rows});
+    first_rows_ = Tensor(DType::int64, {rows});
+  }
+
+  /// Numbers the rows in order. `find(row, next)` gives a row's group, which is `next` if it is the first of its kind.
+  template <class Find>
+  void assign(const Find& find) {
+    const std::span<Group> groups = of_row_.values<Group>();
+    int64_t* const first_rows = first_rows_.values<int64_t>().data();
+    Group next = 0;
+    for (int64_t row = 0; row < std::ssize(groups); ++row) {
+      first_rows[next] = row;
+      groups[row] = find(row, next);
+      next += groups[row] == next ? 1 : 0;
+    }
+    first_rows_ = first_rows_.rows(0, next);
+  }
+
+  const Tensor& of_row() const { return of_row_; }
+  std::span<const int64_t> first_rows() const { return first_rows_.values<int64_t>(); }
+
+ private:
+  Tensor of_row_;
+  Tensor first_rows_;
 };
+
+Tensor empty_slots(int64_t count) {
+  Tensor slots(dtype_of<Group>, {count});
+  std::ranges::fill(slots.values<Group>(), no_group);
+  return slots;
+}
+
+/// The group in a slot, or `next` if it is free. As an unsigned number `no_group` is the greatest, so this has no
+/// branch.
+Group held_or(Group slot, Group next) { return static_cast<Group>(std::min<uint32_t>(slot, next)); }
+
+using EqualRows = FunctionRef<bool(int64_t, int64_t)>;
 
 /// Group numbers by hash, with open addressing. It grows with the groups, so that few of them stay in the cache.
 class GroupTable {
  public:
-  struct Slot {
-    uint64_t hash = 0;
-    int64_t group = unknown;
-  };
-
-  /// The slot of a group with this hash that `matches`, or else the free slot for it.
-  template <class Matches>
-  Slot& find(uint64_t hash, const Matches& matches) {
-    for (size_t at = hash >> shift_;; at = (at + 1) & (slots_.size() - 1)) {
-      Slot& slot = slots_[at];
-      if (slot.group == unknown || (slot.hash == hash && matches(slot.group))) return slot;
-    }
+  /// `hashes` has one for each row, and those that have been read make room for the groups' own.
+  explicit GroupTable(std::span<uint64_t> hashes) : hashes_(hashes) {
+    constexpr size_t most_at_first = 1 << 12;
+    make_room(static_cast<int64_t>(std::bit_ceil(std::min(hashes.size() + 1, most_at_first))) * sparseness);
   }
 
-  void prefetch(uint64_t hash) const { __builtin_prefetch(&slots_[hash >> shift_]); }
-
-  void fill(Slot& free, Slot value) {
-    free = value;
-    if (++used_ * 2 <= slots_.size()) return;
-    shift_ -= 2;
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(slots_.size() * 4))) {
-      if (slot.group != unknown) find(slot.hash, [](int64_t) { return false; }) = slot;
-    }
+  /// Without `equal`, the hashes decide.
+  void assign(Groups& groups, const EqualRows* equal) {
+    groups.assign([&, first_rows = groups.first_rows()](int64_t row, Group next) {
+      constexpr int64_t lookahead = 16;
+      if (next * sparseness > std::ssize(slots_)) grow();
+      if (row + lookahead < std::ssize(hashes_)) __builtin_prefetch(&slots_[hashes_[row + lookahead] >> shift_]);
+      const uint64_t hash = hashes_[next] = hashes_[row];
+      Group& slot = find(hash, [&](Group held) {
+        const Group group = held_or(held, next);
+        return hashes_[group] == hash && (!equal || group == next || (*equal)(row, first_rows[group]));
+      });
+      // A row with a NaN matches nothing.
+      if (equal && slot == no_group && !(*equal)(row, row)) return next;
+      return slot = held_or(slot, next);
+    });
   }
 
  private:
-  static constexpr int initial_bits = 6;
+  /// Slots for each group, at least. A collision costs a mispredicted branch, and a slot only four bytes.
+  static constexpr int64_t sparseness = 4;
 
-  std::vector<Slot> slots_ = std::vector<Slot>(size_t{1} << initial_bits);
-  int shift_ = 64 - initial_bits;
-  size_t used_ = 0;
+  template <class Suits>
+  Group& find(uint64_t hash, const Suits& suits) {
+    size_t at = hash >> shift_;
+    while (!suits(slots_[at])) at = (at + 1) & (slots_.size() - 1);
+    return slots_[at];
+  }
+
+  void make_room(int64_t slots) {
+    memory_ = empty_slots(slots);
+    slots_ = memory_.values<Group>();
+    shift_ = 64 - std::countr_zero(slots_.size());
+  }
+
+  void grow() {
+    const Tensor old = memory_;
+    const std::span<Group> groups = slots_;
+    make_room(4 * old.size());
+    size_t count = 0;
+    for (const Group group : groups) {
+      groups[count] = group;
+      count += group == no_group ? 0 : 1;
+    }
+    for (const Group group : groups.first(count))
+      find(hashes_[group], [](Group held) { return held == no_group; }) = group;
+  }
+
+  std::span<uint64_t> hashes_;
+  Tensor memory_;
+  std::span<Group> slots_;
+  int shift_ = 0;
 };
 
 /// Each step can be undone, so two single numbers have the same hash only if they are equal.
@@ -75,30 +145,42 @@ uint64_t hash_row(std::span<const T> row) {
 }
 
 template <class T>
-Groups group_equal_rows(std::span<const T> values, int64_t count) {
+void group_equal_rows(std::span<const T> values, Groups& groups, ThreadPool& pool) {
+  const int64_t count = groups.of_row().size();
   const size_t width = values.size() / std::max<int64_t>(count, 1);
-  const auto row = [&](int64_t i) { return values.subspan(i * width, width); };
-  const auto equal = [&](int64_t a, int64_t b) {
+  const auto row = [=](int64_t i) { return values.subspan(i * width, width); };
+  const auto equal = [=](int64_t a, int64_t b) {
     return std::ranges::equal(row(a), row(b), std::equal_to<Widened<T>>());
   };
-  const bool hash_decides = width == 1 && is_plain(dtype_of<T>);
-  GroupTable table;
-  Groups groups{.of_row = std::vector<int64_t>(count)};
-  for (int64_t i = 0; i < count; ++i) {
-    constexpr int64_t lookahead = 16;
-    if (hash_decides && i + lookahead < count) table.prefetch(hash_row(values.subspan(i + lookahead, 1)));
-    const uint64_t hash = hash_row(row(i));
-    GroupTable::Slot& slot =
-        table.find(hash, [&](int64_t group) { return hash_decides || equal(i, groups.first_rows[group]); });
-    if (slot.group != unknown) {
-      groups.of_row[i] = slot.group;
-      continue;
-    }
-    groups.of_row[i] = std::ssize(groups.first_rows);
-    groups.first_rows.push_back(i);
-    if (equal(i, i)) table.fill(slot, {hash, groups.of_row[i]});  // A row with a NaN matches nothing.
-  }
-  return groups;
+  Tensor memory(DType::uint64, {count});
+  const std::span<uint64_t> hashes = memory.values<uint64_t>();
+  std::atomic<bool> hashes_decide = width == 1 && is_plain(dtype_of<T>);
+  pool.for_ranges(count, static_cast<int64_t>(width) * (is_plain(dtype_of<T>) ? 2 : 20),
+                  [&](int64_t first, int64_t last) {
+                    for (int64_t i = first; i < last; ++i) {
+                      hashes[i] = hash_row(row(i));
+                      if (std::is_floating_point_v<Widened<T>> && !equal(i, i)) hashes_decide = false;
+                    }
+                  });
+  const EqualRows compare = equal;
+  GroupTable(hashes).assign(groups, hashes_decide ? nullptr : &compare);
+}
+
+/// Integers that lie close together, as ids do, are their own slots. Gives false if these do not.
+bool group_close_integers(const Tensor& x, Groups& groups) {
+  constexpr uint64_t slots_per_element = 8;
+  if (!Indices::dtypes.contains(x.dtype()) || x.size() != groups.of_row().size()) return false;
+  const int64_t lowest = lowest_index(x);
+  const uint64_t spread = static_cast<uint64_t>(highest_index(x)) - lowest;
+  if (spread >= slots_per_element * x.size()) return false;
+  Tensor memory = empty_slots(static_cast<int64_t>(spread) + 1);
+  dispatch<Indices>(x.dtype(), [&]<class T>() {
+    groups.assign([=, values = x.values<T>(), slots = memory.values<Group>()](int64_t row, Group next) {
+      Group& slot = slots[values[row] - lowest];
+      return slot = held_or(slot, next);
+    });
+  });
+  return true;
 }
 
 Groups group_equal_slices(const Tensor& x, const AroundAxis& layout, ThreadPool& pool) {
@@ -109,10 +191,10 @@ Groups group_equal_slices(const Tensor& x, const AroundAxis& layout, ThreadPool&
     rows = Tensor(x.dtype(), shape);
     StridedCopy(x.dtype(), shape, from, dense_layout(shape))(x.data(), rows.data(), pool);
   }
-  Groups groups;
-  dispatch<Join<Reals, Types<bool, std::string>>>(unquantized(x.dtype()), [&]<class T>() {
-    groups = group_equal_rows(std::as_const(rows).values<T>(), layout.length);
-  });
+  Groups groups(layout.length);
+  if (group_close_integers(rows, groups)) return groups;
+  dispatch<Join<Reals, Types<bool, std::string>>>(
+      unquantized(x.dtype()), [&]<class T>() { group_equal_rows(std::as_const(rows).values<T>(), groups, pool); });
   return groups;
 }
 
@@ -138,12 +220,12 @@ void unique_kernel(KernelContext& c) {
   const int axis = c.input_count() > 1 && c.input(1).size() > 0 ? normalize_axis(c.input(1).as_index(), x.rank()) : 0;
   const AroundAxis layout(x.shape(), axis);
   const Groups groups = group_equal_slices(x, layout, c.pool());
-  const int64_t distinct = std::ssize(groups.first_rows);
-  gather_rows(x, layout, groups.first_rows, c.allocate_output(0, with_size(x.shape(), axis, distinct)), c.pool());
-  c.set_output(1, Tensor::from_indices(c.output_dtype(1), groups.of_row, c.output_shape(1)));
+  const int64_t distinct = std::ssize(groups.first_rows());
+  gather_rows(x, layout, groups.first_rows(), c.allocate_output(0, with_size(x.shape(), axis, distinct)), c.pool());
+  c.set_output(1, c.output_dtype(1) == DType::int32 ? groups.of_row() : wide_indices(groups.of_row(), c.pool()));
   if (c.output_count() > 2) {
     std::vector<int64_t> counts(distinct);
-    for (const int64_t group : groups.of_row) ++counts[group];
+    for (const Group group : groups.of_row().values<Group>()) ++counts[group];
     c.set_output(2, Tensor::from_indices(c.output_dtype(2), counts, {distinct}));
   }
 }
@@ -183,7 +265,8 @@ std::vector<int64_t> number_values(const Tensor& a, const Tensor& b, ThreadPool&
   copy_elements(a.dtype(), b.data(), both.bytes().data() + a.byte_size(), b.size());
   if (a.dtype() == DType::complex64) both = both.reinterpreted(DType::float32, {count, 2});
   if (a.dtype() == DType::complex128) both = both.reinterpreted(DType::float64, {count, 2});
-  return group_equal_slices(both, AroundAxis(both.shape(), 0), pool).of_row;
+  const Groups groups = group_equal_slices(both, AroundAxis(both.shape(), 0), pool);
+  return {groups.of_row().values<Group>().begin(), groups.of_row().values<Group>().end()};
 }
 
 OpTable unique_ops() {

@@ -1,10 +1,11 @@
 // Where along an axis the largest or the smallest element lies.
 
-#include <limits>
+#include <algorithm>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/extremes.h"
+#include "runnel/ops/array/moving.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
@@ -24,57 +25,48 @@ void arg_extreme_shape(ShapeContext& c) {
   c.set_output(0, dims);
 }
 
-/// Neighbouring lines are searched together, so that memory is read in order whatever the axis.
-constexpr int64_t lines_per_group = 64;
+/// A type that `find_extremes` takes, and that keeps the order of `dtype`.
+DType searched_type(DType dtype, const AroundAxis& around) {
+  if (size_of(dtype) == 8) return dtype;
+  const bool is_float = floats.contains(dtype);
+  if (around.inner > 1 && around.length > INT32_MAX) return is_float ? DType::float64 : DType::int64;
+  return size_of(dtype) == 4 ? dtype : is_float ? DType::float32 : DType::int32;
+}
 
-/// Searches `lines` neighbouring lines of `length` elements that are `stride` apart. As in TensorFlow the first of
-/// equals wins and a NaN never does, so a line with nothing better than the worst finite value gives zero.
-template <bool Largest, class T>
-[[gnu::always_inline]] inline void search(const T* x, int64_t lines, int64_t length, int64_t stride, int64_t* found) {
-  using Limits = std::numeric_limits<Widened<T>>;
-  std::array<Widened<T>, lines_per_group> best;
-  std::array<int64_t, lines_per_group> place;
-  std::fill_n(best.begin(), lines, Largest ? Limits::lowest() : Limits::max());
-  std::fill_n(place.begin(), lines, 0);
-  for (int64_t i = 0; i < length; ++i) {
-    for (int64_t line = 0; line < lines; ++line) {
-      const Widened<T> value = x[i * stride + line];
-      const bool better = Largest ? value > best[line] : value < best[line];
-      place[line] = better ? i : place[line];
-      best[line] = better ? value : best[line];
-    }
+void search(const Tensor& x, const AroundAxis& around, bool largest, int64_t* found, ThreadPool& pool) {
+  const int64_t length = around.length;
+  const int64_t inner = around.inner;
+  const auto element = [&](int64_t at) { return x.bytes().data() + at * size_of(x.dtype()); };
+  if (inner == 1) {
+    return pool.for_ranges(around.outer, 12 + length / 4, [&](int64_t first, int64_t last) {
+      find_extremes(x.dtype(), largest, {element(first * length), last - first, length, 1}, found + first);
+    });
   }
-  std::copy_n(place.begin(), lines, found);
+  // A lone matrix is shared between the threads too, in strips of whole vectors.
+  const int64_t share = round_up(ceil_div(inner, ceil_div<int64_t>(pool.threads(), around.outer)), 16);
+  const int64_t strip = std::min({inner, share, max_searched_columns});
+  const int64_t strips = ceil_div(inner, strip);
+  pool.for_ranges(around.outer * strips, 20 + length * (2 + strip / 4), [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t outer = task / strips;
+      const int64_t first = task % strips * strip;
+      const Lines columns{element(outer * length * inner + first), std::min(strip, inner - first), length, inner};
+      find_extremes(x.dtype(), largest, columns, found + outer * inner + first);
+    }
+  });
 }
 
 template <bool Largest>
 void arg_extreme_kernel(KernelContext& c) {
-  const Tensor& x = c.input(0);
-  Tensor result(DType::int64, c.output_shape(0));
-  if (result.size() > 0) {
-    const int axis = normalize_axis(c.input(1).as_index(), x.rank());
-    const int64_t length = x.shape()[axis];
-    const int64_t inner = x.shape().slice(axis + 1, x.rank()).size();
-    const int64_t groups = ceil_div(inner, lines_per_group);
-    int64_t* found = result.values<int64_t>().data();
-    dispatch<Join<Reals, Types<bool>>>(unquantized(x.dtype()), [&]<class T>() {
-      const T* elements = x.values<T>().data();
-      const int64_t cycles = 2 * length * std::min(inner, lines_per_group);
-      c.pool().for_ranges(result.size() / inner * groups, cycles, [&](int64_t begin, int64_t end) {
-        for (int64_t task = begin; task < end; ++task) {
-          if (inner == 1) {
-            search<Largest>(elements + task * length, 1, length, 1, found + task);
-            continue;
-          }
-          const int64_t outer = task / groups;
-          const int64_t first = task % groups * lines_per_group;
-          search<Largest>(elements + outer * length * inner + first, std::min(lines_per_group, inner - first), length,
-                          inner, found + outer * inner + first);
-        }
-      });
-    });
+  const Shape& shape = c.input(0).shape();
+  Tensor places = c.output_dtype(0) == DType::int64 ? c.output(0) : Tensor(DType::int64, c.output_shape(0));
+  if (places.size() > 0) {
+    const AroundAxis around(shape, normalize_axis(c.input(1).as_index(), shape.rank()));
+    const Tensor x = c.input(0).reinterpreted(unquantized(c.input(0).dtype()), shape);
+    search(converted(x, searched_type(x.dtype(), around), shape, c.pool()), around, Largest,
+           places.values<int64_t>().data(), c.pool());
   }
-  c.set_output(0, converted(result, c.output_dtype(0), result.shape(), c.pool()));
+  c.set_output(0, converted(places, c.output_dtype(0), places.shape(), c.pool()));
 }
 
 }  // namespace

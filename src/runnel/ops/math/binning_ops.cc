@@ -1,10 +1,14 @@
 // Ops that find the bin of each value, and that count what each bin holds.
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <vector>
 
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -93,23 +97,47 @@ std::vector<Run> sparse_runs(const KernelContext& c) {
   return runs;
 }
 
-/// Values past the last bin are dropped.
-void count_runs(const Dims& values, std::span<const Run> runs, const Tensor& weight_tensor, bool only_marks,
-                Tensor& output) {
-  if (const int64_t lowest = values.empty() ? 0 : std::ranges::min(values); lowest < 0) {
+/// Counts the values from `first` up to but not including `last`, and drops those past the last bin.
+template <class Index, class T>
+void count_range(const Index* values, std::span<const T> weights, bool only_marks, int64_t first, int64_t last,
+                 std::span<T> counts) {
+  const auto count_with = [&](const auto& update) {
+    for (int64_t i = first; i < last; ++i) {
+      if (values[i] < std::ssize(counts)) counts[values[i]] = update(counts[values[i]], i);
+    }
+  };
+  if (only_marks) return count_with([](T, int64_t) { return T{1}; });
+  if (weights.empty()) return count_with([](T count, int64_t) { return wrapping_sum<T>(count, 1); });
+  count_with([&](T count, int64_t i) { return wrapping_sum(count, weights[i]); });
+}
+
+void count_runs(const Tensor& values, std::span<const Run> runs, const Tensor& weights, bool only_marks, Tensor& output,
+                ThreadPool& pool) {
+  if (const int64_t lowest = lowest_index(values); lowest < 0) {
     throw InvalidArgument("the input must not be negative, but it holds {}", lowest);
   }
   const int64_t bins = output.shape()[-1];
-  dispatch<Countable>(output.dtype(), [&]<class T>() {
-    const std::span<const T> weights = weight_tensor.values<T>();
-    std::ranges::fill(output.values<T>(), 0);
-    int64_t i = 0;
-    for (const Run run : runs) {
-      for (T* const counts = output.values<T>().data() + run.row * bins; i < run.end; ++i) {
-        if (values[i] >= bins) continue;
-        counts[values[i]] = only_marks ? 1 : wrapping_sum<T>(counts[values[i]], weights.empty() ? 1 : weights[i]);
-      }
-    }
+  const auto count = [&](int64_t first, int64_t last, Tensor& rows, int64_t row) {
+    dispatch<Indices>(values.dtype(), [&]<class Index>() {
+      dispatch<Countable>(rows.dtype(), [&]<class T>() {
+        count_range(values.values<Index>().data(), weights.values<T>(), only_marks, first, last,
+                    rows.values<T>().subspan(row * bins, bins));
+      });
+    });
+  };
+  if (output.size() == 0) return;
+  if (runs.size() == 1 && output.size() == bins) {
+    return total_in_parts(output, only_marks ? ScalarOp::max : ScalarOp::add, values.size(), 2, pool,
+                          [&](int64_t first, int64_t last, Tensor& part) {
+                            std::ranges::fill(part.bytes(), std::byte{0});
+                            count(first, last, part, 0);
+                          });
+  }
+  fill_with(output, Tensor::zeros(output.dtype(), {}), pool);
+  const bool shares_rows = std::ranges::adjacent_find(runs, std::greater_equal(), &Run::row) != runs.end();
+  const int64_t cycles = 20 + 2 * values.size() / std::max<int64_t>(std::ssize(runs), 1);
+  (shares_rows ? ThreadPool::serial() : pool).for_ranges(std::ssize(runs), cycles, [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) count(i == 0 ? 0 : runs[i - 1].end, runs[i].end, output, runs[i].row);
   });
 }
 
@@ -117,8 +145,7 @@ OpSpec bincount_op(std::string_view name, void (*rule)(ShapeContext&), int value
                    std::vector<Run> (*find_runs)(const KernelContext&)) {
   const auto kernel = [=](const Attrs& attrs) -> Kernel {
     return [=, only_marks = attrs.get_or("binary_output", false)](KernelContext& c) {
-      count_runs(c.input(values_input).as_indices(), find_runs(c), c.input(c.input_count() - 1), only_marks,
-                 c.output(0));
+      count_runs(c.input(values_input), find_runs(c), c.input(c.input_count() - 1), only_marks, c.output(0), c.pool());
     };
   };
   return {.name = name, .shape = rule, .kernel = kernel};
@@ -135,45 +162,86 @@ void histogram_rule(ShapeContext& c) {
 }
 
 void histogram_kernel(KernelContext& c) {
-  std::vector<int64_t> counts(c.output_shape(0)[0]);
+  Tensor counts(DType::int64, c.output_shape(0));
   const auto bins = static_cast<double>(counts.size());
   dispatch<Countable>(c.input(0).dtype(), [&]<class T>() {
     const auto low = static_cast<double>(c.input(1).values<T>()[0]);
     const auto high = static_cast<double>(c.input(1).values<T>()[1]);
     const double step = high / bins - low / bins;
     if (!(step > 0)) throw InvalidArgument("value_range {} must rise by enough for {} bins", c.input(1), bins);
-    for (const T value : c.input(0).values<T>()) {
-      if (std::isnan(value)) throw InvalidArgument("the values must not hold NaN, but they are {}", c.input(0));
-      const double place = (static_cast<double>(value) - low) / step;
-      ++counts[static_cast<int64_t>(std::min(std::max(0.0, place), bins - 1))];
-    }
+    total_in_parts(counts, ScalarOp::add, c.input(0).size(), 6, c.pool(),
+                   [&](int64_t first, int64_t last, Tensor& part) {
+                     const std::span<int64_t> own = part.values<int64_t>();
+                     std::ranges::fill(own, 0);
+                     for (const T value : c.input(0).values<T>().subspan(first, last - first)) {
+                       if (std::isnan(value))
+                         throw InvalidArgument("the values must not hold NaN, but they are {}", c.input(0));
+                       const double place = (static_cast<double>(value) - low) / step;
+                       ++own[static_cast<int64_t>(std::min(std::max(0.0, place), bins - 1))];
+                     }
+                   });
   });
-  c.set_output(0, Tensor::from_indices(c.output_dtype(0), counts, c.output_shape(0)));
+  c.set_output(0, Tensor::from_indices(c.output_dtype(0), counts.values<int64_t>(), counts.shape()));
 }
 
-/// How many of the sorted values pass `is_before`. It has no branch to mispredict, and is safe on any order.
-template <class T, class IsBefore>
-int64_t count_before(std::span<const T> sorted, const IsBefore& is_before) {
-  size_t first = 0;
-  for (size_t count = sorted.size(); count > 0;) {
-    const size_t half = count / 2;
-    const bool goes_right = is_before(sorted[first + half]);
-    first += goes_right ? half + 1 : 0;
-    count = goes_right ? count - half - 1 : half;
+/// Finds how many of the `sorted` entries come before each of `Count` values. The searches take the same steps, so they
+/// overlap and have no branch to mispredict. They are safe on any order.
+template <size_t Count, bool PassesEquals, class T>
+void search_side_by_side(std::span<const T> sorted, const T* values, int64_t* places) {
+  std::array<size_t, Count> firsts{};
+  for (size_t count = sorted.size(); count > 0; count /= 2) {
+    const size_t skipped = count - count / 2;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < Count; ++i) {
+      const T entry = sorted[firsts[i] + skipped - 1];
+      const bool is_before = PassesEquals ? !(values[i] < entry) : entry < values[i];
+      firsts[i] += skipped & -size_t{is_before};
+    }
   }
-  return static_cast<int64_t>(first);
+  std::ranges::copy(firsts, places);
+}
+
+template <bool PassesEquals, class T>
+void search_row(std::span<const T> sorted, std::span<const T> values, int64_t* places) {
+  constexpr size_t together = 8;
+  size_t i = 0;
+  for (; i + together <= values.size(); i += together) {
+    search_side_by_side<together, PassesEquals>(sorted, &values[i], places + i);
+  }
+  for (; i < values.size(); ++i) search_side_by_side<1, PassesEquals>(sorted, &values[i], places + i);
+}
+
+/// Gives, as output 0, where each of `values` goes in its row of `sorted`.
+void set_places(KernelContext& c, const Tensor& sorted, const Tensor& values, bool passes_equals) {
+  Tensor places = c.output_dtype(0) == DType::int64 ? c.output(0) : Tensor(DType::int64, values.shape());
+  const int64_t length = sorted.shape()[1];
+  if (c.output_dtype(0) == DType::int32 && length > INT32_MAX) {
+    throw InvalidArgument("places in rows of {} do not fit in int32. Ask for int64.", length);
+  }
+  const int64_t per_row = values.size() / std::max<int64_t>(sorted.shape()[0], 1);
+  c.pool().for_ranges(values.size(), 4 + 2 * std::bit_width<uint64_t>(length), [&](int64_t first, int64_t last) {
+    dispatch<Reals>(sorted.dtype(), [&]<class T>() {
+      const auto search = passes_equals ? search_row<true, T> : search_row<false, T>;
+      for (int64_t row = first / per_row; first < last; first = ++row * per_row) {
+        const int64_t count = std::min(last, (row + 1) * per_row) - first;
+        search(sorted.values<T>().subspan(row * length, length), values.values<T>().subspan(first, count),
+               &places.values<int64_t>()[first]);
+      }
+    });
+  });
+  c.set_output(0, converted(places, c.output_dtype(0), places.shape(), c.pool()));
 }
 
 Kernel bucketize_kernel(const Attrs& attrs) {
   const auto& boundaries = attrs.get<std::vector<float>>("boundaries");
   if (!std::ranges::is_sorted(boundaries))
     throw InvalidArgument("boundaries {} are not sorted", attrs.at("boundaries"));
-  return [boundaries](KernelContext& c) {
-    dispatch<Countable>(c.input(0).dtype(), [&]<class T>() {
-      std::ranges::transform(c.input(0).values<T>(), c.output(0).values<int32_t>().begin(), [&](T value) {
-        return static_cast<int32_t>(count_before<float>(boundaries, [&](float bound) { return !(value < bound); }));
-      });
-    });
+  return [row = Tensor::from<float>(boundaries, {1, std::ssize(boundaries)})](KernelContext& c) {
+    const Tensor& values = c.input(0);
+    const DType compared = values.dtype() == DType::float64 ? DType::float64 : DType::float32;
+    set_places(c, converted(row, compared, row.shape(), c.pool()),
+               converted(values, compared, values.shape(), c.pool()),
+               /*passes_equals=*/true);
   };
 }
 
@@ -186,22 +254,9 @@ void bound_rule(ShapeContext& c) {
   c.set_output(0, values);
 }
 
-void bound_kernel(KernelContext& c, bool passes_equals) {
-  const int64_t length = c.input(0).shape()[1];
-  const int64_t per_row = c.input(1).shape()[1];
-  std::vector<int64_t> places(c.input(1).size());
-  dispatch<Reals>(c.input(0).dtype(), [&]<class T>() {
-    const std::span<const T> sorted = c.input(0).values<T>();
-    const std::span<const T> values = c.input(1).values<T>();
-    c.pool().for_ranges(std::ssize(values), 60, [&](int64_t first, int64_t last) {
-      for (int64_t i = first; i < last; ++i) {
-        const Widened<T> value = values[i];
-        places[i] = count_before(sorted.subspan(i / per_row * length, length),
-                                 [&](Widened<T> entry) { return passes_equals ? !(value < entry) : entry < value; });
-      }
-    });
-  });
-  c.set_output(0, Tensor::from_indices(c.output_dtype(0), places, c.input(1).shape()));
+template <bool PassesEquals>
+void bound_kernel(KernelContext& c) {
+  set_places(c, c.input(0), c.input(1), PassesEquals);
 }
 
 }  // namespace
@@ -217,12 +272,8 @@ OpTable binning_ops() {
        .kernel = plain_kernel(histogram_kernel),
        .gradient = no_gradient},
       {.name = "Bucketize", .shape = [](ShapeContext& c) { c.set_output(0, c.shape(0)); }, .kernel = bucketize_kernel},
-      {.name = "LowerBound", .shape = bound_rule, .kernel = plain_kernel([](KernelContext& c) {
-                                                    bound_kernel(c, false);
-                                                  })},
-      {.name = "UpperBound", .shape = bound_rule, .kernel = plain_kernel([](KernelContext& c) {
-                                                    bound_kernel(c, true);
-                                                  })}};
+      {.name = "LowerBound", .shape = bound_rule, .kernel = plain_kernel(bound_kernel<false>)},
+      {.name = "UpperBound", .shape = bound_rule, .kernel = plain_kernel(bound_kernel<true>)}};
 }
 
 }  // namespace runnel

@@ -1,6 +1,5 @@
 // Sums, products, means, norms and extremes over a set of axes.
 
-#include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -44,21 +43,23 @@ OpSpec reduction_op(std::string_view name, ReduceOp op, void (*gradient)(Gradien
 }
 
 /// The squares of 16-bit floats are summed as floats, and the roots of integers are rounded down.
-void norm_kernel(KernelContext& c) {
-  const Tensor& x = c.input(0);
-  Tensor& norms = c.output(0);
-  const DType dtype = x.dtype();
+std::optional<Stages> norm_stages(const ShapeContext& c) {
+  const std::optional<Dims> axes = c.indices(1);
+  if (!axes) return std::nullopt;
+  const Shape& shape = c.shape(0);
+  const Shape norms{c.output(0).size()};
+  const DType dtype = c.dtype(0);
   const DType summed = floats.contains(dtype) && size_of(dtype) == 2 ? DType::float32 : dtype;
-  Tensor sums(summed, {norms.size()});
   const Expr element = cast(Expr::input(0, dtype), summed);
-  run_primitive(Map{.shape = x.shape(),
-                    .inputs = {{dtype, broadcast_strides(x.shape(), x.shape())}},
-                    .outputs = {element * conj(element)},
-                    .reduction = Map::Reduction{ReduceOp::sum, mark_axes(c.input(1).as_indices(), x.shape())}},
-                {x.data()}, {sums.data()}, c.pool());
   const Expr root = sqrt(cast(Expr::input(0, summed), integers.contains(dtype) ? DType::float64 : summed));
-  run_primitive(Map{.shape = sums.shape(), .inputs = {{summed, {.strides = {1}}}}, .outputs = {cast(root, dtype)}},
-                {sums.data()}, {norms.data()}, c.pool());
+  Stages stages(c);
+  const int sums = stages.add(Map{.shape = shape,
+                                  .inputs = {{dtype, broadcast_strides(shape, shape)}},
+                                  .outputs = {element * conj(element)},
+                                  .reduction = Map::Reduction{ReduceOp::sum, mark_axes(*axes, shape)}},
+                              {0}, {summed, norms});
+  stages.outputs = {stages.add(Map{norms, {{summed, {.strides = {1}}}}, {cast(root, dtype)}}, {sums}, {dtype, norms})};
+  return stages;
 }
 
 /// Gives something of the output's shape one that broadcasts to the input's.
@@ -122,10 +123,7 @@ OpTable reduction_ops() {
       reduction_op("Min", ReduceOp::min, extreme_gradient),       //
       reduction_op("All", ReduceOp::all, no_gradient),            //
       reduction_op("Any", ReduceOp::any, no_gradient),
-      {.name = "EuclideanNorm",
-       .shape = reduction_shape,
-       .kernel = plain_kernel(norm_kernel),
-       .gradient = norm_gradient},
+      {.name = "EuclideanNorm", .shape = reduction_shape, .stages = norm_stages, .gradient = norm_gradient},
   };
 }
 

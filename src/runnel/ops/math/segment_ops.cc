@@ -1,13 +1,16 @@
 // Reductions over the rows that share a segment id.
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
+#include "runnel/compute/map/folds.h"
 #include "runnel/compute/map/values.h"
 #include "runnel/compute/step.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
@@ -40,7 +43,9 @@ Tensor extreme_value(DType dtype, bool greatest) {
 Tensor empty_value(const KernelContext& c, ReduceOp op) {
   const bool is_extreme = op == ReduceOp::max || op == ReduceOp::min;
   if (is_extreme && c.input_count() > 2) return extreme_value(c.output_dtype(0), op == ReduceOp::min);
-  return scalar(op == ReduceOp::product ? 1 : 0);
+  const DType dtype = map::computed_type(c.output_dtype(0));
+  map::Cell identity = map::Cell::of(op == ReduceOp::product ? 1 : 0, dtype);
+  return Tensor::wrap(dtype, {}, &identity).copy();
 }
 
 /// Combines rows of the data into one total for each segment. The 16-bit floats are totalled as floats.
@@ -54,43 +59,75 @@ class SegmentTotals {
         empty_(converted(empty_value(c, op), dtype_, {}, c.pool())),
         width_(totals_.size() == 0 ? 0 : totals_.size() / shape[0]),
         row_bytes_(width_ * size_of(dtype_)),
-        combine_(map::find_loop(combiner_, dtype_)),
+        into_places_(combiner_, dtype_),
         folds_(map::find_folds(combiner_, dtype_)),
         copy_(map::find_copy(size_of(dtype_))) {}
 
   int64_t width() const { return width_; }
   Tensor& tensor() { return totals_; }
 
-  /// Empties the segments from `first` up to but not including `last`.
+  /// Takes in the rows in any order. Those with a negative id are dropped.
+  void total_unsorted(const Tensor& ids, ThreadPool& pool) {
+    const int64_t count = totals_.shape()[0];
+    // With many segments, a set of totals for each thread would be more work than it saves.
+    if (totals_.size() * 4 > data_.size()) {
+      return share_rows(count, width_, data_.size() + totals_.size(), pool, [&](int64_t first, int64_t last) {
+        clear(first, last);
+        take_in_scattered(ids, 0, totals_.data(), {.first = first, .last = last});
+      });
+    }
+    total_in_parts(totals_, combiner_, ids.size(), 3 + width_ / 4, pool,
+                   [&](int64_t first, int64_t last, Tensor& part) {
+                     copy_(part.data(), empty_.data(), nullptr, nullptr, part.size(), 1);
+                     take_in_scattered(ids.view(first, {last - first}), first, part.data(), {.last = count});
+                   });
+  }
+
+  /// Sets the segments from `first` up to but not including `last`.
+  void total_sorted(std::span<const int64_t> ids, int64_t first, int64_t last) {
+    const int64_t first_row = std::ranges::lower_bound(ids, first) - ids.begin();
+    const int64_t last_row = std::ranges::lower_bound(ids, last) - ids.begin();
+    // Finding where each run ends pays only for long ones. An extreme has to, since it starts from its first row.
+    constexpr int64_t long_run = 16;
+    if ((combiner_ == ScalarOp::add || combiner_ == ScalarOp::mul) &&
+        last_row - first_row < long_run * (last - first)) {
+      clear(first, last);
+      return into_places_(totals_.data(), row_at(first_row),
+                          {.places = ids.subspan(first_row, last_row - first_row), .columns = width_});
+    }
+    for (int64_t row = first_row; row < last_row;) {
+      const int64_t segment = ids[row];
+      const int64_t start = row;
+      while (row < last_row && ids[row] == segment) ++row;
+      clear(std::exchange(first, segment + 1), segment);
+      total_run(segment, start, row - start);
+    }
+    clear(first, last);
+  }
+
+ private:
   void clear(int64_t first, int64_t last) {
     if (first < last) copy_(total_at(first), empty_.data(), nullptr, nullptr, (last - first) * width_, 1);
   }
-  void start_with(int64_t segment, int64_t row) { std::memcpy(total_at(segment), row_at(row), row_bytes_); }
-  void take_in(int64_t segment, int64_t first_row, int64_t rows) {
-    void* const total = total_at(segment);
-    if (rows == 1) return combine_(total, total, row_at(first_row), nullptr, width_, 0);
-    if (rows == 0) return;
-    if (width_ == 1) return folds_.each_row(total, row_at(first_row), 1, rows);
-    folds_.each_column(total, row_at(first_row), rows, width_);
+  void total_run(int64_t segment, int64_t first_row, int64_t rows) {
+    std::memcpy(total_at(segment), row_at(first_row), row_bytes_);
+    if (rows == 1) return;
+    if (width_ == 1) return folds_.each_row(total_at(segment), row_at(first_row + 1), 1, rows - 1);
+    folds_.each_column(total_at(segment), row_at(first_row + 1), rows - 1, width_);
   }
-  /// Takes in each row whose id is from `first` up to but not including `last`.
-  void take_in_scattered(const Dims& ids, int64_t first, int64_t last) {
-    const auto for_each_row = [&](const auto& visit) {
-      for (int64_t row = 0; row < std::ssize(ids); ++row) {
-        if (ids[row] >= first && ids[row] < last) visit(ids[row], row);
-      }
-    };
-    if (!adds_inline()) return for_each_row([&](int64_t segment, int64_t row) { take_in(segment, row, 1); });
-    dispatch<InlineTypes>(dtype_, [&]<class T>() {
-      for_each_row([rows = data_.values<T>().data(), sums = totals_.values<T>().data(), width = width_](
-                       int64_t segment, int64_t row) { add_row(rows + row * width, sums + segment * width, width); });
-    });
+  /// `ids` are those of the rows from `first_row` on. They are widened a few at a time, to stay in the cache.
+  void take_in_scattered(const Tensor& ids, int64_t first_row, void* totals, map::Placement placement) const {
+    constexpr int64_t at_once = 1024;
+    std::array<int64_t, at_once> places;
+    const map::Loop widen = map::find_cast(ids.dtype(), DType::int64);
+    placement.columns = width_;
+    for (int64_t done = 0; done < ids.size(); done += at_once) {
+      placement.places = std::span(places).first(std::min(at_once, ids.size() - done));
+      widen(places.data(), &ids.bytes()[done * size_of(ids.dtype())], nullptr, nullptr, std::ssize(placement.places),
+            0);
+      into_places_(totals, row_at(first_row + done), placement);
+    }
   }
-  /// A call for each row would cost more than a short row's sum.
-  bool adds_inline() const { return combiner_ == ScalarOp::add && width_ < 8 && InlineTypes::dtypes.contains(dtype_); }
-
- private:
-  using InlineTypes = Types<float, double, int32_t, int64_t>;
 
   void* total_at(int64_t segment) { return static_cast<std::byte*>(totals_.data()) + segment * row_bytes_; }
   const void* row_at(int64_t row) const { return static_cast<const std::byte*>(data_.data()) + row * row_bytes_; }
@@ -102,7 +139,7 @@ class SegmentTotals {
   Tensor empty_;
   int64_t width_;
   size_t row_bytes_;
-  map::Loop combine_;
+  map::PlacedFold into_places_;
   map::Folds folds_;
   map::Loop copy_;
 };
@@ -111,29 +148,18 @@ void check_highest_id(int64_t id, int64_t count) {
   if (id >= count) throw InvalidArgument("segment id {} is out of range, since num_segments is {}", id, count);
 }
 
-// Rows with a negative id are dropped.
 void unsorted_kernel(KernelContext& c, ReduceOp op) {
   const Shape& shape = c.output_shape(0);
-  const int64_t count = shape[0];
-  const Dims ids = c.input(0).size() == 0 ? Dims() : c.input(1).as_indices();
-  if (!ids.empty()) check_highest_id(std::ranges::max(ids), count);
+  const Tensor& ids = c.input(1);
+  if (c.input(0).size() > 0) check_highest_id(highest_index(ids), shape[0]);
   SegmentTotals totals(c, op, shape);
-  // Each thread owns some segments and reads all the ids, which pays only for much work in long rows.
-  const bool splits = totals.width() >= 16 && c.input(0).size() + shape.size() >= 1 << 16;
-  const int64_t shares = splits ? c.pool().threads() : 1;
-  c.pool().run(totals.width() == 0 ? 0 : shares, [&](int64_t share) {
-    const int64_t first = count * share / shares;
-    const int64_t last = count * (share + 1) / shares;
-    totals.clear(first, last);
-    totals.take_in_scattered(ids, first, last);
-  });
+  if (totals.width() > 0) totals.total_unsorted(ids, c.pool());
   c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
 }
 
-void divide_by_row_counts(Tensor& totals, const Dims& ids, ThreadPool& pool) {
+void divide_by_row_counts(Tensor& totals, std::span<const int64_t> ids, ThreadPool& pool) {
   const int64_t segments = totals.shape()[0];
-  std::vector<int64_t> counts(segments);
-  for (const int64_t id : ids) ++counts[id];
+  const std::vector<int64_t> counts = count_ids(ids, 0, segments);
   const DType dtype = totals.dtype();
   // A narrow integer may not hold the count.
   const DType wide = integers.contains(dtype) && dtype != DType::uint64 ? DType::int64 : dtype;
@@ -145,37 +171,22 @@ void divide_by_row_counts(Tensor& totals, const Dims& ids, ThreadPool& pool) {
                 {totals.data(), counts.data()}, {totals.data()}, pool);
 }
 
-void total_runs(SegmentTotals& totals, const Dims& ids, int64_t count, ThreadPool& pool) {
-  // Finding where each run ends pays only for long ones.
-  if (totals.adds_inline() && std::ssize(ids) / count < 16) {
-    totals.clear(0, count);
-    return totals.take_in_scattered(ids, 0, count);
-  }
-  const int64_t cycles = 20 + (1 + totals.width() / 4) * (1 + std::ssize(ids) / count);
-  pool.for_ranges(count, cycles, [&](int64_t next, int64_t last) {
-    for (const int64_t* run = std::ranges::lower_bound(ids, next); run != ids.end() && *run < last;) {
-      const int64_t segment = *run;
-      const int64_t* const end = std::find_if(run, ids.end(), [&](int64_t id) { return id != segment; });
-      totals.clear(next, segment);
-      totals.start_with(segment, run - ids.begin());
-      totals.take_in(segment, run - ids.begin() + 1, end - run - 1);
-      next = segment + 1;
-      run = end;
-    }
-    totals.clear(next, last);
-  });
-}
-
 void sorted_kernel(KernelContext& c, ReduceOp op) {
-  const Dims ids = c.input(1).as_indices();
+  const Tensor wide_ids = wide_indices(c.input(1), c.pool());
+  const auto ids = wide_ids.values<int64_t>();
   const int64_t needed = count_sorted_segments(ids, c.input(1));
   const int64_t count = c.input_count() > 2 ? c.output_shape(0)[0] : needed;
   check_highest_id(needed - 1, count);
   const Shape shape = with_size(c.input(0).shape(), 0, count);
   SegmentTotals totals(c, op, shape);
   if (totals.width() > 0) {
-    total_runs(totals, ids, count, c.pool());
-    if (op == ReduceOp::mean) divide_by_row_counts(totals.tensor(), ids, c.pool());
+    const bool divides_at_once = op == ReduceOp::mean && floats.contains(c.output_dtype(0));
+    const int64_t cycles = 10 + (3 + totals.width() / 4) * (1 + std::ssize(ids) / count);
+    c.pool().for_ranges(count, cycles, [&](int64_t first, int64_t last) {
+      totals.total_sorted(ids, first, last);
+      if (divides_at_once) divide_rows(totals.tensor(), first, count_ids(ids, first, last), Divisor::count);
+    });
+    if (op == ReduceOp::mean && !divides_at_once) divide_by_row_counts(totals.tensor(), ids, c.pool());
   }
   c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
 }
@@ -236,13 +247,6 @@ OpSpec segment_op(std::string_view name, ReduceOp op, void (*rule)(ShapeContext&
 }
 
 }  // namespace
-
-int64_t count_sorted_segments(const Dims& ids, const Tensor& input) {
-  if (!std::ranges::is_sorted(ids) || (!ids.empty() && ids[0] < 0)) {
-    throw InvalidArgument("the segment ids must be sorted and not negative, but they are {}", input);
-  }
-  return ids.empty() ? 0 : add_sizes(ids.back(), 1);
-}
 
 void unsorted_segment_rule(ShapeContext& c) {
   const Shape& data = c.shape(0);

@@ -3,8 +3,12 @@
 // What the ops on segments have in common.
 
 #include <cstdint>
+#include <span>
 #include <type_traits>
+#include <vector>
 
+#include "runnel/base/thread_pool.h"
+#include "runnel/compute/scalar_op.h"
 #include "runnel/graph/shape_context.h"
 
 namespace runnel {
@@ -13,7 +17,21 @@ namespace runnel {
 void unsorted_segment_rule(ShapeContext& c);
 
 /// One more than the last of `ids`, which are those of `input`. Throws unless they are sorted and not negative.
-int64_t count_sorted_segments(const Dims& ids, const Tensor& input);
+int64_t count_sorted_segments(std::span<const int64_t> ids, const Tensor& input);
+
+/// How often each number from `first` up to but not including `last` comes among `ids`, which are sorted.
+std::vector<int64_t> count_ids(std::span<const int64_t> ids, int64_t first, int64_t last);
+
+/// What a segment's sum is divided by.
+enum class Divisor : uint8_t { one, count, root_of_count };
+
+/// Divides a row of `sums`, from `first` on, for each of `counts`. They are float32 or float64.
+void divide_rows(Tensor& sums, int64_t first, std::span<const int64_t> counts, Divisor divisor);
+
+/// Has `total(first, last, part)` set `part` to the totals of a range of `count` items. Where the items are much more
+/// work than `totals` are to combine, several ranges run side by side. They depend on the sizes alone.
+void total_in_parts(Tensor& totals, ScalarOp combiner, int64_t count, int64_t item_cycles, ThreadPool& pool,
+                    FunctionRef<void(int64_t, int64_t, Tensor&)> total);
 
 template <class T>
 T wrapping_sum(T a, T b) {
@@ -22,16 +40,6 @@ T wrapping_sum(T a, T b) {
   } else {
     return static_cast<T>(a + b);
   }
-}
-
-template <class T>
-void add_row(const T* __restrict row, T* __restrict sum, int64_t width) {
-  constexpr int64_t block = 8;  // The compiler vectorizes only loops whose length it knows.
-  int64_t at = 0;
-  for (; at + block <= width; at += block) {
-    for (int64_t i = 0; i < block; ++i) sum[at + i] = wrapping_sum(sum[at + i], row[at + i]);
-  }
-  for (; at < width; ++at) sum[at] = wrapping_sum(sum[at], row[at]);
 }
 
 }  // namespace runnel

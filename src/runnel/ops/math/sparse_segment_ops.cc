@@ -1,22 +1,21 @@
 // Sums of chosen rows by sorted segment ids, which is how sparse features look up their embeddings.
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
 #include "runnel/api/core.h"
+#include "runnel/compute/map/folds.h"
+#include "runnel/compute/map/values.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
+#include "runnel/ops/array/key_sort.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
-#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
 namespace {
-
-/// What a segment's sum is divided by.
-enum class Divisor { one, count, root_of_count };
 
 /// Input 3, if there is one, is the number of rows to give.
 void sparse_segment_rule(ShapeContext& c) {
@@ -35,82 +34,86 @@ void sparse_segment_rule(ShapeContext& c) {
   if (data.has_rank()) c.set_output(0, with_size(data, 0, rows.value_or(unknown)));
 }
 
-template <class T>
-void divide_row(T* row, int64_t width, Divisor divisor, int64_t count) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (divisor == Divisor::one || count <= 1) return;
-    const T by = divisor == Divisor::count ? static_cast<T>(count) : std::sqrt(static_cast<T>(count));
-    for (int64_t i = 0; i < width; ++i) row[i] /= by;
-  }
+/// Input 1 as int64. Throws unless each is below `count`.
+Tensor checked_rows(const KernelContext& c, int64_t count) {
+  Tensor rows = wide_indices(c.input(1), c.pool());
+  if (lowest_index(c.input(1)) < 0 || highest_index(c.input(1)) >= count) check_rows(rows.values<int64_t>(), count);
+  return rows;
 }
 
-/// The 16-bit floats are summed as floats, and rounded once.
-template <class T>
-void add_widened(const T* row, Widened<T>* sum, int64_t width) {
-  if constexpr (std::is_same_v<T, Widened<T>>) {
-    add_row(row, sum, width);
-  } else {
-    for (int64_t i = 0; i < width; ++i) sum[i] += row[i];
-  }
+/// Gives `sums` of this shape to `set`, and then as output 0. The 16-bit floats are summed as floats, and rounded once.
+void set_sums(KernelContext& c, const Shape& shape, FunctionRef<void(Tensor& sums)> set) {
+  const DType computed = map::computed_type(c.output_dtype(0));
+  Tensor sums = computed == c.output_dtype(0) && c.output_shape(0).is_known() ? c.output(0) : Tensor(computed, shape);
+  if (sums.size() > 0) set(sums);
+  c.set_output(0, converted(sums, c.output_dtype(0), shape, c.pool()));
 }
 
-template <class T>
-void sum_segments(const T* data, const Dims& rows, const Dims& ids, Divisor divisor, Tensor& output, ThreadPool& pool) {
-  const int64_t segments = output.shape()[0];
-  const int64_t width = output.size() / segments;
-  T* const results = output.values<T>().data();
-  pool.for_ranges(segments, (10 + width / 2) * (1 + std::ssize(ids) / segments), [&](int64_t first, int64_t last) {
-    std::vector<Widened<T>> sum(width);
-    size_t next = std::ranges::lower_bound(ids, first) - ids.begin();
-    for (int64_t segment = first; segment < last; ++segment) {
-      std::ranges::fill(sum, 0);
-      int64_t count = 0;
-      for (; next < ids.size() && ids[next] == segment; ++next, ++count) {
-        add_widened(data + rows[next] * width, sum.data(), width);
-      }
-      divide_row(sum.data(), width, divisor, count);
-      for (int64_t i = 0; i < width; ++i) results[segment * width + i] = static_cast<T>(sum[i]);
+/// Sets the rows of `sums` that the placement serves.
+void sum_into(Tensor& sums, const Tensor& terms, map::Placement placement) {
+  placement.columns = sums.size() / sums.shape()[0];
+  std::ranges::fill(sums.rows(placement.first, placement.last).bytes(), std::byte{0});
+  map::PlacedFold(ScalarOp::add, sums.dtype())(sums.data(), terms.data(), placement);
+}
+
+void sum_segments(const Tensor& data, std::span<const int64_t> rows, std::span<const int64_t> ids, Divisor divisor,
+                  Tensor& sums, ThreadPool& pool) {
+  const int64_t segments = sums.shape()[0];
+  const int64_t cycles = (4 + sums.size() / segments / 4) * (1 + std::ssize(ids) / segments);
+  pool.for_ranges(segments, cycles, [&](int64_t first, int64_t last) {
+    const std::span<const int64_t> own(std::ranges::lower_bound(ids, first), std::ranges::lower_bound(ids, last));
+    const std::span<const int64_t> sources = rows.subspan(own.data() - ids.data(), own.size());
+    if (data.dtype() == sums.dtype()) {
+      sum_into(sums, data, {.places = own, .sources = sources.data(), .first = first, .last = last});
+    } else {
+      // The table may be far larger than the part that is used.
+      const Tensor used = gathered(data, 0, sources, ThreadPool::serial());
+      sum_into(sums, converted(used, sums.dtype(), used.shape(), ThreadPool::serial()),
+               {.places = own, .first = first, .last = last});
     }
+    if (divisor != Divisor::one) divide_rows(sums, first, count_ids(own, first, last), divisor);
   });
 }
 
 void sparse_segment_kernel(KernelContext& c, Divisor divisor) {
   const Tensor& data = c.input(0);
-  const Dims rows = c.input(1).as_indices();
-  const Dims ids = c.input(2).as_indices();
+  const Tensor wide_ids = wide_indices(c.input(2), c.pool());
+  const auto ids = wide_ids.values<int64_t>();
   const int64_t needed = count_sorted_segments(ids, c.input(2));
-  Tensor& output = c.input_count() > 3 ? c.output(0) : c.allocate_output(0, with_size(data.shape(), 0, needed));
-  check_rows(ids, output.shape()[0], "segment id");
-  check_rows(rows, data.shape()[0]);
-  if (output.size() == 0) return;
-  dispatch<Reals>(data.dtype(),
-                  [&]<class T>() { sum_segments(data.values<T>().data(), rows, ids, divisor, output, c.pool()); });
+  const Shape shape = c.input_count() > 3 ? c.output_shape(0) : with_size(data.shape(), 0, needed);
+  if (needed > shape[0]) check_rows(ids, shape[0], "segment id");
+  const Tensor rows = checked_rows(c, data.shape()[0]);
+  set_sums(c, shape, [&](Tensor& sums) { sum_segments(data, rows.values<int64_t>(), ids, divisor, sums, c.pool()); });
 }
 
-/// Adds each segment's gradient, over its divisor, to the `rows` of `output` that it was made of.
-void spread_gradient(const KernelContext& c, Divisor divisor, const Dims& rows, Tensor& output) {
-  const Tensor& upstream = c.input(0);
-  const Dims ids = c.input(2).as_indices();
-  check_rows(ids, upstream.shape()[0], "segment id");
-  if (output.size() == 0) return;
-  const int64_t width = output.size() / output.shape()[0];
-  std::vector<int64_t> counts(upstream.shape()[0]);
+/// Each segment's gradient over its divisor.
+Tensor shares_of_segments(const KernelContext& c, std::span<const int64_t> ids, Divisor divisor, DType dtype) {
+  Tensor shares = converted(c.input(0), dtype, c.input(0).shape(), c.pool());
+  if (divisor == Divisor::one) return shares;
+  if (!shares.is_unique()) shares = shares.copy();
+  std::vector<int64_t> counts(shares.shape()[0]);
   for (const int64_t id : ids) ++counts[id];
-  dispatch<Floats>(upstream.dtype(), [&]<class T>() {
-    std::vector<Widened<T>> shares(upstream.values<T>().begin(), upstream.values<T>().end());
-    for (size_t id = 0; id < counts.size(); ++id) divide_row(&shares[id * width], width, divisor, counts[id]);
-    std::vector<Widened<T>> sums(output.size());
-    for (size_t i = 0; i < ids.size(); ++i) add_row(&shares[ids[i] * width], &sums[rows[i] * width], width);
-    std::ranges::transform(sums, output.values<T>().begin(), [](Widened<T> sum) { return static_cast<T>(sum); });
+  divide_rows(shares, 0, counts, divisor);
+  return shares;
+}
+
+/// Adds each segment's share to the `rows` that it was made of, among `count`.
+void spread_gradient(KernelContext& c, Divisor divisor, std::span<const int64_t> rows, int64_t count) {
+  const Tensor wide_ids = wide_indices(c.input(2), c.pool());
+  const auto ids = wide_ids.values<int64_t>();
+  check_rows(ids, c.input(0).shape()[0], "segment id");
+  set_sums(c, with_size(c.input(0).shape(), 0, count), [&](Tensor& sums) {
+    const Tensor shares = shares_of_segments(c, ids, divisor, sums.dtype());
+    const int64_t width = sums.size() / count;
+    share_rows(count, width, (count + std::ssize(rows)) * width, c.pool(), [&](int64_t first, int64_t last) {
+      sum_into(sums, shares, {.places = rows, .sources = ids.data(), .first = first, .last = last});
+    });
   });
 }
 
 void sparse_segment_grad_kernel(KernelContext& c, Divisor divisor) {
-  Tensor& output = c.output(0);
-  if (output.shape()[0] == 0) return;
-  const Dims rows = c.input(1).as_indices();
-  check_rows(rows, output.shape()[0]);
-  spread_gradient(c, divisor, rows, output);
+  const int64_t count = c.output(0).shape()[0];
+  if (count > 0) spread_gradient(c, divisor, checked_rows(c, count).values<int64_t>(), count);
 }
 
 void used_rows_grad_rule(ShapeContext& c) {
@@ -123,15 +126,16 @@ void used_rows_grad_rule(ShapeContext& c) {
 void used_rows_grad_kernel(KernelContext& c, Divisor divisor) {
   Dims rows = c.input(1).as_indices();
   check_rows(rows, c.input(3).as_index());
-  std::vector<std::pair<int64_t, int64_t>> uses(rows.size());
-  for (int64_t i = 0; i < std::ssize(rows); ++i) uses[i] = {rows[i], i};
-  std::ranges::sort(uses);
+  std::vector<Keyed> memory(2 * rows.size());
+  const std::span<Keyed> uses = std::span(memory).first(rows.size());
+  for (int64_t i = 0; i < std::ssize(rows); ++i) uses[i] = {static_cast<uint64_t>(rows[i]), i};
+  sort_by_key(uses, std::span(memory).last(rows.size()));
   std::vector<int64_t> used;
-  for (const auto& [row, place] : uses) {
-    if (used.empty() || used.back() != row) used.push_back(row);
-    rows[place] = std::ssize(used) - 1;
+  for (const Keyed& use : uses) {
+    if (used.empty() || used.back() != rows[use.place]) used.push_back(rows[use.place]);
+    rows[use.place] = std::ssize(used) - 1;
   }
-  spread_gradient(c, divisor, rows, c.allocate_output(0, with_size(c.input(0).shape(), 0, std::ssize(used))));
+  spread_gradient(c, divisor, rows, std::ssize(used));
   c.set_output(1, Tensor::from_indices(c.output_dtype(1), used, {std::ssize(used)}));
 }
 

@@ -9,6 +9,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/ragged/row_splits.h"
 
@@ -68,9 +69,10 @@ std::vector<Dims> read_levels(const KernelContext& c, const Partitions& partitio
   if (rows < 0) throw InvalidArgument("the first partition gives {} rows", rows);
   std::vector<Dims> levels;
   for (int level = 0; level < partitions.ragged_rank(); ++level) {
-    Dims given = c.input(partitions.input_of(level)).as_indices();
-    const Dims& splits =
-        levels.emplace_back(partitions.is_splits[level] ? std::move(given) : splits_of_row_ids(given, rows));
+    const Tensor& given = c.input(partitions.input_of(level));
+    const Dims& splits = levels.emplace_back(
+        partitions.is_splits[level] ? given.as_indices()
+                                    : splits_of_row_ids(wide_indices(given, c.pool()).values<int64_t>(), rows));
     if (std::ssize(splits) != rows + 1) throw InvalidArgument("{} rows cannot have {} splits", rows, splits.size());
     rows = splits.back();
     check_row_splits(splits, rows);
@@ -92,13 +94,9 @@ void fill_with_default(Tensor& dense, const Tensor& fallback, const Shape& eleme
 /// Copies what fits of one row of the first level. `place` counts rows over the dense axes before that level's.
 void place_row(std::span<const Dims> levels, const int64_t* sizes, int64_t row, int64_t place, const RowCopier& copy) {
   const int64_t start = levels[0][row];
-  for (int64_t i = 0, kept = std::min(*sizes, levels[0][row + 1] - start); i < kept; ++i) {
-    if (levels.size() == 1) {
-      copy(start + i, place * *sizes + i);
-    } else {
-      place_row(levels.subspan(1), sizes + 1, start + i, place * *sizes + i, copy);
-    }
-  }
+  const int64_t kept = std::min(*sizes, levels[0][row + 1] - start);
+  if (levels.size() == 1) return copy.several(start, place * *sizes, kept);
+  for (int64_t i = 0; i < kept; ++i) place_row(levels.subspan(1), sizes + 1, start + i, place * *sizes + i, copy);
 }
 
 Kernel to_tensor_kernel(const Attrs& attrs) {
@@ -114,7 +112,9 @@ Kernel to_tensor_kernel(const Attrs& attrs) {
     const Shape element = c.input(1).shape().slice(1, c.input(1).rank());
     fill_with_default(dense, c.input(2), element, c.pool());
     const RowCopier copy(c.input(1), dense, element.size());
-    for (int64_t row = 0; row < std::min(rows, dims[0]); ++row) place_row(levels, &dims[1], row, row, copy);
+    c.pool().for_ranges(std::min(rows, dims[0]), 20 + dense.size() / dims[0] / 4, [&](int64_t first, int64_t last) {
+      for (int64_t row = first; row < last; ++row) place_row(levels, &dims[1], row, row, copy);
+    });
   };
 }
 

@@ -1,6 +1,7 @@
 #include "runnel/ops/ragged/row_splits.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "runnel/ops/array/moving.h"
 
@@ -42,8 +43,8 @@ Dims splits_of_row_ids(std::span<const int64_t> ids, int64_t rows) {
   }
   checked_byte_size(DType::int64, {rows});
   Dims splits(rows + 1, 0);
-  for (const int64_t id : ids) ++splits[id + 1];
-  for (int64_t row = 0; row < rows; ++row) splits[row + 1] += splits[row];
+  for (int64_t* const ends = splits.data() + 1; const int64_t& id : ids) ends[id] = &id - ids.data() + 1;
+  std::partial_sum(splits.begin(), splits.end(), splits.begin(), std::ranges::max);
   return splits;
 }
 

@@ -229,7 +229,8 @@ Tensor combined(const Tensor& x, const Tensor& y, Expr (*recipe)(Expr x, Expr y)
 }
 
 Tensor multiplied(const Tensor& x, const Tensor& y, ThreadPool& pool) {
-  return combined(x, y, [](Expr a, Expr b) { return a * b; }, pool);
+  return combined(
+      x, y, [](Expr a, Expr b) { return a * b; }, pool);
 }
 
 Tensor conjugated(const Tensor& x, ThreadPool& pool) {
@@ -242,7 +243,7 @@ Tensor widened(const Tensor& x, ThreadPool& pool) {
 }
 
 void scatter_entries(Combine how, const Tensor& values, const Places& ids, Tensor& totals, ThreadPool& pool) {
-  Scatter::at_rows(how, totals.shape(), as_vector(ids), values).apply(totals, pool);
+  Scatter::at_rows(how, totals.shape(), as_vector(ids), values, pool).apply(totals, pool);
 }
 
 Tensor reduce_groups(Combine how, const Tensor& values, const Places& ids, int64_t count, ThreadPool& pool) {

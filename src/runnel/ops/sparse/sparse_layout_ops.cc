@@ -10,6 +10,7 @@
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/array/unravel.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/ops/sparse/coo.h"
 #include "runnel/tensor/dispatch.h"
@@ -142,17 +143,16 @@ void reshape_kernel(KernelContext& c) {
   int64_t* written = c.output(0).values<int64_t>().data();
   if (count > 0 && from.size() == 0) throw InvalidArgument("shape {} has no room for {} entries", from, count);
   if (count == 0 || to.rank() == 0) return;
-  const int64_t* index = c.input(0).values<int64_t>().data();
-  const Dims strides = dense_strides(to);
-  for (int64_t entry = 0; entry < count; ++entry) {
-    uint64_t flat = 0;  // Unsigned, since the indices are not checked.
-    for (const int64_t size : from) flat = flat * size + *index++;
-    auto rest = static_cast<int64_t>(flat);
-    for (const int64_t stride : strides) {
-      *written++ = stride == 1 ? rest : rest / stride;
-      rest = stride == 1 ? 0 : rest % stride;
+  const Unravel unravel(to);
+  c.pool().for_ranges(count, 2 * int64_t{from.rank() + to.rank()}, [&](int64_t first, int64_t last) {
+    const int64_t* index = c.input(0).values<int64_t>().data() + first * from.rank();
+    int64_t* next = written + first * to.rank();
+    for (int64_t entry = first; entry < last; ++entry) {
+      uint64_t flat = 0;  // Unsigned, since the indices are not checked.
+      for (const int64_t size : from) flat = flat * size + *index++;
+      next = unravel(flat, next);
     }
-  }
+  });
 }
 
 void to_dense_rule(ShapeContext& c) {
@@ -174,27 +174,21 @@ Kernel to_dense_kernel(const Attrs& attrs) {
   return [must_be_ordered = attrs.get<bool>("validate_indices")](KernelContext& c) {
     Tensor& dense = c.output(0);
     fill_with(dense, c.input(3), c.pool());
-    const Dims indices = c.input(0).as_indices();
     const int64_t count = c.input(0).rank() == 0 ? 1 : c.input(0).shape()[0];
-    const int64_t value_step = c.input(2).rank();
-    const RowCopier copy_value(c.input(2), dense, 1);
-    for (int64_t entry = 0, previous = -1; entry < count; ++entry) {
-      const std::span index(indices.data() + entry * dense.rank(), dense.rank());
-      const auto refusal = [&](std::string_view problem) {
-        return InvalidArgument("index {} of entry {} {}", Dims(index), entry, problem);
-      };
-      int64_t flat = 0;
-      for (int axis = 0; axis < dense.rank(); ++axis) {
-        const int64_t size = dense.shape()[axis];
-        if (index[axis] < 0 || index[axis] >= size || dense.size() == 0)
-          throw refusal("is outside shape " + to_string(dense.shape()));
-        flat = flat * size + index[axis];
+    const Tensor flat = flat_places(c.input(0), count, dense.shape(), /*ignores_bad=*/true, c.pool());
+    const auto refusal = [&](int64_t entry, std::string_view problem) {
+      const Dims index = c.input(0).view(entry * dense.rank(), {dense.rank()}).as_indices();
+      return InvalidArgument("index {} of entry {} {}", index, entry, problem);
+    };
+    with_row_copier(c.input(2), dense, 1, [&, places = flat.values<int64_t>(), step = c.input(2).rank()](auto copy) {
+      for (int64_t entry = 0, previous = -1; entry < std::ssize(places); previous = places[entry++]) {
+        if (places[entry] < 0) throw refusal(entry, "is outside shape " + to_string(dense.shape()));
+        if (must_be_ordered && places[entry] <= previous) {
+          throw refusal(entry, "is repeated or out of order. Sort the entries, or turn off validate_indices.");
+        }
+        copy(entry * step, places[entry]);
       }
-      if (must_be_ordered && flat <= std::exchange(previous, flat)) {
-        throw refusal("is repeated or out of order. Sort the entries, or turn off validate_indices.");
-      }
-      copy_value(entry * value_step, flat);
-    }
+    });
   };
 }
 

@@ -22,6 +22,8 @@ namespace {
 constexpr int64_t batch_elements = 1024;
 /// From this width on, a call of the recipe for each row costs less than those copies.
 constexpr int64_t wide_row = 256;
+/// Up to this width, plain arithmetic on each element costs less than they do, above all where a row comes many times.
+constexpr int64_t tiny_row = 2;
 
 using SharedStep = std::shared_ptr<const Step>;
 
@@ -61,8 +63,10 @@ class StepCache {
 /// One run of a sparse op. An *entry* is a row of the gradient, which goes with one of the `rows`.
 struct Job {
   StepCache& steps;
+  const ElementLoop& element_loop;
   int gradient_input = 0;
-  SmallVector<DType, 12> dtypes;  // These two follow the recipe's inputs.
+  SmallVector<DType, 12> dtypes;  // These three follow the recipe's inputs.
+  SmallVector<double, 12> numbers;
   SmallVector<const void*, 12> inputs;
   SmallVector<std::byte*, 4> variables;
   Dims rows;
@@ -259,6 +263,13 @@ void update_share(const Job& job, int64_t share, int64_t shares, ThreadPool& poo
   if (job.width >= wide_row) {
     return for_entries_of_share(job, share, shares, [&](auto entries) { update_in_place(job, entries, pool); });
   }
+  const DType dtype = job.dtypes[job.gradient_input];
+  if (job.width <= tiny_row && (dtype == DType::float32 || dtype == DType::float64)) {
+    return for_entries_of_share(job, share, shares, [&](auto entries) {
+      job.element_loop(
+          {dtype, job.numbers, job.variables, job.gradient_input, job.gradient_of(0), job.width, job.rows, entries});
+    });
+  }
   Batcher batcher(job);
   for_entries_of_share(job, share, shares, [&](auto entries) { update_in_rounds(job.rows, entries, batcher); });
 }
@@ -272,6 +283,12 @@ void run(const Job& job, ThreadPool& pool) {
   const int64_t shares = std::clamp<int64_t>(wanted, 1, pool.threads());
   if (shares == 1) return update_share(job, 0, 1, pool);
   pool.run(shares, [&](int64_t share) { update_share(job, share, shares, ThreadPool::serial()); });
+}
+
+/// Zero for a complex number, which only the recipe reads.
+double number_in(const Tensor& scalar) {
+  if (scalar.dtype() == DType::int64) return static_cast<double>(scalar.item<int64_t>());
+  return floats.contains(scalar.dtype()) ? real_scalar(scalar) : 0;
 }
 
 /// One of the sparse ops.
@@ -322,31 +339,33 @@ struct RowOp {
   }
 
   /// Fills in all that does not depend on the variables.
-  Job start_job(const KernelContext& c, const Attrs& attrs, StepCache& steps) const {
+  Job start_job(const KernelContext& c, const Attrs& attrs, StepCache& steps, const ElementLoop& element_loop) const {
     const Tensor& gradient = c.input(update.delta_input);
     if (!(floats | complexes).contains(gradient.dtype())) throw_unsupported(gradient.dtype(), floats | complexes);
-    Job job{.steps = steps, .gradient_input = update.delta_input, .rows = c.input(indices_input()).as_indices()};
+    Job job{.steps = steps,
+            .element_loop = element_loop,
+            .gradient_input = update.delta_input,
+            .rows = c.input(indices_input()).as_indices()};
     job.width = without_axis(gradient.shape(), 0).size();
     job.row_bytes = multiply_sizes(job.width, static_cast<int64_t>(size_of(gradient.dtype())));
     if (job.width == 0 && empty_rows == EmptyRows::refused) {
       throw InvalidArgument("the gradient has shape {}, but its rows must not be empty", gradient.shape());
     }
-    SmallVector<double, 12> numbers;
     for (int input = 0; input < c.input_count(); ++input) {
       if (input == indices_input()) continue;
       const int number = static_cast<int>(job.inputs.size());
-      const bool is_read = update.is_scalar(number) && (update.check_scalars || update.constant_input == number);
-      numbers.push_back(is_read ? real_scalar(c.input(input)) : 0);
+      job.numbers.push_back(update.is_scalar(number) ? number_in(c.input(input)) : 0);
       job.dtypes.push_back(input < update.variable_count ? gradient.dtype() : c.input(input).dtype());
       job.inputs.push_back(c.input(input).data());
     }
-    if (update.check_scalars) update.check_scalars(numbers, attrs);
-    if (update.constant_input) job.constant = numbers[*update.constant_input];
+    if (update.check_scalars && !floats.contains(gradient.dtype())) throw_unsupported(gradient.dtype(), floats);
+    if (update.check_scalars) update.check_scalars(job.numbers, attrs);
+    if (update.constant_input) job.constant = job.numbers[*update.constant_input];
     return job;
   }
 
-  void kernel(KernelContext& c, const Attrs& attrs, StepCache& steps) const {
-    Job job = start_job(c, attrs, steps);
+  void kernel(KernelContext& c, const Attrs& attrs, StepCache& steps, const ElementLoop& element_loop) const {
+    Job job = start_job(c, attrs, steps, element_loop);
     SmallVector<VariableState*, 4> variables;
     for (int input = 0; input < update.variable_count; ++input) variables.push_back(&c.variable(input));
     VariableLock lock(variables);
@@ -375,14 +394,14 @@ struct RowOp {
 
 }  // namespace
 
-void add_row_update_ops(OpTable& table, const VariableUpdate& update, const RowForms& forms) {
+void add_row_update_ops(OpTable& table, const VariableUpdate& update, const RowForms& forms,
+                        ElementLoop (*element_loop)(const Attrs&)) {
   for (const std::string_view name : {forms.ref_op, forms.resource_op}) {
     if (name.empty()) continue;
     const RowOp op{update, name, forms.empty_rows};
-    const auto kernel = [op](const Attrs& attrs) -> Kernel {
-      return [op, attrs, steps = std::make_shared<StepCache>(op.update, attrs)](KernelContext& c) {
-        op.kernel(c, attrs, *steps);
-      };
+    const auto kernel = [op, element_loop](const Attrs& attrs) -> Kernel {
+      return [op, attrs, steps = std::make_shared<StepCache>(op.update, attrs),
+              loop = element_loop(attrs)](KernelContext& c) { op.kernel(c, attrs, *steps, loop); };
     };
     table.push_back(
         {.name = name, .shape = [op](ShapeContext& c) { op.rule(c); }, .kernel = kernel, .gradient = no_gradient});

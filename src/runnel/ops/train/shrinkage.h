@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 
 #include "runnel/compute/expr_functions.h"
 
@@ -11,8 +12,9 @@ namespace runnel {
 
 inline Expr shrunk(const Expr& weight, const Expr& amount) { return copy_sign(max(abs(weight) - amount, 0), weight); }
 
-inline float shrunk(float weight, float amount) {
-  return std::copysign(std::max(std::abs(weight) - amount, 0.0F), weight);
+template <std::floating_point T>
+T shrunk(T weight, std::type_identity_t<T> amount) {
+  return std::copysign(std::max(std::abs(weight) - amount, T{0}), weight);
 }
 
 }  // namespace runnel

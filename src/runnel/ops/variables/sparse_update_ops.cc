@@ -28,8 +28,8 @@ OpSpec scatter_op(std::string_view name, Indexing indexing, Combine combine) {
       if (combine == Combine::divide && c.output_count() == 0) check_divisors(updates);
       const Shape& held = variable.value().shape();
       const Scatter scatter = indexing == Indexing::rows
-                                  ? Scatter::at_rows(combine, held, c.input(1), updates)
-                                  : Scatter::at_tuples(combine, held, c.input(1), updates, ignores_bad);
+                                  ? Scatter::at_rows(combine, held, c.input(1), updates, c.pool())
+                                  : Scatter::at_tuples(combine, held, c.input(1), updates, ignores_bad, c.pool());
       scatter.apply(variable.writable(), c.pool());
       if (c.output_count() > 0) c.set_output(0, c.input(0));
     };
