@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 
 #include "runnel/compute/map/folds.h"
@@ -119,12 +120,14 @@ void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t co
   const T* next = static_cast<const T*>(matrix);
   if (columns < narrow && columns % width != 0 && rows >= 4 * width) {
     std::array<T, narrow * width> side_by_side;
-    const int64_t wide = columns * width;
+    // The fewest rows that fill whole vectors, so that memory is read as nearly in order as it can be.
+    const int64_t abreast = width >> std::countr_zero(static_cast<uint64_t>(columns));
+    const int64_t wide = columns * abreast;
     std::copy_n(next, wide, side_by_side.data());
-    fold_down_columns<Op>(side_by_side.data(), next + wide, rows / width - 1, wide);
-    fold_down_columns<Op>(static_cast<T*>(totals), side_by_side.data(), width, columns);
-    next += rows / width * wide;
-    rows %= width;
+    fold_down_columns<Op>(side_by_side.data(), next + wide, rows / abreast - 1, wide);
+    fold_down_columns<Op>(static_cast<T*>(totals), side_by_side.data(), abreast, columns);
+    next += rows / abreast * wide;
+    rows %= abreast;
   }
   if (rows > 0) fold_down_columns<Op>(static_cast<T*>(totals), next, rows, columns);
 }
@@ -197,7 +200,7 @@ VectorFolds float_folds(ScalarOp op) {
 VectorFolds folds_for(ScalarOp op, DType dtype) {
   if (dtype == DType::float32) return float_folds<float>(op);
   if (dtype == DType::float64) return float_folds<double>(op);
-    // One lane at a time, the scalar loops do as well.
+  // One lane at a time, the scalar loops do as well.
 #if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
   if (op == add) {
     if (dtype == DType::int32 || dtype == DType::uint32) return folds_of<add, uint32_t>;

@@ -96,8 +96,7 @@ void where_kernel(KernelContext& c) {
   Tensor& positions = c.allocate_output(0, {flags.count(), shape.rank()});
   if (positions.size() == 0) return;
   if (shape.rank() > 1) return flags.list(positions, Unravel(shape), c.pool());
-  flags.list(
-      positions, [](int64_t number, int64_t* row) { return std::fill_n(row, 1, number); }, c.pool());
+  flags.list(positions, [](int64_t number, int64_t* row) { return std::fill_n(row, 1, number); }, c.pool());
 }
 
 /// The shape of the slice of `data` that each element of `indices` stands for.
@@ -233,10 +232,7 @@ void top_k_gradient(GradientContext& g) {
 OpTable index_ops() {
   OpTable table{
       {.name = "Where",
-       .shape =
-           [](ShapeContext& c) {
-             c.set_output(0, {unknown, c.shape(0).rank()});
-           },
+       .shape = [](ShapeContext& c) { c.set_output(0, {unknown, c.shape(0).rank()}); },
        .kernel = plain_kernel(where_kernel),
        .gradient = no_gradient},
       {.name = "DynamicPartition",

@@ -27,7 +27,7 @@ std::vector<int64_t> count_ids(std::span<const int64_t> ids, int64_t first, int6
   const std::span<const int64_t> own(std::ranges::lower_bound(ids, first), std::ranges::lower_bound(ids, last));
   std::vector<int64_t> counts(last - first);
   for (int64_t i = 0; i < std::ssize(own); ++i) counts[own[i] - first] = i + 1;
-  for (int64_t start = 0; int64_t & count : counts) {
+  for (int64_t start = 0; int64_t& count : counts) {
     const int64_t end = std::max(count, start);
     count = end - std::exchange(start, end);
   }

@@ -229,8 +229,7 @@ Tensor combined(const Tensor& x, const Tensor& y, Expr (*recipe)(Expr x, Expr y)
 }
 
 Tensor multiplied(const Tensor& x, const Tensor& y, ThreadPool& pool) {
-  return combined(
-      x, y, [](Expr a, Expr b) { return a * b; }, pool);
+  return combined(x, y, [](Expr a, Expr b) { return a * b; }, pool);
 }
 
 Tensor conjugated(const Tensor& x, ThreadPool& pool) {
