@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -8,6 +9,9 @@
 
 namespace runnel::map_testing {
 namespace {
+
+/// The first few points are the special ones and a mixture of the rest.
+constexpr int leading_points = 60;
 
 /// Numbers of every magnitude, denormals too, many in the ranges where the functions bend, and the special ones.
 template <class T>
@@ -23,6 +27,10 @@ Tensor sample_points() {
   }
   // The sine and cosine pass through zero near these.
   for (int i = 1; i < 400; ++i) points.push_back(i * std::numbers::pi / 2);
+  // Near these the inverse functions change their formulas or grow steep.
+  for (int i = 1; i < Limits::digits; ++i) points.insert(points.end(), {1 - std::exp2(-i), 0.5 + std::exp2(-i)});
+  // A vector with one huge lane goes to the C library, so most vectors must have none.
+  std::sort(points.begin() + leading_points, points.end());
   for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
   return from_doubles(dtype_of<T>, points);
 }
@@ -71,6 +79,11 @@ TEST(VectorMath, ErfcLosesAtMostAnUlpForEachUnitOfItsExponent) {
   expect_within<float>(8, runnel::erfc, erfcl, 1);
   expect_within<double>(24, runnel::erfc, erfcl, 1);
 }
+TEST(VectorMath, FloatErfIsWithinSevenUlp) { expect_within<float>(7, runnel::erf, erfl); }
+TEST(VectorMath, Log1pIsWithinTwoUlp) { expect_within(2, runnel::log1p, log1pl); }
+TEST(VectorMath, ArcsineIsWithinTwoAndAHalfUlp) { expect_within(2.5, runnel::asin, asinl); }
+TEST(VectorMath, ArccosineIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::acos, acosl); }
+TEST(VectorMath, ArctangentIsWithinTwoAndAHalfUlp) { expect_within(2.5, runnel::atan, atanl); }
 TEST(VectorMath, SineIsWithinTwoUlp) { expect_within(2, runnel::sin, sinl); }
 TEST(VectorMath, CosineIsWithinTwoUlp) { expect_within(2, runnel::cos, cosl); }
 TEST(VectorMath, TangentIsWithinFourUlp) { expect_within(4, runnel::tan, tanl); }
@@ -81,7 +94,7 @@ void expect_pairs_within(double limit, Expr (*function)(const Expr&, const Expr&
                          long double (*exact)(long double, long double)) {
   const Tensor all = sample_points<T>();
   std::vector<T> points{2, -2, 3, -3, 0.5, -0.5};
-  for (const T point : all.values<T>().first(60)) points.insert(points.end(), {point, -point});
+  for (const T point : all.values<T>().first(leading_points)) points.insert(points.end(), {point, -point});
   const int64_t count = std::ssize(points);
   const std::vector inputs{Tensor::from<T>(points, {count, 1}), Tensor::from<T>(points, {count})};
   std::vector<long double> expected;
@@ -102,6 +115,43 @@ TEST(VectorMath, Atan2IsWithinThreeUlp) {
 }
 
 TEST(VectorMath, FloatPowIsWithinJustOverHalfAnUlp) { expect_pairs_within<float>(0.51, runnel::pow, powl); }
+
+TEST(VectorMath, DoublePowIsWithinOneAndAHalfUlp) { expect_pairs_within<double>(1.5, runnel::pow, powl); }
+
+/// The exponent is one number for the whole array.
+template <int Numerator, int Denominator = 1>
+void expect_fixed_power_within_bounds() {
+  constexpr double exponent = static_cast<double>(Numerator) / Denominator;
+  const auto power = [](const Expr& x) { return pow(x, exponent); };
+  const auto exact = [](long double x) { return powl(x, exponent); };
+  expect_within<float>(0.51, power, exact);
+  expect_within<double>(1.5, power, exact);
+}
+
+TEST(VectorMath, PowKeepsItsBoundsForOneExponent) {
+  expect_fixed_power_within_bounds<2>();
+  expect_fixed_power_within_bounds<3>();
+  expect_fixed_power_within_bounds<-1>();
+  expect_fixed_power_within_bounds<1, 2>();
+  expect_fixed_power_within_bounds<-7>();
+  // Bases near the square root of two then give results near the ends of the range, where the error is largest.
+  expect_fixed_power_within_bounds<4001, 2>();
+}
+
+TEST(VectorMath, FloorModRoundsOnlyWhenItChangesTheSign) {
+  const auto exact = [](long double x, long double y) {
+    const long double remainder = fmodl(x, y);
+    return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
+  };
+  expect_pairs_within<float>(0.5, floor_mod, exact);
+  expect_pairs_within<double>(0.5, floor_mod, exact);
+  expect_within(
+      0.5, [](const Expr& x) { return floor_mod(x, -0.375); },
+      [](long double x) {
+        const long double remainder = fmodl(x, 0.375);
+        return remainder > 0 ? remainder - 0.375 : remainder;
+      });
+}
 
 TEST(VectorMath, SigmoidIsWithinThreeUlp) {
   expect_within(3, sigmoid, [](long double x) { return 1 / (1 + expl(-x)); });

@@ -9,10 +9,14 @@ target_compile_definitions(runnel_compute
 # A precompiled header would bring back the options that it was made with.
 set_source_files_properties(product/kernels.cc product/word_kernels.cc window/depthwise.cc window/winograd_kernels.cc
   PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
-# Fusing ops must not change how they round.
-set_source_files_properties(map/chain_loop.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 # Resized images are often cut to integers, which shows their last bits.
 set_source_files_properties(resampling.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
+# Choices between floats become vectors only if comparing them need not trap.
+set_source_files_properties(map/run_loops.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS -fno-trapping-math)
+# Fusing ops must not change how they round, and a number times its conjugate must be real.
+set_source_files_properties(map/chain_loop.cc map/complex_loops.cc
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 # On x86, GCC leaves independent chains of operations one after another unless it is asked to interleave them.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(map/vector_loops.cc softmax.cc

@@ -54,6 +54,16 @@ enum class ScalarOp : uint8_t {
   shift_right,
   count_ones,
   erfc,
+  erf,
+  log1p,
+  asin,
+  acos,
+  atan,
+  lgamma_unless_positive,
+  gamma_fraction,
+  gamma_fraction_slope,
+  beta_fraction,
+  zeta,
 };
 
 }  // namespace runnel

@@ -49,6 +49,11 @@ std::string_view function_of(const map::Value& value) {
       case round: return "rint";
       case multiply_add: return "fma";
       case erfc: return "erfc";
+      case erf: return "erf";
+      case log1p: return "log1p";
+      case asin: return "asin";
+      case acos: return "acos";
+      case atan: return "atan";
       case expm1: return "expm1";
       case sin: return "sin";
       case cos: return "cos";

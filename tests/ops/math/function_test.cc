@@ -36,11 +36,12 @@ TEST(Functions, KeepTheirRelativeAccuracyOverTheWholeRange) {
   expect_function("Lgamma", std::lgamma, points);
   expect_function("Ceil", std::ceil, points);
   expect_function("Round", std::nearbyint, points);
-  expect_function("Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
+  expect_function(
+      "Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
   expect_function("Cosh", std::cosh, {89});
 }
 
-/// The doubles come from other code than the floats do.
+/// The doubles come from other polynomials than the floats do.
 void expect_floats_near_doubles(const char* name, double low, double high, Tolerance tolerance) {
   std::vector<float> points{0, 1e-6F, 1e-3F, NAN};
   for (int i = 0; i < 700; ++i) points.push_back(static_cast<float>(std::lerp(low, high, (i + 0.5) / 700)));
@@ -92,6 +93,51 @@ TEST(Functions, MeetKnownValues) {
   expect_op(named_op("Igamma"), scalar(1.0), doubles({0, 2}), doubles({0.0, -std::expm1(-2.0)}), close);
   expect_op(named_op("Betainc"), doubles({2, 3}), scalar(1.0), scalar(0.5), doubles({0.25, 0.125}), close);
   expect_error<InvalidArgument>(named_op("Betainc"), doubles({2, 3}), doubles({1}), scalar(0.5), "one shape");
+}
+
+/// Checks `function` of doubles, and more loosely of floats, at 100 points up to `high`.
+template <class Function>
+void expect_curve(const Function& function, double high, double (*reference)(double), Tolerance tolerance) {
+  std::vector<double> points;
+  std::vector<double> expected;
+  for (int i = 1; i <= 100; ++i) expected.push_back(reference(points.emplace_back(static_cast<float>(high * i / 101))));
+  expect_op(function, doubles(points), doubles(expected), tolerance);
+  expect_op(function, singles(points), singles(expected), Tolerance{.absolute = 4e-7, .relative = 2e-6});
+}
+
+TEST(Bessel, DoublesMeetTheStandardLibrary) {
+  const Tolerance relative{.relative = 2e-14};
+  const Tolerance absolute{.absolute = 1e-14};
+  expect_curve(
+      named_op("BesselI1"), 30, [](double x) -> double { return std::cyl_bessel_il(1, x); }, relative);
+  expect_curve(
+      named_op("BesselK0"), 30, [](double x) -> double { return std::cyl_bessel_kl(0, x); }, relative);
+  expect_curve(
+      named_op("BesselJ0"), 30, [](double x) -> double { return std::cyl_bessel_jl(0, x); }, absolute);
+  expect_curve(
+      named_op("BesselY1"), 30, [](double x) -> double { return std::cyl_neumannl(1, x); }, absolute);
+}
+
+/// The op, with constants for its first inputs.
+auto with_parameters(const char* name, auto... parameters) {
+  return [=](auto x) { return named_op(name)(zeros_like(x) + parameters..., x); };
+}
+
+TEST(IncompleteIntegrals, MeetTheirClosedFormsOnBothSidesOfThePeak) {
+  const Tolerance close{.relative = 1e-13};
+  expect_curve(
+      with_parameters("Igamma", 0.5), 9, [](double x) { return std::erf(std::sqrt(x)); }, close);
+  expect_curve(
+      with_parameters("Igammac", 0.5), 40, [](double x) { return std::erfc(std::sqrt(x)); }, close);
+  expect_curve(
+      with_parameters("Igammac", 3.0), 40, [](double x) { return (1 + x + x * x / 2) * std::exp(-x); }, close);
+  expect_curve(
+      with_parameters("Betainc", 0.5, 0.5), 1, [](double x) { return 2 / pi * std::asin(std::sqrt(x)); }, close);
+  expect_curve(
+      with_parameters("Betainc", 9.0, 2.0), 1, [](double x) { return std::pow(x, 9) * (10 - 9 * x); }, close);
+  // At a = 1, the slope is Ei(-x) - (log(x) + euler) e^-x.
+  const auto slope = [](double x) { return std::expint(-x) - (std::log(x) + std::numbers::egamma) * std::exp(-x); };
+  expect_curve(with_parameters("IgammaGradA", 1.0), 20, slope, close);
 }
 
 TEST(Zeta, TakesNoLongerFarBelowZero) {

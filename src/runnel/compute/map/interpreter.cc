@@ -86,7 +86,11 @@ inline std::byte* Interpreter::locate_input(const Program::Array& input, const B
 void Interpreter::run_phase(const Program::Phase& phase, const Block& block) {
   for (const Program::Array& input : phase.views) slots_[input.slot] = locate_input(input, block);
   for (const Program::Array& input : phase.gathers) {
-    gather(program_.tiling, input, block, locate_input(input, block), slots_[input.slot]);
+    if (input.shuffle != 0 && block.count == program_.tiling.block_size()) {
+      program_.shuffles[input.shuffle - 1](slots_[input.slot], locate_input(input, block));
+    } else {
+      gather(program_.tiling, input, block, locate_input(input, block), slots_[input.slot]);
+    }
   }
   for (const Program::Instruction& next : phase.instructions) {
     if (next.chain) {

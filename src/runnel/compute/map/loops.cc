@@ -10,16 +10,17 @@ namespace {
 }  // namespace
 
 Loop find_loop(ScalarOp op, DType dtype) {
-  if (const Loop loop = vector_loops().loop(op, dtype)) return loop;
-  if (op == ScalarOp::select) return scalar_select(size_of(dtype));
-  if (const Loop loop = scalar_loop(op, dtype)) return loop;
+  for (const auto find : {vector_loops().loop, run_loop, complex_loop, series_loop, scalar_loop}) {
+    if (const Loop loop = find(op, dtype)) return loop;
+  }
   throw_missing(dtype);
 }
 
 Loop find_cast(DType from, DType to) {
   if (from == to) return find_copy(size_of(to));
-  if (const Loop loop = vector_loops().cast(from, to)) return loop;
-  if (const Loop loop = scalar_cast(from, to)) return loop;
+  for (const auto find : {run_cast, vector_loops().cast, scalar_cast}) {
+    if (const Loop loop = find(from, to)) return loop;
+  }
   throw Unimplemented("there is no cast from {} to {}", from, to);
 }
 

@@ -52,11 +52,17 @@ Loop scalar_loop(ScalarOp op, DType dtype);
 Loop scalar_cast(DType from, DType to);
 Folds scalar_folds(ScalarOp op, DType dtype);
 Loop scalar_copy(size_t width);
-Loop scalar_select(size_t width);
 /// Keeps a float32, float64 or complex type, but clears the low bits that `to` has no room for.
 Loop truncation(DType from, DType to);
 
-/// The SIMD loops of one instruction set. Each finder gives null where there is none.
+/// SIMD loops for the instruction set in force, or null: for integers, comparisons and casts; for complex numbers; and
+/// for the series behind special functions.
+Loop run_loop(ScalarOp op, DType dtype);
+Loop run_cast(DType from, DType to);
+Loop complex_loop(ScalarOp op, DType dtype);
+Loop series_loop(ScalarOp op, DType dtype);
+
+/// The other SIMD loops of one instruction set. Each finder gives null where there is none.
 struct VectorLoops {
   Loop (*loop)(ScalarOp op, DType dtype);
   Loop (*cast)(DType from, DType to);

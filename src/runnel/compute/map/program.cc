@@ -24,7 +24,9 @@ SmallVector<int, 4> lower_outputs(const Map& map, DType total_type, ValueList& v
 int64_t max_block_size(const Map& map, const ValueList& values) {
   const size_t count = values.values().size();
   if (count == 1 && map.reduction) return 4096;
-  return count <= 24 ? 1024 : 512;
+  size_t widest = map.reduction ? sizeof(float) : 1;
+  for (const Value& value : values.values()) widest = std::max(widest, size_of(value.dtype));
+  return (count <= 24 ? 1024 : 512) * static_cast<int64_t>(std::max<size_t>(sizeof(float) / widest, 1));
 }
 
 /// Roughly, for 16 elements.
@@ -32,11 +34,14 @@ int64_t cycles_of(const Value& value) {
   using enum ScalarOp;
   const int64_t base = std::max<int64_t>(size_of(value.dtype) / 2, 2);
   if (value.op == input) return 2 * base;
-  if (value.op == pow || value.op == floor_mod || value.op == floor_div) return 320;
-  constexpr std::array slow{exp, log, tanh, sigmoid, expm1, erfc, sin, cos, tan, atan2, next_after};
+  constexpr std::array series{gamma_fraction, gamma_fraction_slope, beta_fraction, zeta};
+  if (std::ranges::find(series, value.op) != series.end()) return 400;
+  if (value.op == pow) return 100;
+  constexpr std::array slow{exp, log, log1p, tanh, sigmoid, expm1, erf,        erfc,      sin,
+                            cos, tan, asin,  acos, atan,    atan2, next_after, floor_mod, floor_div};
   const bool is_slow = std::ranges::find(slow, value.op) != slow.end();
   const int64_t factor = is_slow ? 10 : value.op == div || value.op == sqrt ? 4 : 1;
-  return base * factor * (complexes.contains(value.dtype) ? 16 : 1);
+  return base * factor * (complexes.contains(value.dtype) ? 2 : 1);
 }
 
 /// The link that does `value` when the accumulator holds its argument number `held`.
@@ -171,6 +176,10 @@ class Compiler {
     Program::Array array{value, leaf.input, width(value), map_.inputs[leaf.input].layout.offset};
     if (facts_[value].is_view) return phase_of(value).views.push_back(array);
     array.copy = find_copy(array.width);
+    if (auto shuffle = facts_[value].steady ? std::nullopt : Shuffle::plan(tiling_, leaf.input, array.width)) {
+      program_.shuffles.push_back(std::move(*shuffle));
+      array.shuffle = static_cast<int>(program_.shuffles.size());
+    }
     phase_of(value).gathers.push_back(array);
     allocate_register(value);
   }

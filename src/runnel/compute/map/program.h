@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "runnel/compute/map/shuffle.h"
 #include "runnel/compute/map/tiling.h"
 #include "runnel/compute/map/values.h"
 
@@ -27,7 +28,8 @@ struct Program {
     int index;
     int64_t width;
     int64_t offset;
-    Loop copy;  // For an input that is gathered.
+    Loop copy;    // For an input that is gathered.
+    int shuffle;  // The number of the one that gathers its whole blocks, counting from one, or else zero.
   };
   struct Phase {
     SmallVector<Array, 4> views;    // Inputs that are read where they lie.
@@ -71,6 +73,7 @@ struct Program {
   SmallVector<Register, 8> registers;
   SmallVector<Constant, 2> constants;
   SmallVector<Hazard, 4> hazards;
+  std::vector<Shuffle> shuffles;
   int slot_count = 0;
   int reduced_slot = Value::none;
   size_t register_bytes = 0;

@@ -8,7 +8,7 @@
 namespace runnel::map {
 namespace {
 
-using Castable = Join<Types<float, double, bool>, Integers, Complexes>;
+using Castable = Join<Types<float, double>, Complexes>;
 
 /// A float of one byte. Codes from `Overflow` up are not finite, and all but perhaps that one are NaN.
 template <int MantissaBits, int Overflow>
@@ -48,30 +48,6 @@ struct Nibble {
   explicit Nibble(Byte x) : bits(x & 0xf) {}
   explicit operator Byte() const { return static_cast<Byte>(static_cast<Byte>(bits << 4) >> 4); }
 };
-
-/// C++ leaves a float that does not fit undefined. This gives what TensorFlow gets from x86 on every machine: the
-/// lowest int32 or int64, wrapped to `To`.
-template <Integer To, class From>
-To float_to_integer(From x) {
-  using Via = std::conditional_t<sizeof(To) < 4 || std::is_same_v<To, int32_t>, int32_t, int64_t>;
-  constexpr Via lowest = std::numeric_limits<Via>::lowest();
-  constexpr From limit = -static_cast<From>(lowest);
-  if (std::is_same_v<To, uint64_t> && x >= limit) return x < 2 * limit ? static_cast<To>(x) : 0;
-  return static_cast<To>(std::abs(x) < limit ? static_cast<Via>(x) : lowest);
-}
-
-template <class To, class From>
-To convert(From x) {
-  if constexpr (Complex<From> && !Complex<To>) {
-    return convert<To>(x.real());
-  } else if constexpr (Complex<To> && !Complex<From>) {
-    return static_cast<typename To::value_type>(x);
-  } else if constexpr (Integer<To> && std::is_floating_point_v<From>) {
-    return float_to_integer<To>(x);
-  } else {
-    return static_cast<To>(x);
-  }
-}
 
 template <class From, class To>
 void cast_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {

@@ -107,36 +107,32 @@ Folds folds(DType dtype, Types<T...>) {
 
 }  // namespace
 
-// Float32 and float64 are left out where every instruction set has a vector loop for them.
+// Whatever every instruction set has a faster loop for is left out.
 Loop scalar_loop(ScalarOp op, DType dtype) {
   using enum ScalarOp;
-  using Rare = Join<Integers, Complexes>;
   // clang-format off
   switch (op) {
-    case add: return binary<add>(dtype, Rare());
-    case sub: return binary<sub>(dtype, Rare());
-    case mul: return binary<mul>(dtype, Rare());
-    case div: return binary<div>(dtype, Rare());
-    case multiply_add: return dtype == DType::float32 ? multiply_add_loop : nullptr;
-    case floor_div: return binary<floor_div>(dtype, Integers());
-    case floor_mod: return binary<floor_mod>(dtype, Ordered());
+    case add: return binary<add>(dtype, Complexes());
+    case sub: return binary<sub>(dtype, Complexes());
+    case mul: return binary<mul>(dtype, Complexes());
+    case div: return binary<div>(dtype, Complexes());
+    case floor_mod: return binary<floor_mod>(dtype, WideFloats());
     case pow: return binary<pow>(dtype, Arithmetic());
-    case max: return binary<max>(dtype, Integers());
-    case min: return binary<min>(dtype, Integers());
-    case equal: return binary<equal>(dtype, Join<Rare, Bools>());
-    case less: return binary<less>(dtype, Integers());
-    case less_equal: return binary<less_equal>(dtype, Integers());
-    case logical_and: return binary<logical_and>(dtype, Bools());
-    case logical_or: return binary<logical_or>(dtype, Bools());
-    case logical_not: return unary<logical_not>(dtype, Bools());
-    case neg: return unary<neg>(dtype, Rare());
-    case abs: return unary<abs>(dtype, Rare());
+    case neg: return unary<neg>(dtype, Complexes());
+    case abs: return unary<abs>(dtype, Complexes());
     case conj: return unary<conj>(dtype, Complexes());
     case sqrt: return unary<sqrt>(dtype, Complexes());
     case exp: return unary<exp>(dtype, Complexes());
     case log: return unary<log>(dtype, Complexes());
-    case tanh: return unary<tanh>(dtype, Complexes());
-    case sigmoid: return unary<sigmoid>(dtype, Complexes());
+    case sin: return unary<sin>(dtype, Complexes());
+    case cos: return unary<cos>(dtype, Complexes());
+    case tan: return unary<tan>(dtype, Complexes());
+    case asin: return unary<asin>(dtype, Complexes());
+    case acos: return unary<acos>(dtype, Complexes());
+    case atan: return unary<atan>(dtype, Complexes());
+    case lgamma_unless_positive: return binary<lgamma_unless_positive>(dtype, Types<double>());
+    case select: return dtype == DType::complex128 ? select_loop<16> : nullptr;
+    case multiply_add: return dtype == DType::float32 ? multiply_add_loop : nullptr;
     case next_after: return binary<next_after>(dtype, WideFloats());
     case real_part: return unary<real_part>(dtype, Complexes());
     case imaginary_part: return unary<imaginary_part>(dtype, Complexes());
@@ -163,10 +159,6 @@ Folds scalar_folds(ScalarOp op, DType dtype) {
 
 Loop scalar_copy(size_t width) {
   return dispatch_width(width, []<size_t Width>() -> Loop { return copy_loop<Width>; });
-}
-
-Loop scalar_select(size_t width) {
-  return dispatch_width(width, []<size_t Width>() -> Loop { return select_loop<Width>; });
 }
 
 }  // namespace runnel::map

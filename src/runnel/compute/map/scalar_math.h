@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <complex>
+#include <limits>
 #include <type_traits>
 
 #include "runnel/compute/scalar_op.h"
@@ -51,20 +52,24 @@ T divide(T a, T b) {
   return static_cast<T>(a / b);
 }
 
-/// The remainder of a division that rounds towards zero.
-template <class T>
-T truncated_remainder(T a, T b) {
-  if constexpr (Integer<T>) {
-    return static_cast<T>(wrapping(a) - wrapping(multiply(divide(a, b), b)));
-  } else {
-    return std::fmod(a, b);
-  }
-}
-
 /// Whether the division that left `remainder` rounded up.
 template <class T>
 bool rounded_up(T remainder, T divisor) {
-  return remainder != 0 && (remainder < 0) != (divisor < 0);
+  return (remainder != 0) & ((remainder < 0) != (divisor < 0));
+}
+
+/// What `div`, `floor_div` or `floor_mod` gives for integers, from their `quotient` rounded towards zero.
+template <ScalarOp Op, Integer T>
+T finish_division(T a, T b, T quotient) {
+  const auto remainder = static_cast<T>(wrapping(a) - wrapping(multiply(quotient, b)));
+  const bool is_over = Op != ScalarOp::div && rounded_up(remainder, b);
+  return static_cast<T>(Op == ScalarOp::floor_mod ? remainder + (is_over ? b : 0) : quotient - is_over);
+}
+
+/// `lgamma` itself writes the sign to a global.
+inline double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
 }
 
 template <class T>
@@ -79,7 +84,7 @@ T power(T base, T exponent) {
   } else if constexpr (Complex<T>) {
     return exponent == T(0) ? T(1) : std::pow(base, exponent);
   } else {
-    return std::pow(base, exponent);
+    return static_cast<T>(std::pow(static_cast<double>(base), static_cast<double>(exponent)));
   }
 }
 
@@ -91,7 +96,11 @@ auto evaluate(T a, T b) {
   else if constexpr (Op == sub) return static_cast<T>(wrapping(a) - wrapping(b));
   else if constexpr (Op == mul) return multiply(a, b);
   else if constexpr (Op == div) return divide(a, b);
-  else if constexpr (Op == floor_div) return static_cast<T>(divide(a, b) - rounded_up(truncated_remainder(a, b), b));
+  else if constexpr (Integer<T> && (Op == floor_div || Op == floor_mod)) return finish_division<Op>(a, b, divide(a, b));
+  else if constexpr (Op == bit_and) return static_cast<T>(a & b);
+  else if constexpr (Op == bit_or) return static_cast<T>(a | b);
+  else if constexpr (Op == bit_xor) return static_cast<T>(a ^ b);
+  else if constexpr (Op == lgamma_unless_positive) return a > 0 ? b : log_gamma(a);
   else if constexpr (Op == pow) return power(a, b);
   else if constexpr (Op == max) return a > b || a != a ? a : b;
   else if constexpr (Op == min) return a < b || a != a ? a : b;
@@ -105,7 +114,7 @@ auto evaluate(T a, T b) {
   // clang-format on
   else {
     static_assert(Op == floor_mod);
-    const T remainder = truncated_remainder(a, b);
+    const T remainder = std::fmod(a, b);
     return rounded_up(remainder, b) ? static_cast<T>(remainder + b) : remainder;
   }
 }
@@ -123,12 +132,38 @@ auto evaluate(T x) {
   else if constexpr (Op == sqrt) return std::sqrt(x);
   else if constexpr (Op == exp) return std::exp(x);
   else if constexpr (Op == log) return std::log(x);
-  else if constexpr (Op == tanh) return std::tanh(x);
-  else if constexpr (Op == sigmoid) return T(1) / (T(1) + std::exp(-x));
+  else if constexpr (Op == sin) return std::sin(x);
+  else if constexpr (Op == cos) return std::cos(x);
+  else if constexpr (Op == tan) return std::tan(x);
+  else if constexpr (Op == asin) return std::asin(x);
+  else if constexpr (Op == acos) return std::acos(x);
   // clang-format on
   else {
-    static_assert(Op == logical_not);
-    return !x;
+    static_assert(Op == atan);
+    return std::atan(x);
+  }
+}
+
+/// C++ leaves a float that does not fit undefined. This gives what TensorFlow gets from x86 on every machine: the
+/// lowest int32 or int64, wrapped to `To`.
+template <Integer To, class From>
+To float_to_integer(From x) {
+  using Via = std::conditional_t<sizeof(To) < 4 || std::is_same_v<To, int32_t>, int32_t, int64_t>;
+  constexpr From limit = -static_cast<From>(std::numeric_limits<Via>::lowest());
+  if (std::is_same_v<To, uint64_t> && x >= limit) return x < 2 * limit ? static_cast<To>(x) : 0;
+  return static_cast<To>(static_cast<Via>(std::abs(x) < limit ? x : -limit));
+}
+
+template <class To, class From>
+To convert(From x) {
+  if constexpr (Complex<From> && !Complex<To>) {
+    return convert<To>(x.real());
+  } else if constexpr (Complex<To> && !Complex<From>) {
+    return static_cast<typename To::value_type>(x);
+  } else if constexpr (Integer<To> && std::is_floating_point_v<From>) {
+    return float_to_integer<To>(x);
+  } else {
+    return static_cast<To>(x);
   }
 }
 

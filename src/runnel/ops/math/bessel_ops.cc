@@ -1,11 +1,11 @@
-// Bessel functions. Doubles go one at a time. The recipes for floats are fitted to those: a series in x^2 near zero,
-// and one in 1 / x beyond. They are within 2e-6 of the result, or for J and Y of the height of their waves.
+// Bessel functions. The recipes are fitted to Eigen's: a series in x^2 near zero, and one in 1 / x beyond. Floats are
+// within 2e-6 of the result and doubles within 2e-14, or for J and Y, of the height of their waves.
 
 #include <cmath>
+#include <complex>
 #include <numbers>
 
 #include "runnel/graph/operators.h"
-#include "runnel/ops/math/function_kernel.h"
 #include "runnel/ops/math/recipes.h"
 #include "runnel/ops/math/special_functions.h"
 
@@ -17,11 +17,20 @@ using Bessel = double (*)(int order, double x);
 double bessel_i(int order, double x) { return special::scaled_bessel_i(order, x) * std::exp(std::abs(x)); }
 double bessel_k(int order, double x) { return x <= 0 ? infinity : special::scaled_bessel_k(order, x) * std::exp(-x); }
 
-/// I or J near zero: x^order times a function of x^2.
+/// I or J near zero: x^order times a function of x^2. A fit would spread the roundings of its largest values over its
+/// smallest, so doubles take Taylor's series.
 Expr regular_near(const Expr& x, int order, const Fit& squares, Bessel function) {
-  const Expr even =
-      fitted(square(x), squares, [&](double s) { return function(order, std::sqrt(s)) / std::pow(s, 0.5 * order); });
-  return order == 0 ? even : even * x;
+  const auto even = [&] {
+    if (x.dtype() != DType::float64) {
+      return fitted(square(x), squares,
+                    [&](double s) { return function(order, std::sqrt(s)) / std::pow(s, 0.5 * order); });
+    }
+    const double ratio = function == bessel_i ? 0.25 : -0.25;
+    std::vector<double> series{order == 0 ? 1 : 0.5};
+    for (int k = 1; k < squares.double_terms; ++k) series.push_back(series.back() * ratio / (k * (k + order)));
+    return polynomial(square(x), series);
+  };
+  return order == 0 ? even() : even() * x;
 }
 
 /// K or Y near zero: `factor` log(x / 2) times I or J, and a function of x^2 over x^order.
@@ -33,11 +42,10 @@ Expr singular_near(const Expr& x, int order, const Fit& squares, Bessel function
   return (order == 0 ? even : even / x) + factor * log(x * 0.5) * regular_near(x, order, squares, regular);
 }
 
-/// A function that falls as 1 / sqrt(x), from `start` on.
-Expr falling(const Expr& x, double start, int terms, FunctionRef<double(double)> function) {
+/// A function that falls as 1 / sqrt(x).
+Expr falling(const Expr& x, const Fit& inverses, FunctionRef<double(double)> function) {
   const Expr inverse = 1 / x;
-  return sqrt(inverse) *
-         fitted(inverse, {0, 1 / start, terms}, [&](double u) { return function(1 / u) / std::sqrt(u); });
+  return sqrt(inverse) * fitted(inverse, inverses, [&](double u) { return function(1 / u) / std::sqrt(u); });
 }
 
 /// A function of order one is odd.
@@ -48,8 +56,9 @@ Expr with_parity(const Expr& value, int order, const Expr& x) {
 Expr bessel_i_of(const Expr& x, int order, bool scaled) {
   constexpr double border = 8;
   const Expr size = abs(x);
-  const Expr near = regular_near(size, order, {0, border * border, 11}, bessel_i);
-  const Expr far = falling(size, border, 6, [&](double at) { return special::scaled_bessel_i(order, at); });
+  const Expr near = regular_near(size, order, {0, border * border, 11, 22}, bessel_i);
+  const Expr far =
+      falling(size, {0, 1 / border, 6, 25}, [&](double at) { return special::scaled_bessel_i(order, at); });
   const Expr value =
       scaled ? select(size < border, near * exp(-size), far) : select(size < border, near, far * exp(size));
   return with_parity(value, order, x);
@@ -57,22 +66,33 @@ Expr bessel_i_of(const Expr& x, int order, bool scaled) {
 
 Expr bessel_k_of(const Expr& x, int order, bool scaled) {
   constexpr double border = 2;
-  const Expr near = singular_near(x, order, {0, border * border, 6}, bessel_k, order == 0 ? -1 : 1, bessel_i);
-  const Expr far = falling(x, border, 8, [&](double at) { return special::scaled_bessel_k(order, at); });
+  const Expr near = singular_near(x, order, {0, border * border, 6, 12}, bessel_k, order == 0 ? -1 : 1, bessel_i);
+  const Expr far = falling(x, {0, 1 / border, 8, 24}, [&](double at) { return special::scaled_bessel_k(order, at); });
   return select(x <= 0, infinity,
                 scaled ? select(x < border, near * exp(x), far) : select(x < border, near, far * exp(-x)));
 }
 
 constexpr double wave_border = 3;
-constexpr Fit before_waves{0, wave_border* wave_border, 7};
+constexpr Fit before_waves{0, wave_border* wave_border, 7, 14};
 
-/// Far out, J + iY is e^(ix) times a function that does not oscillate. This gives J, or Y.
+/// (J + iY) e^-ix, which does not oscillate.
+std::complex<double> envelope(int order, double x) {
+  // Further out the phase of J and Y is rounded too coarsely, and Hankel's expansion is precise.
+  if (x < 20) return std::complex(special::bessel_j(order, x), special::bessel_y(order, x)) * std::polar(1.0, -x);
+  std::complex<double> sum = 0;
+  std::complex<double> term = 1;
+  for (int k = 1; std::norm(term) > negligible * negligible; ++k) {
+    sum += term;
+    term *= std::complex<double>(0, (4 * order - (2 * k - 1) * (2 * k - 1)) / (8 * k * x));
+  }
+  return sum * std::polar(std::sqrt(2 * std::numbers::inv_pi / x), -(2 * order + 1) * std::numbers::pi / 4);
+}
+
+/// J, or Y, far out.
 Expr waves(const Expr& x, int order, bool second_kind) {
-  const auto envelope = [order](double at) {
-    return std::complex(special::bessel_j(order, at), special::bessel_y(order, at)) * std::polar(1.0, -at);
-  };
-  const Expr real = falling(x, wave_border, 7, [&](double at) { return envelope(at).real(); });
-  const Expr imaginary = falling(x, wave_border, 7, [&](double at) { return envelope(at).imag(); });
+  constexpr Fit inverses{0, 1 / wave_border, 7, 20};
+  const Expr real = falling(x, inverses, [&](double at) { return envelope(order, at).real(); });
+  const Expr imaginary = falling(x, inverses, [&](double at) { return envelope(order, at).imag(); });
   return second_kind ? real * sin(x) + imaginary * cos(x) : real * cos(x) - imaginary * sin(x);
 }
 
@@ -88,11 +108,6 @@ Expr bessel_y_of(const Expr& x, int order) {
   return select(x <= 0, -infinity, select(x < wave_border, near, waves(x, order, true)));
 }
 
-template <Bessel Function, int Order>
-OpSpec bessel_op(std::string_view name, UnaryRecipe recipe, UnaryGradient gradient) {
-  return fitted_op(name, [](double x) { return Function(Order, x); }, recipe, gradient);
-}
-
 /// I1(x) / x, or the same of its scaled form or of J1. All tend to a half at zero.
 AnyOperand over_argument(const AnyOperand& y, const AnyOperand& x) { return math::select(x == 0, 0.5, y / x); }
 
@@ -101,29 +116,29 @@ AnyOperand over_argument(const AnyOperand& y, const AnyOperand& x) { return math
 // clang-format off
 OpTable bessel_ops() {
   return {
-      bessel_op<bessel_i, 0>("BesselI0", [](auto x) { return bessel_i_of(x, 0, false); },
+      widened_op("BesselI0", [](auto x) { return bessel_i_of(x, 0, false); },
           [](auto x, auto, auto dy) { return dy * math::bessel_i1(x); }),
-      bessel_op<bessel_i, 1>("BesselI1", [](auto x) { return bessel_i_of(x, 1, false); },
+      widened_op("BesselI1", [](auto x) { return bessel_i_of(x, 1, false); },
           [](auto x, auto y, auto dy) { return dy * (math::bessel_i0(x) - over_argument(y, x)); }),
-      bessel_op<special::scaled_bessel_i, 0>("BesselI0e", [](auto x) { return bessel_i_of(x, 0, true); },
+      widened_op("BesselI0e", [](auto x) { return bessel_i_of(x, 0, true); },
           [](auto x, auto y, auto dy) { return dy * (math::bessel_i1e(x) - math::sign(x) * y); }),
-      bessel_op<special::scaled_bessel_i, 1>("BesselI1e", [](auto x) { return bessel_i_of(x, 1, true); },
+      widened_op("BesselI1e", [](auto x) { return bessel_i_of(x, 1, true); },
           [](auto x, auto y, auto dy) { return dy * (math::bessel_i0e(x) - over_argument(y, x) - math::sign(x) * y); }),
-      bessel_op<bessel_k, 0>("BesselK0", [](auto x) { return bessel_k_of(x, 0, false); },
+      widened_op("BesselK0", [](auto x) { return bessel_k_of(x, 0, false); },
           [](auto x, auto, auto dy) { return -dy * math::bessel_k1(x); }),
-      bessel_op<bessel_k, 1>("BesselK1", [](auto x) { return bessel_k_of(x, 1, false); },
+      widened_op("BesselK1", [](auto x) { return bessel_k_of(x, 1, false); },
           [](auto x, auto y, auto dy) { return -dy * (math::bessel_k0(x) + y / x); }),
-      bessel_op<special::scaled_bessel_k, 0>("BesselK0e", [](auto x) { return bessel_k_of(x, 0, true); },
+      widened_op("BesselK0e", [](auto x) { return bessel_k_of(x, 0, true); },
           [](auto x, auto y, auto dy) { return dy * (y - math::bessel_k1e(x)); }),
-      bessel_op<special::scaled_bessel_k, 1>("BesselK1e", [](auto x) { return bessel_k_of(x, 1, true); },
+      widened_op("BesselK1e", [](auto x) { return bessel_k_of(x, 1, true); },
           [](auto x, auto y, auto dy) { return dy * (y - y / x - math::bessel_k0e(x)); }),
-      bessel_op<special::bessel_j, 0>("BesselJ0", [](auto x) { return bessel_j_of(x, 0); },
+      widened_op("BesselJ0", [](auto x) { return bessel_j_of(x, 0); },
           [](auto x, auto, auto dy) { return -dy * math::bessel_j1(x); }),
-      bessel_op<special::bessel_j, 1>("BesselJ1", [](auto x) { return bessel_j_of(x, 1); },
+      widened_op("BesselJ1", [](auto x) { return bessel_j_of(x, 1); },
           [](auto x, auto y, auto dy) { return dy * (math::bessel_j0(x) - over_argument(y, x)); }),
-      bessel_op<special::bessel_y, 0>("BesselY0", [](auto x) { return bessel_y_of(x, 0); },
+      widened_op("BesselY0", [](auto x) { return bessel_y_of(x, 0); },
           [](auto x, auto, auto dy) { return -dy * math::bessel_y1(x); }),
-      bessel_op<special::bessel_y, 1>("BesselY1", [](auto x) { return bessel_y_of(x, 1); },
+      widened_op("BesselY1", [](auto x) { return bessel_y_of(x, 1); },
           [](auto x, auto y, auto dy) { return dy * (math::bessel_y0(x) - y / x); }),
   };
 }

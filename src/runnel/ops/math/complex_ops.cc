@@ -7,15 +7,6 @@
 namespace runnel {
 namespace {
 
-/// The squares of floats neither overflow nor underflow as doubles. An infinite part outweighs a NaN.
-Expr modulus(Expr z) {
-  if (z.dtype() == DType::complex128) return abs(z);
-  const Expr x = real_part(z);
-  const Expr y = imaginary_part(z);
-  const Expr length = sqrt(square(cast(x, DType::float64)) + square(cast(y, DType::float64)));
-  return select(abs(x) == infinity || abs(y) == infinity, infinity, cast(length, DType::float32));
-}
-
 /// `op`, for a signature that lets the output have another precision than the inputs.
 OpSpec with_output_type(OpSpec op) {
   op.work = [recipe = std::move(op.work)](const ShapeContext& c) {
@@ -55,7 +46,7 @@ OpTable complex_ops() {
               [](auto z, auto, auto dy) { return along_imaginary_axis(dy, z); }),
       part_op("Angle", [](auto z) { return atan2(imaginary_part(z), real_part(z)); },
               [](auto z, auto, auto dy) { return along_imaginary_axis(dy, z) / conjugate(z); }),
-      part_op("ComplexAbs", modulus,
+      part_op("ComplexAbs", [](auto z) { return abs(z); },
               [](auto z, auto y, auto dy) { return z * along_real_axis(math::div_no_nan(dy, y), z); }),
   };
 }

@@ -1,13 +1,13 @@
-// The logarithm of the gamma function, its derivatives, zeta and Spence's function: all series in Bernoulli numbers.
+// The logarithm of the gamma function, its derivatives, zeta and Spence's function.
 
 #include <array>
 #include <cmath>
 #include <numbers>
 
+#include "runnel/compute/bernoulli.h"
 #include "runnel/graph/operators.h"
-#include "runnel/ops/math/function_kernel.h"
+#include "runnel/ops/math/gamma.h"
 #include "runnel/ops/math/recipes.h"
-#include "runnel/ops/math/special_functions.h"
 
 namespace runnel {
 namespace {
@@ -21,40 +21,96 @@ Expr bernoulli_series(const Expr& x, double (*divisor)(double n)) {
   return polynomial(square(x), coefficients);
 }
 
-/// From here on, what Stirling's series leaves out is under 1e-15. Smaller arguments are moved up by as much.
-constexpr int stirling_start = 8;
-
-/// Both functions pass through zero as a difference of large terms, so they are computed as doubles.
-template <Expr (*Recipe)(const Expr&)>
-Expr in_doubles(Expr x) {
-  return cast(Recipe(cast(x, DType::float64)), x.dtype());
-}
-
-/// Its error is about 1e-14 near the roots, which is enough for a float but not for a double.
-Expr lgamma_of(const Expr& x) {
-  const Expr z = abs(x);
-  Expr rising = z;
-  for (int i = 1; i < stirling_start; ++i) rising = rising * (z + i);
-  const Expr small = z < stirling_start;
-  const Expr moved = select(small, z + stirling_start, z);
-  const Expr inverse = 1 / moved;
-  const Expr stirling = (moved - 0.5) * (log(moved) - 1) + (std::log(2 * pi) - 1) / 2 +
-                        inverse * bernoulli_series(inverse, [](double n) { return n * (n - 1); });
-  // gamma(-z) gamma(z) is -pi / (z sin(pi z)).
-  const Expr reflection = select(x < 0, pi / (z * abs(sin(pi * (z - round(z))))), 1);
-  const Expr value = stirling - log(select(small, rising, 1) * reflection);
-  return select(z == infinity, z, select(x == 1 || x == 2, 0, select(x < 0, -value, value)));
-}
-
-double scalar_lgamma(double x) {
+/// `lgammal` itself writes the sign to a global.
+long double long_lgamma(long double x) {
   int sign = 0;
-  return lgamma_r(x, &sign);  // `lgamma` writes the sign to a global.
+  return lgammal_r(x, &sign);
 }
 
-Expr digamma_of(const Expr& x) {
-  const Expr z = select(x > 0, x, 1 - x);
+/// log(gamma(z)), less the terms of Stirling's series that do not vanish, and times z. It takes 1 / z^2.
+double stirling_rest(double inverse_square) {
+  const long double z = 1 / std::sqrt(static_cast<long double>(inverse_square));
+  // Far out the difference cancels, but the series is quick.
+  if (z < 12) {
+    const long double leading = (z - 0.5) * std::log(z) - z + std::log(2 * std::numbers::pi_v<long double>) / 2;
+    return static_cast<double>((long_lgamma(z) - leading) * z);
+  }
+  double sum = 0;
+  for (int n = 2 * bernoulli.size(); n > 0; n -= 2) sum = sum * inverse_square + bernoulli[n / 2 - 1] / (n * (n - 1));
+  return sum;
+}
+
+/// Near the roots below zero it is a difference of large terms. Doubles make that precise enough for a float, and a
+/// double is left to the C library there.
+Expr lgamma_of(Expr x) {
+  if (x.dtype() == DType::float64) return lgamma_unless_positive(x, positive_lgamma(x));
+  const Expr z = abs(as_double(x));
+  // gamma(-z) gamma(z) is -pi / (z sin(pi z)).
+  const Expr reflected = -log(z * abs(sin(pi * (z - round(z)))) * std::numbers::inv_pi);
+  const Expr value = positive_lgamma(z);
+  return select(abs(x) == infinity, infinity, cast(select(x < 0, reflected - value, value), x.dtype()));
+}
+
+/// It passes through zero as a difference of large terms, so it is computed as a double.
+Expr digamma_of(const Expr& argument) {
+  const Expr x = as_double(argument);
+  const Expr value = positive_digamma(select(x > 0, x, 1 - x));
+  const Expr fraction = x - round(x);
+  return select(x > 0, value, select(fraction == 0, not_a_number, value - pi / tan(pi * fraction)));
+}
+
+Expr is_whole(const Expr& x) { return floor(x) == x; }
+
+/// A double, from a double `x`.
+Expr zeta_of(const Expr& x, const Expr& q) {
+  const Expr sum = zeta(x, at_least_float(q));
+  const Expr at_pole = select(is_whole(x * 0.5), Expr::constant(infinity, x.dtype()), not_a_number);
+  const Expr below_zero = select(is_whole(x), select(is_whole(q), at_pole, sum), not_a_number);
+  return select(x > 1, select(q > 0, sum, below_zero),
+                select(x == 1, Expr::constant(infinity, x.dtype()), not_a_number));
+}
+
+Expr polygamma_of(Expr order, Expr x) {
+  const Expr n = as_double(order);
+  const Expr factorial = round(exp(positive_lgamma(n + 1)));
+  const Expr value =
+      select(n == 0, digamma_of(x), select(is_whole(n * 0.5), -factorial, factorial) * zeta_of(n + 1, x));
+  return cast(select(n >= 0 && is_whole(n), value, not_a_number), x.dtype());
+}
+
+/// The series in u = -log(x) is quick from 1/2 to 1. The rest is reached by going to 1 / x, and then to 1 - x.
+Expr spence_of(Expr x) {
+  const Expr folded = select(x > 1, 1 / x, x);
+  const Expr log_folded = -abs(log(x));
+  const Expr low = folded < 0.5;
+  const Expr u = -select(low, log1p(-folded), log_folded);
+  const Expr series = u * (1 + u * (u * bernoulli_series(u, [](double n) { return std::tgamma(n + 2); }) - 0.25));
+  const Expr value = select(low, pi * pi / 6 + select(x == 0, 0, log_folded * u) - series, series);
+  return select(x > 1, -value - 0.5 * square(log_folded), value);
+}
+
+}  // namespace
+
+// Taking out the roots at 1 and 2 keeps the error small beside the result.
+Expr positive_lgamma(const Expr& z) {
+  constexpr double border = 3;
+  const Expr logarithm = log(z);
+  const Expr is_low = z < 1;
+  const Expr smooth = fitted(select(is_low, z + 1, z), {.low = 1, .high = border, .double_terms = 28},
+                             [](double at) { return static_cast<double>(long_lgamma(at) / ((at - 1.0L) * (at - 2))); });
+  const Expr near = smooth * (z - 1) * select(is_low, z, z - 2) - select(is_low, logarithm, 0);
+  const Expr inverse = 1 / z;
+  const Expr rest = fitted(square(inverse), {.high = 1 / (border * border), .double_terms = 12}, &stirling_rest);
+  const Expr far = rest * inverse + (std::log(2 * pi) - 1) / 2 + (z - 0.5) * (logarithm - 1);
+  // Adding zero takes the sign off the root at 1.
+  return select(z < border, near + 0, far);
+}
+
+Expr positive_digamma(const Expr& z) {
+  // From here on, what Stirling's series leaves out is under 1e-15. Smaller arguments are moved up by as much.
+  constexpr int stirling_start = 8;
   // The sum of 1 / (z + i), as one fraction.
-  Expr numerator = Expr::constant(1, x.dtype());
+  Expr numerator = Expr::constant(1, z.dtype());
   Expr denominator = z;
   for (int i = 1; i < stirling_start; ++i) {
     numerator = numerator * (z + i) + denominator;
@@ -63,38 +119,21 @@ Expr digamma_of(const Expr& x) {
   const Expr small = z < stirling_start;
   const Expr moved = select(small, z + stirling_start, z);
   const Expr inverse = 1 / moved;
-  const Expr value = log(moved) - inverse * (0.5 + inverse * bernoulli_series(inverse, [](double n) { return n; })) -
-                     select(small, numerator / denominator, 0);
-  const Expr fraction = x - round(x);
-  return select(x > 0, value, select(fraction == 0, not_a_number, value - pi / tan(pi * fraction)));
+  return log(moved) - inverse * (0.5 + inverse * bernoulli_series(inverse, [](double n) { return n; })) -
+         select(small, numerator / denominator, 0);
 }
-
-/// The series in u = -log(x) is quick from 1/2 to 1. The rest is reached by going to 1 / x, and then to 1 - x.
-Expr spence_of(Expr x) {
-  const Expr folded = select(x > 1, 1 / x, x);
-  const Expr log_folded = -abs(log(x));
-  const Expr low = folded < 0.5;
-  const Expr u = -select(low, log1p_of(-folded), log_folded);
-  const Expr series = u * (1 + u * (u * bernoulli_series(u, [](double n) { return std::tgamma(n + 2); }) - 0.25));
-  const Expr value = select(low, pi * pi / 6 + select(x == 0, 0, log_folded * u) - series, series);
-  return select(x > 1, -value - 0.5 * square(log_folded), value);
-}
-
-}  // namespace
 
 // clang-format off
 OpTable gamma_ops() {
   return {
-      fitted_op("Lgamma", scalar_lgamma, in_doubles<lgamma_of>,
-                [](auto x, auto, auto dy) { return dy * math::digamma(x); }),
-      unary_op("Digamma", in_doubles<digamma_of>,
+      unary_op("Lgamma", lgamma_of,
+               [](auto x, auto, auto dy) { return dy * math::digamma(x); }),
+      unary_op("Digamma", [](auto x) { return cast(digamma_of(x), x.dtype()); },
                [](auto x, auto, auto dy) { return dy * math::polygamma(1, x); }),
-      kernel_op(binary_op("Polygamma", nullptr, nullptr,
-                          [](auto order, auto x, auto, auto dz) { return dz * math::polygamma(order + 1, x); }),
-                function_kernel(special::polygamma)),
-      kernel_op(binary_op("Zeta", nullptr, nullptr,
-                          [](auto x, auto q, auto, auto dz) { return -dz * x * math::zeta(x + 1, q); }),
-                function_kernel(special::zeta)),
+      binary_op("Polygamma", polygamma_of, nullptr,
+                [](auto order, auto x, auto, auto dz) { return dz * math::polygamma(order + 1, x); }),
+      binary_op("Zeta", [](auto x, auto q) { return cast(zeta_of(as_double(x), q), x.dtype()); }, nullptr,
+                [](auto x, auto q, auto, auto dz) { return -dz * x * math::zeta(x + 1, q); }),
       widened_op("Spence", spence_of,
                  [](auto x, auto, auto dy) { return dy * math::select(x == 1, -1, math::log(x) / (1 - x)); }),
   };

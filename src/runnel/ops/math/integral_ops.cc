@@ -1,12 +1,12 @@
 // Functions that are defined by an integral. Each is a power series near zero, and an expansion at infinity beyond.
-// Those serve doubles. The recipes for floats are fitted to them, and are within 2e-6.
+// The recipes are fitted to those. Floats are within 2e-6, and doubles within 1e-13, short of Expint's root
+// and while the Fresnel integrals' argument is under 1,000.
 
 #include <cmath>
 #include <complex>
 #include <numbers>
 
 #include "runnel/graph/operators.h"
-#include "runnel/ops/math/function_kernel.h"
 #include "runnel/ops/math/recipes.h"
 
 namespace runnel {
@@ -53,31 +53,25 @@ double dawson(double x) {
   return t < asymptotic_start ? x * std::exp(-t) * gaussian_integral(t) : asymptotic_series(t, 0.5) * 0.5 / x;
 }
 
-/// As in TensorFlow, it is NaN below zero.
 double exponential_integral(double x) {
-  if (x < 0) return not_a_number;
   if (x < asymptotic_start) return std::numbers::egamma + std::log(x) + integrated_exponential(x, 1, 0);
   return std::exp(x) / x * asymptotic_series(x, 1);
 }
 
-/// The integral of exp(i pi u^2 / 2) from 0 to `x`.
-Complex fresnel(double x) {
+/// The integral of exp(i pi u^2 / 2) from 0 to `x`, which is at most 2. Further out, the terms cancel too much.
+Complex fresnel(double x) { return x * gaussian_integral(Complex(0, pi / 2 * x * x)); }
+
+/// That integral less its limit, times x e^(-i pi x^2 / 2), for `x` above 1. This does not oscillate.
+Complex fresnel_envelope(double x) {
   const double t = x * x;
-  // Further out, the terms of the series cancel too much.
-  if (!(t > 4)) return std::isnan(x) ? Complex(x, x) : x * gaussian_integral(Complex(0, pi / 2 * t));
-  const double half = std::copysign(0.5, x);
-  if (std::abs(x) > ripple_end) return {half, half};
-  // The continued fraction of erfc, whose error after n levels is about exp(-3.5 |x| sqrt(n)).
+  // The continued fraction of erfc, whose error after n levels is about exp(-3.5 x sqrt(n)).
   Complex tail = 0;
   for (int n = 4 + static_cast<int>(130 / t); n > 0; --n) {
     const Complex level = Complex(4 * n + 1, -pi * t) - tail;
     tail = std::conj(level) * (2 * n * (2 * n - 1) / std::norm(level));
   }
-  return Complex(half, half) - x * std::polar(1.0, pi / 2 * std::fmod(t, 4)) / (Complex(1, -pi * t) - tail);
+  return -t / (Complex(1, -pi * t) - tail);
 }
-
-double fresnel_cosine(double x) { return fresnel(x).real(); }
-double fresnel_sine(double x) { return fresnel(x).imag(); }
 
 Expr dawson_of(Expr x) {
   constexpr double near = 1.25;
@@ -85,13 +79,14 @@ Expr dawson_of(Expr x) {
   const Expr size = abs(x);
   const Expr inverse = 1 / x;
   const Expr inner =
-      x * fitted(square(x), {0, near * near, 8}, [](double s) { return dawson(std::sqrt(s)) / std::sqrt(s); });
-  const Expr middle = copy_sign(fitted(size, {near, far, 14}, &dawson), x);
-  const Expr outer = inverse * fitted(square(inverse), {0, 1 / (far * far), 7},
+      x * fitted(square(x), {0, near * near, 8, 16}, [](double s) { return dawson(std::sqrt(s)) / std::sqrt(s); });
+  const Expr middle = copy_sign(fitted(size, {near, far, 14, 28}, &dawson), x);
+  const Expr outer = inverse * fitted(square(inverse), {0, 1 / (far * far), 7, 30},
                                       [](double s) { return dawson(1 / std::sqrt(s)) / std::sqrt(s); });
   return select(size < near, inner, select(size < far, middle, outer));
 }
 
+/// As in TensorFlow, it is NaN below zero.
 Expr exponential_integral_of(Expr x) {
   constexpr double near = 4;
   constexpr double far = 16;
@@ -100,9 +95,9 @@ Expr exponential_integral_of(Expr x) {
   };
   const Expr inverse = 1 / x;
   const Expr inner =
-      log(x) + fitted(x, {0, near, 12}, [](double at) { return exponential_integral(at) - std::log(at); });
-  const Expr outer =
-      select(x < far, fitted(inverse, {1 / far, 1 / near, 12}, scaled), fitted(inverse, {0, 1 / far, 7}, scaled));
+      log(x) + fitted(x, {0, near, 12, 20}, [](double at) { return exponential_integral(at) - std::log(at); });
+  const Expr outer = select(x < far, fitted(inverse, {1 / far, 1 / near, 12, 30}, scaled),
+                            fitted(inverse, {0, 1 / far, 7, 28}, scaled));
   return select(x < near, inner, outer * inverse * exp(x));
 }
 
@@ -110,16 +105,14 @@ Expr exponential_integral_of(Expr x) {
 Expr fresnel_of(const Expr& x, bool is_sine) {
   constexpr double border = 1.25;
   const Expr size = abs(x);
-  const Expr series = fitted(square(square(x)), {0, std::pow(border, 4), 6}, [&](double fourth) {
+  const Expr series = fitted(square(square(x)), {0, std::pow(border, 4), 6, 11}, [&](double fourth) {
     const double at = std::pow(fourth, 0.25);
-    return is_sine ? fresnel_sine(at) / (at * at * at) : fresnel_cosine(at) / at;
+    return is_sine ? fresnel(at).imag() / (at * at * at) : fresnel(at).real() / at;
   });
-  const auto envelope = [](double u) {
-    return (fresnel(1 / u) - Complex(0.5, 0.5)) * std::polar(1 / u, -pi / 2 / (u * u));
-  };
   const Expr inverse = 1 / size;
-  const Expr real = fitted(inverse, {0, 1 / border, 10}, [&](double u) { return envelope(u).real(); });
-  const Expr imaginary = fitted(inverse, {0, 1 / border, 10}, [&](double u) { return envelope(u).imag(); });
+  const Expr real = fitted(inverse, {0, 1 / border, 10, 32}, [](double u) { return fresnel_envelope(1 / u).real(); });
+  const Expr imaginary =
+      fitted(inverse, {0, 1 / border, 10, 32}, [](double u) { return fresnel_envelope(1 / u).imag(); });
   const Expr phase = pi / 2 * square(x);
   const Expr ripple = is_sine ? real * sin(phase) + imaginary * cos(phase) : real * cos(phase) - imaginary * sin(phase);
   const Expr outer = select(size > ripple_end, 0.5, 0.5 + ripple * inverse);
@@ -131,14 +124,14 @@ Expr fresnel_of(const Expr& x, bool is_sine) {
 // clang-format off
 OpTable integral_ops() {
   return {
-      fitted_op("Dawsn", dawson, dawson_of,
-                [](auto x, auto y, auto dy) { return dy * (1 - 2 * x * y); }),
-      fitted_op("Expint", exponential_integral, exponential_integral_of,
-                [](auto x, auto, auto dy) { return dy * math::exp(x) / x; }),
-      fitted_op("FresnelCos", fresnel_cosine, [](auto x) { return fresnel_of(x, false); },
-                [](auto x, auto, auto dy) { return dy * math::cos(pi / 2 * math::square(x)); }),
-      fitted_op("FresnelSin", fresnel_sine, [](auto x) { return fresnel_of(x, true); },
-                [](auto x, auto, auto dy) { return dy * math::sin(pi / 2 * math::square(x)); }),
+      widened_op("Dawsn", dawson_of,
+                 [](auto x, auto y, auto dy) { return dy * (1 - 2 * x * y); }),
+      widened_op("Expint", exponential_integral_of,
+                 [](auto x, auto, auto dy) { return dy * math::exp(x) / x; }),
+      widened_op("FresnelCos", [](auto x) { return fresnel_of(x, false); },
+                 [](auto x, auto, auto dy) { return dy * math::cos(pi / 2 * math::square(x)); }),
+      widened_op("FresnelSin", [](auto x) { return fresnel_of(x, true); },
+                 [](auto x, auto, auto dy) { return dy * math::sin(pi / 2 * math::square(x)); }),
   };
 }
 // clang-format on

@@ -23,28 +23,32 @@ Expr polynomial(const Expr& x, std::span<const double> coefficients) {
 }
 
 Expr fitted(const Expr& x, const Fit& fit, FunctionRef<double(double)> function) {
-  const double origin = fit.low == 0 ? 0 : std::midpoint(fit.low, fit.high);
-  std::vector<double> nodes(fit.terms);
-  std::vector<double> coefficients(fit.terms);
-  for (int i = 0; i < fit.terms; ++i) {
-    const double node = std::lerp(fit.low, fit.high, (1 - std::cos(std::numbers::pi * (i + 0.5) / fit.terms)) / 2);
-    nodes[i] = node - origin;
+  const bool is_double = x.dtype() == DType::float64;
+  const int terms = is_double ? fit.double_terms : fit.float_terms;
+  // About an end of the range, the terms of a long polynomial would be large and cancel.
+  const double origin = fit.low == 0 && !is_double ? 0 : std::midpoint(fit.low, fit.high);
+  std::vector<long double> nodes(terms);
+  std::vector<long double> coefficients(terms);
+  for (int i = 0; i < terms; ++i) {
+    const double node = std::lerp(fit.low, fit.high, (1 - std::cos(std::numbers::pi * (i + 0.5) / terms)) / 2);
+    nodes[i] = static_cast<long double>(node) - origin;
     coefficients[i] = function(node);
   }
   // Newton's divided differences, and then his nested products multiplied out.
-  for (int order = 1; order < fit.terms; ++order) {
-    for (int i = fit.terms - 1; i >= order; --i) {
+  for (int order = 1; order < terms; ++order) {
+    for (int i = terms - 1; i >= order; --i) {
       coefficients[i] = (coefficients[i] - coefficients[i - 1]) / (nodes[i] - nodes[i - order]);
     }
   }
-  for (int node = fit.terms - 2; node >= 0; --node) {
-    for (int i = node; i < fit.terms - 1; ++i) coefficients[i] -= nodes[node] * coefficients[i + 1];
+  for (int node = terms - 2; node >= 0; --node) {
+    for (int i = node; i < terms - 1; ++i) coefficients[i] -= nodes[node] * coefficients[i + 1];
   }
-  return polynomial(origin == 0 ? x : x - origin, coefficients);
+  return polynomial(origin == 0 ? x : x - origin, std::vector<double>(coefficients.begin(), coefficients.end()));
 }
 
 // The quotient undoes the rounding of 1 + x. Only infinity is its own logarithm.
 Expr log1p_of(const Expr& x) {
+  if (!complexes.contains(x.dtype())) return log1p(x);
   const Expr sum = x + 1;
   const Expr logarithm = log(sum);
   return select(sum == 1 || sum == logarithm, x, logarithm * (x / (sum - 1)));

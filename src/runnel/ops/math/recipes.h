@@ -10,11 +10,13 @@
 
 namespace runnel {
 
+inline Expr as_double(const Expr& x) { return cast(x, DType::float64); }
+inline Expr at_least_float(const Expr& x) { return size_of(x.dtype()) > 2 ? x : cast(x, DType::float32); }
+
 /// Evaluates `recipe` in float for the 16-bit floats, whose constants would be too coarse.
 template <class Recipe>
 Expr widened(const Expr& x, const Recipe& recipe) {
-  if (size_of(x.dtype()) > 2) return recipe(x);
-  return cast(recipe(cast(x, DType::float32)), x.dtype());
+  return cast(recipe(at_least_float(x)), x.dtype());
 }
 
 /// A `unary_op` whose recipe is `widened`.
@@ -26,13 +28,13 @@ Expr polynomial(const Expr& x, std::span<const double> coefficients);
 struct Fit {
   double low;
   double high;
-  int terms;
+  int float_terms;
+  int double_terms;
 };
-/// The polynomial that meets `function` at the Chebyshev nodes of a range, which is nearly the best one there. It is
-/// expanded about zero if the range starts there, and otherwise about its middle.
+/// The polynomial that meets `function` at the Chebyshev nodes of a range, which is nearly the best one there.
 Expr fitted(const Expr& x, const Fit& fit, FunctionRef<double(double)> function);
 
-/// log(1 + x).
+/// log(1 + x), for complex numbers too.
 Expr log1p_of(const Expr& x);
 
 }  // namespace runnel

@@ -10,7 +10,8 @@
 #include "runnel/compute/map/values.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
-#include "runnel/ops/math/function_kernel.h"
+#include "runnel/ops/math/arithmetic.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {

@@ -11,9 +11,10 @@ namespace {
 
 /// Near zero, 1 - erfc cancels, so Taylor's series takes over.
 Expr erf_of(const Expr& x) {
+  if (x.dtype() == DType::float32) return erf(x);
   std::vector<double> series;
   double term = erf_slope;
-  for (int n = 0; n < (x.dtype() == DType::float64 ? 12 : 6); ++n) {
+  for (int n = 0; n < 12; ++n) {
     series.push_back(term / (2 * n + 1));
     term /= -(n + 1);
   }
@@ -28,15 +29,21 @@ Expr truncated_mod(Expr x, Expr y) {
   return select(x < 0, -remainder, remainder);
 }
 
+/// `value`, times `alpha` wherever `x` is not above zero. Taking the larger is quicker, where it is the same.
+Expr leaky(const Expr& value, const Expr& x, float alpha) {
+  constexpr float least_half = 0x1p-14F;  // A smaller one may round to zero, whose product with infinity is NaN.
+  if (value.identity() == x.identity() && alpha >= least_half && alpha <= 1) return max(x, x * alpha);
+  return select(x > 0, value, value * alpha);
+}
+
 /// Both LeakyRelu and its gradient scale their first input wherever their last is not above zero.
 OpSpec leaky_op(std::string_view name) {
   return {.name = name,
           .shape = common_shape_of_inputs,
           .work = [](const ShapeContext& c) -> std::optional<Work> {
-            return elementwise(c, c.output(0), c.input_count() == 1 ? std::vector{0} : std::vector{0, 1},
-                               [&](std::span<const Expr> in) {
-                                 return std::vector{select(in.back() > 0, in[0], in[0] * c.attr<float>("alpha"))};
-                               });
+            return elementwise(
+                c, c.output(0), c.input_count() == 1 ? std::vector{0} : std::vector{0, 1},
+                [&](std::span<const Expr> in) { return std::vector{leaky(in[0], in.back(), c.attr<float>("alpha"))}; });
           },
           .gradient =
               [](GradientContext& g) {

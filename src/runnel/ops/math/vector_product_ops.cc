@@ -1,7 +1,8 @@
 // The vector product.
 
 #include "runnel/graph/operators.h"
-#include "runnel/ops/math/function_kernel.h"
+#include "runnel/ops/math/arithmetic.h"
+#include "runnel/ops/math/elementwise.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
