@@ -238,7 +238,7 @@ CASES: dict[str, Case] = {
     "fft3d_f64": (lambda x: tf.signal.fft3d(x), complexes(24, 30, 17, dtype=np.complex128), 2),
     "rfft_odd": (lambda x: tf.signal.rfft(x), rows(375), 128),
     "irfft2d": (lambda x: tf.signal.irfft2d(tf.signal.rfft2d(x)), rows(64, 64), 16),
-    "mfcc": (mfcc, rows(1), 48000),
+    "mfcc_one_clip": (mfcc, rows(1), 48000),
     "fake_quant_vars": (lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -2.0, 3.0), rows(1000), 500),
     "fake_quant_gradient": (fake_quant_gradient, pair((48,), (48,)), 8000),
     "quantize_and_dequantize": (lambda x: tf.quantization.quantize_and_dequantize_v2(x, 0, 0), rows(1000), 500),
