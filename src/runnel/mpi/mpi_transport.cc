@@ -5,10 +5,13 @@
 
 #include <array>
 #include <cstring>
+#include <future>
 #include <list>
 #include <set>
+#include <thread>
 #include <vector>
 
+#include "runnel/mpi/launcher.h"
 #include "runnel/ops/collective/transport.h"
 
 namespace runnel::exchange {
@@ -19,6 +22,7 @@ constexpr int header_tag = 0;
 constexpr int data_tag = 1;
 // MPI counts in `int`s.
 constexpr size_t max_message_bytes = size_t{1} << 30;
+constexpr std::chrono::seconds max_inquiry_interval{16};
 
 void check(int status) {
   if (status == MPI_SUCCESS) return;
@@ -140,7 +144,16 @@ class MpiTransport final : public Transport {
 }  // namespace
 
 extern "C" void runnel_open_transport_2(int rank, int rank_count, std::unique_ptr<Transport>& transport) {
-  transport = std::make_unique<MpiTransport>(rank, rank_count);
+  std::packaged_task start([=] { return std::make_unique<MpiTransport>(rank, rank_count); });
+  std::future<std::unique_ptr<MpiTransport>> started = start.get_future();
+  std::thread(std::move(start)).detach();
+  for (std::chrono::seconds pause{1}; started.wait_for(pause) != std::future_status::ready;
+       pause = std::min(2 * pause, max_inquiry_interval)) {
+    if (const std::optional<int> exited = find_exited_rank(rank)) {
+      throw Unavailable("rank {} has exited before its first collective", *exited);
+    }
+  }
+  transport = started.get();
 }
 
 }  // namespace runnel::exchange
