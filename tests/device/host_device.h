@@ -20,10 +20,15 @@ class HostDevice final : public Device {
   Step prepare_transfer(size_t bytes) override;
   std::function<void()> record(std::span<const Command> commands) override;
   void synchronize() override;
+  bool can_link() const override { return make_link != nullptr; }
+  std::unique_ptr<DeviceLink> open_link() override { return make_link(); }
+
+  bool holds(const void* address) { return side_of(address) == Side::device; }
 
   /// It has no step for a primitive that this accepts.
   std::function<bool(const Primitive&)> lacks = [](const Primitive&) { return false; };
   size_t max_allocation = SIZE_MAX;
+  std::function<std::unique_ptr<DeviceLink>()> make_link;
 
   std::atomic<int> steps_run = 0;
   std::atomic<int> transfers = 0;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <map>
+#include <thread>
 
 #include "ops/collective/members.h"
 #include "runnel/base/ranks.h"
@@ -73,6 +74,23 @@ void run_all_well(Eager& eager) {
     require_equal(sum_over(own_values(eager, 4), {.size = 2, .group = 3}).tensor(), Expected(0, 2, 4).sum);
 }
 
+/// The first use of an instance fails for both ranks, and the second finds them in step again.
+void run_after_late_arrival(Eager& eager) {
+  const AnyOperand x = own_values(eager, 3);
+  const auto meet = [&] { sum_over(x, {.group = 2}); };
+  const auto use = [&](float timeout_seconds) {
+    try {
+      sum_over(x, everyone(), timeout_seconds);
+    } catch (const Error& error) {
+      fmt::print("{}\n", error.what());
+    }
+  };
+  if (rank() == 0) use(0.01F);
+  meet();
+  if (rank() == 1) use(0);
+  require_equal(sum_over(x, everyone()).tensor(), Expected(rank(), 2, 3).sum);
+}
+
 void time_sums(Eager& eager) {
   for (const int64_t count : {1, 1 << 12, 1 << 18, 1 << 22}) {
     const AnyOperand x = own_values(eager, count);
@@ -87,13 +105,17 @@ void time_sums(Eager& eager) {
   }
 }
 
-/// In all but the first two, the last rank spoils the second collective.
+/// In all but the first three, the last rank spoils the second collective.
 void run(std::string_view scenario) {
   Eager eager({.threads = 1});
   if (scenario == "well") return run_all_well(eager);
   if (scenario == "time") return time_sums(eager);
-  if (scenario == "absent" && is_last()) return;
-  sum_over(own_values(eager, 3), everyone(), scenario == "absent" ? 2 : 0);
+  if (scenario == "late") return run_after_late_arrival(eager);
+  if (scenario == "absent") {
+    if (is_last()) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  }
+  sum_over(own_values(eager, 3), everyone());
   if (is_last()) {
     if (scenario == "exit") return;
     if (scenario == "kill") std::raise(SIGKILL);

@@ -56,13 +56,17 @@ class Job : public testing::Test {
     if (std::string_view(MPIRUN).empty()) GTEST_SKIP() << "Open MPI is not installed";
   }
 
-  /// Runs rank_program.cc on this machine, and gives all that is printed. Open MPI frees little of its memory.
   static std::string launch(int ranks, std::string_view scenario, bool succeeds, std::string_view route = "vader") {
+    return launch_program(ranks, fmt::format("rank_program {}", scenario), succeeds, route);
+  }
+
+  /// Runs a job on this machine, and gives all that is printed. Open MPI frees little of its memory.
+  static std::string launch_program(int ranks, std::string_view program, bool succeeds, std::string_view route) {
     const std::string command = fmt::format(
         "ASAN_OPTIONS=detect_leaks=0 '{}' -n {} --host localhost --allow-run-as-root --oversubscribe --bind-to none "
         "--timeout 200 --mca pml ob1 --mca btl self,{} --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "
-        "--mca odls_base_sigkill_timeout 0 '{}' {} 2>&1 </dev/null",
-        MPIRUN, ranks, route, RANK_PROGRAM, scenario);
+        "--mca odls_base_sigkill_timeout 0 '{}'/{} 2>&1 </dev/null",
+        MPIRUN, ranks, route, PROGRAM_FOLDER, program);
     FILE* pipe = popen(command.c_str(), "r");  // NOLINT(cert-env33-c): the command is the test's own.
     std::string output;
     for (std::array<char, 1024> line{}; fgets(line.data(), line.size(), pipe) != nullptr;) output += line.data();
@@ -93,8 +97,17 @@ TEST_F(Job, ARankThatExitsEarlyIsNamed) {
   EXPECT_THAT(output, ContainsRegex("rank 1 failed: Unavailable[^\n]*rank 2 has exited"));
 }
 
-TEST_F(Job, ARankThatNeverStartsMpiEndsTheJob) {
-  EXPECT_THAT(launch(2, "absent", false), ContainsRegex("has not reached its first collective|process rank 1"));
+TEST_F(Job, ARankThatNeverStartsMpiIsNamed) {
+  // If it exits after the other has started MPI, `mpirun` notices.
+  EXPECT_THAT(launch(2, "absent", false), ContainsRegex("rank 1 has exited before its first|process rank 1"));
+}
+
+TEST_F(Job, ARankThatGaveUpOnAnIncompleteGroupTellsThoseWhoComeLater) {
+  EXPECT_THAT(launch(2, "late", true), HasSubstr("rank 0 has left, since its run failed, timed out"));
+}
+
+TEST_F(Job, DevicesExchangeThroughTheirLink) {
+  EXPECT_THAT(launch_program(3, "linked_rank", true, "vader"), HasSubstr("[  PASSED  ]"));
 }
 
 TEST_F(Job, AKilledRankIsNamed) { EXPECT_THAT(launch(3, "kill", false), ContainsRegex("rank 2 .*signal 9")); }

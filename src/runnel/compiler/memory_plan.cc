@@ -18,7 +18,7 @@ Place::Kind choose_place(const Array& array, bool is_read) {
   if (array.whole != no_array) return Place::Kind::part;
   if (array.source == Array::Source::constant) return Place::Kind::constant;
   if (array.source == Array::Source::input) return Place::Kind::input;
-  if (array.on_device && !array.is_steady) {
+  if (array.on_device && !array.is_steady && !array.escapes) {
     return array.source == Array::Source::variable ? Place::Kind::device_variable : Place::Kind::device_arena;
   }
   if (array.is_steady || array.source == Array::Source::variable) {

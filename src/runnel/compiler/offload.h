@@ -14,6 +14,12 @@ namespace runnel {
 std::vector<std::optional<Step>> prepare_on_device(const Trace& trace, std::span<const StepOptions> options,
                                                    Device& device, ThreadPool& pool);
 
+/// For a device with a link: marks the outputs that need not come to the host, where collectives cut the region up.
+void choose_outputs_to_stay(Trace& trace, const Region& region);
+
+/// Whether the op takes a `DeviceTensor` as its first input. It then gives one.
+bool takes_device_tensor(const Instruction& instruction);
+
 /// Leaves each step with only the arrays of its own side, and the device's steps in as few stages as it can.
 void add_transfers(Segment& segment);
 

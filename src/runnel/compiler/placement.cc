@@ -2,6 +2,7 @@
 #include <array>
 
 #include "runnel/compiler/offload.h"
+#include "runnel/compiler/overlap.h"
 #include "runnel/graph/variable_state.h"
 
 namespace runnel {
@@ -94,6 +95,21 @@ std::vector<std::optional<Step>> prepare_on_device(const Trace& trace, std::span
   });
   keep_writers_together(trace, steps);
   return steps;
+}
+
+bool takes_device_tensor(const Instruction& instruction) {
+  if (!is_collective(instruction)) return false;
+  const std::string_view op = instruction.source->name();
+  return op.starts_with("CollectiveReduce") || op.starts_with("CollectiveGather");
+}
+
+void choose_outputs_to_stay(Trace& trace, const Region& region) {
+  if (std::ranges::none_of(region.instructions, takes_device_tensor)) return;
+  for (Trace::Output& output : trace.outputs) {
+    // Integers may decide shapes, which only the host can do.
+    output.may_stay_on_device = floats.contains(trace.arrays[output.view.array].dtype) &&
+                                std::ranges::find(region.results, output.slot) == region.results.end();
+  }
 }
 
 std::string describe_placement(const Segment& segment) {

@@ -178,6 +178,7 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
     add(std::move(planned));
   }
   end_fork(fork, segment);
+  if (std::ranges::any_of(trace.arrays, &Array::on_device)) segment.device = device;
   segment.trace = std::move(trace);
   if (segment.device) {
     add_transfers(segment);

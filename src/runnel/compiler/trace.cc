@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "runnel/compiler/traced_list.h"
+#include "runnel/compute/device_tensor.h"
 #include "runnel/compute/scalar_op.h"
 #include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
@@ -69,6 +70,7 @@ class Tracer {
       if (lists_needed_until <= position) safe_end_ = position + 1;
     }
     if (safe_end_ < position) return std::nullopt;
+    trace_.first = &instructions[stretch_.begin];
     trace_.end = position;
     for (const Instruction& instruction : std::span(instructions).subspan(stretch_.begin, position - stretch_.begin)) {
       for_each_definition(instruction, [&](ValueId id) { export_if_needed(id); });
@@ -93,10 +95,14 @@ class Tracer {
     if (const auto found = views_.find(id); found != views_.end()) return found->second;
     if (program_.is_constant(id)) return views_[id] = trace_.add_constant(program_.values[id].constant);
     const Tensor& tensor = slots_[id];
-    const ArrayId array =
-        tensor.valid() ? trace_.add_array({Array::Source::input, tensor.dtype(), tensor.shape()}) : no_array;
+    const DeviceTensor* on_device = DeviceTensor::in(tensor);
+    const Array input{.source = Array::Source::input,
+                      .dtype = on_device ? on_device->dtype() : tensor.dtype(),
+                      .shape = on_device ? on_device->shape() : tensor.shape(),
+                      .on_device = on_device != nullptr};
+    const ArrayId array = tensor.valid() ? trace_.add_array(input) : no_array;
     trace_.inputs.push_back({id, array, TensorGuard(tensor)});
-    return views_[id] = {array, tensor.shape()};
+    return views_[id] = {array, input.shape};
   }
 
   TracedValue value_of(ValueId id) {

@@ -100,12 +100,15 @@ struct Trace {
   struct Output {
     ValueId slot;
     View view;
+    /// If the device has it, its slot gets a `DeviceTensor`.
+    bool may_stay_on_device = false;
   };
   struct Variable {
     VariableState* state;
     ArrayId initial;
   };
 
+  const Instruction* first = nullptr;
   /// The position of the first instruction that it does not cover.
   int end = 0;
   std::vector<Array> arrays;

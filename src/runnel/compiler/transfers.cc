@@ -130,12 +130,26 @@ class TransferPlanner {
     return twin;
   }
 
+  /// Gives the output memory that outlasts the device's arena.
+  void keep_on_device(View& output) {
+    const ArrayId kept = trace_.add_array(
+        {.dtype = trace_.arrays[output.array].dtype, .shape = output.shape, .escapes = true, .on_device = true});
+    trace_.arrays[output.array].escapes = false;
+    stage_.push_back(device_transfer(segment_, std::exchange(output.array, kept), kept, origin_));
+  }
+
   void bring_outputs_home() {
-    for (const Trace::Output& output : trace_.outputs) on_host(output.view.array);
+    for (Trace::Output& output : trace_.outputs) {
+      if (output.may_stay_on_device && trace_.arrays[output.view.array].on_device) {
+        keep_on_device(output.view);
+      } else {
+        on_host(output.view.array);
+      }
+    }
     std::vector<ArrayId> homes(twins_.size(), no_array);
     for (Trace::Output& output : trace_.outputs) {
       const ArrayId array = output.view.array;
-      if (!trace_.arrays[array].on_device) continue;
+      if (!trace_.arrays[array].on_device || output.may_stay_on_device) continue;
       if (homes[array] == no_array) homes[array] = copy_on_host(twins_[array], NextReader::host);
       output.view.array = homes[array];
       trace_.arrays[array].escapes = false;
@@ -146,7 +160,8 @@ class TransferPlanner {
   Segment& segment_;
   Trace& trace_;
   std::vector<ArrayId> twins_;  // By array: the same elements on the other side.
-  const Instruction* origin_ = nullptr;
+  /// That of the latest step, which copies are blamed on.
+  const Instruction* origin_ = trace_.first;
   std::vector<PlannedStep> stage_;
   std::vector<ArrayId> stage_downloads_;
   bool stage_writes_variable_ = false;

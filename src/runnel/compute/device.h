@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "runnel/compute/device_link.h"
 #include "runnel/compute/step.h"
 
 namespace runnel {
@@ -53,6 +54,11 @@ class Device {
   virtual std::function<void()> record(std::span<const Command> commands) = 0;
   /// Waits for the queued work.
   virtual void synchronize() = 0;
+
+  /// Whether it can exchange arrays with the devices of other ranks, without the host.
+  virtual bool can_link() const { return false; }
+  /// Only if it can. The link may outlive it, and serves every device of the same name.
+  virtual std::unique_ptr<DeviceLink> open_link() { return nullptr; }
 };
 
 struct DeviceOptions {
@@ -60,8 +66,9 @@ struct DeviceOptions {
   bool allow_tf32 = false;
 };
 
-/// A module exports one function of this type. The number in its name changes whenever this file or a primitive does.
+/// A module exports one function of this type. The number in its name changes whenever this file, the link or a
+/// primitive does.
 using OpenDevice = void(const DeviceOptions& options, std::shared_ptr<Device>& device);
-inline constexpr const char* open_device_symbol = "runnel_open_device_3";
+inline constexpr const char* open_device_symbol = "runnel_open_device_4";
 
 }  // namespace runnel

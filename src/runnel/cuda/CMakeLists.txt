@@ -15,7 +15,7 @@ add_library(runnel_cuda SHARED ${sources})
 target_include_directories(runnel_cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 target_link_libraries(runnel_cuda
   PUBLIC runnel runnel_internal CUDA::cudart
-  PRIVATE CUDA::nvrtc CUDA::cublasLt ${CUDNN_LIBRARY} ${FARMHASH_LIBRARY})
+  PRIVATE CUDA::nvrtc CUDA::cublasLt ${CUDNN_LIBRARY} ${FARMHASH_LIBRARY} ${CMAKE_DL_LIBS})
 # It only describes work, which the GPU does.
 target_compile_options(runnel_cuda PRIVATE $<$<CONFIG:Release>:-O1>)
 # The driver's library is absent where there is no GPU, and nothing here calls it directly.

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "runnel/base/ranks.h"
 #include "runnel/compute/device.h"
 #include "runnel/compute/window/geometry.h"
 #include "runnel/cuda/blas.h"
 #include "runnel/cuda/dnn.h"
 #include "runnel/cuda/generated.h"
+#include "runnel/cuda/nccl_link.h"
 #include "runnel/cuda/tiled_product.h"
 #include "runnel/cuda/winograd.h"
 
@@ -130,6 +132,9 @@ class Gpu final : public Device {
 
   void synchronize() override { check(cudaStreamSynchronize(queue_.stream), "finish its work"); }
 
+  bool can_link() const override { return rank_count() > 1 && uses_nccl(); }
+  std::unique_ptr<DeviceLink> open_link() override { return open_nccl_link(options_.index); }
+
  private:
   /// CUDA keeps a current device for each thread.
   void select() const { check(cudaSetDevice(options_.index), "start"); }
@@ -147,8 +152,17 @@ class Gpu final : public Device {
     return generate(work, queue_);
   }
 
-  static Step step_for(const Concat& /*concat*/, const StepOptions& /*options*/) {
-    throw Unimplemented("joining arrays is left to the CPU");
+  /// Only arrays laid end to end, as gradients are in a bucket that would otherwise leave the card on its way to NCCL.
+  Step step_for(const Concat& concat, const StepOptions& /*options*/) {
+    if (concat.rows != 1 || !can_link()) throw Unimplemented("joining arrays is left to the CPU");
+    return {.run = [concat, stream = queue_.stream](const StepArgs& args) {
+      auto* to = static_cast<std::byte*>(args.outputs[0]);
+      for (size_t i = 0; i < args.inputs.size(); ++i) {
+        const size_t bytes = concat.widths[i] * size_of(concat.dtype);
+        check(cudaMemcpyAsync(to, args.inputs[i], bytes, cudaMemcpyDefault, stream), "copy");
+        to += bytes;
+      }
+    }};
   }
 
   Step step_for(const MatMul& product, const StepOptions& /*options*/) {
@@ -202,8 +216,8 @@ class Gpu final : public Device {
 }  // namespace
 }  // namespace runnel::cuda
 
-extern "C" runnel::OpenDevice runnel_open_device_3;
+extern "C" runnel::OpenDevice runnel_open_device_4;
 
-void runnel_open_device_3(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
+void runnel_open_device_4(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
   device = std::make_shared<runnel::cuda::Gpu>(options);
 }

@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runnel/compute/device.h"
+#include "runnel/compute/device_tensor.h"
 #include "runnel/runtime/session.h"
 
 namespace runnel {
@@ -16,9 +16,12 @@ class DeviceContext {
  public:
   /// Null if the session has only the CPU.
   static std::unique_ptr<DeviceContext> open(const SessionOptions& options);
-  explicit DeviceContext(std::shared_ptr<Device> device) : device_(std::move(device)) {}
+  explicit DeviceContext(std::shared_ptr<Device> device)
+      : device_(std::move(device)), heap_(device_->can_link() ? std::make_shared<DeviceHeap>(device_) : nullptr) {}
 
   const std::shared_ptr<Device>& device() const { return device_; }
+  /// Null unless values stay on the device between segments, which they do only if it has a link.
+  DeviceHeap* heap() const { return heap_.get(); }
   /// Held for the whole of a segment, and taken before any variable's lock.
   std::mutex& turn() { return turn_; }
   /// Both only grow, and lose their contents when they do.
@@ -33,6 +36,7 @@ class DeviceContext {
   std::byte* reserve(Buffer& buffer, Device::Memory (Device::*allocate)(size_t), size_t bytes);
 
   std::shared_ptr<Device> device_;
+  std::shared_ptr<DeviceHeap> heap_;
   std::mutex turn_;
   Buffer arena_;
   Buffer staging_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runnel/compiler/offload.h"
 #include "runnel/compiler/overlap.h"
 #include "runnel/graph/truth.h"
 #include "runnel/graph/variable_state.h"
@@ -41,6 +42,13 @@ auto blaming(const Instruction& instruction, const Body& body) {
   } catch (...) {
     rethrow_with_context(instruction.describe());
   }
+}
+
+/// The shape rule would see only the variant, so the kernel checks for itself.
+bool run_on_device_tensor(const BoundOp& op, const KernelContext::Site& site,
+                          std::span<const KernelContext::Input> inputs, std::span<Tensor> outputs) {
+  const ValueInfo output{.dtype = DType::variant, .shape = {}};
+  return op.run_kernel(site, inputs, outputs, {&output, 1});
 }
 
 }  // namespace
@@ -96,11 +104,21 @@ std::vector<Tensor> Executor::take_results() {
 }
 
 std::span<Tensor> Executor::gather_results(const Region& region) {
+  if (has_device_tensors_) std::ranges::for_each(region.results, [&](ValueId id) { bring_home(id); });
   results_.clear();
   results_.reserve(region.results.size());
   for (const ValueId id : region.results) results_.push_back(id == no_value ? Tensor() : slots_[id]);
   release(region.leftovers);
   return results_;
+}
+
+void Executor::bring_home(ValueId id) {
+  if (id == no_value) return;
+  if (const DeviceTensor* tensor = DeviceTensor::in(slots_[id])) slots_[id] = tensor->download();
+}
+
+void Executor::bring_inputs_home(const Instruction& instruction) {
+  if (!takes_device_tensor(instruction)) for_each_use(instruction, [&](ValueId id) { bring_home(id); });
 }
 
 void Executor::release(std::span<const ValueId> values) {
@@ -173,6 +191,7 @@ bool Executor::is_dead(const Instruction& instruction) const {
 
 bool Executor::run_instruction(const Instruction& instruction, Progress& progress) {
   if (progress.has_started || !is_dead(instruction)) {
+    if (has_device_tensors_ && !progress.has_started) bring_inputs_home(instruction);
     bool is_done = true;
     switch (instruction.kind) {
       case Kind::op:
@@ -208,9 +227,11 @@ bool Executor::run_op(const Instruction& instruction, Progress& progress) {
   Engine& engine = run_.engine;
   std::optional<Profiler::OpStart> start;
   if (run_.profiler) start.emplace(inputs);
-  const bool is_done = instruction.op->run(
-      {run_.pool_for_step(), engine.resources, instruction.name, instruction.state, &progress.pending}, inputs,
-      outputs);
+  const KernelContext::Site site{run_.pool_for_step(), engine.resources, instruction.name, instruction.state,
+                                 &progress.pending};
+  const bool is_on_device = has_device_tensors_ && !inputs.empty() && DeviceTensor::in(*inputs[0].tensor);
+  const bool is_done = is_on_device ? run_on_device_tensor(*instruction.op, site, inputs, outputs)
+                                    : instruction.op->run(site, inputs, outputs);
   if (start) run_.profiler->record(instruction, *start, engine.pool.threads(), outputs);
   if (!is_done) release(instruction.outputs);
   return is_done;

@@ -43,6 +43,8 @@ class Executor {
   bool run_branch(const Instruction& branch, Progress& progress);
   bool run_call(const Instruction& call, Progress& progress);
 
+  void bring_home(ValueId id);
+  void bring_inputs_home(const Instruction& instruction);
   void check_still_wanted() const;
   bool is_dead(const Instruction& instruction) const;
   Tensor take_input(const Instruction& instruction, size_t index);
@@ -60,6 +62,8 @@ class Executor {
   std::vector<Tensor> results_;
   /// Null unless it does the work of a pass for a `Wave`.
   const std::atomic<bool>* is_unwanted_ = nullptr;
+  /// Whether a slot may hold a `DeviceTensor`, which only segments and some collectives can read.
+  const bool has_device_tensors_ = run_.engine.device && run_.engine.device->heap();
   bool is_clean_ = false;
 };
 

@@ -76,6 +76,7 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
     optimize(traced);
   }
   refused = nullptr;
+  if (engine.device && engine.device->heap()) choose_outputs_to_stay(traced, stretch.region);
   Segment segment = prepare_segment(std::move(traced), engine.pool, engine.device ? engine.device->device() : nullptr);
   if (engine.device && engine.options.log_placement) {
     const std::string text = describe_placement(segment);

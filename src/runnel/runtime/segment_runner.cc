@@ -14,8 +14,12 @@ void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data())
 }  // namespace
 
 bool SharedSegment::accepts(std::span<const Tensor> slots) const {
-  return std::ranges::all_of(segment_.trace.inputs,
-                             [&](const Trace::Input& input) { return input.guard.matches(slots[input.slot]); });
+  return std::ranges::all_of(segment_.trace.inputs, [&](const Trace::Input& input) {
+    if (!input.guard.matches(slots[input.slot])) return false;
+    // The guard sees only the variant around a tensor on a device.
+    const DeviceTensor* held = segment_.device ? DeviceTensor::in(slots[input.slot]) : nullptr;
+    return !held || held->shape() == segment_.trace.arrays[input.array].shape;
+  });
 }
 
 std::shared_ptr<const SteadyArrays> SharedSegment::current_weights(Engine& engine) {
@@ -124,7 +128,19 @@ void SegmentRunner::release_held() {
 Tensor SegmentRunner::tensor_of(const View& view) const {
   const Tensor* whole = tensors_[view.array];
   if (!whole) return Tensor::wrap(trace_.arrays[view.array].dtype, view.shape, addresses_[view.array]);
-  return whole->shape() == view.shape ? *whole : whole->reshaped(view.shape);
+  return whole->shape() == view.shape || trace_.arrays[view.array].on_device ? *whole : whole->reshaped(view.shape);
+}
+
+void SegmentRunner::bind_device_tensors(DeviceHeap& heap) {
+  const auto bind_if_on_device = [&](ArrayId id) {
+    if (id != no_array && trace_.arrays[id].on_device) bind(id, DeviceTensor::in(*tensors_[id])->address());
+  };
+  for (const Trace::Input& input : trace_.inputs) bind_if_on_device(input.array);
+  for (const Trace::Output& output : trace_.outputs) {
+    const Array& array = trace_.arrays[output.view.array];
+    if (array.on_device) held_[output.view.array] = heap.allocate(array.dtype, array.shape);
+    bind_if_on_device(output.view.array);
+  }
 }
 
 void SegmentRunner::run_with_device(const Run& run) {
@@ -133,6 +149,7 @@ void SegmentRunner::run_with_device(const Run& run) {
   try {
     if (std::byte* arena = context.reserve_staging(segment_.arena_bytes); arena != arena_) bind_arena(arena);
     std::byte* device_arena = context.reserve_arena(segment_.device_arena_bytes);
+    if (context.heap()) bind_device_tensors(*context.heap());
     const PlannedStep* next = segment_.steps.data();
     for (DeviceStage& stage : shared_->stages()) {
       run_steps({next, stage.steps().data()}, run);

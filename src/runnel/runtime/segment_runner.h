@@ -48,6 +48,7 @@ class SegmentRunner {
   void bind(ArrayId root, void* address);
   void hold(ArrayId array, Tensor tensor);
   Tensor tensor_of(const View& view) const;
+  void bind_device_tensors(DeviceHeap& heap);
   void run_with_device(const Run& run);
   void run_steps(std::span<const PlannedStep> steps, const Run& run);
   void allocate_for(const PlannedStep& planned);

@@ -1,6 +1,7 @@
 #include "runnel/ops/collective/attempt.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include "runnel/base/text.h"
@@ -9,6 +10,7 @@ namespace runnel::exchange {
 namespace {
 
 using namespace std::chrono_literals;
+using Route = Letter::Route;
 
 constexpr const char* timeout_variable = "RUNNEL_COLLECTIVE_TIMEOUT";
 // Long enough for one rank to write a checkpoint or to evaluate while the others wait.
@@ -45,11 +47,7 @@ Attempt::~Attempt() {
   if (has_ended_) return;
   try {
     membership_.collect();  // The last member may have come since this one looked.
-    if (!membership_.is_complete()) return;
-    tell_all({.kind = Letter::Kind::withdrawal,
-              .complaint = fmt::format("{} has left, since its run failed or was cancelled",
-                                       membership_.name_of(membership_.index())),
-              .code = Code::aborted});
+    if (membership_.is_complete()) tell_all({.kind = Letter::Kind::withdrawal, .code = Code::aborted});
   } catch (...) {  // NOLINT(bugprone-empty-catch): the others meet the same error, or time out.
   }
 }
@@ -61,14 +59,10 @@ Tensor Attempt::advance(ThreadPool& pool) {
     return {};
   }
   if (membership_.is_complete()) {
-    if (!rounds_) start_rounds();
-    while (!is_past_last_round() && finish_round(pool)) {
-      ++round_;
-      if (!is_past_last_round()) start_round();
-      last_news_ = Clock::now();
+    run_rounds(pool);
+    if (is_past_last_round()) {
+      if (Tensor result = turn_ ? take_turn() : conclude(); result.valid()) return result;
     }
-    // A send that was left unfinished would stall its receiver until this rank's next collective.
-    if (is_past_last_round() && receipt_.use_count() == 1) return conclude();
   }
   check_time();
   return {};
@@ -87,6 +81,10 @@ void Attempt::read_letters() {
       letters_.emplace(key, std::move(letter));
       continue;
     }
+    if (letter.kind == Letter::Kind::call) {
+      call_ = {letter.call_number, std::move(letter.link_key)};
+      continue;
+    }
     present_.insert(letter.from);
     if (letter.kind == Letter::Kind::roll_call) {
       answer_roll_call();
@@ -94,28 +92,57 @@ void Attempt::read_letters() {
       withdrawal = std::move(letter);
     }
   }
-  if (withdrawal && !roll_call_start_) {
-    has_ended_ = true;
-    fail(withdrawal->code, withdrawal->complaint);
-  }
+  if (!withdrawal || roll_call_start_) return;
+  // Word of a member that has left may have come to this one alone, so it is passed on.
+  has_ended_ = !withdrawal->complaint.empty();
+  if (has_ended_) fail(withdrawal->code, withdrawal->complaint);
+  fail(withdrawal->code,
+       membership_.name_of(withdrawal->from) + " has left, since its run failed, timed out or was cancelled");
 }
 
-void Attempt::start_rounds() {
-  if (task_.kind == Kind::broadcast && input_.valid()) source_ = membership_.index();
-  rounds_.emplace(task_, std::move(input_), membership_.index(), ticket_.size);
-  membership_.receive_into(rounds_->result());
+void Attempt::start_rounds(bool may_link) {
+  const DeviceTensor* on_device = DeviceTensor::in(input_);
+  if (may_link && on_device && membership_.is_whole_job() && LinkTurn::can_carry(task_, *on_device)) {
+    route_ = Route::link;
+    turn_.emplace(task_, input_);
+    rounds_.emplace(Task{.dtype = task_.dtype, .shape = {0}}, Tensor(), membership_.index(), ticket_.size);
+  } else {
+    route_ = Route::host;
+    source_ = task_.kind == Kind::broadcast && input_.valid() ? membership_.index() : -1;
+    rounds_.emplace(task_, on_device ? on_device->download() : input_, membership_.index(), ticket_.size);
+    membership_.receive_into(rounds_->result());
+  }
   start_round();
   last_news_ = Clock::now();
+}
+
+void Attempt::run_rounds(ThreadPool& pool) {
+  if (!rounds_) start_rounds(/*may_link=*/true);
+  while (!is_past_last_round() && finish_round(pool)) {
+    last_news_ = Clock::now();
+    const bool has_opened = ++round_ == rounds_->opening_count();
+    if (has_opened && turn_ && (route_ != Route::link || !complaint_.empty())) {
+      turn_->waive();
+      turn_.reset();
+    }
+    if (has_opened && complaint_.empty() && route_ == Route::undecided) {
+      earlier_rounds_ = std::exchange(round_, 0);
+      start_rounds(/*may_link=*/false);
+    } else if (!is_past_last_round()) {
+      start_round();
+    }
+  }
 }
 
 void Attempt::start_round() {
   Rounds::Round round = rounds_->start(round_, source_);
   awaited_ = std::move(round.senders);
   for (Rounds::Send& send : round.sends) {
-    membership_.send(send.to, {.round = round_,
+    membership_.send(send.to, {.round = earlier_rounds_ + round_,
                                .task = task_text_,
                                .complaint = complaint_,
                                .source = source_,
+                               .route = route_,
                                .data = std::move(send.data),
                                .offset = send.offset,
                                .receipt = receipt_});
@@ -123,31 +150,33 @@ void Attempt::start_round() {
 }
 
 bool Attempt::finish_round(ThreadPool& pool) {
+  const int round = earlier_rounds_ + round_;
   bool has_all = true;
   for (const int sender : awaited_) {
-    if (letters_.contains({round_, sender})) continue;
+    if (letters_.contains({round, sender})) continue;
     if (membership_.has_exited(sender)) fail(Code::unavailable, membership_.name_of(sender) + " has exited");
     has_all = false;
   }
   if (!has_all) return false;
   std::vector<Tensor> received;
   for (const int sender : awaited_) {
-    const Letter& letter = letters_.at({round_, sender});
+    const Letter& letter = letters_.at({round, sender});
     if (round_ < rounds_->opening_count()) compare(letter);
     received.push_back(letter.data);
   }
   if (round_ + 1 == rounds_->opening_count() && complaint_.empty()) check_agreed_task();
-  if (complaint_.empty()) {
+  if (complaint_.empty() && route_ == Route::host) {
     rounds_->finish(round_, received, pool);
   } else {
     rounds_->abandon();
   }
   received.clear();
-  for (const int sender : awaited_) letters_.erase({round_, sender});
+  for (const int sender : awaited_) letters_.erase({round, sender});
   return true;
 }
 
 void Attempt::compare(const Letter& letter) {
+  if (letter.route != route_) route_ = Route::undecided;
   if (!complaint_.empty()) return;
   if (!letter.complaint.empty()) {
     complaint_ = letter.complaint;
@@ -182,10 +211,37 @@ bool Attempt::is_past_last_round() const {
   return round_ == (complaint_.empty() ? rounds_->count() : rounds_->opening_count());
 }
 
+/// A send that was left unfinished would stall its receiver until this rank's next collective.
+bool Attempt::has_sent_all() const {
+  if (receipt_.use_count() > 1) return false;
+  std::atomic_thread_fence(std::memory_order_acquire);  // Other threads have read what the result's user may change.
+  return true;
+}
+
+Tensor Attempt::take_turn() try {
+  if (membership_.index() == 0 && call_.number < 0) {
+    call_ = LinkTurn::next_call();
+    tell_all({.kind = Letter::Kind::call, .call_number = call_.number, .link_key = call_.key, .receipt = receipt_});
+  }
+  // Once this member has started, another may finish and exit.
+  for (int member = 0; member < ticket_.size && !turn_->has_started(); ++member) {
+    if (membership_.has_exited(member)) throw Unavailable("{} has exited", membership_.name_of(member));
+  }
+  // Some calls to a device wait for all its work, so the others must need nothing more of this rank by then.
+  Tensor result = has_sent_all() ? turn_->advance(call_, result_shape_) : Tensor();
+  has_ended_ = result.valid();
+  return result;
+} catch (const Error& error) {
+  fail(error.code(), fmt::format("on {}, {}", membership_.name_of(membership_.index()), error.message()));
+}
+
 Tensor Attempt::conclude() {
+  if (!has_sent_all()) return {};
   has_ended_ = true;
   if (!complaint_.empty()) fail(Code::invalid_argument, complaint_);
-  return rounds_->result().reshaped(result_shape_);
+  const Tensor result = rounds_->result().reshaped(result_shape_);
+  const DeviceTensor* on_device = DeviceTensor::in(input_);
+  return on_device ? on_device->heap().upload(result) : result;
 }
 
 void Attempt::check_time() {
@@ -213,9 +269,10 @@ void Attempt::check_roll_call() {
     absent.push_back(membership_.name_of(member));
     membership_.suspect(member);
   }
+  const char* delay =
+      turn_ && is_past_last_round() ? "the devices' link has not carried it" : "its last member came too late";
   throw DeadlineExceeded("{} timed out: {}. timeout_seconds, or else {}, sets the limit.", title(),
-                         absent.empty() ? "its last member came too late" : "no answer from " + comma_list(absent),
-                         timeout_variable);
+                         absent.empty() ? delay : "no answer from " + comma_list(absent), timeout_variable);
 }
 
 void Attempt::tell_all(const Letter& letter) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 
+#include "runnel/ops/collective/link_turn.h"
 #include "runnel/ops/collective/membership.h"
 #include "runnel/ops/collective/rounds.h"
 
@@ -15,7 +16,8 @@ namespace runnel::exchange {
 /// One member's way through one collective. Whatever goes wrong, every member that has joined learns of it.
 class Attempt {
  public:
-  /// `input` must not be borrowed. A `timeout_seconds` of zero is the default one.
+  /// `input` must not be borrowed. If it holds a `DeviceTensor`, so will the result.
+  /// A `timeout_seconds` of zero is the default one.
   Attempt(const Ticket& ticket, Task task, Tensor input, double timeout_seconds);
   /// Tells the others if it has not ended.
   ~Attempt();
@@ -31,12 +33,15 @@ class Attempt {
   using Clock = std::chrono::steady_clock;
 
   void read_letters();
-  void start_rounds();
+  void start_rounds(bool may_link);
+  void run_rounds(ThreadPool& pool);
   void start_round();
   bool finish_round(ThreadPool& pool);
   void compare(const Letter& letter);
   void check_agreed_task();
   bool is_past_last_round() const;
+  bool has_sent_all() const;
+  Tensor take_turn();
   Tensor conclude();
 
   void check_time();
@@ -57,6 +62,12 @@ class Attempt {
 
   std::optional<Rounds> rounds_;
   int round_ = 0;
+  /// Members that find that their routes differ start again through the host. This counts the rounds before that.
+  int earlier_rounds_ = 0;
+  Letter::Route route_ = Letter::Route::host;
+  /// While the route is the link, the rounds carry no tensors.
+  std::optional<LinkTurn> turn_;
+  LinkTurn::Call call_;
   std::vector<int> awaited_;
   /// By round and sender.
   std::map<std::pair<int, int>, Letter> letters_;

@@ -95,6 +95,11 @@ Ticket keyed_ticket(int64_t size, int64_t group_key, int64_t instance_key) {
   return {.group = fmt::format("group {}", group_key), .size = checked_group_size(size), .instance = instance_key};
 }
 
+const Shape& shape_of(const Tensor& value) {
+  const DeviceTensor* on_device = DeviceTensor::in(value);
+  return on_device ? on_device->shape() : value.shape();
+}
+
 class MemberKernel {
  public:
   MemberKernel(Form form, const Attrs& attrs)
@@ -147,7 +152,7 @@ class MemberKernel {
 
   exchange::Task task_for(const KernelContext& c) const {
     exchange::Task task = task_;
-    task.shape = form_.has_input ? c.input(0).shape() : c.output_shape(0);
+    task.shape = form_.has_input ? shape_of(c.input(0)) : c.output_shape(0);
     if (!task.shape.is_known()) throw InvalidArgument("the shape to receive must be known, but it is {}", task.shape);
     return task;
   }
@@ -159,6 +164,7 @@ class MemberKernel {
 
   void run_alone(KernelContext& c) const {
     if (!form_.has_input) throw InvalidArgument("a group of one has no member to send the broadcast");
+    exchange::result_shape(form_.kind, shape_of(c.input(0)), 1);  // No shape rule has seen a tensor on a device.
     c.set_output(0, c.input(0));
   }
 

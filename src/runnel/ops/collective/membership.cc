@@ -99,8 +99,9 @@ template <class Visit>
 void for_each_field(Envelope& envelope, const Visit& visit) {
   auto& [address, letter, group_size, place] = envelope;
   const auto each = [&](auto&... fields) { (visit(fields), ...); };
-  each(address.group, address.instance, address.sequence, address.seat, letter.kind, letter.from, letter.round,
-       letter.task, letter.complaint, letter.code, letter.source, letter.offset, group_size, place);
+  each(address.group, address.instance, address.sequence, address.seat, letter.kind, letter.from, letter.to,
+       letter.from_rank, letter.from_seat, letter.round, letter.task, letter.complaint, letter.code, letter.source,
+       letter.route, letter.call_number, letter.link_key, letter.offset, group_size, place);
 }
 
 std::string encode(Envelope& envelope) {
@@ -187,17 +188,36 @@ class PostOffice {
   }
 
   void leave(const std::shared_ptr<Roster>& roster, const Address& address) {
-    inboxes.erase(address);
+    const auto inbox = inboxes.extract(address);
+    try {
+      for (const Letter& letter : inbox.mapped().letters) turn_away(address, letter);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the senders meet the same error, or time out.
+    }
     if (roster->spans_ranks || roster->is_complete()) return;
     std::erase_if(roster->members, [&](const Member& member) { return member.seat == address.seat; });
     if (roster->members.empty()) std::erase(forming_, roster);
   }
 
-  /// A letter waits for a member that has yet to come, and is dropped if it has gone.
+  void post(int to_rank, Envelope envelope) {
+    if (to_rank == envelope.letter.from_rank) return deliver(envelope.address, std::move(envelope.letter));
+    job->send({to_rank, encode(envelope), std::move(envelope.letter.data), std::move(envelope.letter.receipt)});
+  }
+
+  /// A member that left a group before it was complete could tell nobody, so those who write to it are told now.
+  void turn_away(Address address, const Letter& letter) {
+    if (letter.kind != Letter::Kind::round) return;
+    const int own_rank = address.sequence == local_sequence ? letter.from_rank : rank();
+    address.seat = letter.from_seat;
+    post(letter.from_rank,
+         {std::move(address),
+          {.kind = Letter::Kind::withdrawal, .from = letter.to, .from_rank = own_rank, .code = Code::aborted}});
+  }
+
+  /// A letter waits for a member that has yet to come.
   void deliver(const Address& address, Letter letter) {
     if (!inboxes.contains(address)) {
       const auto uses = uses_.find({address.group, address.instance, 0, address.seat});
-      if (address.sequence < (uses == uses_.end() ? 0 : uses->second)) return;
+      if (address.sequence < (uses == uses_.end() ? 0 : uses->second)) return turn_away(address, letter);
     }
     inboxes[address].letters.push_back(std::move(letter));
   }
@@ -334,6 +354,12 @@ bool Membership::is_ordered() const {
   return std::ranges::adjacent_find(roster_->members, ties) == roster_->members.end();
 }
 
+bool Membership::is_whole_job() const {
+  int rank = 0;
+  return roster_->spans_ranks && roster_->size == rank_count() &&
+         std::ranges::all_of(roster_->members, [&](const Member& member) { return member.rank == rank++; });
+}
+
 std::string Membership::name_of(int member) const { return roster_->name_of(roster_->members[member]); }
 
 bool Membership::has_exited(int member) const { return departed_ranks_.contains(roster_->members[member].rank); }
@@ -347,13 +373,14 @@ void Membership::receive_into(const Tensor& result) {
 void Membership::send(int member, Letter letter) {
   const Member& receiver = roster_->members[member];
   letter.from = index_;
+  letter.to = member;
+  letter.from_rank = roster_->own_rank;
+  letter.from_seat = address_.seat;
   Envelope envelope{address_, std::move(letter)};
   envelope.address.seat = receiver.seat;
   PostOffice& office = PostOffice::get();
   const std::scoped_lock lock(office.mutex);
-  if (receiver.rank == roster_->own_rank) return office.deliver(envelope.address, std::move(envelope.letter));
-  office.job->send(
-      {receiver.rank, encode(envelope), std::move(envelope.letter.data), std::move(envelope.letter.receipt)});
+  office.post(receiver.rank, std::move(envelope));
 }
 
 void Membership::suspect(int member) {

@@ -35,12 +35,20 @@ struct Letter {
     round,
     /// The sender is here, but the time is up.
     roll_call,
-    /// The sender has failed, for the reason in `complaint`.
+    /// The sender has failed for the reason in `complaint`, or has left if that is empty.
     withdrawal,
+    /// Rank 0 gives the collective its place among those on the devices' link.
+    call,
   };
+  /// How the tensors would travel, for all the members that the sender has heard of.
+  enum class Route : uint8_t { host, link, undecided };
 
   Kind kind = Kind::round;
   int from = 0;
+  int to = 0;
+  /// Where an answer goes.
+  int from_rank = 0;
+  int64_t from_seat = 0;
   int round = 0;
   /// What the sender was asked to do, which must be the same for all.
   std::string task;
@@ -49,6 +57,9 @@ struct Letter {
   Code code = Code::invalid_argument;
   /// The member whose tensor is broadcast, if the sender knows it.
   int source = -1;
+  Route route = Route::host;
+  int64_t call_number = -1;
+  std::string link_key;
   /// Only its bytes arrive.
   Tensor data;
   /// The element of the receiver's result at which `data` belongs, if it does.
@@ -90,6 +101,8 @@ class Membership {
   int index() const { return index_; }
   /// False if two members have nothing to order them by.
   bool is_ordered() const;
+  /// Whether the members are the job's ranks, in their order.
+  bool is_whole_job() const;
   std::string name_of(int member) const;
   /// Whether the member's process had exited by the last `collect`.
   bool has_exited(int member) const;
