@@ -58,7 +58,7 @@ TEST(IntegerArrays, DivideExactlyWhateverTheirSize) {
 
 TEST(IntegerArrays, WrapAndCompare) {
   expect_integers(operator-, [](Wide a, Wide b) { return a - b; });
-  expect_integers(operator*, [](Wide a, Wide b) { return static_cast<Wide>(uint64_t(a) * uint64_t(b)); });
+  expect_integers(operator*, [](Wide a, Wide b) { return static_cast<Wide>(__uint128_t(a) * __uint128_t(b)); });
   expect_integers(operator<, [](Wide a, Wide b) -> Wide { return a < b; });
   expect_integers([](const Expr& a, const Expr& b) { return select(a <= b, b, a); },
                   [](Wide a, Wide b) { return std::max(a, b); });

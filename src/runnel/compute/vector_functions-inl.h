@@ -119,8 +119,8 @@ HWY_INLINE V circular_near(D d, V x) {
   r = hn::NegMulAdd(n, hn::Set(d, F::is_float ? -0x1.777a5cp-25 : 0x1.1a62633145c07p-54), r);
   r = hn::NegMulAdd(n, hn::Set(d, F::is_float ? -0x1.ee59dap-50 : -0x1.f1976b7ed8fbcp-110), r);
   const V r2 = hn::Mul(r, r);
-  const V sine = hn::MulAdd(hn::Mul(r, r2), polynomial < sine_coefficient, 1, F::is_float ? 4 : 8 > (d, r2), r);
-  const V cosine = polynomial < cosine_coefficient, 0, F::is_float ? 5 : 8 > (d, r2);
+  const V sine = hn::MulAdd(hn::Mul(r, r2), polynomial<sine_coefficient, 1, F::is_float ? 4 : 8>(d, r2), r);
+  const V cosine = polynomial<cosine_coefficient, 0, F::is_float ? 5 : 8>(d, r2);
 
   // The cosine is the sine of a quarter turn more. Bit 0 of the turns swaps the two, and bit 1 gives the sign.
   const hn::RebindToUnsigned<D> du;

@@ -97,7 +97,7 @@ HWY_INLINE V split_exp(D d, V x, V& n) {
   n = nearest_product(d, x, std::numbers::log2e_v<T>);
   const V r = hn::NegMulAdd(n, hn::Set(d, F::ln2_low), hn::NegMulAdd(n, hn::Set(d, F::ln2_high), x));
   // |r| is at most ln(2) / 2, where the terms that Taylor's series leaves out come to under 0.1 ULP.
-  return hn::MulAdd(hn::Mul(r, r), polynomial < inverse_factorial, 2, F::is_float ? 7 : 13 > (d, r), r);
+  return hn::MulAdd(hn::Mul(r, r), polynomial<inverse_factorial, 2, F::is_float ? 7 : 13>(d, r), r);
 }
 
 /// 2^n `x`, for an integer `n` that may be too large or too small for 2^n itself.
@@ -178,7 +178,7 @@ HWY_INLINE V join_log(D d, V f, V k) {
   // log(1 + f) is 2 atanh(s) = 2s + s * tail, and 2s = f - s * f. Adding the exact f last hides the rounding of s.
   const V s = hn::Div(f, hn::Add(f, hn::Set(d, 2)));
   const V s2 = hn::Mul(s, s);
-  const V f_less_tail = hn::NegMulAdd(s2, polynomial < atanh_coefficient, 1, F::is_float ? 4 : 10 > (d, s2), f);
+  const V f_less_tail = hn::NegMulAdd(s2, polynomial<atanh_coefficient, 1, F::is_float ? 4 : 10>(d, s2), f);
   const V small = hn::NegMulAdd(s, f_less_tail, hn::Mul(k, hn::Set(d, F::ln2_low)));
   return hn::MulAdd(k, hn::Set(d, F::ln2_high), hn::Add(small, f));
 }

@@ -36,8 +36,7 @@ TEST(Functions, KeepTheirRelativeAccuracyOverTheWholeRange) {
   expect_function("Lgamma", std::lgamma, points);
   expect_function("Ceil", std::ceil, points);
   expect_function("Round", std::nearbyint, points);
-  expect_function(
-      "Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
+  expect_function("Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);
   expect_function("Cosh", std::cosh, {89});
 }
 
@@ -108,14 +107,10 @@ void expect_curve(const Function& function, double high, double (*reference)(dou
 TEST(Bessel, DoublesMeetTheStandardLibrary) {
   const Tolerance relative{.relative = 2e-14};
   const Tolerance absolute{.absolute = 1e-14};
-  expect_curve(
-      named_op("BesselI1"), 30, [](double x) -> double { return std::cyl_bessel_il(1, x); }, relative);
-  expect_curve(
-      named_op("BesselK0"), 30, [](double x) -> double { return std::cyl_bessel_kl(0, x); }, relative);
-  expect_curve(
-      named_op("BesselJ0"), 30, [](double x) -> double { return std::cyl_bessel_jl(0, x); }, absolute);
-  expect_curve(
-      named_op("BesselY1"), 30, [](double x) -> double { return std::cyl_neumannl(1, x); }, absolute);
+  expect_curve(named_op("BesselI1"), 30, [](double x) -> double { return std::cyl_bessel_il(1, x); }, relative);
+  expect_curve(named_op("BesselK0"), 30, [](double x) -> double { return std::cyl_bessel_kl(0, x); }, relative);
+  expect_curve(named_op("BesselJ0"), 30, [](double x) -> double { return std::cyl_bessel_jl(0, x); }, absolute);
+  expect_curve(named_op("BesselY1"), 30, [](double x) -> double { return std::cyl_neumannl(1, x); }, absolute);
 }
 
 /// The op, with constants for its first inputs.
@@ -125,16 +120,12 @@ auto with_parameters(const char* name, auto... parameters) {
 
 TEST(IncompleteIntegrals, MeetTheirClosedFormsOnBothSidesOfThePeak) {
   const Tolerance close{.relative = 1e-13};
-  expect_curve(
-      with_parameters("Igamma", 0.5), 9, [](double x) { return std::erf(std::sqrt(x)); }, close);
-  expect_curve(
-      with_parameters("Igammac", 0.5), 40, [](double x) { return std::erfc(std::sqrt(x)); }, close);
-  expect_curve(
-      with_parameters("Igammac", 3.0), 40, [](double x) { return (1 + x + x * x / 2) * std::exp(-x); }, close);
+  expect_curve(with_parameters("Igamma", 0.5), 9, [](double x) { return std::erf(std::sqrt(x)); }, close);
+  expect_curve(with_parameters("Igammac", 0.5), 40, [](double x) { return std::erfc(std::sqrt(x)); }, close);
+  expect_curve(with_parameters("Igammac", 3.0), 40, [](double x) { return (1 + x + x * x / 2) * std::exp(-x); }, close);
   expect_curve(
       with_parameters("Betainc", 0.5, 0.5), 1, [](double x) { return 2 / pi * std::asin(std::sqrt(x)); }, close);
-  expect_curve(
-      with_parameters("Betainc", 9.0, 2.0), 1, [](double x) { return std::pow(x, 9) * (10 - 9 * x); }, close);
+  expect_curve(with_parameters("Betainc", 9.0, 2.0), 1, [](double x) { return std::pow(x, 9) * (10 - 9 * x); }, close);
   // At a = 1, the slope is Ei(-x) - (log(x) + euler) e^-x.
   const auto slope = [](double x) { return std::expint(-x) - (std::log(x) + std::numbers::egamma) * std::exp(-x); };
   expect_curve(with_parameters("IgammaGradA", 1.0), 20, slope, close);
