@@ -77,28 +77,31 @@ std::string ChunkWriter::path_to_write(std::string_view name) const {
   return folder_.access.to_write(join_path(folder_.path, name));
 }
 
-void ChunkWriter::write_durably(std::string_view name, std::string_view contents) const {
+std::string ChunkWriter::draft_path() const { return path_to_write(chunk_prefix(options_.stream) + "unfinished"); }
+
+void ChunkWriter::publish_draft(std::string_view name) const {
+  const std::string draft = draft_path();
   const std::string path = path_to_write(name);
-  write_file(path, {contents});
-  flush_to_disk(path);
-  flush_to_disk(folder_.path);
+  flush_to_disk(draft);
+  if (std::rename(draft.c_str(), path.c_str()) != 0) {
+    throw Unknown("cannot move '{}' to '{}': {}", draft, path, std::generic_category().message(errno));
+  }
+  flush_to_disk(folder_of(path));
+}
+
+// The temporary file of `write_file` is named after the process's id, which ranks on other machines may have too.
+void ChunkWriter::write_durably(std::string_view name, std::string_view contents) const {
+  write_file(draft_path(), {contents});
+  publish_draft(name);
 }
 
 void ChunkWriter::write_chunk(const Source& elements, Context& context) const {
-  const std::string prefix = chunk_prefix(options_.stream);
-  // The chunk's name has its number of elements, which is known only at the end.
-  const std::string draft = path_to_write(prefix + "unfinished");
-  ElementWriter file(draft, options_.format);
+  ElementWriter file(draft_path(), options_.format);
   Stream stream(elements, context);
   int64_t count = 0;
   for (Element element; stream.next(context, element); ++count) file.write(element);
   file.close();
-  flush_to_disk(draft);
-  const std::string chunk = path_to_write(fmt::format("{}/{}{}", chunks_folder, prefix, count));
-  if (std::rename(draft.c_str(), chunk.c_str()) != 0) {
-    throw Unknown("cannot move '{}' to '{}': {}", draft, chunk, std::generic_category().message(errno));
-  }
-  flush_to_disk(folder_.chunks());
+  publish_draft(fmt::format("{}/{}{}", chunks_folder, chunk_prefix(options_.stream), count));
 }
 
 void ChunkWriter::write_all(const Source& elements, Context& context) const {

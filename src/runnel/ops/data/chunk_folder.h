@@ -46,6 +46,9 @@ class ChunkWriter {
 
  private:
   std::string path_to_write(std::string_view name) const;
+  /// Where this stream writes what is not yet whole. Other ranks write to the folder at the same time.
+  std::string draft_path() const;
+  void publish_draft(std::string_view name) const;
   void write_durably(std::string_view name, std::string_view contents) const;
   void write_chunk(const Source& elements, Context& context) const;
 
