@@ -37,6 +37,7 @@ Layer residual_cnn() {
 
 data::AnyDataset random_batches() {
   constexpr int examples = 8 * batch_size;
+  const VariableStore seeded(default_environment(), {.seed = 1});  // The ranks take turns at one dataset.
   const AnyOperand pictures = random::normal(default_environment(), {examples, 32, 32, 3});
   const AnyOperand labels = random::uniform<int64_t>(default_environment(), {examples}, 0, classes);
   return data::from_slices({pictures.tensor(), labels.tensor()}).repeat().batch(batch_size, {.drop_remainder = true});

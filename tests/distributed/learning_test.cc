@@ -1,6 +1,7 @@
 #include "distributed/job_testing.h"
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
+#include "runnel/base/log.h"
 #include "runnel/data/sources.h"
 #include "runnel/graph/operators.h"
 #include "runnel/learn/estimator.h"
@@ -175,6 +176,33 @@ TEST(Distribute, RefusesModelsThatDifferAndFoldersThatDo) {
   Estimator(classifier(), together(own.path())).train(examples().batch(4));
   expect_throws([&] { Estimator(classifier(), together(own.path())).train(examples().batch(4)); },
                 "found different checkpoints");
+}
+
+TEST(Distribute, RefusesOptionsAndLimitsThatDiffer) {
+  if (rank_count() == 1) GTEST_SKIP() << "it takes two ranks to differ";
+  const TempFolder own;
+  expect_throws([&] { Estimator(classifier(), together(distributed::is_chief() ? own.path() : "")); },
+                "rank 0 has a folder where rank 1 has no folder");
+  expect_throws([] { Estimator(classifier(), together()).train(examples().batch(4), {.steps = 3 + rank()}); },
+                "rank 0 has steps = 3 where rank 1 has steps = 4");
+}
+
+TEST(Distribute, NoticesDataThatDoesNotSuitItsKind) {
+  if (rank_count() == 1) GTEST_SKIP() << "it takes two ranks to differ";
+  const auto warnings_for = [](const data::AnyDataset& batches, Distribute how) {
+    std::string warnings;
+    set_log_callback([&](LogLevel /*level*/, std::string_view text) { warnings += text; });
+    Estimator(classifier(), together({}, how)).train(batches, {.steps = 2});
+    set_log_callback({});
+    return distributed::broadcast_text(warnings, 0);
+  };
+  const data::AnyDataset whole = examples(24).shuffle(9).batch(2);
+  const data::AnyDataset own = examples(24).shard(rank_count(), rank()).batch(2);
+  EXPECT_EQ(warnings_for(whole, Distribute::batches), "");
+  EXPECT_EQ(warnings_for(own, Distribute::presharded), "");
+  EXPECT_THAT(warnings_for(whole, Distribute::presharded), testing::HasSubstr("use Distribute::batches"));
+  EXPECT_THAT(warnings_for(own, Distribute::batches), testing::HasSubstr("use Distribute::presharded"));
+  expect_throws([&] { Estimator(classifier(), together()).train(whole.take(1 + rank())); }, "needs one dataset");
 }
 
 TEST(TrainingRecord, KeepsItsFirstVersionUnlessRanksHavePlacesOfTheirOwn) {

@@ -124,6 +124,41 @@ TEST(AcrossRanks, ShowsBothShapesOfModelsThatDiffer) {
                             Shape{2}, rank_count() - 1, Shape{3}));
 }
 
+TEST(AcrossRanks, AveragesVariablesUnlessNoRankHasExamples) {
+  Eager eager;
+  const AnyVariable statistic(own_number(eager));
+  average_variables(eager, {statistic});
+  expect_near(statistic.read(), tensor<float>(triangle() / rank_count()), rounding);
+  const BatchShare none(constant(eager, 0));
+  average_variables(eager, {statistic});
+  expect_near(statistic.read(), tensor<float>(triangle() / rank_count()), rounding);
+}
+
+TEST(AcrossRanks, RestoresWhatTheChiefHasJustSaved) {
+  const JobFolder folder;
+  Eager eager;
+  const AnyVariable w(constant(eager, 0), "w");
+  train::Saver saver(eager, std::vector{w}, {.across_ranks = true});
+  for (int round = 1; round <= 3; ++round) {
+    w.assign(round);
+    saver.restore(saver.save(folder / "best"));
+    expect_near(w.read(), scalar(round));
+    barrier();
+  }
+}
+
+TEST(ShardedTable, IsNeitherAveragedNorSteppedByAdafactor) {
+  if (rank_count() == 1) GTEST_SKIP() << "alone it is a plain variable";
+  Eager eager;
+  const VariableStore store(eager);
+  const AnyVariable shard = ShardedTable(eager, "biases", {6}).shard();
+  const AnyOperand own = shard.read();
+  average_variables(eager, {shard});
+  expect_near(shard.read(), own.tensor());
+  expect_throws<Unimplemented>([&] { train::Adafactor().across_ranks().apply_gradients({own}, {shard}); },
+                               "needs all of table 'biases'");
+}
+
 TEST(ShardedTable, LooksUpAndLearnsAsAWholeOneAndRestoresFromIt) {
   const JobFolder folder;
   Eager eager;

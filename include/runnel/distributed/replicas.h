@@ -41,7 +41,8 @@ class BatchShare {
 std::vector<Gradient> average_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables,
                                         AveragingOptions options = {});
 
-/// Sets each variable to its mean over the ranks, weighted by `BatchShare`.
+/// Sets each variable to its mean over the ranks, weighted by `BatchShare`. It passes over the shards of tables,
+/// and changes nothing if no rank has examples.
 Operation average_variables(Scope scope, const std::vector<AnyVariable>& variables);
 
 /// Gives each variable the value that the chief's has. It passes over strings and the shards of tables. Throws

@@ -44,8 +44,8 @@ struct SaverOptions {
   bool relative_paths = true;
   /// Writes the step with eight digits.
   bool pad_step = false;
-  /// For ranks that all have these variables and see one folder. Only the chief writes, and `restore_latest` waits for
-  /// the others and checks that all find one checkpoint. Sharded tables are always written by all the ranks together.
+  /// For ranks that all have these variables and see one folder. Only the chief writes, and all restore together.
+  /// `restore_latest` checks that all find one checkpoint. Sharded tables are always written by all the ranks together.
   bool across_ranks = false;
 };
 

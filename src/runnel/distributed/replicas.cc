@@ -172,10 +172,23 @@ std::vector<Gradient> average_gradients(std::span<const Gradient> gradients, con
 
 Operation average_variables(Scope scope, const std::vector<AnyVariable>& variables) {
   const NameScope name(scope, "average_variables");
+  std::vector<AnyVariable> replicas = variables;
+  std::erase_if(replicas, is_shard);
+  if (replicas.empty()) return run_after(scope, {});
   const AnyOperand share = BatchShare::current(scope);
+  Operands values;
   Operands terms;
-  for (const AnyVariable& variable : variables) terms.push_back(weighted(variable.read(), share));
-  return assign_all(scope, variables, sum_in_buckets(terms));
+  for (const AnyVariable& variable : replicas) {
+    terms.push_back(weighted(values.emplace_back(widened(variable.read())), share));
+  }
+  // If no rank has examples, the sums are zeros. This tells so, and has a type that travels with them.
+  terms.push_back(cast_to(share, terms.back().dtype()));
+  const Operands sums = sum_in_buckets(terms);
+  const AnyOperand has_examples = math::abs(sums.back()) > 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = apply_op("SelectV2", {has_examples, sums[i], values[i]}).outputs[0];
+  }
+  return assign_all(scope, replicas, values);
 }
 
 Operation broadcast_variables(Scope scope, std::vector<AnyVariable> variables) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runnel/base/warning.h"
 #include "runnel/distributed/host_values.h"
 
 namespace runnel::learn {
@@ -25,6 +26,21 @@ std::vector<Hand> show_hands(const Hand& own) {
 
 double examples_in(const Tensor& first) { return first.rank() > 0 ? static_cast<double>(first.shape()[0]) : 1; }
 
+std::string serialized(const Tensor& value) {
+  return apply_op("SerializeTensor", {constant(value)}).outputs[0].as<std::string>().item();
+}
+
+/// Of all the components that have any.
+std::string bytes_of(const std::vector<Tensor>& batch) {
+  std::string bytes;
+  for (const Tensor& component : batch) {
+    if (component.dtype() != DType::variant && component.dtype() != DType::resource) bytes += serialized(component);
+  }
+  return bytes;
+}
+
+constexpr std::string_view presharded_advice = "If each rank has its own part, use Distribute::presharded.";
+
 }  // namespace
 
 int64_t Dealer::batches_per_step() const { return stage_.distribute == Distribute::batches ? rank_count() : 1; }
@@ -32,8 +48,12 @@ int64_t Dealer::batches_per_step() const { return stage_.distribute == Distribut
 int64_t Dealer::cardinality(int64_t own) const {
   if (stage_.distribute == Distribute::none) return own;
   const std::vector<double> all = distributed::gather_numbers({static_cast<double>(own)});
-  if (std::ranges::count(all, Source::endless) > 0) return Source::endless;
   const auto [least, most] = std::ranges::minmax(all);
+  if (stage_.distribute == Distribute::batches && least >= 0 && least != most) {
+    throw InvalidArgument("Distribute::batches needs one dataset on all ranks, but theirs have {} to {} batches. {}",
+                          least, most, presharded_advice);
+  }
+  if (std::ranges::count(all, Source::endless) > 0) return Source::endless;
   return static_cast<int64_t>(least < 0 ? least : most);
 }
 
@@ -45,9 +65,11 @@ bool Dealer::draw() {
   const int64_t own_turn = rank() % batches_per_step();
   for (int64_t turn = 0; turn < batches_per_step(); ++turn) {
     const bool is_own = turn == own_turn;
+    const bool is_compared = turn == 0 && will_compare_;
     std::optional<std::vector<Tensor>> drawn = stage_.run_unless_ended(
-        session_, std::span(components).first(is_own ? components.size() : 0), *components[0].node);
+        session_, std::span(components).first(is_own || is_compared ? components.size() : 0), *components[0].node);
     if (!drawn) return turn > own_turn;
+    if (is_compared) first_batch_ = bytes_of(*drawn);
     if (is_own) batch_ = std::move(*drawn);
   }
   return true;
@@ -56,14 +78,22 @@ bool Dealer::draw() {
 void Dealer::borrow_batch(int lender) {
   const bool is_borrower = batch_.empty();
   for (size_t i = 0; i < stage_.next.size(); ++i) {
-    std::string bytes;
-    if (rank() == lender)
-      bytes = apply_op("SerializeTensor", {constant(batch_[i])}).outputs[0].as<std::string>().item();
-    bytes = distributed::broadcast_text(bytes, lender);
+    const std::string bytes = distributed::broadcast_text(rank() == lender ? serialized(batch_[i]) : "", lender);
     if (!is_borrower) continue;
     const Attrs type{{"out_type", stage_.next[i].dtype()}};
     batch_.push_back(apply_op("ParseTensor", {constant(bytes)}, type).outputs[0].tensor());
   }
+}
+
+// Neither is an error: ranks may add noise of their own to one dataset, and their parts may begin alike.
+void Dealer::compare_first_batches() {
+  will_compare_ = false;
+  const bool are_alike = distributed::are_alike(std::exchange(first_batch_, {}));
+  if (!distributed::is_chief() || are_alike == (stage_.distribute == Distribute::batches)) return;
+  log_warning(are_alike ? "The ranks' first batches are the same, so they may all train on the same examples. If they "
+                          "have one dataset, use Distribute::batches.\n"
+                        : fmt::format("The ranks' datasets begin differently, so some examples may be lost. {}\n",
+                                      presharded_advice));
 }
 
 std::optional<std::vector<Tensor>> Dealer::run(std::span<const Endpoint> fetches, const RunOptions& options) {
@@ -73,6 +103,7 @@ std::optional<std::vector<Tensor>> Dealer::run(std::span<const Endpoint> fetches
   const std::vector<Hand> hands = show_hands({examples, has_new_batch, !batch_.empty()});
   const auto lender = std::ranges::find_if(hands, &Hand::has_new_batch);
   if (lender == hands.end()) return std::nullopt;
+  if (will_compare_) compare_first_batches();
   if (!std::ranges::all_of(hands, &Hand::has_any_batch)) borrow_batch(static_cast<int>(lender - hands.begin()));
   batches_taken_ = std::min(batches_per_step(), std::ranges::count_if(hands, &Hand::has_new_batch));
 

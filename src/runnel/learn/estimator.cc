@@ -6,6 +6,7 @@
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
 #include "runnel/base/text.h"
+#include "runnel/distributed/host_values.h"
 #include "runnel/learn/dealer.h"
 #include "runnel/learn/describe.h"
 #include "runnel/learn/training_loop.h"
@@ -37,16 +38,29 @@ class Raised {
   bool& flag_;
 };
 
-void check_criteria(const StopCriteria& stop) {
+/// Ranks that differed in these would fall out of step.
+void check_ranks_agree(const EstimatorOptions& options) {
+  distributed::check_alike("the ranks' estimators differ",
+                           fmt::format("{} folder\nDistribute::{}", options.folder.empty() ? "no" : "a",
+                                       options.distribute == Distribute::batches ? "batches" : "presharded"),
+                           "Give all of them the same. Only the chief writes to the folder.");
+}
+
+void check_criteria(const StopCriteria& stop, const EstimatorOptions& options) {
   const std::pair<const char*, double> limits[] = {{"epochs", stop.epochs.value_or(0)},
                                                    {"steps", stop.steps.value_or(0)},
                                                    {"seconds", stop.seconds.value_or(0)},
                                                    {"loss_change", stop.loss_change.value_or(0)},
                                                    {"relative_loss_change", stop.relative_loss_change.value_or(0)}};
+  std::string lines;
   for (const auto& [name, limit] : limits) {
+    lines += fmt::format("{} = {}\n", name, limit);
     if (!(limit >= 0)) throw InvalidArgument("the limit on {} must be 0 or more, not {}", name, limit);
   }
   if (stop.steady_steps < 1) throw InvalidArgument("steady_steps must be at least 1, not {}", stop.steady_steps);
+  if (!is_shared(options)) return;
+  distributed::check_alike("the ranks would stop at different times", lines,
+                           "Give all of them the same limits, also if their data is uneven.");
 }
 
 /// For a model that cannot be followed through a graph of its own: a row for each variable.
@@ -82,7 +96,9 @@ struct Estimator::State {
         session(lent_store ? *lent_session : own->session),
         graph(std::move(model), store, options.distribute),
         variables(store, session, options.folder, is_shared(options)),
-        training(store, session, variables, options) {}
+        training(store, session, variables, options) {
+    if (is_shared(options)) check_ranks_agree(options);
+  }
 
   /// Builds what is new, gives it its values, and starts the stage's iterator.
   const Stage& start_pass(const data::AnyDataset& batches, Mode mode) {
@@ -144,7 +160,7 @@ Estimator::~Estimator() = default;
 History Estimator::train(const data::AnyDataset& batches, const StopCriteria& stop, std::vector<Hook> hooks) {
   State& state = *state_;
   state.check_not_training("train");
-  check_criteria(stop);
+  check_criteria(stop, state.options);
   state.store.make_current();
   const Source& source = state.graph.source(batches, Mode::training);
   if (state.calls == 0) state.recovered = state.training.recover(*source.stage);

@@ -1,10 +1,8 @@
 #include "runnel/learn/training_state.h"
 
-#include <cstdio>
-
 #include "runnel/base/file.h"
-#include "runnel/base/log.h"
 #include "runnel/base/text.h"
+#include "runnel/base/warning.h"
 #include "runnel/distributed/host_values.h"
 #include "runnel/train/node_copier.h"
 
@@ -98,7 +96,7 @@ std::string TrainingState::record_for_checkpoint() {
 }
 
 void TrainingState::warn(const std::string& text) const {
-  if (speaks_for_job(options_) && !log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
+  if (speaks_for_job(options_)) log_warning(text);
 }
 
 /// Otherwise a smaller model would take another's training for its own, and in time remove its checkpoints.

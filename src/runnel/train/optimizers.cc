@@ -1,6 +1,7 @@
 #include "runnel/train/optimizers.h"
 
 #include "runnel/train/numbers.h"
+#include "runnel/train/replication.h"
 #include "runnel/train/update.h"
 
 namespace runnel::train {
@@ -210,6 +211,7 @@ Optimizer::Algorithm adafactor(AdafactorOptions options) {
     const AnyOperand decay = 1 - math::pow(step.count(), options.beta2_decay);
     const AnyOperand rate = options.relative_step ? math::minimum(step.rate(), math::rsqrt(step.count())) : step.rate();
     for (const Step::Change& change : step.changes()) {
+      check_not_shard(change.variable, "Adafactor");
       Update update(step, change, {.weight_decay = options.weight_decay, .decays = options.decays});
       const AnyOperand direction = normalized_gradient(step, update, change.variable, decay, options.epsilon1);
       const AnyOperand excess = math::maximum(root_mean_square(direction) / options.clip_threshold, 1);

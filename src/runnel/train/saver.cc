@@ -6,8 +6,8 @@
 
 #include "runnel/base/file.h"
 #include "runnel/base/folders.h"
-#include "runnel/base/log.h"
 #include "runnel/base/text.h"
+#include "runnel/base/warning.h"
 #include "runnel/distributed/host_values.h"
 #include "runnel/formats/checkpoint_writer.h"
 #include "runnel/formats/messages.h"
@@ -22,10 +22,6 @@ namespace {
 using Hours = std::chrono::duration<double, std::ratio<3600>>;
 /// What a `SaverDef` says for never.
 constexpr Hours never{10000};
-
-void warn(const std::string& text) {
-  if (!log_text(LogLevel::warning, text)) std::fputs(text.c_str(), stderr);
-}
 
 std::vector<Saveable> saveables_of(const std::vector<AnyVariable>& variables) {
   std::vector<Saveable> saveables;
@@ -102,8 +98,8 @@ class Latecomers {
     const std::optional<AnyVariable> variable =
         store.find(saveable.slice.empty() ? saveable.name : saveable.name + "/part_0");
     if (options_.allow_missing || !variable || !variable->role().trainable) return;
-    warn(fmt::format("Checkpoint '{}' lacks '{}', which starts afresh. If that is meant, set allow_missing.\n", path_,
-                     saveable.name));
+    log_warning(fmt::format("Checkpoint '{}' lacks '{}', which starts afresh. If that is meant, set allow_missing.\n",
+                            path_, saveable.name));
   }
 
   std::string path_;
@@ -170,6 +166,11 @@ class Saver::State {
   }
 
   void restore(Session* session, const std::string& path) {
+    wait_for_chief();
+    read_checkpoint(session, path);
+  }
+
+  void read_checkpoint(Session* session, const std::string& path) {
     check_session(session);
     if (!checkpoint_exists(path) && !has_wildcards(path)) {
       throw CheckpointNotFound("there is no checkpoint '{0}': neither '{0}.index' nor that file exists{1}", path,
@@ -197,7 +198,7 @@ class Saver::State {
   /// Of the folder's checkpoints, or of those with `prefix` if it is not empty.
   std::optional<std::string> restore_latest(Session* session, const std::string& folder,
                                             const std::string& prefix = {}) {
-    if (options_.across_ranks) distributed::barrier();  // The chief may still be writing.
+    wait_for_chief();
     std::vector<std::string> paths = CheckpointFolder(folder).paths();
     if (!prefix.empty()) std::erase_if(paths, [&](const std::string& path) { return !step_of(path, prefix); });
     std::optional<std::string> path = restore_newest(session, paths);
@@ -213,11 +214,11 @@ class Saver::State {
     std::string first_problem;
     for (const std::string& path : std::views::reverse(paths)) {
       try {
-        restore(session, path);
+        read_checkpoint(session, path);
         return path;
       } catch (const Error& error) {
         if (error.code() != Code::data_loss && !dynamic_cast<const CheckpointNotFound*>(&error)) throw;
-        warn(fmt::format("Checkpoint '{}' is passed over: {}\n", path, error.message()));
+        log_warning(fmt::format("Checkpoint '{}' is passed over: {}\n", path, error.message()));
         if (first_problem.empty()) first_problem = error.message();
         if (checkpoint_exists(path)) damaged_.insert(canonical_path(path));
       }
@@ -255,6 +256,11 @@ class Saver::State {
   }
 
  private:
+  /// It may still be writing, and the others would find nothing, or an older checkpoint of the same name.
+  void wait_for_chief() const {
+    if (options_.across_ranks) distributed::barrier();
+  }
+
   void check_session(const Session* session) const {
     if (scope_.environment().is_eager() == !session) return;
     throw InvalidArgument("{}", session ? "this saver is eager, and takes no session"
