@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from export import normal, np, rng, tf
 
-from op_cases.common import Case, gradient, integers, rows, weights
+from .common import Case, gradient, integers, rows, weights
 
 Op = Callable[..., tf.Tensor]
 ONES = [1, 1, 1, 1]

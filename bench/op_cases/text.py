@@ -37,9 +37,9 @@ def feature(kind: str, values: list[object]) -> dict[str, object]:
 def example() -> bytes:
     features = {f"f{i}": feature("float", normal(4).tolist()) for i in range(8)}
     features["label"] = feature("int64", [rng.integers(10)])
-    features["ids"] = feature("int64", ids(100_000, rng.integers(1, 17)).tolist())
+    features["ids"] = feature("int64", ids(100_000, int(rng.integers(1, 17))).tolist())
     features["tags"] = feature("bytes", [word() for _ in range(rng.integers(1, 4))])
-    return tf.train.Example(features={"feature": features}).SerializeToString()
+    return bytes(tf.train.Example(features={"feature": features}).SerializeToString())
 
 
 def sequence_example() -> bytes:
@@ -48,7 +48,7 @@ def sequence_example() -> bytes:
         "frames": {"feature": [feature("float", normal(8).tolist()) for _ in steps]},
         "tokens": {"feature": [feature("int64", ids(1000, 3).tolist()) for _ in steps]},
     }
-    return tf.train.SequenceExample(feature_lists={"feature_list": lists}).SerializeToString()
+    return bytes(tf.train.SequenceExample(feature_lists={"feature_list": lists}).SerializeToString())
 
 
 def json_example() -> bytes:
@@ -155,7 +155,7 @@ def through_queue(make_queue: Callable[..., tf.Tensor], **options: int) -> Op:
     return run
 
 
-def summed(stages: Callable[[Dataset], Dataset]) -> Op:
+def summed(stages: Callable[[tf.data.Dataset], tf.data.Dataset]) -> Op:
     def run(x: tf.Tensor) -> tf.Tensor:
         elements = stages(Dataset.from_tensor_slices(x))
         return elements.reduce(0.0, lambda total, element: total + tf.reduce_max(element))
@@ -205,7 +205,7 @@ CASES: dict[str, Case] = {
     "integer_to_string": (length_of(lambda x: strings.as_string(x, width=8, fill="0")), integers(10**6), 10_000),
     "string_format": (length_of(lambda x: strings.format("{}", x, summarize=-1)), rows(3), 1500),
     "string_to_float": (lambda x: strings.to_number(x), texts(lambda: b"%.6g" % rng.normal()), 20_000),
-    "string_to_integer": (lambda x: strings.to_number(x, tf.int64), texts(lambda: b"%d" % rng.integers(1e9)), 30_000),
+    "string_to_integer": (lambda x: strings.to_number(x, tf.int64), texts(lambda: b"%d" % rng.integers(10**9)), 30_000),
     "encode_base64": (length_of(tf.io.encode_base64), blobs, 1000),
     "decode_base64": (length_of(tf.io.decode_base64), texts(lambda: base64.urlsafe_b64encode(rng.bytes(784))), 1000),
     "decode_raw": (lambda x: tf.cast(tf.io.decode_raw(x, tf.uint8)[:, ::8], tf.int32), blobs, 3000),

@@ -35,8 +35,9 @@ bool NetworkAccess::allows(const std::string& address) const {
 
 void NetworkAccess::check(const std::string& address) const {
   if (allows(address)) return;
-  throw PermissionDenied("a loaded model may not call {:?}. To allow it, list it in ModelOptions::open_addresses or {}.",
-                         address, open_addresses_variable);
+  throw PermissionDenied(
+      "a loaded model may not call {:?}. To allow it, list it in ModelOptions::open_addresses or {}.", address,
+      open_addresses_variable);
 }
 
 }  // namespace runnel

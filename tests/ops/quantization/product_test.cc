@@ -164,7 +164,8 @@ TEST(FusedProducts, SumBytesOfEitherSignAtAnyDepth) {
   };
   for (const int64_t depth : {3, 8, 70}) {
     for (const DType dtype : {quint8, qint8}) {
-      const Tensor image = random_codes(dtype, {1, 5, 4, depth}, 1, dtype == quint8 ? 0 : -128, dtype == quint8 ? 256 : 128);
+      const Tensor image =
+          random_codes(dtype, {1, 5, 4, depth}, 1, dtype == quint8 ? 0 : -128, dtype == quint8 ? 256 : 128);
       const Tensor filter = random_codes(qint8, {2, 2, depth, 35}, 2, -128, 128);
       with("QuantizedConv2DPerChannel", {image, filter}, {{"strides", Ints{1, 1, 1, 1}}, {"padding", "VALID"}})
           .gives({stored(plain_sums(image, filter, false), qint32, {1, 4, 3, 35})});
@@ -172,8 +173,8 @@ TEST(FusedProducts, SumBytesOfEitherSignAtAnyDepth) {
     // One row times transposed weights is the same sums as the weights times one column, but the signs change sides.
     const Tensor row = random_codes(quint8, {1, 1, 1, depth}, 3, 0, 256);
     const Tensor weights = random_codes(qint8, {1, 1, 6, depth}, 4, -128, 128);
-    with("QuantizedMatMulWithBias", {row.reshaped({1, depth}), weights.reshaped({6, depth}), Tensor::zeros(qint32, {6})},
-         {{"transpose_b", true}})
+    with("QuantizedMatMulWithBias",
+         {row.reshaped({1, depth}), weights.reshaped({6, depth}), Tensor::zeros(qint32, {6})}, {{"transpose_b", true}})
         .gives({stored(plain_sums(weights, row.reshaped({1, 1, depth, 1}), false), qint32, {1, 6})});
   }
 }

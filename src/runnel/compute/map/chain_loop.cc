@@ -73,8 +73,7 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       RUNNEL_BINARY_LINK(min, vector_math::min(x, y));
       case Link::code_of(Link::Op::mul_add, true):
         y = hn::Set(d, *operand);
-        multiply_and_add<T>(
-            *++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);
+        multiply_and_add<T>(*++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);
         break;
       case Link::code_of(Link::Op::mul_add, false):
         multiply_and_add<T>(

@@ -116,9 +116,8 @@ double factorization_cycles(const KernelContext& c);
 template <class List = DenseTypes, class Solver>
 void for_each_matrix(KernelContext& c, BatchOptions options, const Solver& solver) {
   MatrixBatch batch(c, options.inputs, options.outputs);
-  dispatch<List>(batch.dtype(), [&]<class T>() {
-    batch.run(options, [&](int64_t index) { solver(Problem<T>{batch, index}); });
-  });
+  dispatch<List>(batch.dtype(),
+                 [&]<class T>() { batch.run(options, [&](int64_t index) { solver(Problem<T>{batch, index}); }); });
 }
 
 /// Adds copies of ops in `table` under their retired names, which are their own after "Batch". These have no gradients.
