@@ -74,11 +74,9 @@ def uncommented(xml: Path) -> dict[str, str]:
 def problems(xml: Path, ops: set[str]) -> Iterator[str]:
     for op in missing_ops(xml, ops):
         yield f"the op {op} has no page, or no function on it: see scripts/reference_pages.py"
-    excused = set((SETTINGS / "uncommented.txt").read_text().splitlines())
     for entry, line in uncommented(xml).items():
-        if entry not in excused:
-            header, name = entry.split(" ", 1)
-            yield f"include/{header}:{line}: {name} needs a /// comment, above it or above its run of declarations"
+        header, name = entry.split(" ", 1)
+        yield f"include/{header}:{line}: {name} needs a /// comment, above it or above its run of declarations"
 
 
 def main() -> int:

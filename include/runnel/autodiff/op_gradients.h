@@ -9,6 +9,7 @@
 
 namespace runnel {
 
+/// Sets the gradients of an op's inputs, from those of its outputs.
 using GradientFunction = std::function<void(GradientContext&)>;
 
 /// The function that differentiates `op` on this thread. It is empty if the op's gradient is missing.

@@ -30,6 +30,7 @@ enum class Code {
   unauthenticated,
 };
 
+/// The name of the exception that has this code, such as "InvalidArgument".
 std::string to_string(Code code);
 
 /// The base of everything that Runnel throws. `what()` is the code's name and then the message.
@@ -48,6 +49,7 @@ class Error : public std::exception {
   size_t message_start_;
 };
 
+/// An `Error` of one code, whose message is made from a format and its arguments.
 template <Code ErrorCode>
 class ErrorOf : public Error {
  public:
@@ -56,6 +58,7 @@ class ErrorOf : public Error {
       : Error(ErrorCode, fmt::vformat(format, fmt::make_format_args(args...))) {}
 };
 
+/// What Runnel throws. Each means what TensorFlow's status code of that name does.
 using Cancelled = ErrorOf<Code::cancelled>;
 using Unknown = ErrorOf<Code::unknown>;
 using InvalidArgument = ErrorOf<Code::invalid_argument>;

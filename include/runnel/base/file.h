@@ -33,11 +33,13 @@ class InputFile {
   uint64_t size_ = 0;
 };
 
+/// All the bytes of a file.
 std::string read_file(const std::string& path);
 
 /// Writes `parts` one after another. A reader sees the old file or the whole new one, never a part of it.
 void write_file(const std::string& path, std::initializer_list<std::string_view> parts);
 
+/// Whether the path leads to a regular file, or to a folder.
 bool file_exists(const std::string& path);
 bool folder_exists(const std::string& path);
 /// Makes a folder and those above it, unless they exist.

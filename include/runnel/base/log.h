@@ -8,6 +8,7 @@
 
 namespace runnel {
 
+/// How much a message matters.
 enum class LogLevel : uint8_t { info, warning, error };
 
 /// Any thread that runs a session may call it, and several at a time. What it throws fails that run.

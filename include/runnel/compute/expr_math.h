@@ -52,6 +52,7 @@ RUNNEL_EXPR_BINARY(operator>=)
 
 #undef RUNNEL_EXPR_BINARY
 
+/// Logic on booleans. Both sides are evaluated.
 Expr operator&&(const Expr& a, const Expr& b);
 Expr operator||(const Expr& a, const Expr& b);
 Expr operator!(const Expr& x);
@@ -64,6 +65,7 @@ Expr cast(const Expr& x, DType dtype);
 /// The same, but a float that is narrowed loses its low bits instead of being rounded.
 Expr truncating_cast(const Expr& x, DType dtype);
 
+/// The negation.
 Expr operator-(const Expr& x);
 /// Real, for a complex number.
 Expr abs(const Expr& x);

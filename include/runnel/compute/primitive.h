@@ -25,6 +25,7 @@ struct Strided {
 /// Reads a dense array of shape `from` at each point of `to`, by NumPy's broadcasting.
 Strided broadcast_strides(const Shape& from, const Shape& to);
 
+/// How a reduction combines its elements.
 enum class ReduceOp : uint8_t { sum, mean, product, max, min, all, any };
 
 /// Evaluates recipes at each point of `shape`. Input `i` of the recipes is read through `inputs[i]`, and each recipe
@@ -171,6 +172,7 @@ struct CrossEntropy {
   int64_t classes = 0;
 };
 
+/// Work on raw buffers that the compiler can fuse and a device can run.
 using Primitive = std::variant<Map, Copy, ZeroPad, Concat, MatMul, Conv, Pool, Softmax, CrossEntropy>;
 
 }  // namespace runnel

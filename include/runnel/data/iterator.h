@@ -59,6 +59,7 @@ class Iterator<> {
   AnyOperand dataset_;  // Invalid if it has none of its own.
 };
 
+/// An iterator whose components' types are known only at run time.
 using AnyIterator = Iterator<>;
 
 template <class... T>

@@ -178,6 +178,7 @@ class IndexTable {
   OovBuckets buckets_;
 };
 
+/// Options of `index_table_from_file`.
 struct IndexFileOptions {
   OovBuckets oov_buckets;
   /// For unknown keys, if there are no buckets.

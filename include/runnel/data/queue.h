@@ -16,6 +16,7 @@
 namespace runnel {
 namespace data {
 
+/// What every kind of queue takes.
 struct QueueOptions {
   /// An enqueue waits while the queue has this many elements. By default there is no limit.
   int64_t capacity = unknown;
@@ -25,6 +26,7 @@ struct QueueOptions {
   std::string shared_name;
 };
 
+/// How a queue that gives its elements in a random order mixes them.
 struct QueueShuffling {
   /// How many elements stay behind to be mixed with later ones, until the queue is closed.
   int64_t min_after_dequeue = 0;

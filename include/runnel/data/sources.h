@@ -75,6 +75,7 @@ struct FixedLengthOptions {
   Compression compression = Compression::none;
 };
 
+/// The records of files that hold only records of one size, between a header and a footer.
 Dataset<std::string> fixed_length_records(Paths paths, int64_t record_bytes, FixedLengthOptions options = {});
 
 /// Options of `csv_rows`.

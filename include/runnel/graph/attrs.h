@@ -70,6 +70,7 @@ class AttrValue {
   Storage storage_;
 };
 
+/// The value as a message shows it.
 std::string to_string(const AttrValue& value);
 
 /// Attributes by name, in the order of their names.

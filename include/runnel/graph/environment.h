@@ -8,12 +8,13 @@
 
 namespace runnel {
 
+/// What applying an op gives: its outputs, flat, and in a graph its node.
 struct Results {
   std::vector<AnyOperand> outputs;
   Operation operation;
 };
 
-/// Where ops go: a `Graph` records them, and an `Eager` runs them. It must outlive its operands' use.
+/// Where ops go: a `Graph` records them, and an `Eager` runs them. Its operands take no more ops once it is gone.
 class Environment {
  public:
   Environment() = default;
@@ -25,6 +26,12 @@ class Environment {
   virtual Results apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) = 0;
   virtual AnyOperand constant(Tensor value) = 0;
   virtual bool is_eager() const = 0;
+
+  /// For what points to it, and may be kept for longer.
+  detail::Lifetime::Token lifetime() const { return lifetime_.token(); }
+
+ private:
+  detail::Lifetime lifetime_;
 };
 
 /// The eager environment of sources that are given no scope.

@@ -40,6 +40,7 @@ struct OpTraits {
   bool is_structure = false;
 };
 
+/// Binds a shape rule, a kernel and a gradient to an op's name.
 struct OpSpec {
   std::string_view name;
   /// Checks the inputs and sets the outputs' shapes. It runs on partial shapes while a graph is built, and on real

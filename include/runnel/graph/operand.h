@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "runnel/base/lifetime.h"
 #include "runnel/graph/node.h"
 
 namespace runnel {
@@ -29,6 +30,7 @@ struct Any {};
 
 template <class T = Any>
 class Operand;
+/// An operand of any element type.
 using AnyOperand = Operand<Any>;
 
 /// A cheap handle to a tensor: an output of a graph's node, or an eager value.
@@ -40,11 +42,12 @@ class Operand<Any> {
   /// No operand at all.
   Operand() = default;
   explicit Operand(Endpoint endpoint);
-  Operand(Environment& eager, std::shared_ptr<const Tensor> value) : environment_(&eager), value_(std::move(value)) {}
+  Operand(Environment& eager, std::shared_ptr<const Tensor> value);
 
   bool valid() const { return environment_ != nullptr; }
+  /// Throws `FailedPrecondition` once that has been destroyed.
   Environment& environment() const {
-    if (!valid()) throw_empty();
+    if (!valid() || lifetime_.has_ended()) throw_no_environment();
     return *environment_;
   }
   Scope scope() const { return environment(); }
@@ -75,10 +78,11 @@ class Operand<Any> {
   [[noreturn]] void throw_wrong_type(DType wanted) const;
 
  private:
-  [[noreturn]] static void throw_empty();
+  [[noreturn]] void throw_no_environment() const;
   [[noreturn]] void throw_no_value() const;
 
   Environment* environment_ = nullptr;
+  detail::Lifetime::Token lifetime_;
   Endpoint endpoint_;
   std::shared_ptr<const Tensor> value_;
 };
@@ -118,12 +122,14 @@ std::ostream& operator<<(std::ostream& stream, const AnyOperand& operand);
 class Operation {
  public:
   Operation() = default;
-  explicit Operation(const Node& node) : node_(&node) {}
+  explicit Operation(const Node& node);
 
-  const Node* node() const { return node_; }
+  /// Throws `FailedPrecondition` once its graph has been destroyed.
+  const Node* node() const;
 
  private:
   const Node* node_ = nullptr;
+  detail::Lifetime::Token lifetime_;
 };
 
 }  // namespace runnel

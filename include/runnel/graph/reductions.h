@@ -16,6 +16,7 @@ AnyOperand all_axes(const AnyOperand& operand);
 
 namespace math {
 
+/// Options of `reduce_sum` and the other reductions.
 struct ReduceAttrs {
   /// Leaves each reduced axis in place, with size one.
   bool keep_dims = false;
@@ -44,6 +45,7 @@ struct Reduction {
   }
 };
 
+/// The reduction that calls `apply(x, axes, keep_dims)`.
 template <class Apply>
 consteval Reduction<Apply> reduction_by(Apply /*apply*/) {
   return {};

@@ -22,6 +22,7 @@ inline constexpr std::string_view anonymous_name = "cd2c89b7-88b7-44c8-ad83-06c2
 Object& any_object_of(const Tensor& handle);
 [[noreturn]] void throw_wrong_object(const Object& object);
 
+/// The `T` behind a resource or variant of one element. Throws if the object is of another kind.
 template <class T>
 T& object_of(const Tensor& handle) {
   Object& object = any_object_of(handle);

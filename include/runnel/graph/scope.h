@@ -16,6 +16,7 @@ namespace runnel {
 
 struct ScopeSettings;
 
+/// The base of the guards, which changes the settings of a scope while it lives.
 class ScopeGuard {
  public:
   ScopeGuard(const ScopeGuard&) = delete;

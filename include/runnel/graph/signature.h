@@ -20,6 +20,7 @@ struct ArgDef {
   bool is_ref = false;
 };
 
+/// An attribute in an op's signature.
 struct AttrDef {
   std::string name;
   std::string kind;  // As `AttrValue::kind` gives it.

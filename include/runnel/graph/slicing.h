@@ -39,6 +39,7 @@ struct Slice {
   SliceIndex step;
 };
 
+/// The type of `new_axis` and `ellipsis`.
 enum class AxisMarker { new_axis, ellipsis };
 /// Adds an axis of size one.
 inline constexpr AxisMarker new_axis = AxisMarker::new_axis;

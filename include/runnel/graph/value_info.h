@@ -6,6 +6,7 @@
 
 namespace runnel {
 
+/// A type and a shape, which may be partial.
 struct TensorSpec {
   DType dtype = DType::invalid;
   Shape shape = Shape::unknown_rank();

@@ -8,6 +8,7 @@ namespace runnel {
 
 struct Host;
 
+/// Options of an `Eager`.
 struct EagerOptions {
   /// The caller counts as one. 0 means one for each CPU that the process may use.
   int threads = 0;

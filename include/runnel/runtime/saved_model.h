@@ -13,6 +13,7 @@
 
 namespace runnel {
 
+/// How a `SavedModel` is loaded and run.
 struct ModelOptions {
   /// They choose one of the graphs in the file.
   std::vector<std::string> tags = {"serve"};
@@ -49,6 +50,7 @@ class ModelOutputs {
   std::vector<Tensor> values_;
 };
 
+/// One of the variables of a `SavedModel`.
 struct ModelVariable {
   std::string name;
   DType dtype = DType::invalid;

@@ -17,6 +17,7 @@ class Device;
 class ThreadPool;
 struct Profile;
 
+/// Options of a `Session`.
 struct SessionOptions {
   /// The caller counts as one. 0 means one for each CPU that the process may use.
   int threads = 0;
@@ -34,6 +35,7 @@ struct SessionOptions {
   std::shared_ptr<Device> custom_device;
 };
 
+/// Options of one run.
 struct RunOptions {
   /// A run that takes longer throws `DeadlineExceeded`. Zero means no limit.
   std::chrono::milliseconds timeout{0};
@@ -73,7 +75,7 @@ class PartialRun {
 };
 
 /// Runs parts of a graph, and holds its variables and other state. Many threads may run it at a time.
-/// The graph must outlive the session, and may grow meanwhile.
+/// The graph may grow meanwhile. Once it has been destroyed, runs throw `FailedPrecondition`.
 class Session {
  public:
   explicit Session(const Graph& graph, SessionOptions options = {});

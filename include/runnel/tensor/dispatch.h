@@ -6,17 +6,21 @@
 
 namespace runnel {
 
+/// A list of element types, for `dispatch`.
 template <class... T>
 struct Types {
   static constexpr DTypeSet dtypes = (DTypeSet() | ... | dtype_of<T>);
 };
 
+/// One list after the other. It is only for `decltype`.
 template <class... A, class... B>
 Types<A..., B...> operator+(Types<A...>, Types<B...>);
 
+/// All the types of several lists.
 template <class... Lists>
 using Join = decltype((Lists() + ...));
 
+/// The lists that kernels commonly dispatch on. `Owners` are the types whose elements own memory.
 using Floats = Types<float, double, Half, BFloat16>;
 using Complexes = Types<std::complex<float>, std::complex<double>>;
 using Indices = Types<int32_t, int64_t>;
@@ -29,6 +33,7 @@ using Owners = Types<std::string, Resource, Variant>;
 template <class T>
 using Widened = std::conditional_t<std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>, float, T>;
 
+/// What `dispatch` does with a type that is not in its list.
 [[noreturn]] void throw_unsupported(DType dtype, DTypeSet supported);
 
 /// Calls `body.operator()<T>()` for the type in `List` that `dtype` names, or throws `Unimplemented`.

@@ -43,6 +43,7 @@ enum class DType : uint8_t {
   uint4 = 30,
 };
 
+/// The name of a type, or the names of those in a set.
 std::string to_string(DType dtype);
 /// The inverse of `to_string`: "float32", "bool" and so on.
 std::optional<DType> parse_dtype(std::string_view name);
@@ -53,6 +54,7 @@ size_t size_of(DType dtype);
 /// The plain integer type under a quantized type. Any other type is returned as it is.
 DType unquantized(DType dtype);
 
+/// A set of element types, such as those that an op takes.
 class DTypeSet {
  public:
   constexpr DTypeSet() = default;
@@ -70,8 +72,10 @@ class DTypeSet {
   uint64_t bits_ = 0;
 };
 
+/// The union.
 constexpr DTypeSet operator|(DTypeSet a, DTypeSet b) { return a.with(b); }
 constexpr DTypeSet operator|(DType a, DType b) { return DTypeSet(a).with(b); }
+
 std::string to_string(DTypeSet dtypes);
 
 inline constexpr DTypeSet floats = DType::float32 | DType::float64 | DType::float16 | DType::bfloat16;
@@ -113,6 +117,7 @@ template <> inline constexpr DType dtype_of<Resource> = DType::resource;
 template <> inline constexpr DType dtype_of<Variant> = DType::variant;
 // clang-format on
 
+/// A C++ type that tensors can hold.
 template <class T>
 concept Element = dtype_of<T> != DType::invalid;
 

@@ -40,6 +40,7 @@ struct Quantized {
   friend auto operator<=>(Quantized, Quantized) = default;
 };
 
+/// TensorFlow's quantized element types.
 using QInt8 = Quantized<int8_t>;
 using QUInt8 = Quantized<uint8_t>;
 using QInt16 = Quantized<int16_t>;

@@ -141,6 +141,7 @@ class Tensor {
   Shape shape_;
 };
 
+/// A tensor of rank 0.
 template <Element T>
 Tensor scalar(T value) {
   Tensor tensor(dtype_of<T>, {});
@@ -148,6 +149,7 @@ Tensor scalar(T value) {
   return tensor;
 }
 
+/// A tensor filled with zeros, or with empty strings.
 template <Element T>
 Tensor zeros(Shape shape) {
   return Tensor::zeros(dtype_of<T>, std::move(shape));

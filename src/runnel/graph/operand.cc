@@ -5,21 +5,36 @@
 #include "runnel/graph/graph.h"
 
 namespace runnel {
+namespace {
 
-AnyOperand::Operand(Endpoint endpoint)
-    : environment_(endpoint.node ? endpoint.node->graph : nullptr), endpoint_(endpoint) {
-  if (endpoint.node && (endpoint.index < 0 || endpoint.index >= std::ssize(endpoint.node->outputs))) {
+[[noreturn]] void throw_graph_is_gone(std::string_view what) {
+  throw FailedPrecondition(
+      "the {}'s graph has been destroyed. Keep a Graph for as long as its nodes are used, and return what a branch, "
+      "a loop's body or a traced function makes instead of storing it.",
+      what);
+}
+
+}  // namespace
+
+AnyOperand::Operand(Environment& eager, std::shared_ptr<const Tensor> value)
+    : environment_(&eager), lifetime_(eager.lifetime()), value_(std::move(value)) {}
+
+AnyOperand::Operand(Endpoint endpoint) : endpoint_(endpoint) {
+  if (!endpoint.node) return;
+  environment_ = endpoint.node->graph;
+  lifetime_ = environment_->lifetime();
+  if (endpoint.index < 0 || endpoint.index >= std::ssize(endpoint.node->outputs)) {
     throw OutOfRange("node '{}' has {} outputs, so no output {}", endpoint.node->name, endpoint.node->outputs.size(),
                      endpoint.index);
   }
 }
 
 Endpoint AnyOperand::endpoint() const {
-  if (!valid()) throw_empty();
   if (is_eager()) {
     throw InvalidArgument("the eager operand {} is in no graph. Put it in one with constant(graph, operand.tensor()).",
                           *this);
   }
+  if (!valid() || lifetime_.has_ended()) throw_no_environment();
   return endpoint_;
 }
 
@@ -27,11 +42,25 @@ void AnyOperand::throw_wrong_type(DType wanted) const {
   throw InvalidArgument("{} is not an operand of {}. Convert it with cast.", *this, wanted);
 }
 
-void AnyOperand::throw_empty() { throw InvalidArgument("the operand is empty: it was never given a value"); }
+void AnyOperand::throw_no_environment() const {
+  if (!valid()) throw InvalidArgument("the operand is empty: it was never given a value");
+  if (!is_eager()) throw_graph_is_gone("operand");
+  throw FailedPrecondition(
+      "the Eager that made {} has been destroyed. Keep it for longer, or put the value in another with "
+      "constant(eager, operand.tensor()).",
+      *this);
+}
 
 void AnyOperand::throw_no_value() const {
-  if (!valid()) throw_empty();
+  if (!valid()) throw_no_environment();
   throw FailedPrecondition("{} is in a graph, so it has no value yet. Fetch it with a Session.", *this);
+}
+
+Operation::Operation(const Node& node) : node_(&node), lifetime_(node.graph->lifetime()) {}
+
+const Node* Operation::node() const {
+  if (lifetime_.has_ended()) throw_graph_is_gone("operation");
+  return node_;
 }
 
 std::string to_string(const AnyOperand& operand) {

@@ -63,7 +63,13 @@ struct CachedPlan {
 }  // namespace
 
 struct Session::State {
-  State(const Graph& graph, const SessionOptions& options) : engine(graph, options) {}
+  State(const Graph& graph, const SessionOptions& options) : engine(graph, options), graph_lifetime(graph.lifetime()) {}
+
+  void check_graph_exists() const {
+    if (graph_lifetime.has_ended()) {
+      throw FailedPrecondition("the session's graph has been destroyed. Keep the Graph for as long as it is run.");
+    }
+  }
 
   std::shared_ptr<CachedPlan> plan_for(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                        std::span<const Node* const> targets) {
@@ -86,6 +92,7 @@ struct Session::State {
 
   std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                           std::span<const Node* const> targets, const RunOptions& options) {
+    check_graph_exists();
     if (engine.is_closed) throw FailedPrecondition("the session is closed");
     const FlushDenormals flush;
     const Resources::Deadline deadline = deadline_after(options.timeout);
@@ -108,6 +115,7 @@ struct Session::State {
   }
 
   Engine engine;
+  const detail::Lifetime::Token graph_lifetime;
   const std::shared_ptr<FileAccess> files = FileAccess::of(engine.resources);
   std::mutex mutex;
   std::list<std::shared_ptr<CachedPlan>> plans;  // Most recently used first.
@@ -129,12 +137,14 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, std::span<const En
 
 PartialRun Session::start_partial_run(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                       std::span<const Node* const> targets) {
+  state_->check_graph_exists();
   Engine& engine = state_->engine;
   return state_->partial_plans.start(checked_subgraph(engine.graph, feeds, fetches, targets), engine);
 }
 
 std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                               std::span<const Node* const> targets) const {
+  state_->check_graph_exists();
   const Graph& graph = state_->engine.graph;
   Program program = lower(checked_subgraph(graph, feeds, fetches, targets), graph);
   schedule(program);
