@@ -89,6 +89,21 @@ Handle read_tensor(const std::string& path, int dtype, const std::vector<int64_t
   return tensor;
 }
 
+/// In the form that `read_tensor` reads.
+void write_tensor(Handle tensor, std::ofstream& file) {
+  const char* data = call<char*>("TF_TensorData", tensor);
+  if (call<int>("TF_TensorType", tensor) != string_type) {
+    file.write(data, call<size_t>("TF_TensorByteSize", tensor));
+    return;
+  }
+  const auto text_of = reinterpret_cast<const char* (*)(const void*)>(symbol("TF_StringGetDataPointer"));
+  const auto size_of = reinterpret_cast<size_t (*)(const void*)>(symbol("TF_StringGetSize"));
+  for (int64_t left = call<int64_t>("TF_TensorElementCount", tensor); left > 0; --left, data += string_cell_bytes) {
+    const auto length = uint32_t(size_of(data));
+    file.write(reinterpret_cast<const char*>(&length), sizeof length).write(text_of(data), length);
+  }
+}
+
 /// The arguments after the first two, each of which is NAME=VALUE.
 class Options {
  public:
@@ -174,7 +189,7 @@ class Caller {
     if (get_code_(status_) != 0) check(status_);
     for (Handle result : results_) {
       if (record) {
-        record->write(call<char*>("TF_TensorData", result), call<size_t>("TF_TensorByteSize", result));
+        write_tensor(result, *record);
         result_dtype = call<int>("TF_TensorType", result);
       }
       delete_tensor_(result);

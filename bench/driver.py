@@ -74,7 +74,17 @@ def measure(driver: Path, library: str, workload: Path, env: dict[str, str], **o
     return measure_each(driver, library, [workload], env, **options)[0]
 
 
+def each_is_close(got: np.ndarray, want: np.ndarray) -> bool:
+    """Holds each finite element to its own size. One in which terms have cancelled keeps an error of their size."""
+    finite = np.isfinite(want)
+    sizes = np.abs(want[finite].astype(np.float64))
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+    errors = np.abs(got[finite].astype(np.float64) - want[finite])
+    return bool((errors <= TOLERANCE * sizes + float(np.finfo(want.dtype).eps) ** 0.5 * typical).all())
+
+
 def agrees(run: Record, reference: Record) -> bool:
+    """If the reference says `by_element`, a small element cannot hide behind the largest."""
     got, want = run["answer"], reference["answer"]
     if run["dtype"] != reference["dtype"] or got.shape != want.shape:
         return False
@@ -82,6 +92,8 @@ def agrees(run: Record, reference: Record) -> bool:
         return bool((got == want).all())
     finite = np.isfinite(want)
     if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return False
+    if reference.get("by_element") and not each_is_close(got, want):
         return False
     got, want = got[finite], want[finite]
     return bool(np.abs(got - want).max(initial=0) <= TOLERANCE * np.abs(want).max(initial=0))

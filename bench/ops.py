@@ -35,8 +35,9 @@ def time_tensorflow(driver: Path, workloads: list[Path], args: argparse.Namespac
         again = run(config, [workload for workload in workloads if best[workload]["config"] == config], args.seconds)
         best |= {workload: fastest(best[workload], run) for workload, run in again.items()}
     for workload, record in best.items():  # XLA rounds otherwise and has its own random numbers, so it is no reference.
-        reference = next((trial[workload] for trial in trials if "error" not in trial[workload]), record)
-        best[workload] = {**record, "answer": reference.get("answer")}
+        if answered := [trial[workload] for trial in trials if "error" not in trial[workload]]:
+            by_element = all(agrees(run, {**answered[0], "by_element": True}) for run in answered[1:])
+            best[workload] = {**record, "answer": answered[0]["answer"], "by_element": by_element}
     return best
 
 

@@ -96,7 +96,7 @@ CASES: dict[str, Case] = {
         sentences,
         1000,
     ),
-    "regex_replace": (lambda x: tf.strings.length(tf.strings.regex_replace(x, "[[:punct:]]", "")), sentences, 500),
+    "regex_replace": (lambda x: tf.strings.regex_replace(x, "[[:punct:]]", ""), sentences, 500),
     "decode_csv": (lambda x: tf.stack(tf.io.decode_csv(x, [0.0] * 16), 1), csv_lines, 2000),
     "dataset": (pipeline, rows(64), 1000),
     "scalar_loop": (scalar_loop, rows(), 1000),
