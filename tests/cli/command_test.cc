@@ -184,6 +184,15 @@ TEST_F(Command, RunConvertsWhatHasOneMeaningAndSaysSo) {
   }
 }
 
+TEST_F(Command, RunTakesATableForSeveralInputs) {
+  write_file(folder / "pairs.csv", {"id,b,a\nfirst,10,1\nsecond,20,2\nthird,30,3\n"});
+  EXPECT_EQ(runnel("run model --signature pair -i pairs.csv -o results --batch 2"), 0);
+  EXPECT_EQ(err, "note: these columns of 'pairs.csv' feed no input: id\n");
+  expect_near(result("_._sum"), tensor<int32_t>({11, 22, 33}));
+  write_file(folder / "pairs.json", {R"({"a": [1]})"});
+  expect_failure(runnel("run model --signature pair -i pairs.json -o results"), "no value is given for b");
+}
+
 TEST_F(Command, RunRefusesAConversionThatWouldChangeAValue) {
   const Tensor one = tensor<int32_t>({1});
   expect_failure(run_pair(tensor<double>({1.5}), one), "int32 cannot hold its value 1.5");

@@ -125,6 +125,18 @@ TEST_F(Loaders, PtbNumbersWordsByFrequency) {
   expect_throws<DataLoss>([&] { load_ptb(folder.path()); }, "line 1: the training text has neither 'dog'");
   write("ptb.train.txt", "\xFF\xFEt\0h\0e\0"s);
   expect_throws<DataLoss>([&] { load_ptb(folder.path()); }, "save it as UTF-8");
+  write("ptb.train.txt", "the\ncaf\xE9\n");
+  expect_throws<DataLoss>([&] { load_ptb(folder.path()); }, "line 2: its text is not UTF-8");
+}
+
+TEST_F(Loaders, LinesAreCountedRightAcrossBuffers) {
+  constexpr int rows = 100'000;  // Lines of 3 bytes put the end of a buffer between a CR and its LF.
+  for (const char* padding : {"", " ", "  "}) {
+    std::string text = fmt::format("{} 9 5{}\r\n", rows, padding);
+    for (int row = 0; row < rows; ++row) text += "1\r\n";
+    EXPECT_EQ(load_extreme_classification(write("train.txt", text)).labels.values.size(), rows);
+    expect_throws<DataLoss>([&] { load_extreme_classification(write("train.txt", text + "1")); }, "line 100002:");
+  }
 }
 
 TEST_F(Loaders, ExtremeClassificationGivesSortedSparseRows) {
@@ -167,11 +179,27 @@ TEST_F(Loaders, CsvGivesNamedColumns) {
   EXPECT_FALSE(table.samples.labels.valid());
 }
 
+TEST_F(Loaders, CsvReadsAlikeHoweverItWasSaved) {
+  for (const char* text :
+       {"a;y\n1;2.5\n3;4\n", "\na\ty\r1\t2.5\r \r3\t4", "sep=|\na|y\n1|2.5\n3|4\n", "Y,A\n2.5,1\n4,3\n",
+        "a, \"y\",\n1, \"2.5\"\n3, 4,,\n", "note; long,y,a\n\"two\nlines\",2.5,1\n5\" disk,4,3\n"}) {
+    const Samples samples = load_csv(write("table.csv", text), {.label = "y", .columns = {"a"}}).samples;
+    expect_near(samples.inputs, tensor<float>({1, 3}).reshaped({2, 1}));
+    expect_near(samples.labels, tensor<float>({2.5, 4}));
+  }
+}
+
 TEST_F(Loaders, CsvNamesWhatIsWrong) {
   for (const auto& [text, message] : {std::pair{"a,y\n1,2\n3\n", "line 3: it has 1 fields, but the header has 2"},
                                       {"a,y\nx,2\n", "'x' in the column 'a' is not a number"},
                                       {"a,y\n,2\n", "set `missing`"},
-                                      {"a;y\n1;2\n", "set `delimiter`"},
+                                      {"a;y\n1,5;2\n", "'1,5' in the column 'a' is not a number such as -1234.5"},
+                                      {"a,y\n1e300,2\n", "too large for float32"},
+                                      {"a,y\n+-1,2\n", "'+-1'"},
+                                      {"a,y\nkg,m\n1,2\n", "Remove any title, notes or units"},
+                                      {"a,y,\n1,2,\"x\ny\"\n1,\"2", "line 4: a quoted field has no closing quote"},
+                                      {"y,a,y\n1,2,3\n", "more than one column 'y'"},
+                                      {" \n,\n", "is empty"},
                                       {"a,b\n1,2\n", "no column 'y'. The header has a, b"},
                                       {"1,2\n3,4\n", "should name the columns"},
                                       {"a,y\n", "has no rows"}}) {

@@ -1,10 +1,11 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(runnel_commands STATIC ${sources})
-target_link_libraries(runnel_commands PUBLIC runnel runnel_internal nlohmann_json::nlohmann_json)
+target_link_libraries(runnel_commands PUBLIC runnel runnel_internal nlohmann_json::nlohmann_json PkgConfig::zip)
 
 add_executable(runnel_cli main.cc)
 target_link_libraries(runnel_cli PRIVATE runnel_commands CLI11::CLI11)

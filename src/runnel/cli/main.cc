@@ -36,7 +36,7 @@ void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std:
       ->type_name("NAME");
   command.add_flag("--tf32", model.options.session.allow_tf32, "Let a GPU multiply float32 at lower precision");
   command.add_flag("--log-placement", model.options.session.log_placement, "With a GPU, show where each step runs");
-  command.add_option("-i,--input", inputs, input_help)->allow_extra_args(false)->type_name("[KEY=]FILE.npy");
+  command.add_option("-i,--input", inputs, input_help)->allow_extra_args(false)->type_name("[KEY=]FILE");
 }
 
 void add_inspect(CLI::App& app, ModelArguments& model) {
@@ -48,15 +48,27 @@ void add_inspect(CLI::App& app, ModelArguments& model) {
 }
 
 void add_run(CLI::App& app, ModelArguments& model, RunArguments& arguments) {
-  CLI::App& command = add_model_command(app, "run", "Run a model on .npy files, and write one for each output", model);
-  add_call_options(command, model, arguments.inputs, "Once for each input. The key is optional if there is only one");
+  CLI::App& command =
+      add_model_command(app, "run", "Run a model on files, and write a .npy file for each output", model);
+  add_call_options(command, model, arguments.inputs,
+                   "A file for an input. The key is optional if there is only one, or if the file names them");
   command.add_option("-o,--output-dir", arguments.output_dir, "Where to write KEY.npy for each output")
       ->required()
       ->type_name("DIR");
   command.add_option("--batch", arguments.batch, "Run N rows of the first axis at a time (default: all at once)")
       ->check(whole_number(1, INT32_MAX))
       ->type_name("N");
-  command.footer("Example:\n  runnel run classifier --input image=images.npy --output-dir results --batch 256");
+  command.footer(
+      "Files:\n"
+      "  .npy                        One array\n"
+      "  .npz                        Arrays that are named after the inputs\n"
+      "  .csv .tsv                   Columns that are named after the inputs, or one table of numbers\n"
+      "  .json                       Nested lists, or objects whose keys are the inputs\n"
+      "  .png .jpg .gif .bmp .wav    Pixels or samples, never resized or scaled. Several, or a folder, make a batch\n\n"
+      "Examples:\n"
+      "  runnel run classifier --input image=images.npy --output-dir results --batch 256\n"
+      "  runnel run classifier -i photos/ -o results\n"
+      "  runnel run pricing -i houses.csv -o results");
   command.callback([&] { run(model, arguments); });
 }
 

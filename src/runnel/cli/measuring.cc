@@ -12,7 +12,7 @@ namespace {
 /// Floats are uniform in [0, 1). Integers are 1, which is a valid index or length and is not padding.
 Tensor make_up(const ModelTensor& input, const BenchArguments& arguments) {
   if (!input.shape.has_rank()) {
-    throw InvalidArgument("the model does not say what shape input '{0}' has. Give one with --input {0}=FILE.npy.",
+    throw InvalidArgument("the model does not say what shape input '{0}' has. Give one with --input {0}=FILE.",
                           input.key);
   }
   Dims dims = input.shape.dims();

@@ -1,31 +1,27 @@
 #include "runnel/data/data_files.h"
 
+#include <unicode/utf8.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "runnel/base/error.h"
 #include "runnel/base/file.h"
 #include "runnel/base/text.h"
+#include "runnel/formats/line_ends.h"
 
 namespace runnel::data {
 namespace {
 
-void split_words(std::string_view line, std::vector<std::string_view>& words) {
-  constexpr std::string_view blanks = " \t";
-  words.clear();
-  for (size_t start = line.find_first_not_of(blanks); start != std::string_view::npos;) {
-    const size_t end = line.find_first_of(blanks, start);
-    words.push_back(line.substr(start, end - start));
-    start = line.find_first_not_of(blanks, end);
-  }
-}
-
-/// Removes a line from the front of `text`, with its "\n", "\r\n" or "\r".
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line(text.begin(), std::ranges::find_if(text, [](char c) { return c == '\n' || c == '\r'; }));
-  text.remove_prefix(line.size());
-  if (text.starts_with('\r')) text.remove_prefix(1);
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  return line;
+/// The next line, without its "\n", "\r\n" or "\r". It is valid until the stream is used again.
+std::string_view take_line(ByteStream& stream) {
+  size_t end = 0;
+  do {
+    end = find_stop(stream.buffered(), end, '\n', '\n');
+  } while (end + 1 >= stream.buffered().size() && stream.fill());
+  const std::string_view text = stream.buffered();
+  stream.consume(text.substr(end).starts_with("\r\n") ? end + 2 : std::min(end + 1, text.size()));
+  return text.substr(0, end);
 }
 
 }  // namespace
@@ -54,37 +50,61 @@ std::vector<std::string> find_files(const Origin& origin, const std::string& fol
                  origin.advice);
 }
 
-void for_each_line(const std::string& path, FunctionRef<void(std::string_view)> visit) {
+void start_text(ByteStream& stream) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  const std::string contents = read_file(path);
-  if (contents.find('\0') != std::string::npos) {
-    throw DataLoss("'{}' is not UTF-8 text. Unpack it if it is compressed, or else save it as UTF-8", path);
+  const std::string_view start = stream.peek(byte_order_mark.size());
+  if (start.find('\0') != std::string_view::npos) {
+    throw DataLoss("'{}' is not UTF-8 text. Unpack it if it is compressed, or else save it as UTF-8",
+                   stream.file().path());
   }
-  std::string_view text = contents;
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  for (int64_t line = 1; !text.empty(); ++line) {
+  if (start.starts_with(byte_order_mark)) stream.consume(byte_order_mark.size());
+}
+
+void check_utf8(std::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    UChar32 character = 0;
+    U8_NEXT(text, at, text.size(), character);
+    if (character <= 0) throw DataLoss("its text is not UTF-8. Save the file as UTF-8");
+  }
+}
+
+void split_words(std::string_view line, std::vector<std::string_view>& words) {
+  words.clear();
+  for (size_t start = 0; start < line.size(); ++start) {
+    const size_t end = find_stop(line, start, ' ', '\t');
+    if (end > start) words.push_back(line.substr(start, end - start));
+    start = end;
+  }
+}
+
+void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit) {
+  ByteStream stream(path, Compression::none);
+  start_text(stream);
+  std::vector<std::string_view> words;
+  for (int64_t line = 1; !stream.peek(1).empty(); ++line) {
     try {
-      visit(take_line(text));
+      const std::string_view text = take_line(stream);
+      check_utf8(text);
+      split_words(text, words);
+      if (!words.empty()) visit(words);
     } catch (const Error&) {
       rethrow_with_context(fmt::format("'{}', line {}", path, line));
     }
   }
 }
 
-void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit) {
-  std::vector<std::string_view> words;
-  for_each_line(path, [&](std::string_view line) {
-    split_words(line, words);
-    if (!words.empty()) visit(words);
-  });
+std::optional<double> parse_double(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
 }
 
 std::optional<float> parse_float(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double value = 0;  // A number too small for a float is zero, and not an error.
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (problem != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return static_cast<float>(value);
+  const std::optional<double> value = parse_double(text);
+  if (!value || std::isinf(static_cast<float>(*value)) != std::isinf(*value)) return std::nullopt;
+  return static_cast<float>(*value);
 }
 
 }  // namespace runnel::data

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "runnel/base/function_ref.h"
+#include "runnel/formats/byte_stream.h"
 
 namespace runnel::data {
 
@@ -29,12 +30,20 @@ std::string find_file(const Origin& origin, const std::string& folder, std::stri
 std::vector<std::string> find_files(const Origin& origin, const std::string& folder,
                                     const std::vector<std::string>& names);
 
-/// Calls `visit` with each line of a UTF-8 file, without its ending. An error from it gains the path and the line.
-void for_each_line(const std::string& path, FunctionRef<void(std::string_view)> visit);
-/// The same with the words of each line that has any.
+/// Passes over a byte-order mark. Throws `DataLoss` if the file starts as UTF-16 and binary files do.
+void start_text(ByteStream& stream);
+/// Throws `DataLoss` unless `text` is UTF-8.
+void check_utf8(std::string_view text);
+
+/// The words between spaces and tabs.
+void split_words(std::string_view line, std::vector<std::string_view>& words);
+/// Calls `visit` with the words of each line of a UTF-8 file that has any. An error gains the path and the line.
 void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<const std::string_view>)> visit);
 
 /// The number that all of `text` spells, whatever the locale.
+std::optional<double> parse_double(std::string_view text);
+/// The same, unless it is too large for a float. One that is too small is zero.
 std::optional<float> parse_float(std::string_view text);
+inline bool is_number(std::string_view text) { return parse_double(text).has_value(); }
 
 }  // namespace runnel::data

@@ -3,92 +3,54 @@
 #include "runnel/base/text.h"
 #include "runnel/data/data_files.h"
 #include "runnel/data/loaders.h"
-#include "runnel/formats/csv.h"
+#include "runnel/data/text_table.h"
 
 namespace runnel::data {
 namespace {
 
-std::string_view trimmed(std::string_view field) {
-  const size_t start = field.find_first_not_of(" \t");
-  return start == field.npos ? std::string_view() : field.substr(start, field.find_last_not_of(" \t") + 1 - start);
+size_t column_named(const TextTable& table, const std::string& name, const std::string& path) {
+  if (const std::optional<size_t> column = table.find_column(name)) return *column;
+  throw InvalidArgument("'{}' has no column '{}'. The header has {}. It must be the first line, with no title above it",
+                        path, name, comma_list(table.first_row()));
 }
 
-/// Takes a table a row at a time.
-class TableParser {
- public:
-  explicit TableParser(const TableOptions& options) : options_(options) {}
-
-  void add_row(std::span<const std::string_view> fields) {
-    if (std::ranges::all_of(fields, &std::string_view::empty, trimmed)) return;
-    if (header_.empty()) return read_header(fields);
-    if (fields.size() != header_.size()) {
-      throw DataLoss("it has {} fields, but the header has {}", fields.size(), header_.size());
-    }
-    for (const size_t column : input_columns_) inputs_.push_back(number(fields, column));
-    if (label_column_) labels_.push_back(number(fields, *label_column_));
-    ++rows_;
-  }
-
-  CsvTable finish(const std::string& path) const {
-    if (rows_ == 0) throw DataLoss("'{}' has no rows of numbers", path);
-    CsvTable table{{Tensor::from<float>(inputs_, {rows_, std::ssize(input_columns_)})}};
-    if (label_column_) table.samples.labels = Tensor::from<float>(labels_, {rows_});
-    for (const size_t column : input_columns_) table.columns.push_back(header_[column]);
-    return table;
-  }
-
- private:
-  void read_header(std::span<const std::string_view> fields) {
-    for (const std::string_view field : fields) header_.emplace_back(trimmed(field));
-    if (header_.size() == 1 && header_[0].find_first_of(",;\t|") != std::string::npos) {
-      throw InvalidArgument("'{}' has no '{}' between its names, so set `delimiter`", header_[0], options_.delimiter);
-    }
-    if (std::ranges::all_of(header_, [](const std::string& name) { return parse_float(name).has_value(); })) {
-      throw DataLoss("it has only numbers, but should name the columns");
-    }
-    if (!options_.label.empty()) label_column_ = column_named(options_.label);
-    for (const std::string& name : options_.columns) input_columns_.push_back(column_named(name));
-    if (!options_.columns.empty()) return;
-    for (size_t column = 0; column < header_.size(); ++column) {
-      if (column != label_column_ && !header_[column].empty()) input_columns_.push_back(column);
-    }
-  }
-
-  size_t column_named(const std::string& name) const {
-    const int64_t count = std::ranges::count(header_, name);
-    if (count == 1) return std::ranges::find(header_, name) - header_.begin();
-    throw InvalidArgument("there is {} column '{}'. The header has {}", count == 0 ? "no" : "more than one", name,
-                          comma_list(header_));
-  }
-
-  float number(std::span<const std::string_view> fields, size_t column) const {
-    const std::string_view text = trimmed(fields[column]);
-    if (const std::optional<float> value = text.empty() ? options_.missing : parse_float(text)) return *value;
-    if (text.empty()) throw DataLoss("the column '{}' is empty. To allow that, set `missing`", header_[column]);
-    throw DataLoss("'{}' in the column '{}' is not a number such as -1234.5. To leave a column out, set `columns`",
-                   text, header_[column]);
-  }
-
-  const TableOptions& options_;
-  std::vector<std::string> header_;
-  std::vector<size_t> input_columns_;
-  std::optional<size_t> label_column_;
-  int64_t rows_ = 0;
-  std::vector<float> inputs_;
-  std::vector<float> labels_;
-};
+float number_in(std::string_view field, const std::string& column, std::optional<float> missing) {
+  const std::string_view text = without_blanks(field);
+  if (const std::optional<float> value = text.empty() ? missing : parse_float(text)) return *value;
+  if (text.empty()) throw DataLoss("the column '{}' is empty. To allow that, set `missing`", column);
+  if (is_number(text)) throw DataLoss("{} in the column '{}' is too large for float32", text, column);
+  throw DataLoss("'{:.60}' in the column '{}' is not a number such as -1234.5. To leave a column out, set `columns`",
+                 text, column);
+}
 
 }  // namespace
 
 CsvTable load_csv(const std::string& path, const TableOptions& options) {
-  const CsvFormat format{.delimiter = options.delimiter};
-  CsvScanner scanner(format);
-  TableParser parser(options);
-  for_each_line(path, [&](std::string_view line) {
-    scanner.split(line);
-    parser.add_row(scanner.fields());
+  TextTable table(path, options.delimiter);
+  const std::vector<std::string>& header = table.first_row();
+  std::vector<size_t> columns = table.filled_columns();
+  // A first name that is empty stands over the index that pandas writes, and then the others may be numbers.
+  if (!header[0].empty() && std::ranges::all_of(columns, [&](size_t column) { return is_number(header[column]); })) {
+    throw DataLoss("the first line of '{}' has only numbers, but should name the columns", path);
+  }
+  std::optional<size_t> label;
+  if (!options.label.empty()) label = column_named(table, options.label, path);
+  std::erase(columns, label);
+  if (!options.columns.empty()) columns.clear();
+  for (const std::string& name : options.columns) columns.push_back(column_named(table, name, path));
+
+  std::vector<float> inputs;
+  std::vector<float> labels;
+  const int64_t rows = table.read_rows(true, [&](TextTable::Row row) {
+    for (const size_t column : columns) inputs.push_back(number_in(row[column], header[column], options.missing));
+    if (label) labels.push_back(number_in(row[*label], header[*label], options.missing));
   });
-  return parser.finish(path);
+  CsvTable result{{Tensor::from<float>(inputs, {rows, std::ssize(columns)})}, options.columns};
+  if (label) result.samples.labels = Tensor::from<float>(labels, {rows});
+  if (options.columns.empty()) {
+    for (const size_t column : columns) result.columns.push_back(header[column]);
+  }
+  return result;
 }
 
 }  // namespace runnel::data

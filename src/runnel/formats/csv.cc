@@ -83,8 +83,17 @@ size_t CsvScanner::scan_quoted(std::string_view text, size_t start) {
   return close + 1;
 }
 
+size_t CsvScanner::scan_leniently(std::string_view text, size_t start) {
+  while (start < text.size() && text[start] == ' ') ++start;
+  if (format_.uses_quotes && start < text.size() && text[start] == quote) return scan_quoted(text, start);
+  const size_t end = find_stop(text, start, format_.delimiter, format_.delimiter);
+  if (keeps_next_column()) fields_.push_back(without_blanks({text.data() + start, end - start}));
+  return end;
+}
+
 /// Gives the position of what ends the field: a delimiter, a line end, or the end of the text.
 inline size_t CsvScanner::scan_field(std::string_view text, size_t start) {
+  if (format_.is_lenient) return scan_leniently(text, start);
   const bool is_quoted = format_.uses_quotes && start < text.size() && text[start] == quote;
   return is_quoted ? scan_quoted(text, start) : scan_plain(text, start);
 }

@@ -9,15 +9,16 @@
 #include "runnel/base/memory.h"
 #include "runnel/base/text.h"
 #include "runnel/compute/strided_copy.h"
+#include "runnel/formats/npy_source.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/graph/value_info.h"
 
 namespace runnel {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
 constexpr size_t version_bytes = 2;
 constexpr size_t unicode_bytes = 4;
+constexpr uint32_t max_header_bytes = 1 << 20;  // NumPy reads 10,000 unless it is told otherwise.
 
 /// NumPy's code for a type is one of these letters, and then its size in bytes.
 constexpr std::array<std::pair<char, DTypeSet>, 5> kinds{{{'b', DType::boolean},
@@ -41,7 +42,33 @@ struct Header {
   bool is_unicode = false;
   bool fortran_order = false;
   Shape shape;
-  uint64_t data_offset = 0;
+};
+
+/// Takes a source's bytes in order, and never asks it for more than it has.
+class Cursor {
+ public:
+  explicit Cursor(const NpySource& source) : source_(source) {}
+
+  uint64_t left() const { return source_.size - offset_; }
+  void check_holds(uint64_t count) const {
+    if (count <= left()) return;
+    throw DataLoss("'{}' is cut off: it has {} bytes, and {} are needed from byte {}. Copy or save it again.",
+                   source_.name, source_.size, count, offset_);
+  }
+  void read(std::span<std::byte> bytes) {
+    check_holds(bytes.size());
+    source_.read(offset_, bytes);
+    offset_ += bytes.size();
+  }
+  std::string take(size_t count) {
+    std::string bytes(count, '\0');
+    read(std::as_writable_bytes(std::span(bytes)));
+    return bytes;
+  }
+
+ private:
+  const NpySource& source_;
+  uint64_t offset_ = 0;
 };
 
 std::string_view without_spaces(std::string_view text) {
@@ -94,20 +121,22 @@ Shape parse_shape(std::string_view value) {
   return dims;
 }
 
-Header read_header(const InputFile& file) {
-  const std::string start = file.read(0, std::min<uint64_t>(file.size(), magic.size()));
+Header read_header(Cursor& file) {
+  const std::string start = file.take(std::min<uint64_t>(file.left(), npy_magic.size()));
   if (start.starts_with("PK")) throw InvalidArgument("it is an .npz archive. Save one array with numpy.save.");
-  if (!magic.starts_with(start)) throw InvalidArgument("it is not a .npy file. Make one with numpy.save.");
-  const int version = static_cast<uint8_t>(file.read(magic.size(), version_bytes)[0]);
+  if (!npy_magic.starts_with(start)) throw InvalidArgument("it is not a .npy file. Make one with numpy.save.");
+  const int version = static_cast<uint8_t>(file.take(version_bytes)[0]);
   if (version < 1 || version > 3) throw InvalidArgument("its format has version {}, not 1, 2 or 3", version);
 
   const size_t length_bytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t);
   uint32_t length = 0;
-  file.read(magic.size() + version_bytes, std::as_writable_bytes(std::span(&length, 1)).first(length_bytes));
-  const uint64_t offset = magic.size() + version_bytes + length_bytes;
-  const std::string dictionary = file.read(offset, length);
+  file.read(std::as_writable_bytes(std::span(&length, 1)).first(length_bytes));
+  file.check_holds(length);
+  if (length > max_header_bytes)
+    throw InvalidArgument("its header has {} bytes, of {} at most", length, max_header_bytes);
+  const std::string dictionary = file.take(length);
 
-  Header header{.data_offset = offset + length};
+  Header header;
   parse_type(value_of(dictionary, "descr"), header);
   header.shape = parse_shape(value_of(dictionary, "shape"));
   const std::string_view order = value_of(dictionary, "fortran_order");
@@ -143,20 +172,20 @@ Tensor strings_from_cells(const Tensor& cells, const Header& header) {
 }
 
 /// The elements in the file's order.
-Tensor read_elements(const InputFile& file, const Header& header) {
+Tensor read_elements(Cursor& file, const Header& header) {
   TensorSpec stored{header.dtype, header.shape};
   if (header.dtype == DType::string) {
     stored.dtype = header.is_unicode ? DType::uint32 : DType::uint8;
     stored.shape = {header.shape.size(), header.element_bytes / static_cast<int64_t>(size_of(stored.dtype))};
   }
   const size_t bytes = checked_byte_size(stored.dtype, stored.shape);
-  file.check_holds(header.data_offset, bytes);
-  if (const uint64_t extra = file.size() - header.data_offset - bytes) {
+  file.check_holds(bytes);
+  if (const uint64_t extra = file.left() - bytes) {
     throw InvalidArgument("{} bytes follow its {}{} array. Save one array to a file.", extra, header.dtype,
                           header.shape);
   }
   Tensor elements(stored.dtype, stored.shape);
-  file.read(header.data_offset, elements.bytes());
+  file.read(elements.bytes());
   normalize_elements(elements, header.byte_order);
   return header.dtype == DType::string ? strings_from_cells(elements, header) : elements;
 }
@@ -179,11 +208,11 @@ std::string header_for(std::string_view code, const Shape& shape) {
   std::string sizes;
   for (const int64_t size : shape) sizes += fmt::format("{}, ", size);
   std::string dictionary = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}), }}", code, sizes);
-  constexpr size_t start_bytes = magic.size() + version_bytes + sizeof(uint16_t);
+  constexpr size_t start_bytes = npy_magic.size() + version_bytes + sizeof(uint16_t);
   dictionary.resize(round_up(start_bytes + dictionary.size() + 1, alignment) - start_bytes, ' ');
   dictionary.back() = '\n';
   const auto length = static_cast<uint16_t>(dictionary.size());  // Even `max_rank` sizes fit.
-  return std::string(magic).append({1, 0}).append(as_text(std::as_bytes(std::span(&length, 1)))).append(dictionary);
+  return std::string(npy_magic).append({1, 0}).append(as_text(std::as_bytes(std::span(&length, 1)))).append(dictionary);
 }
 
 void write_strings(const std::string& path, const Tensor& tensor) {
@@ -198,8 +227,8 @@ void write_strings(const std::string& path, const Tensor& tensor) {
 
 }  // namespace
 
-Tensor read_npy(const std::string& path) {
-  const InputFile file(path);
+Tensor read_npy_from(const NpySource& source) {
+  Cursor file(source);
   try {
     const Header header = read_header(file);
     const Tensor stored = read_elements(file, header);
@@ -207,8 +236,14 @@ Tensor read_npy(const std::string& path) {
   } catch (const DataLoss&) {
     throw;  // It names the file already.
   } catch (...) {
-    rethrow_with_context(fmt::format("cannot read '{}'", path));
+    rethrow_with_context(fmt::format("cannot read '{}'", source.name));
   }
+}
+
+Tensor read_npy(const std::string& path) {
+  const InputFile file(path);
+  const auto read = [&](uint64_t offset, std::span<std::byte> bytes) { file.read(offset, bytes); };
+  return read_npy_from({path, file.size(), read});
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
