@@ -87,6 +87,7 @@ TEST_F(Lookup, AFileReadsAlikeHoweverItWasSaved) {
     expect_near(ids(text), longs({0, 1, -1}));
   }
   expect_near(ids("\n5,a\r\n,\n 6,b\n", {.key = 1, .value = 0, .delimiter = ','}), longs({5, 6, -1}));
+  expect_near(ids("a\nb\n\"c\""), longs({0, 1, -1}));
   expect_near(ids("a\nb\n\nc", {.vocabulary_size = 2}), longs({0, 1, -1}));
 }
 
@@ -101,7 +102,10 @@ TEST_F(Lookup, ABadFileGetsAMessageThatNamesTheCause) {
   expect_throws([&] { ids("\xFF\xFE\x61\0\n\0"sv); }, "is not UTF-8");
   expect_throws([&] { ids("caf\xE9\n"); }, "is not UTF-8");
   expect_throws([&] { ids("\n"); }, "has no lines");
+  expect_throws([&] { ids(" \n", {.blanks = Blanks::drop}); }, "has no lines");
   expect_throws([&] { ids("a\t1\nb;2\n", {.key = 0, .value = 1}); }, "lacks column 1");
+  expect_throws([&] { ids("word\tid\na\t1\n", {.key = 0, .value = 1}); }, "Remove any header or quotes. See line] [1]");
+  expect_throws([&] { ids("\"a\"\t0\n\"b\"\t1\n", {.key = 0, .value = 1}); }, "quotes around every field");
   expect_throws([&] { ids("a\n", {.vocabulary_size = 2}); }, "vocabulary_size of 2");
   expect_throws<FailedPrecondition>([&] { ids("a\nb\na\n"); }, "two values");
   expect_throws<NotFound>([&] { index_table_from_file(eager, folder / "none.txt"); }, "none.txt");

@@ -113,7 +113,7 @@ TEST_F(Loaders, Stl10IsColumnMajorAndCountsClassesFromOne) {
 TEST_F(Loaders, PtbNumbersWordsByFrequency) {
   write("ptb.valid.txt", " the dog \n");
   write("ptb.test.txt", "cat");
-  for (const char* text : {" the cat \n the <unk> the \n", "\xEF\xBB\xBFthe\tcat\r\n\r\nthe  <unk> the"}) {
+  for (const char* text : {" the cat \n the <unk> the \n", "\xEF\xBB\xBFthe\tcat\r\n\r\nthe  <unk>\u00A0the"}) {
     write("ptb.train.txt", text);
     const Corpus corpus = load_ptb(folder.path());
     EXPECT_THAT(corpus.vocabulary, ElementsAre("the", "<eos>", "<unk>", "cat"));

@@ -18,11 +18,12 @@ const ModelTensor* InputRequest::find(std::string_view key) const {
   return found == candidates.end() ? nullptr : *found;
 }
 
-void InputRequest::report_unused(bool feeds_any, std::string_view parts, std::span<const std::string> unused) const {
+void InputRequest::report_unused(bool feeds_any, std::string_view parts, std::span<const std::string> unused,
+                                 std::string_view advice) const {
   if (!feeds_any) {
-    throw InvalidArgument("none of the {} of '{}' is named {}. It has: {}. {}", parts, path,
+    throw InvalidArgument("none of the {} of '{}' is named {}. It has: {}.{} {}", parts, path,
                           sole ? fmt::format("'{}'", sole->key) : "after an input that lacks a value",
-                          short_list(unused), describe_inputs(signature));
+                          short_list(unused), advice, describe_inputs(signature));
   }
   if (!unused.empty()) print_note("these {} of '{}' feed no input: {}", parts, path, short_list(unused));
 }

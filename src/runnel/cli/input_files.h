@@ -25,7 +25,8 @@ struct InputRequest {
   const ModelTensor* find(std::string_view key) const;
   /// Throws unless the file `feeds_any` input. `unused` are the names of its `parts`, such as "columns", that feed
   /// none.
-  void report_unused(bool feeds_any, std::string_view parts, std::span<const std::string> unused) const;
+  void report_unused(bool feeds_any, std::string_view parts, std::span<const std::string> unused,
+                     std::string_view advice = "") const;
 };
 
 /// What a file has for an input. It may lack axes of size 1, and have another type.

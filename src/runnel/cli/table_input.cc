@@ -58,7 +58,8 @@ std::vector<Feed> feeds_by_name(const InputRequest& request, const TextTable& ta
     feeds.push_back({input, {*column}});
     std::erase(unused, *column);
   }
-  request.report_unused(!feeds.empty(), "columns", names_of(table, unused));
+  request.report_unused(!feeds.empty(), "columns", names_of(table, unused),
+                        " The names must be in the first line, with no title above it.");
   return feeds;
 }
 

@@ -24,6 +24,14 @@ std::string_view take_line(ByteStream& stream) {
   return text.substr(0, end);
 }
 
+/// Text that was pasted from a page has them between words.
+void blank_out_no_break_spaces(std::string& text) {
+  constexpr std::string_view no_break_space = "\xC2\xA0";
+  for (size_t at = text.find(no_break_space); at != text.npos; at = text.find(no_break_space, at)) {
+    text[at] = text[at + 1] = ' ';
+  }
+}
+
 }  // namespace
 
 std::string find_file(const Origin& origin, const std::string& folder, std::string_view name) {
@@ -81,10 +89,12 @@ void for_each_line_of_words(const std::string& path, FunctionRef<void(std::span<
   ByteStream stream(path, Compression::none);
   start_text(stream);
   std::vector<std::string_view> words;
+  std::string text;
   for (int64_t line = 1; !stream.peek(1).empty(); ++line) {
     try {
-      const std::string_view text = take_line(stream);
+      text = take_line(stream);
       check_utf8(text);
+      blank_out_no_break_spaces(text);
       split_words(text, words);
       if (!words.empty()) visit(words);
     } catch (const Error&) {

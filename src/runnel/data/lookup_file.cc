@@ -27,7 +27,7 @@ class Lines {
     const auto has_text = [&] { return op("LogicalNot", {matches(text_, blank)}); };
     if (!is_numbered || format.blanks == Blanks::drop) {
       const AnyOperand kept = places_of(has_text());
-      text_ = gather(text_, kept);
+      text_ = checked(gather(text_, kept), op("Greater", {op("Size", {kept}), 0}), "has no lines");
       numbers_ = gather(numbers_, kept);
       return limit(format.vocabulary_size);
     }
@@ -44,14 +44,16 @@ class Lines {
       return op("Cast", {positions()}, {{"DstT", dtype}});
     }
     const AnyOperand text = column == whole_line ? text_ : column_text(column, format.delimiter);
-    if (dtype != DType::string) return op("StringToNumber", {text}, {{"out_type", dtype}});
+    if (dtype != DType::string) return numbers_in(text, dtype);
     if (format.blanks == Blanks::keep) return text;
     const AnyOperand trimmed = op("StringStrip", {text});
-    if (format.blanks == Blanks::drop) return trimmed;
+    // Some tokens of a vocabulary may be in quotes. If all are, a spreadsheet put them there.
+    text_ = checked(text_, op("LogicalNot", {op("All", {matches(trimmed, R"(".+")"), 0})}),
+                    "has quotes around every field. Save it without them, or set blanks to Blanks::keep to keep them.");
+    if (format.blanks == Blanks::drop) return after_checks(trimmed);
     require(op("Equal", {text, trimmed}),
             "has spaces around a field. Set blanks to Blanks::drop to trim them, or to Blanks::keep. See line");
-    const ControlDependencies after(path_.scope(), {text_});
-    return op("Identity", {text});
+    return after_checks(text);
   }
 
  private:
@@ -93,14 +95,28 @@ class Lines {
     text_ = checked(text_, op("All", {flags, 0}), problem, {gather(numbers_, bad), gather(text_, bad)});
   }
 
+  AnyOperand after_checks(const AnyOperand& value) const {
+    const ControlDependencies after(path_.scope(), {text_});
+    return op("Identity", {value});
+  }
+
+  /// `StringToNumber` would name neither the file nor the line of what it cannot read.
+  AnyOperand numbers_in(const AnyOperand& text, DType dtype) {
+    const bool is_whole = integers.contains(dtype);
+    const char* digits = is_whole ? R"(\d+)" : R"((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan|0x.+)";
+    require(matches(text, fmt::format(R"((?i)\s*[-+]?({})\s*)", digits)),
+            fmt::format("has a field that is not a number such as {}. Remove any header or quotes. See line",
+                        is_whole ? "-1234" : "-1234.5"));
+    return op("StringToNumber", {after_checks(text)}, {{"out_type", dtype}});
+  }
+
   void limit(int64_t size) {
     if (size == unknown) return;
     if (size <= 0) throw InvalidArgument("vocabulary_size must be positive, not {}", size);
     const std::string problem = fmt::format("should have the vocabulary_size of {} lines, but has", size);
     text_ =
         op("Slice", {checked(text_, op("GreaterEqual", {count(), size}), problem, {count()}), {int64_t{0}}, {size}});
-    const ControlDependencies after(path_.scope(), {text_});
-    numbers_ = op("Slice", {numbers_, {int64_t{0}}, {size}});
+    numbers_ = op("Slice", {after_checks(numbers_), {int64_t{0}}, {size}});
   }
 
   AnyOperand column_text(int column, char delimiter) {
