@@ -181,7 +181,7 @@ class Tracer {
       define(instruction.outputs, take_inputs(instruction));
       return true;
     }
-    if (instruction.kind == Kind::branch) return stretch_.may_unroll && trace_branch(instruction);
+    if (instruction.kind == Kind::branch) return stretch_.is_for_cpu && trace_branch(instruction);
     if (instruction.kind == Kind::loop) return stretch_.may_unroll && unroll(instruction);
     if (!is_list_op(instruction)) return instruction.reads_variable() ? trace_read(instruction) : trace_op(instruction);
     if (!stretch_.may_unroll) return false;
@@ -368,7 +368,7 @@ class Tracer {
     const bool has_work = analysis.work && !task.rechecks;
     const auto is_handle = [&](const View& view) { return trace_.arrays[view.array].dtype == DType::resource; };
     // A kernel that reads a variable keeps its place among the writes, which a device would run out of order.
-    const bool may_use_handle = has_work || (stretch_.may_unroll && instruction.only_reads_variable());
+    const bool may_use_handle = has_work || (stretch_.is_for_cpu && instruction.only_reads_variable());
     if (!may_use_handle && std::ranges::any_of(task.operands, is_handle)) return false;
 
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -498,8 +498,9 @@ bool Trace::writes_variable(const Task& task) const {
 Trace trace(const Stretch& stretch, std::span<const Tensor> slots, Resources& resources) {
   Tracer tracer(stretch, slots, resources);
   if (std::optional<Trace> whole = tracer.run()) return *std::move(whole);
-  Trace shorter =
-      trace({stretch.program, stretch.region, stretch.begin, tracer.safe_end(), stretch.may_unroll}, slots, resources);
+  Stretch safe = stretch;
+  safe.limit = tracer.safe_end();
+  Trace shorter = trace(safe, slots, resources);
   shorter.tried_unrolling = stretch.may_unroll;
   return shorter;
 }

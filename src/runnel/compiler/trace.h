@@ -137,6 +137,8 @@ struct Stretch {
   const Region& region;
   int begin;
   int limit;
+  /// It may take in branches whose choice is constant, and kernels that read a variable.
+  bool is_for_cpu = false;
   /// It may take in lists, and loops whose number of passes the shapes decide.
   bool may_unroll = false;
 };

@@ -15,13 +15,6 @@ namespace {
 constexpr size_t kept_segments = 16;
 constexpr size_t max_segments = 512;
 constexpr size_t max_arrays = 16'384;
-// Specialising a short stretch takes about as long as running it unspecialised this many times.
-constexpr int64_t specialising_cost = 16;
-// Shapes are specialised at first sight until that has cost this much more than it has saved.
-constexpr int64_t max_debt = 4 * specialising_cost;
-// The same for unrolling a loop, which the first few shapes get whatever it costs.
-constexpr int64_t unrolling_cost = 1024;
-constexpr int64_t max_unrolling_debt = 3 * unrolling_cost;
 
 /// What specialising has cost, in the runs that it takes to save as much. Where the work itself takes long, fusing it
 /// and packing its weights pay within the first run.
@@ -31,7 +24,7 @@ int64_t cost_in_runs(const Trace& trace) {
   double cycles = 1;
   for (const Task& task : trace.tasks) cycles += task.is_steady ? 0 : estimate_cycles(trace, task);
   const double runs = cycles_to_plan_task * static_cast<double>(trace.tasks.size() + 1) / (saved_share * cycles);
-  return static_cast<int64_t>(std::min<double>(runs, specialising_cost));
+  return static_cast<int64_t>(std::min<double>(runs, SpecialisingBudget::usual_cost));
 }
 
 /// Of the shapes that `slots` have where the trace has its inputs.
@@ -59,18 +52,19 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   };
   if (std::ranges::any_of(candidates(slots, std::exchange(memory.hits, 0)), try_run))
     return {true, memory.runner->end()};
-  if (!should_specialise(slots)) return {false, usual_end(stretch)};
+  const Verdict verdict = judge(stretch, slots);
+  if (!verdict.specialises) return {false, verdict.usual_end};
 
   Engine& engine = run.engine;
   const bool is_for_cpu = engine.options.optimize && !engine.device;
   Stretch wanted = stretch;
-  wanted.may_unroll = is_for_cpu && may_unroll();
+  wanted.is_for_cpu = is_for_cpu;
+  wanted.may_unroll = is_for_cpu && verdict.may_unroll;
   Trace traced = trace(wanted, slots, engine.resources);
-  if (traced.tried_unrolling) note_unrolling();
+  note_tracing(traced, is_for_cpu && traced.end != stretch.begin);
   const int end = traced.end;
   if (end == stretch.begin) return {false, end + 1};
   if (is_for_cpu) {
-    note_cost(cost_in_runs(traced));
     optimize_for_cpu(traced, engine.pool.threads());
   } else if (engine.options.optimize) {
     optimize(traced);
@@ -87,59 +81,37 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
 
 std::vector<std::shared_ptr<SharedSegment>> SegmentCache::candidates(std::span<const Tensor> slots, int64_t hits) {
   const std::scoped_lock lock(mutex_);
-  debt_ = std::max<int64_t>(0, debt_ - hits);
-  unrolling_debt_ = std::max<int64_t>(0, unrolling_debt_ - hits - 1);
+  budget_.note_hits(hits);
   std::vector<std::shared_ptr<SharedSegment>> fitting;
   std::ranges::copy_if(recent_, std::back_inserter(fitting),
                        [&](const auto& segment) { return segment->accepts(slots); });
   return fitting;
 }
 
-int SegmentCache::usual_end(const Stretch& stretch) {
+SegmentCache::Verdict SegmentCache::judge(const Stretch& stretch, std::span<const Tensor> slots) {
   const std::scoped_lock lock(mutex_);
-  return recent_.empty() ? stretch.begin + 1 : recent_.front()->segment().trace.end;
+  const Trace* latest = recent_.empty() ? nullptr : &recent_.front()->segment().trace;
+  return {.specialises = budget_.should_specialise(latest ? hash_of_inputs(*latest, slots) : 0),
+          .may_unroll = budget_.may_unroll(),
+          .usual_end = latest ? latest->end : stretch.begin + 1};
+}
+
+void SegmentCache::note_tracing(const Trace& trace, bool will_fuse) {
+  const int64_t cost = will_fuse ? cost_in_runs(trace) : 0;
+  const std::scoped_lock lock(mutex_);
+  if (trace.tried_unrolling) budget_.note_unrolling();
+  if (will_fuse) budget_.note_cost(cost);
 }
 
 void SegmentCache::note_use(const std::shared_ptr<SharedSegment>& segment) {
   const std::scoped_lock lock(mutex_);
-  debt_ = std::max<int64_t>(0, debt_ - 1);
+  budget_.note_hits(1);
   if (std::erase(recent_, segment) == 0) arrays_ += segment->segment().places.size();
   recent_.insert(recent_.begin(), segment);
   while (recent_.size() > (arrays_ > max_arrays ? kept_segments : max_segments)) {
     arrays_ -= recent_.back()->segment().places.size();
     recent_.pop_back();
   }
-}
-
-/// Corrects what `should_specialise` has charged.
-void SegmentCache::note_cost(int64_t runs) {
-  const std::scoped_lock lock(mutex_);
-  last_cost_ = runs;
-  debt_ = std::max<int64_t>(0, debt_ - (specialising_cost - runs));
-}
-
-bool SegmentCache::may_unroll() {
-  const std::scoped_lock lock(mutex_);
-  return unrolling_debt_ < max_unrolling_debt - unrolling_cost / 2;
-}
-
-void SegmentCache::note_unrolling() {
-  const std::scoped_lock lock(mutex_);
-  unrolling_debt_ += unrolling_cost;
-}
-
-/// Where shapes keep changing the debt stays at its limit. Shapes then wait until they have come often enough to have
-/// repaid a segment, so those that never come back cost nothing.
-bool SegmentCache::should_specialise(std::span<const Tensor> slots) {
-  const std::scoped_lock lock(mutex_);
-  if (debt_ >= max_debt) {
-    if (sightings_.size() > 2 * max_segments) sightings_.clear();
-    const size_t key = recent_.empty() ? 0 : hash_of_inputs(recent_.front()->segment().trace, slots);
-    if (++sightings_[key] < last_cost_.value_or(specialising_cost)) return false;
-    sightings_.erase(key);
-  }
-  debt_ = std::min(debt_, max_debt) + specialising_cost;
-  return true;
 }
 
 }  // namespace runnel

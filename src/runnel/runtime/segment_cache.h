@@ -2,12 +2,11 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "runnel/runtime/segment_runner.h"
+#include "runnel/runtime/specialising_budget.h"
 
 namespace runnel {
 
@@ -31,23 +30,23 @@ class SegmentCache {
   Outcome run(const Stretch& stretch, std::span<Tensor> slots, SiteMemory& memory, const Run& run);
 
  private:
+  /// What to do with shapes that no segment fits.
+  struct Verdict {
+    bool specialises = false;
+    bool may_unroll = false;
+    /// How far to go unspecialised otherwise.
+    int usual_end = 0;
+  };
+
   std::vector<std::shared_ptr<SharedSegment>> candidates(std::span<const Tensor> slots, int64_t hits);
-  int usual_end(const Stretch& stretch);
+  Verdict judge(const Stretch& stretch, std::span<const Tensor> slots);
+  void note_tracing(const Trace& trace, bool will_fuse);
   void note_use(const std::shared_ptr<SharedSegment>& segment);
-  bool should_specialise(std::span<const Tensor> slots);
-  void note_cost(int64_t runs);
-  bool may_unroll();
-  void note_unrolling();
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<SharedSegment>> recent_;  // Most recently used first.
   size_t arrays_ = 0;
-  /// What specialising has cost and hits have not yet paid back, in runs.
-  int64_t debt_ = 0;
-  int64_t unrolling_debt_ = 0;
-  std::optional<int64_t> last_cost_;
-  /// How often shapes with each hash have run unspecialised.
-  std::unordered_map<size_t, int64_t> sightings_;
+  SpecialisingBudget budget_;
 };
 
 }  // namespace runnel

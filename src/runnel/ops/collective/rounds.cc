@@ -48,7 +48,7 @@ void merge_into(Tensor& result, Merge merge, std::span<const void*> terms, int d
 
 /// `from` may have been received in its place.
 void copy_bytes(const Tensor& from, Tensor to) {
-  if (from.data() != to.data()) std::ranges::copy(from.bytes(), to.bytes().begin());
+  if (from.data() != to.data()) std::copy_n(from.bytes().data(), from.byte_size(), to.bytes().data());
 }
 
 }  // namespace
