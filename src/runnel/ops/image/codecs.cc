@@ -19,8 +19,6 @@
 #include <jerror.h>
 // clang-format on
 
-#include "runnel/ops/image/png_inflation.h"
-
 namespace runnel {
 namespace {
 
@@ -410,21 +408,13 @@ std::string encode_png(const Tensor& image, int compression) {
 }
 
 Tensor decode_png(std::string_view file, int64_t channels, DType dtype) {
-  PngContext png = open_png(file);
+  const PngContext png = open_png(file);
   spng_ihdr header{};
   check_png(spng_get_ihdr(png.get(), &header));
   if (channels == 0) channels = stored_channels(png.get(), header);
   const bool is_wide = dtype == DType::uint16;
   const bool is_rgb = channels == 3 && !is_wide;
   Tensor image(dtype, checked_size({header.height, header.width, is_rgb ? 3 : 4}, dtype));
-  // A small file would not repay ISA-L's tables. Stored pixels are under three times as wide as the image's.
-  constexpr size_t min_bytes_to_inflate = 2048;
-  const std::optional<std::string> inflated =
-      file.size() < min_bytes_to_inflate ? std::nullopt : inflated_png(file, 3 * image.byte_size() + file.size());
-  if (inflated) {
-    png = open_png(*inflated);
-    check_png(spng_set_crc_action(png.get(), SPNG_CRC_USE, SPNG_CRC_USE));
-  }
   const int rgba = is_wide ? SPNG_FMT_RGBA16 : SPNG_FMT_RGBA8;
   check_png(spng_decode_image(png.get(), image.data(), image.byte_size(), is_rgb ? SPNG_FMT_RGB8 : rgba,
                               is_rgb ? 0 : SPNG_DECODE_TRNS));
