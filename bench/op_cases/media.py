@@ -99,6 +99,12 @@ def crop(x: tf.Tensor) -> tf.Tensor:
     return tf.image.crop_and_resize(x, tf.tile(boxes, [count, 1]), tf.range(8 * count) // 8, (14, 14))
 
 
+def wide_crops(x: tf.Tensor) -> tf.Tensor:
+    count = tf.shape(x)[0]
+    boxes = [[k / 50, k / 70, 0.6 + k / 50, 0.7 + k / 70] for k in range(16)]
+    return tf.image.crop_and_resize(x, tf.tile(boxes, [count, 1]), tf.range(16 * count) // 16, (7, 7))
+
+
 def rotate(interpolation: str) -> Op:
     return lambda x: tf.raw_ops.ImageProjectiveTransformV3(
         images=x,
@@ -193,6 +199,8 @@ CASES: dict[str, Case] = {
     "in_top_k": (lambda x: tf.cast(tf.math.in_top_k(labels_of(x), x, 200), tf.int32), rows(1000), 500),
     "patches": (lambda x: tf.image.extract_patches(x, [1, 3, 3, 1], ONES, ONES, "SAME"), rows(48, 48, 3), 8),
     "resize_bytes": (lambda x: tf.image.resize(x, (224, 224)), pixels(375, 500, 3), 4),
+    "resize_thumbnail": (lambda x: tf.image.resize(x, (32, 32)), pixels(250, 2000, 3), 4),
+    "resize_thumbnail_floats": (lambda x: tf.image.resize(x, (32, 32)), rows(100, 1000, 3), 4),
     "resize_grey": (lambda x: tf.image.resize(x, (224, 224)), rows(150, 200, 1), 16),
     "resize_grad": (gradient(lambda x: tf.image.resize(x, (64, 64))), rows(32, 32, 16), 8),
     "resize_bicubic": (lambda x: tf.image.resize(x, (160, 160), "bicubic"), rows(100, 120, 3), 8),
@@ -200,6 +208,7 @@ CASES: dict[str, Case] = {
     "resize_lanczos": (lambda x: tf.image.resize(x, (64, 64), "lanczos3", antialias=True), rows(150, 150, 1), 16),
     "resize_nearest": (lambda x: tf.image.resize(x, (224, 224), "nearest"), pixels(150, 200, 3), 8),
     "resize_nearest_grad": (gradient(lambda x: tf.image.resize(x, (64, 64), "nearest")), rows(32, 32, 16), 8),
+    "crop_wide_boxes": (wide_crops, pixels(150, 2000, 3), 4),
     "crop_and_resize_grad": (gradient(crop), rows(32, 32, 32), 8),
     "adjust_colors": (
         lambda x: tf.image.adjust_saturation(tf.image.adjust_hue(tf.sigmoid(x), 0.1), 1.2),

@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include "runnel/compute/map/lanes-inl.h"
+#include "runnel/compute/widening-inl.h"
 // clang-format on
 
 // Highway compiles this file once for each instruction set, and they all share this type.
@@ -22,6 +23,13 @@ struct Loops {
   RowResampler::Loop by_shuffles;
 };
 
+template <class T>
+using PixelLoop = void (*)(std::span<const T>, const Sample&, std::span<const Sample>, std::span<float>);
+struct PixelLoops {
+  PixelLoop<float> floats;
+  PixelLoop<uint8_t> bytes;
+};
+
 }  // namespace runnel::resampling
 #endif
 
@@ -30,15 +38,18 @@ namespace runnel::resampling::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using map::HWY_NAMESPACE::AllLanes;
 using map::HWY_NAMESPACE::FirstLanes;
 using map::HWY_NAMESPACE::for_each_vector;
+using map::HWY_NAMESPACE::lanes_of;
+using runnel::HWY_NAMESPACE::load_widened;
 using Method = RowResampler::Method;
 using Piece = RowResampler::Piece;
 using Plan = RowResampler::Plan;
 using Tag = hn::ScalableTag<float>;
 using Vector = hn::Vec<Tag>;
 using NumberTag = hn::RebindToSigned<Tag>;
-constexpr int64_t lanes = map::HWY_NAMESPACE::lanes_of<Tag>;
+constexpr int64_t lanes = lanes_of<Tag>;
 constexpr int64_t reach = HWY_TARGET == HWY_AVX3 ? 2 * lanes : lanes;
 
 HWY_INLINE Vector load_shuffled(const float* from, hn::Vec<NumberTag> places) {
@@ -49,12 +60,17 @@ HWY_INLINE Vector load_shuffled(const float* from, hn::Vec<NumberTag> places) {
 #endif
 }
 
-HWY_INLINE Vector between(Vector from, Vector to, Vector share) { return from + (to - from) * share; }
+template <class V>
+HWY_INLINE V between(V from, V to, V share) {
+  return from + (to - from) * share;
+}
 
 /// Results are stored in order, so what one stores past its own end the next overwrites.
-HWY_INLINE void store_in_order(Vector values, float* to, const float* end) {
-  if (end - to >= lanes) return hn::StoreU(values, Tag(), to);
-  FirstLanes{end - to}.store(values, Tag(), to);
+template <class V>
+HWY_INLINE void store_in_order(V values, float* to, const float* end) {
+  const hn::DFromV<V> tag;
+  if (end - to >= lanes_of<hn::DFromV<V>>) return hn::StoreU(values, tag, to);
+  FirstLanes{end - to}.store(values, tag, to);
 }
 
 template <Method TheMethod>
@@ -110,6 +126,36 @@ void resample_by_shuffles(const Plan& plan, const float* source, float* result) 
   }
 }
 
+template <class T>
+void blend_each_pixel(std::span<const T> image, const Sample& y, std::span<const Sample> columns,
+                      std::span<float> result) {
+  using PixelTag = hn::CappedTag<float, 4>;
+  constexpr int64_t step = lanes_of<PixelTag>;
+  const PixelTag tag;
+  const int64_t channels = std::ssize(result) / std::ssize(columns);
+  const auto down = hn::Set(tag, y.share);
+  const float* const end = result.data() + result.size();
+  // The last channels go first, so that what is stored past them is overwritten.
+  for (int64_t channel = (channels - 1) / step * step; channel >= 0; channel -= step) {
+    const T* const top = &image[y.lower + channel];
+    const T* const bottom = &image[y.upper + channel];
+    const int64_t readable = std::ssize(image) - y.upper - channel;
+    for (int64_t at = channel; const Sample& x : columns) {
+      const auto blend = [&](auto access) RUNNEL_VECTOR_LAMBDA {
+        const auto across = [&](const T* row) RUNNEL_VECTOR_LAMBDA {
+          return between(load_widened(tag, row + x.lower, access), load_widened(tag, row + x.upper, access),
+                         hn::Set(tag, x.share));
+        };
+        return between(across(top), across(bottom), down);
+      };
+      const bool is_near_end = x.upper + step > readable;
+      store_in_order(HWY_UNLIKELY(is_near_end) ? blend(FirstLanes{readable - x.upper}) : blend(AllLanes()),
+                     result.data() + at, end);
+      at += channels;
+    }
+  }
+}
+
 template <Method TheMethod>
 constexpr Loops loops{lanes, reach, resample_by_pixels<TheMethod>, resample_by_shuffles<TheMethod>};
 
@@ -118,6 +164,8 @@ constexpr Loops loops{lanes, reach, resample_by_pixels<TheMethod>, resample_by_s
 Loops loops_for(Method method) {
   return method == Method::interpolation ? loops<Method::interpolation> : loops<Method::weighted_sum>;
 }
+
+PixelLoops pixel_loops() { return {blend_each_pixel<float>, blend_each_pixel<uint8_t>}; }
 
 void interpolate(const float* from, const float* to, float share, std::span<float> result) {
   for_each_vector(Tag(), std::ssize(result), [&](int64_t i, auto access) RUNNEL_VECTOR_LAMBDA {
@@ -136,6 +184,7 @@ namespace {
 
 HWY_EXPORT(loops_for);
 HWY_EXPORT(interpolate);
+HWY_EXPORT(pixel_loops);
 
 using Method = RowResampler::Method;
 
@@ -194,6 +243,7 @@ RowResampler::Loop fill_plan(std::span<const PixelSpan> pixels, Method method, R
   return shuffles ? loops.by_shuffles : loops.by_pixels;
 }
 
+PixelLoops chosen_pixel_loops() { return HWY_DYNAMIC_DISPATCH(pixel_loops)(); }
 auto interpolation_loop() { return HWY_DYNAMIC_DISPATCH(interpolate); }
 
 }  // namespace
@@ -202,6 +252,16 @@ auto interpolation_loop() { return HWY_DYNAMIC_DISPATCH(interpolate); }
 RowResampler::RowResampler(std::span<const PixelSpan> pixels, int64_t channels, Method method)
     : plan_{.channels = channels, .result_size = std::ssize(pixels) * channels},
       loop_(resampling::fill_plan(pixels, method, plan_)) {}
+
+void blend_pixels(std::span<const float> image, const Sample& y, std::span<const Sample> columns,
+                  std::span<float> result) {
+  resampling::chosen_pixel_loops().floats(image, y, columns, result);
+}
+
+void blend_pixels(std::span<const uint8_t> image, const Sample& y, std::span<const Sample> columns,
+                  std::span<float> result) {
+  resampling::chosen_pixel_loops().bytes(image, y, columns, result);
+}
 
 void interpolate_rows(const float* from, const float* to, float share, std::span<float> result) {
   resampling::interpolation_loop()(from, to, share, result);

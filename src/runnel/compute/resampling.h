@@ -53,6 +53,21 @@ class RowResampler {
   Loop loop_;
 };
 
+/// A position between two rows or columns of an image, as offsets in elements.
+struct Sample {
+  int64_t lower = 0;
+  int64_t upper = 0;
+  float share = 0;  // Of `upper`.
+  bool is_inside = true;
+};
+
+/// Makes a row of pixels, each from the four around it in `image`, which is as long as may be read. It needs no plan
+/// and reads no other pixels, but fills only four lanes.
+void blend_pixels(std::span<const float> image, const Sample& y, std::span<const Sample> columns,
+                  std::span<float> result);
+void blend_pixels(std::span<const uint8_t> image, const Sample& y, std::span<const Sample> columns,
+                  std::span<float> result);
+
 /// Sets `result` to `from + (to - from) * share`.
 void interpolate_rows(const float* from, const float* to, float share, std::span<float> result);
 

@@ -1,6 +1,5 @@
 #include "runnel/compute/weighted_rows.h"
 
-#include <type_traits>
 #include <utility>
 
 // clang-format off
@@ -9,23 +8,12 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include "runnel/compute/map/lanes-inl.h"
+#include "runnel/compute/widening-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class Tag, class T, class Access>
-HWY_INLINE hn::Vec<Tag> load_widened(Tag tag, const T* from, Access access) {
-  const auto values = access.load(hn::Rebind<T, Tag>(), from);
-  if constexpr (std::is_floating_point_v<T>) {
-    return values;
-  } else {
-    return hn::ConvertTo(tag, hn::PromoteTo(hn::Rebind<int32_t, Tag>(), values));
-  }
-}
 
 /// Sums `Vectors` vectors, from column `at` on, of the rows that `term(i)` gives with their weights. They stay in
 /// registers until the last row, and several hide the latency of each sum.

@@ -2,7 +2,6 @@
 #include <numeric>
 #include <string>
 
-#include "runnel/ops/image/png_inflation.h"
 #include "support/named_ops.h"
 
 namespace runnel {
@@ -59,15 +58,13 @@ TEST(DecodeImage, ConvertsChannelsAndDepth) {
   expect_op(named_op("DecodeBmp"), scalar(bmp()), pixels({2, 1, 3}, {6, 5, 4, 3, 2, 1}));
 }
 
-TEST(DecodePng, InflatesALargeFileAheadAndStillFindsDamage) {
+TEST(DecodePng, FindsDamageInALargeFile) {
   const Shape shape{150, 170, 3};
   std::vector<uint8_t> values(shape.size());
   for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<uint8_t>(i * i * i >> 13);
   Eager eager;
   const Tensor encoded = apply_op("EncodePng", {constant(eager, pixels(shape, values))}).outputs[0].tensor();
   std::string file = encoded.item<std::string>();
-  EXPECT_TRUE(inflated_png(file, 2 * values.size()).has_value());
-  EXPECT_FALSE(inflated_png(file, values.size() / 2).has_value());
   expect_op(named_op("DecodePng"), encoded, pixels(shape, values));
   expect_error<InvalidArgument>(named_op("DecodePng"), scalar(file.substr(0, file.size() / 2)), "cannot be decoded");
   file[file.size() / 2] ^= 1;
@@ -105,6 +102,39 @@ TEST(ResizeBilinear, PlacesPixelsInThreeWays) {
   expect_op(named_op("ResizeBilinear", {{"align_corners", true}}), row({0, 12}), ints({1, 4}), row({0, 4, 8, 12}));
   expect_op(named_op("ResizeBilinear", {{"half_pixel_centers", true}}), row({0, 12}), ints({1, 4}), row({0, 3, 9, 12}));
   expect_error<InvalidArgument>(named_op("ResizeBilinear"), row({0}), ints({0, 4}), "positive");
+}
+
+/// Takes the corners to the corners.
+template <class T>
+void expect_plain_blend(const Shape& from, int32_t height, int32_t width) {
+  const Tensor image = random_tensor<T>(from, 1, 0, 256);
+  Tensor expected(DType::float32, {1, height, width, from[3]});
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const int64_t y = i / from[3] / width * (from[1] - 1);
+    const int64_t x = i / from[3] % width * (from[2] - 1);
+    double sum = 0;
+    for (const int64_t row : {y / (height - 1), y / (height - 1) + 1}) {
+      for (const int64_t column : {x / (width - 1), x / (width - 1) + 1}) {
+        const int64_t weight =
+            (height - 1 - std::abs(y - row * (height - 1))) * (width - 1 - std::abs(x - column * (width - 1)));
+        if (weight > 0)
+          sum += static_cast<double>(weight) * image.values<T>()[(row * from[2] + column) * from[3] + i % from[3]];
+      }
+    }
+    expected.values<float>()[i] = static_cast<float>(sum / (height - 1) / (width - 1));
+  }
+  expect_op(named_op("ResizeBilinear", {{"align_corners", true}}), image, ints({height, width}), expected);
+  expect_op(named_op("CropAndResize"), image, array_of({1, 4}, {0, 0, 1, 1}), ints({0}), ints({height, width}),
+            expected);
+}
+
+TEST(ResizeBilinear, BlendsPixelsThatLieCloseOrFarApart) {
+  for (const int64_t channels : {1, 3, 6}) {
+    for (const int64_t width : {40, 501}) {
+      expect_plain_blend<uint8_t>({1, 6, width, channels}, 9, 33);
+      expect_plain_blend<float>({1, 6, width, channels}, 9, 33);
+    }
+  }
 }
 
 TEST(CropAndResize, FillsWhatLiesOutsideTheImage) {

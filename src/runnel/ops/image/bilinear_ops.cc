@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <optional>
 
+#include "runnel/base/memory.h"
 #include "runnel/compute/product/partition.h"
 #include "runnel/compute/resampling.h"
 #include "runnel/compute/weighted_rows.h"
@@ -14,14 +16,6 @@
 
 namespace runnel {
 namespace {
-
-/// A position between two rows or columns of an image, as offsets in elements.
-struct Sample {
-  int64_t lower = 0;
-  int64_t upper = 0;
-  float share = 0;  // Of `upper`.
-  bool is_inside = true;
-};
 
 Sample sample_at(float position, int64_t size, int64_t stride) {
   const auto offset = [&](float index) {
@@ -37,6 +31,11 @@ struct Grid {
   int64_t channels = 0;
 
   int64_t row_size() const { return std::ssize(columns) * channels; }
+  /// The part of a source's row that the columns read.
+  Range used_part() const {
+    return {std::ranges::min(columns, {}, &Sample::lower).lower,
+            std::ranges::max(columns, {}, &Sample::upper).upper + channels};
+  }
 };
 
 float blend(float lower, float upper, float share) { return lower + (upper - lower) * share; }
@@ -45,7 +44,7 @@ float blend(float lower, float upper, float share) { return lower + (upper - low
 class ColumnBlender {
  public:
   ColumnBlender(const Grid& grid, bool is_nearest)
-      : used_(used_part(grid)), resampler_(make_resampler(grid, used_.begin, is_nearest)) {}
+      : used_(grid.used_part()), resampler_(make_resampler(grid, used_.begin, is_nearest)) {}
 
   /// `images` are floats or bytes. `copy` is for a row that cannot be read where it lies.
   void operator()(const Tensor& images, int64_t offset, std::vector<float>& copy, float* result) const {
@@ -65,11 +64,6 @@ class ColumnBlender {
   }
 
  private:
-  static Range used_part(const Grid& grid) {
-    return {std::ranges::min(grid.columns, {}, &Sample::lower).lower,
-            std::ranges::max(grid.columns, {}, &Sample::upper).upper + grid.channels};
-  }
-
   static RowResampler make_resampler(const Grid& grid, int64_t start, bool is_nearest) {
     static constexpr float whole = 1;
     std::vector<PixelSpan> pixels(grid.columns.size());
@@ -84,25 +78,41 @@ class ColumnBlender {
   RowResampler resampler_;
 };
 
+/// Gives none where `rows` rows are made faster a pixel at a time: they are too few to repay a plan, or their pixels
+/// lie so far apart that most of what it converts and loads would go unused.
+std::optional<ColumnBlender> blender_for(const Grid& grid, DType dtype, int64_t rows, bool is_nearest) {
+  constexpr int64_t lanes = sizeof(Four) / sizeof(float);
+  constexpr int64_t few_vectors = 256;
+  constexpr int64_t far_apart = 12;
+  const int64_t vectors = std::ssize(grid.columns) * ceil_div(grid.channels, lanes);
+  // Blending an infinity with itself would give NaN.
+  const bool suits_pixels = dtype == DType::uint8 || (grid.channels <= lanes && !is_nearest);
+  if (suits_pixels && (rows * vectors <= few_vectors || grid.used_part().size() >= far_apart * vectors))
+    return std::nullopt;
+  return ColumnBlender(grid, is_nearest);
+}
+
 /// Blends across and then down. It keeps the last two rows that it blended across, which the next row often needs too.
 class Resampler {
  public:
-  Resampler(const Tensor& images, const Grid& grid, const ColumnBlender& blender, float outside = 0,
+  Resampler(const Tensor& images, const Grid& grid, const std::optional<ColumnBlender>& blender, float outside = 0,
             bool is_nearest = false)
-      : images_(images),
-        grid_(grid),
-        blender_(blender),
-        outside_(outside),
-        is_nearest_(is_nearest),
-        values_(DType::float32, {2, grid.row_size()}),
-        rows_{Row{image_at(values_, 0)}, Row{image_at(values_, 1)}} {}
+      : images_(images), grid_(grid), blender_(blender), outside_(outside), is_nearest_(is_nearest) {
+    if (!blender) return;
+    values_ = Tensor(DType::float32, {2, grid.row_size()});
+    rows_ = {Row{image_at(values_, 0)}, Row{image_at(values_, 1)}};
+  }
 
   void write_row(int64_t image, const Sample& y, float* result) {
     const std::span<float> row(result, grid_.row_size());
     if (!y.is_inside) return void(std::ranges::fill(row, outside_));
     const int64_t start = image * image_size_;
-    if (is_nearest_) {
-      blender_(images_, start + y.lower, copy_, result);
+    if (!blender_ && images_.dtype() == DType::uint8) {
+      blend_pixels(images_.values<uint8_t>().subspan(start), y, grid_.columns, row);
+    } else if (!blender_) {
+      blend_pixels(images_.values<float>().subspan(start), y, grid_.columns, row);
+    } else if (is_nearest_) {
+      (*blender_)(images_, start + y.lower, copy_, result);
     } else {
       if (rows_[1].offset == start + y.lower) std::swap(rows_[0], rows_[1]);
       const float* const top = across(start + y.lower, rows_[0]);
@@ -115,18 +125,18 @@ class Resampler {
 
  private:
   struct Row {
-    float* values;
+    float* values = nullptr;
     int64_t offset = -1;
   };
 
   const float* across(int64_t offset, Row& row) {
-    if (std::exchange(row.offset, offset) != offset) blender_(images_, offset, copy_, row.values);
+    if (std::exchange(row.offset, offset) != offset) (*blender_)(images_, offset, copy_, row.values);
     return row.values;
   }
 
   const Tensor& images_;
   const Grid& grid_;
-  const ColumnBlender& blender_;
+  const std::optional<ColumnBlender>& blender_;
   float outside_;
   bool is_nearest_;
   int64_t image_size_ = images_.size() / images_.shape()[0];
@@ -191,8 +201,9 @@ Kernel bilinear_kernel(const Attrs& attrs) {
     if (result.empty()) return;
     const Grid grid = resizing_grid(alignment, images.shape(), c.output_shape(0));
     const int64_t height = std::ssize(grid.rows);
-    const ColumnBlender blender(grid, false);
-    c.pool().for_ranges(images.shape()[0] * height, grid.row_size() / 2, [&](int64_t first, int64_t last) {
+    const int64_t rows = images.shape()[0] * height;
+    const auto blender = blender_for(grid, images.dtype(), rows, false);
+    c.pool().for_ranges(rows, blender ? grid.row_size() / 2 : 3 * grid.row_size(), [&](int64_t first, int64_t last) {
       Resampler resampler(images, grid, blender);
       for (int64_t row = first; row < last; ++row) {
         resampler.write_row(row / height, grid.rows[row % height], &result[row * grid.row_size()]);
@@ -268,7 +279,7 @@ Kernel crop_kernel(const Attrs& attrs) {
     c.pool().for_ranges(crops.count(), 4 * output.size() / crops.count(), [&](int64_t first, int64_t last) {
       for (int64_t box = first; box < last; ++box) {
         const Grid grid = crops.grid(box);
-        const ColumnBlender blender(grid, is_nearest);
+        const auto blender = blender_for(grid, images.dtype(), std::ssize(grid.rows), is_nearest);
         Resampler resampler(images, grid, blender, outside, is_nearest);
         float* result = image_at(output, box);
         for (const Sample& row : grid.rows) {
