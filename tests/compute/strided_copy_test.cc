@@ -8,6 +8,7 @@
 #include <random>
 #include <string>
 
+#include "runnel/compute/instruction_set.h"
 #include "runnel/compute/step.h"
 #include "runnel/tensor/tensor.h"
 
@@ -127,6 +128,26 @@ TEST(StridedCopy, ReversesRunsAndTransposesManyTinyArrays) {
     EXPECT_TRUE(matches_plain_loop(dtype, {3, 37}, {36, {37, -1}}, dense_layout({3, 37}))) << to_string(dtype);
     EXPECT_TRUE(matches_plain_loop(dtype, {1501, 2, 3, 2}, {.strides = {12, 1, 2, 6}}, dense_layout({1501, 2, 3, 2})))
         << to_string(dtype);
+  }
+}
+
+TEST(StridedCopy, SeparatesAndInterleavesAFewChannels) {
+  for (const InstructionSet& set : available_instruction_sets()) {
+    const ForceInstructionSet force(set);
+    for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::float64}) {
+      for (const int64_t channels : {2, 3, 4, 6}) {
+        // The last tile of the longest is shorter than a vector.
+        for (const int64_t pixels :
+             {int64_t{16}, int64_t{37}, 16384 / static_cast<int64_t>(size_of(dtype)) / channels + 3}) {
+          const Shape planes{channels, pixels};
+          const Shape image{pixels, channels};
+          SCOPED_TRACE(fmt::format("{} {} {}", set.name, dtype, image));
+          EXPECT_TRUE(matches_plain_loop(dtype, planes, {.strides = {1, channels}}, {.strides = {pixels + 1, 1}}));
+          EXPECT_TRUE(matches_plain_loop(dtype, image, {.strides = {1, pixels + 1}}, dense_layout(image)));
+          EXPECT_TRUE(matches_plain_loop(dtype, {pixels}, {1, {channels}}, dense_layout({pixels})));
+        }
+      }
+    }
   }
 }
 

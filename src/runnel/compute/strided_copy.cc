@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/interleaving.h"
 #include "runnel/compute/step.h"
 #include "runnel/tensor/dispatch.h"
 #include "runnel/tensor/tensor.h"
@@ -47,13 +48,14 @@ void copy_cells(const std::byte* from, std::byte* to, Tile tile) {
   for_each_cell(from, to, tile, [](const std::byte* source, std::byte* target) { std::memcpy(target, source, Width); });
 }
 
-/// For cells wider than `Piece`. The last piece overlaps the one before it.
-template <int64_t Piece>
+/// For cells wider than `Piece`, and unless they are `Long`, at most twice as wide. The last piece overlaps the one
+/// before it.
+template <int64_t Piece, bool Long = false>
 void copy_cells_in_pieces(const std::byte* from, std::byte* to, Tile tile) {
   const int64_t last = tile.width - Piece;
   for_each_cell(from, to, tile, [last](const std::byte* source, std::byte* target) {
     std::memcpy(target, source, Piece);
-    if constexpr (Piece == vector_bytes) {
+    if constexpr (Long) {
       for (int64_t at = Piece; at < last; at += Piece) std::memcpy(target + at, source + at, Piece);
     }
     std::memcpy(target + last, source + last, Piece);
@@ -172,8 +174,8 @@ void transpose_tile(const std::byte* from, std::byte* to, Tile tile) {
   alignas(cache_line_bytes) std::array<std::byte, tile_bytes> staged;
   if (tile.columns.from % conflicting_stride == 0) {
     const int64_t run = tile.rows.size * width;
-    copy_cells_in_pieces<vector_bytes>(from, staged.data(),
-                                       {.columns = {tile.columns.size, tile.columns.from, run}, .width = run});
+    copy_cells_in_pieces<vector_bytes, true>(from, staged.data(),
+                                             {.columns = {tile.columns.size, tile.columns.from, run}, .width = run});
     from = staged.data();
     tile.columns.from = run;
   }
@@ -201,7 +203,10 @@ TileLoop plain_loop(const Tile& plane, bool transposes) {
   const bool writes_runs = plane.columns.to == plane.width;
   if (writes_runs && plane.columns.from == plane.width) return copy_runs;
   const int log_width = std::countr_zero(std::bit_floor<uint64_t>(std::min(plane.width, vector_bytes)));
+  if (plane.width > 2 * vector_bytes) return copy_cells_in_pieces<vector_bytes, true>;
   if (plane.width != int64_t{1} << log_width) return pieces[log_width];
+  const bool has_squares = transposes && std::min(plane.rows.size, plane.columns.size) * plane.width >= vector_bytes;
+  if (const TileLoop shuffles = has_squares ? nullptr : interleaving_loop(plane)) return shuffles;
   if (transposes) return transposers[log_width];
   if (writes_runs && plane.columns.from == -plane.width) return reversers[log_width];
   const bool repeats = writes_runs && plane.columns.from == 0 && plane.columns.size * plane.width >= vector_bytes;

@@ -65,12 +65,12 @@ Pixel scale_saturation(const Pixel& rgb, const Expr& scale) {
   return {channel(rgb[0]), channel(rgb[1]), channel(rgb[2])};
 }
 
-/// Reads pixels, and the amount, and writes each channel as an array of its own.
+/// Reads the planes of three channels, and the amount, and writes each channel as an array of its own.
 Map pixel_map(PixelRecipe recipe, DType dtype, int64_t count, bool has_amount) {
   const DType wide = dtype == DType::float64 ? dtype : DType::float32;
   const auto channel = [&](int i) { return cast(Expr::input(i, dtype), wide); };
   Map map{.shape = {count}};
-  for (int i = 0; i < 3; ++i) map.inputs.push_back({dtype, {i, {3}}});
+  for (int i = 0; i < 3; ++i) map.inputs.push_back({dtype, {i * count, {1}}});
   if (has_amount) map.inputs.push_back({DType::float32, {0, {0}}});
   for (const Expr& result : recipe({channel(0), channel(1), channel(2)}, Expr::input(3, DType::float32))) {
     map.outputs.push_back(cast(result, dtype));
@@ -78,26 +78,27 @@ Map pixel_map(PixelRecipe recipe, DType dtype, int64_t count, bool has_amount) {
   return map;
 }
 
-/// Recolours `blocks` runs of `count` pixels, from pixel `start` on. A run's separate channels stay in the cache until
-/// they are interleaved.
+/// Recolours `blocks` runs of `count` pixels, from pixel `start` on. A run's planes stay in the cache.
 void recolor_blocks(KernelContext& c, PixelRecipe recipe, int64_t start, int64_t blocks, int64_t count) {
   if (blocks == 0 || count == 0) return;
   const DType dtype = c.output_dtype(0);
   const size_t width = size_of(dtype);
   const bool has_amount = c.input_count() > 1;
   const Step step = prepare(pixel_map(recipe, dtype, count, has_amount), {});
+  const StridedCopy separate(dtype, {3, count}, {.strides = {1, 3}}, dense_layout({3, count}));
   const StridedCopy interleave(dtype, {count, 3}, {.strides = {1, count}}, dense_layout({count, 3}));
   std::byte* const output = c.output(0).bytes().data();
   c.pool().for_ranges(blocks, 12 * count, [&](int64_t first, int64_t last) {
     ScratchBuffer buffer;
     std::byte* const scratch = buffer.reserve(step.scratch_bytes);
-    Tensor channels(dtype, {3, count});
-    std::byte* const planes = channels.bytes().data();
+    Tensor channels(dtype, {2, 3, count});
+    std::byte* const given = channels.bytes().data();
+    std::byte* const planes = given + 3 * count * width;
+    const std::array<const void*, 4> inputs{given, given, given, has_amount ? c.input(1).data() : nullptr};
     const std::array<void*, 3> outputs{planes, planes + count * width, planes + 2 * count * width};
     for (int64_t block = first; block < last; ++block) {
       const size_t offset = (start + block * count) * 3 * width;
-      const void* const pixels = c.input(0).bytes().data() + offset;
-      const std::array<const void*, 4> inputs{pixels, pixels, pixels, has_amount ? c.input(1).data() : nullptr};
+      separate(c.input(0).bytes().data() + offset, given, ThreadPool::serial());
       step.run({std::span(inputs).first(has_amount ? 4 : 3), outputs, scratch, ThreadPool::serial()});
       interleave(planes, output + offset, ThreadPool::serial());
     }
