@@ -113,6 +113,15 @@ TEST(FractionalPool, OverlappingCellsShareTheirBorder) {
   expect_error<InvalidArgument>(by_name("FractionalAvgPool", attrs), zeros<float>({1, 1, 1, 1}), "smaller than");
 }
 
+TEST(FractionalPool, AveragesIntegersExactly) {
+  const auto average = by_name("FractionalAvgPool", {{"pooling_ratio", std::vector<float>{1, 1, 2, 1}}});
+  constexpr int64_t odd = (int64_t{1} << 53) + 1;
+  expect_op(average, Tensor::from<int64_t>(std::array<int64_t, 4>{odd, odd, -3, -4}, {1, 1, 4, 1}),
+            Tensor::from<int64_t>(std::array<int64_t, 2>{odd, -3}, {1, 1, 2, 1}));
+  expect_op(average, tensor<int32_t>({1, 2, -3, -4}).reshaped({1, 1, 4, 1}),
+            tensor<int32_t>({1, -3}).reshaped({1, 1, 2, 1}));
+}
+
 TEST(Dilation2D, AddsTheFilterAndLeavesOutThePadding) {
   const auto dilate =
       by_name("Dilation2D", {{"strides", Ints{1, 1, 1, 1}}, {"rates", Ints{1, 1, 2, 1}}, {"padding", "SAME"}});

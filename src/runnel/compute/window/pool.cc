@@ -143,7 +143,10 @@ Step prepare_as(const Pool& pool, const PoolCells& cells, const StepOptions& opt
 Step prepare_cells(const Pool& pool, const PoolCells& cells, const StepOptions& options) {
   const DType dtype = unquantized(pool.dtype);
   const bool is_average = pool.pass == Pool::Pass::average || pool.pass == Pool::Pass::average_gradient;
-  const DTypeSet supported = is_average ? floats : floats | integers;
+  const bool averages_integers = pool.pass == Pool::Pass::average && !cells[2].empty();
+  const DTypeSet supported = floats | (averages_integers ? DType::int32 | DType::int64
+                                       : is_average      ? floats
+                                                         : integers);
   if (!supported.contains(dtype)) throw_unsupported(pool.dtype, supported);
   if (is_idle(pool)) return idle_step();
 

@@ -15,7 +15,8 @@ namespace runnel {
 /// one that has a list gives its longest cell as its `size`.
 using PoolCells = std::array<std::vector<Range>, 3>;
 
-/// A cell may be empty only in a gradient. The arrays are those of the primitive.
+/// A cell may be empty only in a gradient. The arrays are those of the primitive, but an average may also be of int32
+/// or int64.
 void run_uneven_pool(const Pool& pool, const PoolCells& cells, std::span<const void* const> inputs, void* output,
                      ThreadPool& threads);
 

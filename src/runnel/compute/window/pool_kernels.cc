@@ -1,6 +1,8 @@
 #include "runnel/compute/window/pool_kernels.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <tuple>
 
 #include "runnel/compute/window/geometry.h"
@@ -30,6 +32,7 @@ struct Pooling {
     int64_t step;
     int64_t columns;
 
+    HWY_INLINE Taps shifted(int64_t by) const { return {rows, begin + by, end + by, step, columns}; }
     HWY_INLINE int64_t first() const { return rows[0] + begin; }
     HWY_INLINE int64_t count() const { return std::ssize(rows) * columns; }
     template <class Body>
@@ -45,7 +48,12 @@ struct Pooling {
     FirstLanes span;
     hn::Mask<Tag> is_used;
 
-    HWY_INLINE Vector load(Tag tag, const T* from) const { return span.load(tag, from); }
+    HWY_INLINE Vector load(Tag tag, const T* from) const {
+      // Some processors do not fetch ahead of masked loads.
+      constexpr uintptr_t bytes_ahead = 1024;
+      __builtin_prefetch(std::bit_cast<const void*>(std::bit_cast<uintptr_t>(from) + bytes_ahead));
+      return span.load(tag, from);
+    }
     HWY_INLINE void store(Vector values, Tag tag, T* to) const {
 #if HWY_TARGET == HWY_AVX3
       hn::BlendedStore(values, hn::And(is_used, hn::FirstN(tag, span.count)), tag, to);
@@ -84,23 +92,24 @@ struct Pooling {
     for (int64_t window = 0; window < width.output; ++window) {
       const Range inputs = row.cells.empty() ? covered(width, window) : row.cells[window];
       if (inputs.size() <= 0) continue;
-      const int64_t begin = inputs.begin * channels;
-      const int64_t end = inputs.end * channels;
-      if constexpr (std::is_same_v<T, float> && lanes_of < Tag >> 1) {
+      Taps taps{row.input_rows, inputs.begin * channels, inputs.end * channels, channels, inputs.size()};
+      if constexpr (std::is_same_v<T, float> && (lanes_of<Tag>) > 1) {
         if (share_vectors && inputs.size() == width.size) {
-          const int64_t count = std::min(most_together, std::min(whole_end, width.output) - window);
+          const int64_t last = std::min(whole_end, width.output);
+          const int64_t count = std::min(most_together, last - window);
           const hn::RebindToSigned<Tag> numbers;
           const auto is_used = hn::LoadU(numbers, row.lanes->of_input.data()) > hn::Set(numbers, -1);
-          body(Taps{row.input_rows, begin, end, channels, inputs.size()}, window * channels,
-               SpacedLanes{{((count - 1) * width.stride + 1) * channels}, hn::RebindMask(Tag(), is_used)},
-               PackedLanes{{count * channels}, *row.lanes});
-          window += count - 1;
+          const SpacedLanes input{{((count - 1) * width.stride + 1) * channels}, hn::RebindMask(Tag(), is_used)};
+          const PackedLanes output{{count * channels}, *row.lanes};
+          for (; window + count <= last; window += count, taps = taps.shifted(count * width.stride * channels)) {
+            body(taps, window * channels, input, output);
+          }
+          --window;
           continue;
         }
       }
       for_each_vector(Tag(), channels, [&](int64_t channel, auto access) RUNNEL_VECTOR_LAMBDA {
-        body(Taps{row.input_rows, begin + channel, end + channel, channels, inputs.size()}, window * channels + channel,
-             access, access);
+        body(taps.shifted(channel), window * channels + channel, access, access);
       });
     }
   }
@@ -161,12 +170,23 @@ struct Pooling {
     });
   }
 
+  static HWY_INLINE Vector divided(Vector values, int64_t count) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return values / hn::Set(Tag(), static_cast<T>(count));
+    } else {
+      std::array<T, lanes_of<Tag>> each;
+      hn::StoreU(values, Tag(), each.data());
+      for (T& value : each) value /= count;
+      return hn::LoadU(Tag(), each.data());
+    }
+  }
+
   static void average(const PoolRow<T>& given) {
     const PoolRow<T> row = given;
     for_each_window(row, [&](const Taps& taps, int64_t out, auto input, auto output) RUNNEL_VECTOR_LAMBDA {
       Vector sum = hn::Zero(Tag());
       taps.for_each([&](int64_t at) RUNNEL_VECTOR_LAMBDA { sum += input.load(Tag(), row.x + at); });
-      output.store(sum / hn::Set(Tag(), static_cast<T>(taps.count())), Tag(), row.y + out);
+      output.store(divided(sum, taps.count()), Tag(), row.y + out);
     });
   }
 
@@ -179,8 +199,10 @@ struct Pooling {
   }
 
   static PoolKernel<T> kernel(Pool::Pass pass) {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (std::is_signed_v<T>) {
       if (pass == Pool::Pass::average) return average;
+    }
+    if constexpr (std::is_floating_point_v<T>) {
       if (pass == Pool::Pass::average_gradient) return average_gradient;
     }
     return pass == Pool::Pass::max ? max : max_gradient;

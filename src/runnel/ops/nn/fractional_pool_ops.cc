@@ -109,13 +109,12 @@ class Grid {
     }
   }
 
-  /// Integers are averaged as doubles, and the result is rounded towards zero.
+  /// As in TensorFlow, integers are averaged as integers, but their gradient is shared out in doubles.
   Tensor run(Pool::Pass pass, std::initializer_list<Tensor> inputs, const Shape& shape, ThreadPool& threads) const {
     const DType dtype = inputs.begin()->dtype();
-    const bool averages = pass == Pool::Pass::average || pass == Pool::Pass::average_gradient;
     Pool pool = pool_;
     pool.pass = pass;
-    pool.dtype = averages && integers.contains(dtype) ? DType::float64 : dtype;
+    pool.dtype = pass == Pool::Pass::average_gradient && integers.contains(dtype) ? DType::float64 : dtype;
     const Tensor first = converted(*inputs.begin(), pool.dtype, inputs.begin()->shape(), threads);
     Tensor result(pool.dtype, shape);
     run_uneven_pool(pool, cells_, std::array{first.data(), std::rbegin(inputs)->data()}, result.data(), threads);
