@@ -24,6 +24,11 @@ def near_one(*shape: int) -> Inputs:
     return lambda n: {"x": 1 + normal(n, *shape) / 100}
 
 
+def mostly(filler: float, others: int, length: int) -> Inputs:
+    """Rows with about `others` values that are not the filler, as masked logits are."""
+    return lambda n: {"x": np.where(rng.random((n, length)) < others / length, normal(n, length), np.float32(filler))}
+
+
 def words(n: int) -> dict[str, np.ndarray]:
     return {"x": np.array([line.split() for line in sentences(n)["x"]], object)}
 
@@ -178,6 +183,8 @@ SORTS_AND_SEARCHES: dict[str, Case] = {
     "bucketize": (lambda x: tf.raw_ops.Bucketize(input=x, boundaries=list(np.linspace(-3, 3, 33))), rows(100), 1000),
     "searchsorted": (lambda x: tf.searchsorted(np.sort(weights(5000)), x), rows(), 50000),
     "top_k_100": (lambda x: tf.math.top_k(x, 100).indices, rows(1000), 100),
+    "top_k_masked": (lambda x: tf.math.top_k(x, 5).indices, mostly(-np.inf, 3, 20000), 64),
+    "top_k_mostly_zeros": (lambda x: tf.math.top_k(x, 50).indices, mostly(0, 20, 20000), 64),
     "top_k_short_rows": (lambda x: tf.math.top_k(x, 3).indices, rows(17), 5000),
     "argsort_flat_f64": (lambda x: tf.argsort(x), rows(dtype=np.float64), 40000),
     "sort_i32": (lambda x: tf.sort(x), integers(1000, 100), 500),

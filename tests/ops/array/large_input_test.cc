@@ -43,6 +43,14 @@ TEST(TopK, IsAStableSortWithNanFirst) {
   }
 }
 
+TEST(TopK, TakesTheFirstOfManyTies) {
+  for (const float filler : {0.0F, -INFINITY}) {
+    std::vector<float> row(3001, filler);
+    for (const int place : {7, 1500, 2999, 3000}) row[place] = static_cast<float>(place % 3) - 1;
+    for (const int32_t k : {2, 5, 50}) expect_top_k<float>(vector_of(row), k);
+  }
+}
+
 TEST(Where, ListsManyPositionsInOrder) {
   const Tensor x = random_tensor<int32_t>({301, 1, 17, 5}, 1, 0, 2);
   std::vector<int64_t> positions;
@@ -65,6 +73,12 @@ TEST(Unique, NumbersValuesThatAreCloseOrFarApart) {
     }
     expect_op(named_op("Unique"), x, Tensors{vector_of(distinct), vector_of(groups)});
   }
+}
+
+TEST(Unique, TellsApartRowsThatShareAHash) {
+  constexpr auto hash_of_one = static_cast<int64_t>(0x9e3779b97f4a7c15);
+  expect_op(named_op("UniqueV2"), array_of<int64_t>({3, 2}, {0, 0, 1, hash_of_one, 0, 0}), vector_of<int32_t>({0}),
+            Tensors{array_of<int64_t>({2, 2}, {0, 0, 1, hash_of_one}), vector_of<int32_t>({0, 1, 0})});
 }
 
 TEST(Gather, SplitsBatchesAndTablesBetweenThreads) {

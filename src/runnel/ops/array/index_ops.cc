@@ -8,6 +8,7 @@
 #include "runnel/base/memory.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
+#include "runnel/ops/array/index_cast.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
@@ -214,7 +215,7 @@ void top_k_rule(ShapeContext& c) {
 
 void top_k_kernel(KernelContext& c) {
   const Tensor places = take_top_k(c.input(0), c.output(0), c.pool());
-  c.set_output(1, converted(places, c.output_dtype(1), places.shape(), c.pool()));
+  c.set_output(1, cast_indices(places, c.output_dtype(1), c.pool()));
 }
 
 void top_k_gradient(GradientContext& g) {

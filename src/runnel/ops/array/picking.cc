@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "runnel/compute/map/loops.h"
+#include "runnel/ops/array/index_cast.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/tensor/dispatch.h"
@@ -85,16 +86,7 @@ void check_rows(std::span<const int64_t> rows, int64_t count, std::string_view w
   throw InvalidArgument("{} {}, at position {}, is not in [0, {})", what, *bad, bad - rows.begin(), count);
 }
 
-Tensor wide_indices(const Tensor& indices, ThreadPool& pool) {
-  if (indices.dtype() == DType::int64) return indices;
-  Tensor wide(DType::int64, indices.shape());
-  const map::Loop widen = map::find_cast(indices.dtype(), DType::int64);
-  pool.for_ranges(wide.size(), 1, [&](int64_t first, int64_t last) {
-    widen(&wide.values<int64_t>()[first], &indices.bytes()[first * size_of(indices.dtype())], nullptr, nullptr,
-          last - first, 0);
-  });
-  return wide;
-}
+Tensor wide_indices(const Tensor& indices, ThreadPool& pool) { return cast_indices(indices, DType::int64, pool); }
 
 void share_rows(int64_t count, int64_t width, int64_t elements, ThreadPool& pool,
                 FunctionRef<void(int64_t, int64_t)> serve) {

@@ -9,6 +9,7 @@
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/math/arithmetic.h"
 #include "runnel/tensor/dispatch.h"
 
 namespace runnel {
@@ -54,8 +55,7 @@ Shape as_tuples(const Shape& indices) { return indices.rank() == 1 ? Shape{indic
 
 template <Combine How, class T>
 T combined(const T& held, const T& update) {
-  constexpr bool wraps = std::is_integral_v<T> && !std::is_same_v<T, bool>;
-  using Wide = std::conditional_t<wraps, uint64_t, Widened<T>>;
+  using Wide = Arithmetic<T>;
   if constexpr (How == Combine::min) {
     return Widened<T>(update) < Widened<T>(held) ? update : held;
   } else if constexpr (How == Combine::max) {
@@ -66,7 +66,7 @@ T combined(const T& held, const T& update) {
     return static_cast<T>(static_cast<Wide>(held) - static_cast<Wide>(update));
   } else if constexpr (How == Combine::multiply) {
     return static_cast<T>(static_cast<Wide>(held) * static_cast<Wide>(update));
-  } else if constexpr (wraps) {
+  } else if constexpr (std::is_integral_v<T>) {
     // The lowest integer divided by -1 would trap.
     const bool negates = std::is_signed_v<T> && update == static_cast<T>(-1);
     return negates ? combined<Combine::subtract>(T{0}, held) : static_cast<T>(held / update);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
+#include <functional>
 #include <limits>
 #include <memory>
 
@@ -13,20 +13,6 @@
 
 namespace runnel {
 namespace {
-
-/// The larger the value the smaller the key, and NaN has the smallest.
-template <class T>
-uint64_t descending_key(T value) {
-  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
-  constexpr Bits all_but_sign = ~Bits{0} >> 1;
-  if constexpr (std::is_floating_point_v<T>) {
-    const auto bits = std::bit_cast<Bits>(value + T{0});  // The sum turns -0 into +0.
-    const Bits is_positive = ~bits >> (8 * sizeof(T) - 1);
-    return std::isnan(value) ? 0 : bits ^ (-is_positive & all_but_sign);
-  } else {
-    return static_cast<Bits>(value) ^ (std::is_signed_v<T> ? all_but_sign : ~Bits{0});
-  }
-}
 
 /// Finds the `k` largest values of rows of one length. The earlier of two that are equal comes first.
 template <class T>
@@ -69,16 +55,21 @@ class Ranking {
     fold_(peaks, row.data(), groups, group);
     const T bar = peaks[largest({peaks, peaks + groups}, peaks + groups).back().place];
     Keyed* next = items_.get();
-    const auto look_through = [&](int64_t first, int64_t last) {
+    const auto look_through = [&](int64_t first, int64_t last, auto falls_short) {
       for (int64_t i = first; i < last; ++i) {
         next->place = i;
-        next += row[i] < bar ? 0 : 1;
+        next += falls_short(row[i], bar) ? 0 : 1;
       }
     };
-    for (int64_t i = 0; i < groups; ++i) {
-      if (!(peaks[i] < bar)) look_through(i * group, (i + 1) * group);
+    int64_t i = 0;
+    for (; i < groups && next - items_.get() < k_; ++i) {
+      if (!(peaks[i] < bar)) look_through(i * group, (i + 1) * group, std::less());
     }
-    look_through(groups * group, std::ssize(row));
+    // Now that `k` values have reached the bar, a later one must pass it.
+    for (; i < groups; ++i) {
+      if (!(peaks[i] <= bar)) look_through(i * group, (i + 1) * group, std::less_equal());
+    }
+    look_through(groups * group, std::ssize(row), std::less_equal());
     return next - items_.get();
   }
 

@@ -1,5 +1,7 @@
 // The distinct slices of a tensor along an axis, in order of first appearance, and the difference of two lists.
 
+#include <farmhash.h>
+
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -137,7 +139,7 @@ uint64_t hash_row(std::span<const T> row) {
     } else if constexpr (std::is_integral_v<T>) {
       hash ^= static_cast<uint64_t>(+value);
     } else {
-      hash ^= std::hash<T>()(value);
+      hash ^= util::Fingerprint64(value.data(), value.size());
     }
     hash = (hash ^ hash >> 32) * golden_ratio;
   }
@@ -154,16 +156,32 @@ void group_equal_rows(std::span<const T> values, Groups& groups, ThreadPool& poo
   };
   Tensor memory(DType::uint64, {count});
   const std::span<uint64_t> hashes = memory.values<uint64_t>();
-  std::atomic<bool> hashes_decide = width == 1 && is_plain(dtype_of<T>);
-  pool.for_ranges(count, static_cast<int64_t>(width) * (is_plain(dtype_of<T>) ? 2 : 20),
-                  [&](int64_t first, int64_t last) {
-                    for (int64_t i = first; i < last; ++i) {
-                      hashes[i] = hash_row(row(i));
-                      if (std::is_floating_point_v<Widened<T>> && !equal(i, i)) hashes_decide = false;
-                    }
-                  });
+  const auto holds_for_all = [&](const auto& test) {
+    std::atomic<bool> holds = true;
+    pool.for_ranges(count, static_cast<int64_t>(width) * (is_plain(dtype_of<T>) ? 2 : 20),
+                    [&](int64_t first, int64_t last) {
+                      for (int64_t i = first; i < last; ++i) {
+                        if (!test(i)) holds = false;
+                      }
+                    });
+    return holds.load();
+  };
+  const auto hash_and_rule_out_nan = [&](int64_t i) {
+    hashes[i] = hash_row(row(i));
+    return !std::is_floating_point_v<Widened<T>> || equal(i, i);
+  };
+  // Unequal rows hardly ever share a hash, and checking that afterwards is work that threads can share.
+  if (holds_for_all(hash_and_rule_out_nan)) {
+    GroupTable(hashes).assign(groups, nullptr);
+    const auto equals_first = [&, firsts = groups.first_rows(), of_row = groups.of_row().values<Group>()](int64_t i) {
+      return equal(i, firsts[of_row[i]]);
+    };
+    if ((width == 1 && is_plain(dtype_of<T>)) || holds_for_all(equals_first)) return;
+    holds_for_all(hash_and_rule_out_nan);
+    groups = Groups(count);
+  }
   const EqualRows compare = equal;
-  GroupTable(hashes).assign(groups, hashes_decide ? nullptr : &compare);
+  GroupTable(hashes).assign(groups, &compare);
 }
 
 /// Integers that lie close together, as ids do, are their own slots. Gives false if these do not.

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
 #include "runnel/compute/map/loops.h"
+#include "runnel/ops/array/key_sort.h"
 #include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -142,12 +142,8 @@ class Tournament {
   void rescore(size_t entrant, float score) { replay(entrant, key_of(score, entrant)); }
 
  private:
-  /// Never zero. Adding zero makes the two zeros one.
-  static uint64_t key_of(float score, size_t entrant) {
-    const auto bits = std::bit_cast<int32_t>(score + 0.0F);
-    const auto ordered = static_cast<uint32_t>(bits ^ (bits >> 31 | std::numeric_limits<int32_t>::min()));
-    return uint64_t{ordered} << 32 | static_cast<uint32_t>(~entrant);
-  }
+  /// Never zero, since no entrant's score is NaN.
+  static uint64_t key_of(float score, size_t entrant) { return ~(descending_key(score) << 32 | entrant); }
 
   void replay(size_t entrant, uint64_t key) {
     for (size_t node = count_ + entrant; node > 0; node /= 2) {

@@ -1,13 +1,15 @@
 // Ops that find the bin of each value, and that count what each bin holds.
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <vector>
 
+#include "runnel/ops/array/index_cast.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
+#include "runnel/ops/array/sorted_search.h"
+#include "runnel/ops/math/arithmetic.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
@@ -184,33 +186,6 @@ void histogram_kernel(KernelContext& c) {
   c.set_output(0, Tensor::from_indices(c.output_dtype(0), counts.values<int64_t>(), counts.shape()));
 }
 
-/// Finds how many of the `sorted` entries come before each of `Count` values. The searches take the same steps, so they
-/// overlap and have no branch to mispredict. They are safe on any order.
-template <size_t Count, bool PassesEquals, class T>
-void search_side_by_side(std::span<const T> sorted, const T* values, int64_t* places) {
-  std::array<size_t, Count> firsts{};
-  for (size_t count = sorted.size(); count > 0; count /= 2) {
-    const size_t skipped = count - count / 2;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < Count; ++i) {
-      const T entry = sorted[firsts[i] + skipped - 1];
-      const bool is_before = PassesEquals ? !(values[i] < entry) : entry < values[i];
-      firsts[i] += skipped & -size_t{is_before};
-    }
-  }
-  std::ranges::copy(firsts, places);
-}
-
-template <bool PassesEquals, class T>
-void search_row(std::span<const T> sorted, std::span<const T> values, int64_t* places) {
-  constexpr size_t together = 8;
-  size_t i = 0;
-  for (; i + together <= values.size(); i += together) {
-    search_side_by_side<together, PassesEquals>(sorted, &values[i], places + i);
-  }
-  for (; i < values.size(); ++i) search_side_by_side<1, PassesEquals>(sorted, &values[i], places + i);
-}
-
 /// Gives, as output 0, where each of `values` goes in its row of `sorted`.
 void set_places(KernelContext& c, const Tensor& sorted, const Tensor& values, bool passes_equals) {
   Tensor places = c.output_dtype(0) == DType::int64 ? c.output(0) : Tensor(DType::int64, values.shape());
@@ -221,7 +196,7 @@ void set_places(KernelContext& c, const Tensor& sorted, const Tensor& values, bo
   const int64_t per_row = values.size() / std::max<int64_t>(sorted.shape()[0], 1);
   c.pool().for_ranges(values.size(), 4 + 2 * std::bit_width<uint64_t>(length), [&](int64_t first, int64_t last) {
     dispatch<Reals>(sorted.dtype(), [&]<class T>() {
-      const auto search = passes_equals ? search_row<true, T> : search_row<false, T>;
+      const auto search = passes_equals ? search_sorted<true, T> : search_sorted<false, T>;
       for (int64_t row = first / per_row; first < last; first = ++row * per_row) {
         const int64_t count = std::min(last, (row + 1) * per_row) - first;
         search(sorted.values<T>().subspan(row * length, length), values.values<T>().subspan(first, count),
@@ -229,7 +204,7 @@ void set_places(KernelContext& c, const Tensor& sorted, const Tensor& values, bo
       }
     });
   });
-  c.set_output(0, converted(places, c.output_dtype(0), places.shape(), c.pool()));
+  c.set_output(0, cast_indices(places, c.output_dtype(0), c.pool()));
 }
 
 Kernel bucketize_kernel(const Attrs& attrs) {

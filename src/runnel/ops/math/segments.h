@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <span>
-#include <type_traits>
 #include <vector>
 
 #include "runnel/base/thread_pool.h"
@@ -32,14 +31,5 @@ void divide_rows(Tensor& sums, int64_t first, std::span<const int64_t> counts, D
 /// work than `totals` are to combine, several ranges run side by side. They depend on the sizes alone.
 void total_in_parts(Tensor& totals, ScalarOp combiner, int64_t count, int64_t item_cycles, ThreadPool& pool,
                     FunctionRef<void(int64_t, int64_t, Tensor&)> total);
-
-template <class T>
-T wrapping_sum(T a, T b) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
-  } else {
-    return static_cast<T>(a + b);
-  }
-}
 
 }  // namespace runnel

@@ -7,8 +7,8 @@
 
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/arithmetic.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/ops/math/segments.h"
 #include "runnel/ops/ragged/ragged.h"
 #include "runnel/ops/ragged/row_splits.h"
 #include "runnel/ops/sparse/coo.h"

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/map/loops.h"
 #include "runnel/compute/step.h"
+#include "runnel/ops/array/sorted_search.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/random/seeding.h"
 
@@ -52,28 +55,18 @@ Tensor cumulative_weights(const Tensor& given) {
   return weights;
 }
 
-/// `std::upper_bound` as an index, without the branches that random targets would mispredict.
-int64_t count_at_most(std::span<const double> sums, double target) {
-  size_t first = 0;
-  for (size_t length = sums.size(); length > 1; length -= length / 2) {
-    first += sums[first + length / 2 - 1] <= target ? length / 2 : 0;
-  }
-  return static_cast<int64_t>(first) + (sums[first] <= target ? 1 : 0);
-}
-
-/// Fills rows `first` to `last` of the output. Each sample takes half a block.
-template <class Index>
-void draw_rows(const Tensor& logits, Philox start, int64_t first, int64_t last, Tensor& output) {
+/// Fills rows `first` to `last` of `choices`, which are int64. Each sample takes half a block.
+void draw_rows(const Tensor& logits, Philox start, int64_t first, int64_t last, Tensor& choices) {
   const int64_t classes = logits.shape()[1];
-  const int64_t samples = output.shape()[1];
+  const int64_t samples = choices.shape()[1];
   const Tensor weights = cumulative_weights(logits.rows(first, last));
   RandomNumbers random(start.skipped(first * samples / 2));
   if (first * samples % 2 != 0) random.uniform_double();
+  std::vector<double> targets(samples);
   for (int64_t row = first; row < last; ++row) {
     const std::span<const double> sums = weights.values<double>().subspan((row - first) * classes, classes);
-    for (Index& choice : output.values<Index>().subspan(row * samples, samples)) {
-      choice = static_cast<Index>(count_at_most(sums, random.uniform_double() * sums.back()));
-    }
+    for (double& target : targets) target = random.uniform_double() * sums.back();
+    search_sorted<true, double>(sums, targets, &choices.values<int64_t>()[row * samples]);
   }
 }
 
@@ -88,10 +81,13 @@ void draw_classes(const Draw& draw) {
   const int64_t samples = output.shape()[1];
   const Philox start = draw.reserve(blocks_per_sample * rows * 2 * round_up(samples, 4));
   const int64_t piece_rows = ceil_div(piece_elements, classes + samples);
-  const auto fill = output.dtype() == DType::int32 ? draw_rows<int32_t> : draw_rows<int64_t>;
-  draw.context().pool().run(ceil_div(rows, piece_rows), [&](int64_t piece) {
-    fill(logits, start, piece * piece_rows, std::min((piece + 1) * piece_rows, rows), output);
+  ThreadPool& pool = draw.context().pool();
+  Tensor choices = output.dtype() == DType::int64 ? output : Tensor(DType::int64, output.shape());
+  pool.run(ceil_div(rows, piece_rows), [&](int64_t piece) {
+    draw_rows(logits, start, piece * piece_rows, std::min((piece + 1) * piece_rows, rows), choices);
   });
+  if (output.dtype() == DType::int64) return;
+  map::find_cast(DType::int64, output.dtype())(output.data(), choices.data(), nullptr, nullptr, output.size(), 0);
 }
 
 void multinomial_rule(ShapeContext& c, const Seeding& /*seeding*/) {

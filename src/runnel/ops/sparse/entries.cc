@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <memory>
 #include <numeric>
 
+#include "runnel/compute/map/loops.h"
 #include "runnel/compute/map/values.h"
 #include "runnel/compute/step.h"
+#include "runnel/ops/array/key_sort.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
@@ -14,24 +17,6 @@
 
 namespace runnel {
 namespace {
-
-/// Sorts numbers by their bits from `low` up to but not including `high`, and keeps the order of equals.
-void radix_sort(std::vector<uint64_t>& words, int low, int high) {
-  // A pass writes to one place for each digit, and these must all stay in the cache.
-  const int widest = words.size() < 2048 ? 6 : 11;
-  const int passes = (high - low + widest - 1) / widest;
-  std::vector<uint64_t> sorted(words.size());
-  for (int pass = 0; pass < passes; ++pass) {
-    const int width = (high - low) / (passes - pass);
-    const uint64_t mask = (uint64_t{1} << width) - 1;
-    std::vector<size_t> next(mask + 1);
-    for (const uint64_t word : words) ++next[(word >> low) & mask];
-    std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
-    for (const uint64_t word : words) sorted[next[(word >> low) & mask]++] = word;
-    words.swap(sorted);
-    low += width;
-  }
-}
 
 /// The coordinates along one axis are `least` plus a number of `bits` bits.
 struct Spread {
@@ -105,34 +90,31 @@ bool IndexMatrix::is_sorted() const {
   return true;
 }
 
-// Each word holds an entry's number, and above it as many bits of its index as fit, from the last axis on. One round
-// is enough unless the indices are spread very widely.
+// Each key holds as many of an entry's coordinates as fit, from the last axis on. One round is enough unless the
+// indices are spread very widely.
 Places IndexMatrix::sorted_order() const {
-  std::vector<uint64_t> words(count_);
-  std::iota(words.begin(), words.end(), 0);
-  if (is_sorted()) return {words.begin(), words.end()};
-  const int entry_bits = std::bit_width(words.back());
-  const uint64_t entry_mask = (uint64_t{1} << entry_bits) - 1;
-  int used = entry_bits;
-  const auto finish_round = [&] {
-    radix_sort(words, entry_bits, std::exchange(used, entry_bits));
-    for (uint64_t& word : words) word &= entry_mask;
-  };
+  Places order(count_);
+  std::iota(order.begin(), order.end(), 0);
+  if (is_sorted()) return order;
+  const auto memory = std::make_unique_for_overwrite<Keyed[]>(2 * count_);
+  const std::span<Keyed> items(memory.get(), count_);
+  std::ranges::transform(order, items.begin(), [](int64_t entry) { return Keyed{0, entry}; });
+  const auto sort = [&] { sort_by_key(items, {memory.get() + count_, items.size()}); };
+  int used = 0;
   for (int64_t axis = rank_; axis-- > 0;) {
     const Spread spread = spread_along(*this, axis);
-    for (int taken = 0; taken < spread.bits;) {
-      for (uint64_t& word : words) {
-        const auto index = static_cast<uint64_t>((*this)[static_cast<int64_t>(word & entry_mask)][axis]);
-        word |= (index - spread.least) >> taken << used;
-      }
-      const int fitted = std::min(spread.bits - taken, 64 - used);
-      taken += fitted;
-      used += fitted;
-      if (used == 64) finish_round();
+    if (spread.bits == 0) continue;
+    if (used + spread.bits > 64) {
+      sort();
+      for (Keyed& item : items) item.key = 0;
+      used = 0;
     }
+    for (Keyed& item : items) item.key |= (static_cast<uint64_t>((*this)[item.place][axis]) - spread.least) << used;
+    used += spread.bits;
   }
-  finish_round();
-  return {words.begin(), words.end()};
+  sort();
+  std::ranges::transform(items, order.begin(), &Keyed::place);
+  return order;
 }
 
 Places IndexMatrix::offsets(const Dims& strides) const {
@@ -209,9 +191,10 @@ Tensor picked_or_zero(const Tensor& values, std::span<const int64_t> places, Thr
   Tensor padded(values.dtype(), {values.size() + 1});
   run_primitive(ZeroPad{values.dtype(), values.shape(), {-absent}, {0}}, {values.data()}, {padded.data()}, pool);
   Tensor rows(values.dtype(), {std::ssize(places)});
-  const RowCopier copy(padded, rows, 1);
-  pool.for_ranges(rows.size(), 4, [&](int64_t first, int64_t last) {
-    for (int64_t i = first; i < last; ++i) copy(places[i] - absent, i);
+  pool.for_ranges(rows.size(), 2, [&](int64_t first, int64_t last) {
+    with_row_copier(padded, rows, 1, [=](auto copy) {
+      for (int64_t i = first; i < last; ++i) copy(places[i] - absent, i);
+    });
   });
   return rows;
 }
@@ -255,12 +238,20 @@ Tensor reduce_groups(Combine how, const Tensor& values, const Places& ids, int64
 }
 
 Tensor softmax_in_groups(const Tensor& values, const Places& ids, int64_t count, ThreadPool& pool) {
-  const auto with_own_group = [&](const Tensor& x, Combine how, Expr (*recipe)(Expr, Expr)) {
-    return combined(x, picked(reduce_groups(how, x, ids, count, pool), ids, pool), recipe, pool);
+  const Tensor logits = widened(values, pool);
+  Tensor shares(logits.dtype(), logits.shape());
+  const auto apply = [&](ScalarOp op, const Tensor& x, const Tensor& y) {
+    pool.for_ranges(shares.size(), 1, [&, loop = map::find_loop(op, x.dtype())](int64_t first, int64_t last) {
+      const size_t at = first * size_of(x.dtype());
+      loop(&shares.bytes()[at], &x.bytes()[at], &y.bytes()[at], nullptr, last - first, 0);
+    });
   };
-  const Tensor powers =
-      with_own_group(widened(values, pool), Combine::max, [](Expr x, Expr top) { return exp(x - top); });
-  const Tensor shares = with_own_group(powers, Combine::add, [](Expr x, Expr sum) { return x / sum; });
+  const auto of_own_group = [&](Combine how, const Tensor& x) {
+    return picked(reduce_groups(how, x, ids, count, pool), ids, pool);
+  };
+  apply(ScalarOp::sub, logits, of_own_group(Combine::max, logits));
+  apply(ScalarOp::exp, shares, shares);
+  apply(ScalarOp::div, shares, of_own_group(Combine::add, shares));
   return converted(shares, values.dtype(), values.shape(), pool);
 }
 

@@ -11,7 +11,7 @@
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/array/unravel.h"
-#include "runnel/ops/math/segments.h"
+#include "runnel/ops/math/arithmetic.h"
 #include "runnel/ops/sparse/coo.h"
 #include "runnel/tensor/dispatch.h"
 

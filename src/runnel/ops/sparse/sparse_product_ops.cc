@@ -10,8 +10,8 @@
 #include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/math/arithmetic.h"
 #include "runnel/ops/math/elementwise.h"
-#include "runnel/ops/math/segments.h"
 #include "runnel/ops/nn/arrays.h"
 #include "runnel/ops/ragged/row_splits.h"
 #include "runnel/ops/sparse/csr.h"
@@ -81,7 +81,7 @@ struct Forms {
 template <class T>
 T multiply_add(T a, T b, T sum) {
   if constexpr (std::is_integral_v<T>) {
-    return wrapping_sum(static_cast<T>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b)), sum);
+    return static_cast<T>(Arithmetic<T>(a) * Arithmetic<T>(b) + Arithmetic<T>(sum));
   } else if constexpr (std::is_floating_point_v<T>) {
     return a * b + sum;
   } else {
