@@ -53,7 +53,8 @@ class Model {
     std::vector<Tensor> slots(program_.values.size());
     for (size_t i = 0; i < feeds_.size(); ++i) slots[program_.arguments[i]] = feeds_[i].value;
     const int count = static_cast<int>(program_.main.instructions.size());
-    Trace traced = trace({program_, program_.main, 0, count, /*may_unroll=*/true}, slots, resources_);
+    Trace traced =
+        trace({program_, program_.main, 0, count, /*is_for_cpu=*/true, /*may_unroll=*/true}, slots, resources_);
     optimize_for_cpu(traced, threads_);
     return prepare_segment(std::move(traced), ThreadPool::serial(), nullptr);
   }

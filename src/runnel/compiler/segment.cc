@@ -185,6 +185,7 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
     add_snapshots(segment);
   }
   plan_memory(segment);
+  plan_fetches(segment, pool.threads());
   return segment;
 }
 

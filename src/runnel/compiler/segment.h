@@ -7,6 +7,7 @@
 
 #include "runnel/compiler/trace.h"
 #include "runnel/compute/device.h"
+#include "runnel/compute/fetch_queue.h"
 
 namespace runnel {
 
@@ -39,6 +40,8 @@ struct PlannedStep {
   std::vector<ArrayId> releases;
   /// For the first step of a fork, the number of steps in each lane. It allocates for them all, and the last releases.
   std::vector<int> lane_sizes;
+  /// For a product on one thread: parts of the arena to fetch meanwhile, for the steps after it.
+  std::vector<Extent> fetches;
   bool writes_variable = false;
   /// For a step that writes variables: whether each input is read from its variable, under the same lock.
   std::vector<bool> reads_in_place;
@@ -73,5 +76,8 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
 
 /// Sets the places, and what each step allocates and releases.
 void plan_memory(Segment& segment);
+
+/// Sets what each step fetches, once the memory has been planned.
+void plan_fetches(Segment& segment, int threads);
 
 }  // namespace runnel

@@ -225,6 +225,8 @@ void SegmentRunner::run_step(const PlannedStep& planned, ThreadPool& pool) {
   SmallVector<void*, 4> to;
   for (const ArrayId input : planned.task.inputs) from.push_back(addresses_[input]);
   for (const ArrayId output : planned.task.outputs) to.push_back(addresses_[output]);
+  std::optional<FetchQueue> fetches;
+  if (!planned.fetches.empty()) fetches.emplace(arena_, planned.fetches);
   planned.step.run({from, to, arena_ + planned.scratch_offset, pool});
 }
 

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/fetch_queue.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -150,9 +151,12 @@ struct Kernels {
     const Upcoming& upcoming = product.upcoming;
     const Lookahead nothing{std::bit_cast<uintptr_t>(product.panel), 0};
     Lookahead ahead = nothing;
-    // The tiles share the fetching evenly, since memory is often barely fast enough.
-    if (const int64_t fetchers = (product.rows + 3) / tile_rows; fetchers > 0 && upcoming.bytes > 0) {
-      const int64_t steps = std::max<int64_t>(fetchers * product.left.depth(), 1);
+    FetchQueue* const queue = FetchQueue::current();
+    const int64_t depth = product.left.depth();
+    // The tiles share the fetching evenly, since memory is often barely fast enough. A queue gets the later ones.
+    if (int64_t fetchers = (product.rows + 3) / tile_rows; fetchers > 0 && upcoming.bytes > 0) {
+      if (queue && !queue->empty()) fetchers = std::min(fetchers, std::max<int64_t>(fetchers / 4, 4));
+      const int64_t steps = std::max<int64_t>(fetchers * depth, 1);
       ahead = {upcoming.address,
                static_cast<uintptr_t>(upcoming.stride ? upcoming.stride : ceil_div(upcoming.bytes, steps))};
     }
@@ -162,8 +166,10 @@ struct Kernels {
     int64_t row = 0;
     for (; row < tiles * tile_rows; row += tile_rows) {
       if (product.prefetch_target) prefetch_target(product, row);
-      multiply_full_tile(product, row, ahead);
-      ahead.address += upcoming.stride ? fetched_lines<Vectors> * cache_line_bytes : ahead.step * product.left.depth();
+      const bool serves_queue = ahead.step == 0 && queue && !queue->empty();
+      multiply_full_tile(product, row,
+                         serves_queue ? Lookahead{queue->take(depth * cache_line_bytes), cache_line_bytes} : ahead);
+      ahead.address += upcoming.stride ? fetched_lines<Vectors> * cache_line_bytes : ahead.step * depth;
       if (ahead.address - upcoming.address >= static_cast<uintptr_t>(upcoming.bytes)) ahead = nothing;
     }
     switch (product.rows - row) {
