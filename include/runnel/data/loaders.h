@@ -89,6 +89,7 @@ struct TableOptions {
   std::string label;
   /// The columns that give the inputs. Otherwise they are all the others that have a name.
   std::vector<std::string> columns;
+  /// Used if the first line has one. Otherwise the separator is found.
   char delimiter = ',';
   /// What an empty field stands for. Otherwise it is an error.
   std::optional<float> missing;
