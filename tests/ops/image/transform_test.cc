@@ -34,6 +34,14 @@ TEST(ResizeBicubic, RepeatsTheEdgeOnlyWithoutHalfPixelCentres) {
   EXPECT_FLOAT_EQ(centered.values<float>()[0], -9);
 }
 
+TEST(ResizeBicubic, ReadsFarApartColumnsOfARamp) {
+  // The cubic's weights are symmetric, so halfway between two pixels a ramp gives its own value.
+  std::vector<float> ramp(500);
+  std::iota(ramp.begin(), ramp.end(), 0.0F);
+  expect_op(named_op("ResizeBicubic", {{"half_pixel_centers", true}}), line(ramp), ints({1, 5}),
+            line({49.5, 149.5, 249.5, 349.5, 449.5}));
+}
+
 TEST(ResizeNearestNeighbor, CopiesPixelsOfAnyType) {
   const Tensor image = array_of<uint8_t>({1, 1, 2, 3}, {1, 2, 3, 4, 5, 6});
   expect_op(named_op("ResizeNearestNeighbor"), image, ints({2, 3}),
@@ -137,6 +145,17 @@ TEST(EncodePng, LosesNothing) {
     }
   }
   expect_error<InvalidArgument>(named_op("EncodePng"), zeros<uint8_t>({1, 1, 5}), "from 1 to 4");
+}
+
+TEST(DecodeAndCropJpeg, GivesThatPartOfTheWholeImage) {
+  const Tensor file =
+      run_eagerly("EncodeJpeg", {random_tensor<uint8_t>({50, 70, 3}, 1, 0, 256)}, {{"chroma_downsampling", false}});
+  const Tensor whole = run_eagerly("DecodeJpeg", {file});
+  for (const auto [top, left, height, width] : {std::array{0, 0, 50, 70}, {17, 35, 20, 9}, {49, 69, 1, 1}}) {
+    expect_op(named_op("DecodeAndCropJpeg"), file, ints({top, left, height, width}),
+              run_eagerly("Slice", {whole, ints({top, left, 0}), ints({height, width, 3})}));
+  }
+  expect_error<InvalidArgument>(named_op("DecodeAndCropJpeg"), file, ints({49, 0, 2, 1}), "does not lie in");
 }
 
 TEST(EncodeJpeg, WritesAFileThatDecodes) {

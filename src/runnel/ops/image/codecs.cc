@@ -119,7 +119,7 @@ class JpegReader : JpegGuard {
     return {state_.image_height, state_.image_width, state_.num_components};
   }
 
-  Tensor read(std::string_view file, int64_t channels, const JpegOptions& options) {
+  Tensor read(std::string_view file, int64_t channels, const JpegOptions& options, Dims* window) {
     checked_size(read_shape(file));
     if (channels == 0) channels = std::min(state_.num_components, 3);
     if (channels != 1 && channels != 3) throw InvalidArgument("a JPEG gives 1 or 3 channels, not {}", channels);
@@ -130,7 +130,9 @@ class JpegReader : JpegGuard {
     state_.do_fancy_upsampling = static_cast<boolean>(options.fancy_upscaling);
     state_.dct_method = options.accurate_dct ? JDCT_ISLOW : JDCT_IFAST;
     if (!attempt([&] { jpeg_start_decompress(&state_); })) throw_failure();
-    Tensor image(DType::uint8, checked_size({state_.output_height, state_.output_width, state_.output_components}));
+    if (window) narrow_to(*window);
+    const int64_t height = window ? (*window)[2] : state_.output_height;
+    Tensor image(DType::uint8, checked_size({height, state_.output_width, state_.output_components}));
     read_rows(image, options.acceptable_fraction);
     if (!is_ink) return image;
     ink_to_light(image.values<uint8_t>());
@@ -151,16 +153,30 @@ class JpegReader : JpegGuard {
     jpeg_read_header(&state_, TRUE);
   }
 
+  /// libjpeg moves the left edge out to that of a block. As in TensorFlow, chroma is not blended across the new edges.
+  void narrow_to(Dims& window) {
+    check_crop_window(window, {state_.output_height, state_.output_width, state_.output_components});
+    auto left = static_cast<JDIMENSION>(window[1]);
+    auto width = static_cast<JDIMENSION>(window[3]);
+    const bool is_narrowed = attempt([&] {
+      jpeg_crop_scanline(&state_, &left, &width);
+      jpeg_skip_scanlines(&state_, static_cast<JDIMENSION>(window[0]));
+    });
+    if (!is_narrowed) throw_failure();
+    window[0] = 0;
+    window[1] -= left;
+  }
+
   void read_rows(Tensor& image, float acceptable_fraction) {
     const std::span<uint8_t> pixels = image.values<uint8_t>();
     std::vector<JSAMPROW> rows = row_pointers(image);
-    const JDIMENSION& done = state_.output_scanline;
+    const auto done = [this, skipped = state_.output_scanline] { return state_.output_scanline - skipped; };
     const bool is_whole = attempt([&] {
-      while (done < rows.size()) jpeg_read_scanlines(&state_, &rows[done], state_.output_height - done);
+      while (done() < rows.size()) jpeg_read_scanlines(&state_, &rows[done()], rows.size() - done());
     });
     if (is_whole) return;
-    if (static_cast<float>(done) < acceptable_fraction * static_cast<float>(rows.size())) throw_failure();
-    std::fill(rows[done], pixels.data() + pixels.size(), 0);
+    if (static_cast<float>(done()) < acceptable_fraction * static_cast<float>(rows.size())) throw_failure();
+    std::fill(rows[done()], pixels.data() + pixels.size(), 0);
   }
 
   /// Adobe's files store the inks inverted.
@@ -375,8 +391,16 @@ int64_t bmp_field(std::string_view file, size_t offset) {
 
 }  // namespace
 
-Tensor decode_jpeg(std::string_view file, int64_t channels, const JpegOptions& options) {
-  return JpegReader(options.recovers_truncated).read(file, channels, options);
+void check_crop_window(const Dims& window, const Shape& shape) {
+  for (const int axis : {0, 1}) {
+    if (window[axis] < 0 || window[axis + 2] <= 0 || window[axis] + window[axis + 2] > shape[axis]) {
+      throw InvalidArgument("crop_window {} does not lie in an image of shape {}", window, shape);
+    }
+  }
+}
+
+Tensor decode_jpeg(std::string_view file, int64_t channels, const JpegOptions& options, Dims* window) {
+  return JpegReader(options.recovers_truncated).read(file, channels, options, window);
 }
 
 Shape jpeg_shape(std::string_view file) { return JpegReader(false).read_shape(file); }

@@ -19,8 +19,12 @@ struct JpegOptions {
   float acceptable_fraction = 1;
 };
 
-/// uint8 [height, width, channels].
-Tensor decode_jpeg(std::string_view file, int64_t channels, const JpegOptions& options);
+/// Throws unless `window`, which is a top, left, height and width, has some pixels and lies in an image of `shape`.
+void check_crop_window(const Dims& window, const Shape& shape);
+
+/// uint8 [height, width, channels]. Given a `window`, it decodes little more than that, and moves the window to its
+/// place in the result.
+Tensor decode_jpeg(std::string_view file, int64_t channels, const JpegOptions& options, Dims* window = nullptr);
 /// `dtype` is uint8 or uint16.
 Tensor decode_png(std::string_view file, int64_t channels, DType dtype);
 Tensor decode_bmp(std::string_view file, int64_t channels);

@@ -40,12 +40,13 @@ struct Decoder {
   bool expands_animations;
   JpegOptions jpeg;
 
-  Tensor decode(std::string_view file, DType dtype) const {
+  /// A `window` ends up as its place in the result, which may be only a part of the image.
+  Tensor decode(std::string_view file, DType dtype, Dims* window) const {
     if (file.starts_with("BM") && (result == Result::bitmap || result == Result::any))
       return decode_bmp(file, channels);
     if (result == Result::bitmap)
       throw InvalidArgument("the {} bytes are not a BMP file. Use DecodeImage", file.size());
-    if (file.starts_with("\xff\xd8\xff")) return decode_jpeg(file, channels, jpeg);
+    if (file.starts_with("\xff\xd8\xff")) return decode_jpeg(file, channels, jpeg, window);
     if (file.starts_with("\x89PNG\r\n\x1a\n"))
       return decode_png(file, channels, dtype == DType::uint8 ? dtype : DType::uint16);
     if (!file.starts_with("GIF8")) {
@@ -75,13 +76,9 @@ Tensor with_depth(const Tensor& image, DType dtype, ThreadPool& pool) {
 /// `window` is the top, left, height and width.
 void give_cropped(KernelContext& c, const Tensor& image, const Dims& window) {
   const Shape& shape = image.shape();
+  check_crop_window(window, shape);
   Strided part = dense_layout(shape);
-  for (const int axis : {0, 1}) {
-    if (window[axis] < 0 || window[axis + 2] <= 0 || window[axis] + window[axis + 2] > shape[axis]) {
-      throw InvalidArgument("crop_window {} does not lie in an image of shape {}", window, shape);
-    }
-    part.offset += window[axis] * part.strides[axis];
-  }
+  part.offset = window[0] * part.strides[0] + window[1] * part.strides[1];
   Tensor& output = c.allocate_output(0, {window[2], window[3], shape[2]});
   run_primitive(Copy{image.dtype(), output.shape(), part}, {image.data()}, {output.data()}, c.pool());
 }
@@ -106,8 +103,11 @@ OpSpec decode_op(std::string_view name, Result result) {
                           attrs.get_or("expand_animations", true), jpeg_options(attrs)};
     return [decoder](KernelContext& c) {
       const DType dtype = c.output_dtype(0);
-      const Tensor image = with_depth(decoder.decode(c.input(0).item<std::string>(), dtype), dtype, c.pool());
-      if (c.input_count() > 1) return give_cropped(c, image, c.input(1).as_indices());
+      const bool crops = c.input_count() > 1;
+      Dims window = crops ? c.input(1).as_indices() : Dims();
+      const Tensor image =
+          with_depth(decoder.decode(c.input(0).item<std::string>(), dtype, crops ? &window : nullptr), dtype, c.pool());
+      if (crops) return give_cropped(c, image, window);
       const bool lacks_frames = decoder.result == Result::frames && image.rank() == 3;
       c.set_output(0, lacks_frames ? image.reshaped(with_axis(image.shape(), 0, 1)) : image);
     };
