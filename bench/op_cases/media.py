@@ -25,6 +25,11 @@ def files(encode: Op) -> Callable[[int], dict[str, np.ndarray]]:
     return lambda n: {"x": np.array([encode(tall_image(n)["x"]).numpy()], object)}
 
 
+def jpeg_middle(x: tf.Tensor) -> tf.Tensor:
+    height = tf.io.extract_jpeg_shape(x[0])[0]
+    return tf.io.decode_and_crop_jpeg(x[0], [height // 4, 70, height // 2, 100])
+
+
 def filter_gradient(f: Op, *shape: int) -> Op:
     def case(x: tf.Tensor) -> tf.Tensor:
         w = tf.constant(weights(*shape))
@@ -204,11 +209,13 @@ CASES: dict[str, Case] = {
     "resize_grey": (lambda x: tf.image.resize(x, (224, 224)), rows(150, 200, 1), 16),
     "resize_grad": (gradient(lambda x: tf.image.resize(x, (64, 64))), rows(32, 32, 16), 8),
     "resize_bicubic": (lambda x: tf.image.resize(x, (160, 160), "bicubic"), rows(100, 120, 3), 8),
+    "resize_bicubic_thumbnail": (lambda x: tf.image.resize(x, (32, 32), "bicubic"), pixels(250, 2000, 3), 4),
     "resize_area": (lambda x: tf.image.resize(x, (64, 64), "area"), pixels(200, 200, 3), 8),
     "resize_lanczos": (lambda x: tf.image.resize(x, (64, 64), "lanczos3", antialias=True), rows(150, 150, 1), 16),
     "resize_nearest": (lambda x: tf.image.resize(x, (224, 224), "nearest"), pixels(150, 200, 3), 8),
     "resize_nearest_grad": (gradient(lambda x: tf.image.resize(x, (64, 64), "nearest")), rows(32, 32, 16), 8),
     "crop_wide_boxes": (wide_crops, pixels(150, 2000, 3), 4),
+    "crop_wide_boxes_half": (wide_crops, rows(150, 1000, 3, dtype=np.float16), 4),
     "crop_and_resize_grad": (gradient(crop), rows(32, 32, 32), 8),
     "adjust_colors": (
         lambda x: tf.image.adjust_saturation(tf.image.adjust_hue(tf.sigmoid(x), 0.1), 1.2),
@@ -221,6 +228,7 @@ CASES: dict[str, Case] = {
     "soft_suppression": (soft_suppression, rows(5), 1000),
     "combined_suppression": (combined_suppression, rows(500, 24), 4),
     "decode_png": (lambda x: tf.io.decode_png(x[0]), files(tf.io.encode_png), 32),
+    "decode_and_crop_jpeg": (jpeg_middle, files(tf.io.encode_jpeg), 64),
     "jpeg_round_trip": (lambda x: tf.image.adjust_jpeg_quality(x, 75), tall_image, 64),
     "mfcc": (mfcc, rows(1000), 64),
     "random_uniform": (draw(tf.random.stateless_uniform), integers(1000, 2), 500),

@@ -226,7 +226,9 @@ void add_shuffle(std::span<const PixelSpan> pixels, int64_t result, int64_t lane
 
 RowResampler::Loop fill_plan(std::span<const PixelSpan> pixels, Method method, RowResampler::Plan& plan) {
   const Loops loops = HWY_DYNAMIC_DISPATCH(loops_for)(method);
-  const bool shuffles = 2 * plan.channels <= loops.lanes;
+  // A shuffle pays only if it serves several pixels. Those in the middle are typical.
+  const bool shuffles =
+      !pixels.empty() && count_neighbours(pixels.subspan(pixels.size() / 2), plan.channels, loops) > 1;
   plan.pieces.reserve(pixels.size());
   for (int64_t result = 0; !pixels.empty();) {
     const size_t count = shuffles ? count_neighbours(pixels, plan.channels, loops) : 1;

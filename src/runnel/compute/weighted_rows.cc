@@ -48,10 +48,12 @@ HWY_INLINE void sum_terms(int64_t terms, const Term& term, int64_t width, T* sum
 }
 
 template <class T>
-void sum_rows(const T* rows, std::span<const float> weights, std::span<float> sums) {
+void sum_rows(const T* rows, std::span<const float> weights, std::span<const Range> parts, std::span<float> sums) {
   const int64_t width = std::ssize(sums);
-  const auto term = [&](int64_t row) { return std::pair{rows + row * width, weights[row]}; };
-  sum_terms(std::ssize(weights), term, width, sums.data());
+  for (const Range part : parts) {
+    const auto term = [&](int64_t row) { return std::pair{rows + row * width + part.begin, weights[row]}; };
+    sum_terms(std::ssize(weights), term, part.size(), sums.data() + part.begin);
+  }
 }
 
 template <class T>
@@ -73,11 +75,13 @@ void sum_sparse_float_rows(const SparseRows<float>& rows, const float* table, in
 void sum_sparse_double_rows(const SparseRows<double>& rows, const double* table, int64_t width, double* product) {
   sum_sparse_rows(rows, table, width, product);
 }
-void sum_float_rows(const float* rows, std::span<const float> weights, std::span<float> sums) {
-  sum_rows(rows, weights, sums);
+void sum_float_rows(const float* rows, std::span<const float> weights, std::span<const Range> parts,
+                    std::span<float> sums) {
+  sum_rows(rows, weights, parts, sums);
 }
-void sum_byte_rows(const uint8_t* rows, std::span<const float> weights, std::span<float> sums) {
-  sum_rows(rows, weights, sums);
+void sum_byte_rows(const uint8_t* rows, std::span<const float> weights, std::span<const Range> parts,
+                   std::span<float> sums) {
+  sum_rows(rows, weights, parts, sums);
 }
 
 }  // namespace runnel::HWY_NAMESPACE
@@ -91,12 +95,14 @@ HWY_EXPORT(sum_byte_rows);
 HWY_EXPORT(sum_sparse_float_rows);
 HWY_EXPORT(sum_sparse_double_rows);
 
-void sum_weighted_rows(const float* rows, std::span<const float> weights, std::span<float> sums) {
-  HWY_DYNAMIC_DISPATCH(sum_float_rows)(rows, weights, sums);
+void sum_weighted_rows(const float* rows, std::span<const float> weights, std::span<const Range> parts,
+                       std::span<float> sums) {
+  HWY_DYNAMIC_DISPATCH(sum_float_rows)(rows, weights, parts, sums);
 }
 
-void sum_weighted_rows(const uint8_t* rows, std::span<const float> weights, std::span<float> sums) {
-  HWY_DYNAMIC_DISPATCH(sum_byte_rows)(rows, weights, sums);
+void sum_weighted_rows(const uint8_t* rows, std::span<const float> weights, std::span<const Range> parts,
+                       std::span<float> sums) {
+  HWY_DYNAMIC_DISPATCH(sum_byte_rows)(rows, weights, parts, sums);
 }
 
 void sum_weighted_rows(const SparseRows<float>& rows, const float* table, int64_t width, float* product) {

@@ -3,11 +3,16 @@
 #include <cstdint>
 #include <span>
 
+#include "runnel/compute/product/partition.h"
+
 namespace runnel {
 
-/// Sets `sums` to the weighted sum of as many consecutive `rows`, each of its own length, as there are `weights`.
-void sum_weighted_rows(const float* rows, std::span<const float> weights, std::span<float> sums);
-void sum_weighted_rows(const uint8_t* rows, std::span<const float> weights, std::span<float> sums);
+/// Sets some `parts` of `sums` to the weighted sum of as many consecutive `rows`, each as long as `sums`, as there are
+/// `weights`.
+void sum_weighted_rows(const float* rows, std::span<const float> weights, std::span<const Range> parts,
+                       std::span<float> sums);
+void sum_weighted_rows(const uint8_t* rows, std::span<const float> weights, std::span<const Range> parts,
+                       std::span<float> sums);
 
 /// Rows of a sparse matrix: row `i` has the entries from `splits[i]` up to but not including `splits[i + 1]`.
 template <class T>

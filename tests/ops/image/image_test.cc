@@ -118,7 +118,8 @@ void expect_plain_blend(const Shape& from, int32_t height, int32_t width) {
         const int64_t weight =
             (height - 1 - std::abs(y - row * (height - 1))) * (width - 1 - std::abs(x - column * (width - 1)));
         if (weight > 0)
-          sum += static_cast<double>(weight) * image.values<T>()[(row * from[2] + column) * from[3] + i % from[3]];
+          sum += static_cast<double>(weight) *
+                 static_cast<float>(image.values<T>()[(row * from[2] + column) * from[3] + i % from[3]]);
       }
     }
     expected.values<float>()[i] = static_cast<float>(sum / (height - 1) / (width - 1));
@@ -134,6 +135,8 @@ TEST(ResizeBilinear, BlendsPixelsThatLieCloseOrFarApart) {
       expect_plain_blend<uint8_t>({1, 6, width, channels}, 9, 33);
       expect_plain_blend<float>({1, 6, width, channels}, 9, 33);
     }
+    expect_plain_blend<uint16_t>({1, 6, 501, channels}, 3, 5);
+    expect_plain_blend<Half>({1, 6, 501, channels}, 3, 5);
   }
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "support/named_ops.h"
 
@@ -31,6 +32,14 @@ TEST(SegmentV2, GivesEmptySegmentsTheIdentity) {
   expect_op(named_op("SegmentMaxV2"), data, ids, count, ints({INT32_MIN, 3, -4, INT32_MIN}));
   expect_op(named_op("SegmentMinV2"), data, ids, count, ints({INT32_MAX, 2, -4, INT32_MAX}));
   expect_error<InvalidArgument>(named_op("SegmentSumV2"), data, ids, scalar(2), "segment id 2 is out of range");
+}
+
+TEST(Segment, ANanIsTheExtremeWhereverItLies) {
+  const double nan = std::nan("");
+  const Tensor data = tensor<float>({nan, 1, 2, nan, 3, 4});
+  const Tensor ids = tensor<int32_t>({0, 0, 1, 1, 2, 2});
+  expect_op(named_op("SegmentMax"), data, ids, tensor<float>({nan, nan, 4}));
+  expect_op(named_op("UnsortedSegmentMin"), data, ids, scalar(3), tensor<float>({nan, nan, 3}));
 }
 
 TEST(UnsortedSegment, DropsNegativeIds) {

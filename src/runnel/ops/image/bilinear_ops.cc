@@ -7,10 +7,12 @@
 #include <optional>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/map/loops.h"
 #include "runnel/compute/product/partition.h"
 #include "runnel/compute/resampling.h"
 #include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/call.h"
+#include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/image/resampling.h"
 #include "runnel/ops/math/elementwise.h"
 
@@ -18,10 +20,9 @@ namespace runnel {
 namespace {
 
 Sample sample_at(float position, int64_t size, int64_t stride) {
-  const auto offset = [&](float index) {
-    return std::clamp<int64_t>(static_cast<int64_t>(index), 0, size - 1) * stride;
-  };
-  return {offset(std::floor(position)), offset(std::ceil(position)), position - std::floor(position)};
+  const auto offset = [&](int64_t index) { return std::clamp<int64_t>(index, 0, size - 1) * stride; };
+  const int64_t lower = round_down(position);
+  return {offset(lower), offset(position > real(lower) ? lower + 1 : lower), position - real(lower)};
 }
 
 /// Where each pixel of a result lies in its source image.
@@ -58,7 +59,8 @@ class ColumnBlender {
     if (has_floats) {
       std::copy_n(&images.values<float>()[first], used_.size(), copy.begin());
     } else {
-      sum_weighted_rows(&images.values<uint8_t>()[first], unchanged, std::span(copy).first(used_.size()));
+      sum_weighted_rows(&images.values<uint8_t>()[first], unchanged, std::array{Range{0, used_.size()}},
+                        std::span(copy).first(used_.size()));
     }
     resampler_(copy.data(), result);
   }
@@ -78,6 +80,51 @@ class ColumnBlender {
   RowResampler resampler_;
 };
 
+/// Blends pixels of a type that has no loop of its own, by gathering and converting those that a row needs.
+class ConvertingBlender {
+ public:
+  ConvertingBlender(const Tensor& images, const Grid& grid)
+      : grid_(grid),
+        columns_(side_by_side(grid)),
+        picked_(images.dtype(), {2 * (columns_.back().upper + grid.channels)}),
+        values_(DType::float32, picked_.shape()),
+        copy_(images, picked_, 1),
+        convert_(map::find_cast(images.dtype(), DType::float32)) {}
+
+  void operator()(int64_t start, const Sample& y, std::span<float> result) {
+    const RowCopier copy = copy_;  // No store can change this one.
+    const int64_t channels = grid_.channels;
+    for (int64_t at = 0; const int64_t row : {start + y.lower, start + y.upper}) {
+      for (const Sample& x : grid_.columns) {
+        const int64_t count = x.upper - x.lower + channels;
+        copy.several(row + x.lower, std::exchange(at, at + count), count);
+      }
+    }
+    convert_(values_.data(), picked_.data(), nullptr, nullptr, values_.size(), 0);
+    blend_pixels(values_.values<float>(), {0, values_.size() / 2, y.share}, columns_, result);
+  }
+
+ private:
+  /// The columns, without the pixels between them.
+  static std::vector<Sample> side_by_side(const Grid& grid) {
+    std::vector<Sample> columns = grid.columns;
+    for (int64_t at = 0; Sample & x : columns) {
+      x = {at, at + x.upper - x.lower, x.share};
+      at = x.upper + grid.channels;
+    }
+    return columns;
+  }
+
+  const Grid& grid_;
+  std::vector<Sample> columns_;
+  Tensor picked_;
+  Tensor values_;
+  RowCopier copy_;
+  map::Loop convert_;
+};
+
+bool has_own_loops(DType dtype) { return dtype == DType::float32 || dtype == DType::uint8; }
+
 /// Gives none where `rows` rows are made faster a pixel at a time: they are too few to repay a plan, or their pixels
 /// lie so far apart that most of what it converts and loads would go unused.
 std::optional<ColumnBlender> blender_for(const Grid& grid, DType dtype, int64_t rows, bool is_nearest) {
@@ -85,6 +132,7 @@ std::optional<ColumnBlender> blender_for(const Grid& grid, DType dtype, int64_t 
   constexpr int64_t few_vectors = 256;
   constexpr int64_t far_apart = 12;
   const int64_t vectors = std::ssize(grid.columns) * ceil_div(grid.channels, lanes);
+  if (!has_own_loops(dtype)) return std::nullopt;
   // Blending an infinity with itself would give NaN.
   const bool suits_pixels = dtype == DType::uint8 || (grid.channels <= lanes && !is_nearest);
   if (suits_pixels && (rows * vectors <= few_vectors || grid.used_part().size() >= far_apart * vectors))
@@ -98,6 +146,7 @@ class Resampler {
   Resampler(const Tensor& images, const Grid& grid, const std::optional<ColumnBlender>& blender, float outside = 0,
             bool is_nearest = false)
       : images_(images), grid_(grid), blender_(blender), outside_(outside), is_nearest_(is_nearest) {
+    if (!has_own_loops(images.dtype())) converter_.emplace(images, grid);
     if (!blender) return;
     values_ = Tensor(DType::float32, {2, grid.row_size()});
     rows_ = {Row{image_at(values_, 0)}, Row{image_at(values_, 1)}};
@@ -107,7 +156,9 @@ class Resampler {
     const std::span<float> row(result, grid_.row_size());
     if (!y.is_inside) return void(std::ranges::fill(row, outside_));
     const int64_t start = image * image_size_;
-    if (!blender_ && images_.dtype() == DType::uint8) {
+    if (converter_) {
+      (*converter_)(start, y, row);
+    } else if (!blender_ && images_.dtype() == DType::uint8) {
       blend_pixels(images_.values<uint8_t>().subspan(start), y, grid_.columns, row);
     } else if (!blender_) {
       blend_pixels(images_.values<float>().subspan(start), y, grid_.columns, row);
@@ -137,6 +188,7 @@ class Resampler {
   const Tensor& images_;
   const Grid& grid_;
   const std::optional<ColumnBlender>& blender_;
+  std::optional<ConvertingBlender> converter_;
   float outside_;
   bool is_nearest_;
   int64_t image_size_ = images_.size() / images_.shape()[0];
@@ -146,8 +198,12 @@ class Resampler {
   std::vector<float> copy_;
 };
 
-Tensor as_floats_or_bytes(const Tensor& images, ThreadPool& pool) {
-  return images.dtype() == DType::uint8 ? images : as_floats(images, pool);
+/// Input 0, converted as a whole if it has no loops of its own and the output reads much of it.
+Tensor images_to_read(KernelContext& c, bool is_nearest) {
+  constexpr int64_t sparse_ratio = 16;
+  const Tensor& images = c.input(0);
+  const bool is_sparse = !is_nearest && c.output_shape(0).size() < images.size() / sparse_ratio;
+  return has_own_loops(images.dtype()) || is_sparse ? images : as_floats(images, c.pool());
 }
 
 /// Calls `body(row, column, offset)` for each pixel of the result that lies inside the image.
@@ -196,7 +252,7 @@ Grid resizing_grid(const PixelAlignment& alignment, const Shape& from, const Sha
 Kernel bilinear_kernel(const Attrs& attrs) {
   return [alignment = PixelAlignment(attrs)](KernelContext& c) {
     if (c.input(0).shape() == c.output_shape(0)) return c.set_output(0, as_floats(c.input(0), c.pool()));
-    const Tensor images = as_floats_or_bytes(c.input(0), c.pool());
+    const Tensor images = images_to_read(c, false);
     const std::span<float> result = c.output(0).values<float>();
     if (result.empty()) return;
     const Grid grid = resizing_grid(alignment, images.shape(), c.output_shape(0));
@@ -251,10 +307,10 @@ class Crops {
     const float end = boxes_[4 * box + axis + 1];
     const float limit = real(images_[axis] - 1);
     const int64_t count = crops_[axis];
+    const float step = count > 1 ? (end - begin) * limit / real(count - 1) : 0;
     std::vector<Sample> all(count, {.is_inside = false});
     for (int64_t i = 0; i < count; ++i) {
-      const float position =
-          count > 1 ? begin * limit + real(i) * ((end - begin) * limit / real(count - 1)) : (begin + end) / 2 * limit;
+      const float position = count > 1 ? begin * limit + real(i) * step : (begin + end) / 2 * limit;
       if (position >= 0 && position <= limit)
         all[i] = sample_at(is_nearest_ ? std::round(position) : position, images_[axis], stride);
     }
@@ -272,7 +328,7 @@ bool takes_nearest(const Attrs& attrs) { return attrs.get<std::string>("method")
 
 Kernel crop_kernel(const Attrs& attrs) {
   return [is_nearest = takes_nearest(attrs), outside = attrs.get<float>("extrapolation_value")](KernelContext& c) {
-    const Tensor images = as_floats_or_bytes(c.input(0), c.pool());
+    const Tensor images = images_to_read(c, is_nearest);
     Tensor& output = c.output(0);
     const Crops crops(c, 1, images.shape(), output.shape(), is_nearest);
     if (crops.count() == 0) return;

@@ -13,6 +13,11 @@ namespace runnel {
 
 Tensor as_floats(const Tensor& tensor, ThreadPool& pool);
 inline float real(int64_t value) { return static_cast<float>(value); }
+/// Without SSE4, `std::floor` is slow.
+inline int64_t round_down(float x) {
+  const auto whole = static_cast<int64_t>(x);
+  return whole - (x < real(whole) ? 1 : 0);
+}
 
 /// Image number `index` of a batch of floats.
 const float* image_at(const Tensor& images, int64_t index);

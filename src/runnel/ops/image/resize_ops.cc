@@ -8,6 +8,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "runnel/base/memory.h"
 #include "runnel/compute/resampling.h"
 #include "runnel/compute/weighted_rows.h"
 #include "runnel/graph/operators.h"
@@ -128,6 +129,23 @@ RowResampler resampler_of(const Spans& columns, int64_t channels) {
   return {pixels, channels, RowResampler::Method::weighted_sum};
 }
 
+/// The parts of a row of `width` elements that `columns` read, in whole vectors. Only a thumbnail has more than one.
+std::vector<Range> parts_read(const Spans& columns, int64_t channels, int64_t width) {
+  constexpr int64_t vector = 16;
+  constexpr int64_t least_gap = 2 * vector;
+  std::vector<Range> parts;
+  for (const Span& span : columns) {
+    if (span.weights.empty()) continue;
+    const int64_t begin = span.first * channels;
+    if (parts.empty() || begin >= parts.back().end + least_gap) parts.push_back({begin, begin});
+    Range& part = parts.back();
+    part.begin = std::min(part.begin, begin);
+    const int64_t end = std::max(part.end, begin + std::ssize(span.weights) * channels);
+    part.end = std::min(part.begin + round_up(end - part.begin, vector), width);
+  }
+  return parts;
+}
+
 template <class T>
 void resample(const Tensor& images, const Spans& rows, const Spans& columns, Tensor& output, ThreadPool& pool) {
   const Shape& shape = images.shape();
@@ -135,12 +153,15 @@ void resample(const Tensor& images, const Spans& rows, const Spans& columns, Ten
   const int64_t height = std::ssize(rows);
   const int64_t result_width = std::ssize(columns) * shape[3];
   const RowResampler resample_line = resampler_of(columns, shape[3]);
-  pool.for_ranges(shape[0] * height, width + result_width, [&](int64_t first, int64_t last) {
+  const std::vector<Range> parts = parts_read(columns, shape[3], width);
+  int64_t cycles = result_width;
+  for (const Range part : parts) cycles += part.size();
+  pool.for_ranges(shape[0] * height, cycles, [&](int64_t first, int64_t last) {
     std::vector<float> line(width + RowResampler::slack);
     for (int64_t row = first; row < last; ++row) {
       const Span& span = rows[row % height];
       const T* source = images.values<T>().data() + (row / height * shape[1] + span.first) * width;
-      sum_weighted_rows(source, span.weights, std::span(line).first(width));
+      sum_weighted_rows(source, span.weights, parts, std::span(line).first(width));
       resample_line(line.data(), output.values<float>().data() + row * result_width);
     }
   });
@@ -185,7 +206,7 @@ Kernel scale_kernel(const Attrs& attrs) {
 void add_weight(Span& span, int64_t pixel, int64_t size, float weight) {
   pixel = std::clamp<int64_t>(pixel, 0, size - 1);
   if (span.weights.empty()) span.first = pixel;
-  span.weights.resize(pixel + 1 - span.first);
+  while (std::ssize(span.weights) <= pixel - span.first) span.weights.push_back(0);
   span.weights.back() += weight;
 }
 
@@ -203,7 +224,7 @@ Span bicubic_span(const PixelAlignment& alignment, int64_t index, int64_t from, 
   // TensorFlow looks the weights up in a table with this many steps to a pixel, which moves them by up to 0.1%.
   constexpr float steps = 1024;
   const float position = alignment.position(index, from, to);
-  const auto before = static_cast<int64_t>(std::floor(position));
+  const auto before = round_down(position);
   const float fraction = std::rint((position - real(before)) * steps) / steps;
   Span span;
   for (int64_t pixel = before - 1; pixel <= before + 2; ++pixel) {

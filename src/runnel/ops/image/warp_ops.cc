@@ -112,11 +112,7 @@ struct PixelGrid {
   int64_t width;
 };
 
-// Without SSE4, the standard functions for these are calls.
-int64_t round_down(float x) {
-  const auto whole = static_cast<int64_t>(x);
-  return whole - (x < real(whole) ? 1 : 0);
-}
+// Without SSE4, `std::round` is a call.
 int64_t round_half_away(float x) { return static_cast<int64_t>(x + std::copysign(0.5, x)); }
 
 void warp_nearest(KernelContext& c, Border border, const Tensor& outside) {
