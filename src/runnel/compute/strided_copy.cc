@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runnel/base/memory.h"
+#include "runnel/base/string_writing.h"
 #include "runnel/compute/interleaving.h"
 #include "runnel/compute/step.h"
 #include "runnel/tensor/dispatch.h"
@@ -65,7 +66,12 @@ void copy_cells_in_pieces(const std::byte* from, std::byte* to, Tile tile) {
 template <class T>
 void copy_owners(const std::byte* from, std::byte* to, Tile tile) {
   for_each_cell(from, to, tile, [](const std::byte* source, std::byte* target) {
-    *reinterpret_cast<T*>(target) = *reinterpret_cast<const T*>(source);
+    const T& value = *reinterpret_cast<const T*>(source);
+    T& place = *reinterpret_cast<T*>(target);
+    if constexpr (std::is_same_v<T, std::string>) {
+      if (value.size() <= short_string_bytes) return assign_short_text(place, value.data(), value.size());
+    }
+    place = value;
   });
 }
 
@@ -308,6 +314,10 @@ void StridedCopy::operator()(const void* from, void* to, ThreadPool& pool) const
   if (tile_count_ == 1) {
     loop_(source, target, plane_);
     return;
+  }
+  // The caller makes and destroys the strings, and copying a short one costs less than moving it between cores.
+  if (loop_ == copy_owners<std::string> && reinterpret_cast<const std::string*>(source)->size() <= short_string_bytes) {
+    return copy_tiles(source, target, 0, tile_count_);
   }
   const int64_t cells = tile_rows_ * tile_columns_;
   const bool moves_cells = plane_.columns.from != 0 && plane_.columns.from != plane_.width;

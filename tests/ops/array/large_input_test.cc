@@ -75,6 +75,20 @@ TEST(Unique, NumbersValuesThatAreCloseOrFarApart) {
   }
 }
 
+TEST(Unique, TellsApartStringsOfEveryLength) {
+  std::vector<std::string> distinct{""};
+  for (size_t size = 1; size < 20; ++size) {
+    for (const char last : {'\0', 'a'}) distinct.push_back(std::string(size - 1, 'a') + last);
+  }
+  std::vector<std::string> words;
+  std::vector<int32_t> groups;
+  for (size_t i = 0; i < 2 * distinct.size(); ++i) {
+    groups.push_back(static_cast<int32_t>(i % distinct.size()));
+    words.push_back(distinct[groups.back()]);
+  }
+  expect_op(named_op("Unique"), vector_of(words), Tensors{vector_of(distinct), vector_of(groups)});
+}
+
 TEST(Unique, TellsApartRowsThatShareAHash) {
   constexpr auto hash_of_one = static_cast<int64_t>(0x9e3779b97f4a7c15);
   expect_op(named_op("UniqueV2"), array_of<int64_t>({3, 2}, {0, 0, 1, hash_of_one, 0, 0}), vector_of<int32_t>({0}),

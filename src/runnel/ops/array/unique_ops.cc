@@ -3,13 +3,15 @@
 #include <farmhash.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
-#include <functional>
+#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "runnel/base/string_writing.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/equal_values.h"
 #include "runnel/ops/array/moving.h"
@@ -128,6 +130,27 @@ class GroupTable {
   int shift_ = 0;
 };
 
+/// A short string as two numbers, found with no branch on its length, which nothing could predict.
+std::array<uint64_t, 2> as_numbers(const std::string& text) {
+  // Any string has room for this much. The zeros of the mask start where it ends.
+  static constexpr std::array<uint64_t, 4> masks{UINT64_MAX, UINT64_MAX, 0, 0};
+  std::array<uint64_t, 2> words;
+  std::array<uint64_t, 2> mask;
+  std::memcpy(words.data(), text.data(), sizeof(words));
+  std::memcpy(mask.data(), reinterpret_cast<const char*>(masks.data()) + sizeof(mask) - text.size(), sizeof(mask));
+  return {words[0] & mask[0], (words[1] & mask[1]) | text.size() << 56};
+}
+
+struct SameValue {
+  template <class T>
+  bool operator()(const T& a, const T& b) const {
+    return Widened<T>(a) == Widened<T>(b);
+  }
+  bool operator()(const std::string& a, const std::string& b) const {
+    return a.size() == b.size() && (a.size() <= short_string_bytes ? as_numbers(a) == as_numbers(b) : a == b);
+  }
+};
+
 /// Each step can be undone, so two single numbers have the same hash only if they are equal.
 template <class T>
 uint64_t hash_row(std::span<const T> row) {
@@ -138,6 +161,8 @@ uint64_t hash_row(std::span<const T> row) {
       hash ^= std::bit_cast<uint64_t>(static_cast<double>(value) + 0.0);  // The sum turns -0 into +0.
     } else if constexpr (std::is_integral_v<T>) {
       hash ^= static_cast<uint64_t>(+value);
+    } else if (value.size() <= short_string_bytes) {
+      hash ^= hash_row<uint64_t>(as_numbers(value));
     } else {
       hash ^= util::Fingerprint64(value.data(), value.size());
     }
@@ -151,9 +176,7 @@ void group_equal_rows(std::span<const T> values, Groups& groups, ThreadPool& poo
   const int64_t count = groups.of_row().size();
   const size_t width = values.size() / std::max<int64_t>(count, 1);
   const auto row = [=](int64_t i) { return values.subspan(i * width, width); };
-  const auto equal = [=](int64_t a, int64_t b) {
-    return std::ranges::equal(row(a), row(b), std::equal_to<Widened<T>>());
-  };
+  const auto equal = [=](int64_t a, int64_t b) { return std::ranges::equal(row(a), row(b), SameValue()); };
   Tensor memory(DType::uint64, {count});
   const std::span<uint64_t> hashes = memory.values<uint64_t>();
   const auto holds_for_all = [&](const auto& test) {
