@@ -42,19 +42,27 @@ TEST_F(Splits, AggregatePutsMissingValuesLast) {
 }
 
 TEST_F(Splits, AggregateAgreesWithAPlainLoopOnManyClassesAndColumns) {
-  constexpr int64_t examples = 500, columns = 37, buckets = 5, width = 6;
+  constexpr int64_t examples = 500, columns = 37, buckets = 5;
   const Tensor ids = random_tensor<int32_t>({examples}, 1, 1, 3);
   const Tensor values = random_tensor<int32_t>({examples, columns}, 2, 0, buckets);
-  const Tensor g = random_tensor<float>({examples, 2}, 3), h = random_tensor<float>({examples, 4}, 4);
-  Tensor expected = zeros<float>({4, columns, buckets + 1, width});
-  for (int64_t i = 0; i < values.size(); ++i) {
-    const int64_t row = i / columns, histogram = ids.values<int32_t>()[row] * columns + i % columns;
-    float* cell = &expected.values<float>()[(histogram * (buckets + 1) + values.values<int32_t>()[i]) * width];
-    for (int j = 0; j < width; ++j)
-      cell[j] += j < 2 ? g.values<float>()[row * 2 + j] : h.values<float>()[row * 4 + j - 2];
-  }
-  expect_near(run("AggregateStats", {ids, g, h, values}, {{"max_splits", 4}, {"num_buckets", buckets}})[0], expected,
-              Tolerance{.absolute = 1e-4});
+  const auto expect_sums = [&](int64_t logits, int64_t curvatures) {
+    SCOPED_TRACE(fmt::format("{} gradients and {} hessians", logits, curvatures));
+    const Tensor g = random_tensor<float>({examples, logits}, 3), h = random_tensor<float>({examples, curvatures}, 4);
+    const int64_t width = logits + curvatures;
+    Tensor expected = zeros<float>({4, columns, buckets + 1, width});
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const int64_t row = i / columns, histogram = ids.values<int32_t>()[row] * columns + i % columns;
+      float* cell = &expected.values<float>()[(histogram * (buckets + 1) + values.values<int32_t>()[i]) * width];
+      for (int64_t j = 0; j < logits; ++j) cell[j] += g.values<float>()[row * logits + j];
+      for (int64_t j = 0; j < curvatures; ++j) cell[logits + j] += h.values<float>()[row * curvatures + j];
+    }
+    expect_near(run("AggregateStats", {ids, g, h, values}, {{"max_splits", 4}, {"num_buckets", buckets}})[0], expected,
+                Tolerance{.absolute = 1e-4});
+  };
+  // A diagonal Hessian has a loop of its own for each number of logits up to eight.
+  for (int64_t logits = 1; logits <= 9; ++logits) expect_sums(logits, logits);
+  expect_sums(2, 4);
+  expect_sums(1, 2);
 }
 
 TEST_F(Splits, ThresholdsChooseADefaultDirection) {

@@ -41,13 +41,13 @@ void set_summaries(KernelContext& c, FunctionRef<Summary(int)> summarize, int64_
   for (int feature = 0; feature < c.output_count(); ++feature) {
     const Summary& summary = summaries[feature];
     Tensor& output = c.allocate_output(feature, {std::ssize(summary), summary_columns});
-    std::ranges::copy(std::as_bytes(std::span(summary)), output.bytes().begin());
+    std::copy_n(std::as_bytes(std::span(summary)).data(), output.bytes().size(), output.bytes().data());
   }
 }
 
 Summary summary_of(const Tensor& rows) {
   Summary summary(rows.shape()[0]);
-  std::ranges::copy(rows.bytes(), std::as_writable_bytes(std::span(summary)).begin());
+  std::copy_n(rows.bytes().data(), rows.bytes().size(), std::as_writable_bytes(std::span(summary)).data());
   return summary;
 }
 
