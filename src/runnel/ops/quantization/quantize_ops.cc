@@ -103,7 +103,7 @@ void requantize(Formulas& f) {
 /// From the least value of the input, or zero, to its greatest.
 CodeRange occupied_range(Formulas& f, DType dtype) {
   const CodeRange range = range_at(f, f.dtype(0), 1);
-  const Expr code = as_float(f.input(0));
+  const Expr code = as_int(f.input(0));
   const auto extreme = [&](ReduceOp op) { return range.decode_precisely(f.reduced(op, code, {})); };
   return {Codes(dtype), min(extreme(ReduceOp::min), 0), extreme(ReduceOp::max)};
 }

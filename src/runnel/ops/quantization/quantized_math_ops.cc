@@ -68,7 +68,7 @@ void bias_add(Formulas& f) {
 void rectify(Formulas& f, int min_input, const std::optional<Expr>& ceiling) {
   const CodeRange range = range_at(f, f.dtype(0), min_input);
   const DType plain = unquantized(f.dtype(0));
-  const auto code_of = [&](const Expr& real) { return cast(as_int(range.encode_precisely(real)), plain); };
+  const auto code_of = [&](const Expr& real) { return cast(range.encode_precisely(real), plain); };
   Expr code = max(cast(f.input(0), plain), code_of(float_constant(0)));
   if (ceiling) code = min(code, code_of(*ceiling));
   if (f.output_dtype(0) != f.dtype(0)) code = recoded(code, range, range_at(f, f.output_dtype(0), min_input));
