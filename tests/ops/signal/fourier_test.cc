@@ -46,9 +46,10 @@ Tolerance tolerance_for(DType dtype, int64_t length) {
   return {.absolute = std::sqrt(static_cast<double>(length)) * (is_single ? 2e-6 : 1e-13)};
 }
 
-/// Every radix, whole and partial bundles, a folded length and large primes.
+/// Every radix, whole and partial bundles, a folded length, large primes, and bundles that outgrow L1.
 std::vector<Shape> batches() {
-  return {{3, 1}, {17, 2}, {2, 3}, {35, 8}, {18, 60}, {2, 77}, {1, 122}, {19, 67}, {2, 134}, {1, 512}, {1, 315}};
+  return {{3, 1},   {17, 2},  {2, 3},   {35, 8},  {18, 60},  {2, 77}, {1, 122},
+          {19, 67}, {2, 134}, {1, 512}, {1, 315}, {17, 375}, {6, 263}};
 }
 
 TEST(Fft, MatchesTheDefinitionAndIsUndoneByIfft) {

@@ -67,6 +67,11 @@ bool has_only_small_factors(int64_t length) {
   return true;
 }
 
+bool goes_in_bundles(int64_t rows, int64_t length) {
+  return length <= max_bundled_length && (rows >= min_bundled_signals || length < min_folded_length) &&
+         has_only_small_factors(length);
+}
+
 int64_t signal_cycles(int64_t length) { return length * std::bit_width(static_cast<uint64_t>(length)) / 2 + 1; }
 
 template <class T>
@@ -108,54 +113,127 @@ class BundleFft {
   /// the results does, and multiply them.
   void operator()(const Complex* from, Spacing source, Complex* to, Spacing target, int64_t groups, int64_t count,
                   const Complex* factors, ThreadPool& pool) const {
+    for_each_bundle(groups, count, pool, [&](int64_t group, Range some, T* signals, T* spectra) {
+      const int64_t start = group * count * length_;
+      load(from + start + some.begin * source.signal, source, some.size(), length_, signals);
+      if (factors) load(factors + some.begin * target.signal, target, some.size(), length_, spectra);
+      run_passes(plan_->passes, oriented(signals));
+      kernels_.reorder(oriented(signals), plan_->order, scale(length_), factors ? spectra : nullptr, oriented(spectra));
+      store(spectra, some.size(), length_, to + start + some.begin * target.signal, target);
+    });
+  }
+
+  /// Gives half the spectrum of each real row.
+  void from_reals(const T* from, Complex* to, int64_t rows, ThreadPool& pool) const {
+    const int64_t kept = length_ / 2 + 1;
+    for_each_bundle(1, rows, pool, [&](int64_t, Range some, T* signals, T* spectra) {
+      clear(signals, 0);
+      dense::transpose<T>({from + some.begin * length_, some.size(), length_},
+                          {signals, length_, some.size(), 2 * kernels_.lanes});
+      run_passes(plan_->passes, oriented(signals));
+      kernels_.reorder(oriented(signals), std::span(plan_->order).first(kept), 1, nullptr, oriented(spectra));
+      store(spectra, some.size(), kept, to + some.begin * kept, {kept, 1});
+    });
+  }
+
+  /// The inverse, for an odd length. Each frequency but the first and its mirror add up to twice its real part.
+  void to_reals(const Complex* from, T* to, int64_t rows, ThreadPool& pool) const {
+    const int64_t kept = length_ / 2 + 1;
     const int64_t lanes = kernels_.lanes;
-    const int64_t bundles = ceil_div(count, lanes);
-    pool.for_ranges(groups * bundles, lanes * signal_cycles(length_), [&](int64_t begin, int64_t end) {
-      T* const signals = workspace<T>(Workspace::left, 4 * lanes * length_);
-      T* const spectra = signals + 2 * lanes * length_;
-      for (int64_t index = begin; index < end; ++index) {
-        const int64_t start = index / bundles * count * length_;
-        const int64_t first = index % bundles * lanes;
-        const int64_t used = std::min(lanes, count - first);
-        load(from + start + first * source.signal, source, used, signals);
-        if (factors) load(factors + first * target.signal, target, used, spectra);
-        for (const FftPass<T>& pass : plan_->passes) kernels_.run_pass(pass, oriented(signals), length_);
-        kernels_.reorder(oriented(signals), plan_->order, is_inverse_ ? 1 / static_cast<T>(length_) : 1,
-                         factors ? spectra : nullptr, oriented(spectra));
-        store(spectra, used, to + start + first * target.signal, target);
-      }
+    for_each_bundle(1, rows, pool, [&](int64_t, Range some, T* spectra, T* signals) {
+      load(from + some.begin * kept, {kept, 1}, some.size(), kept, spectra);
+      clear(spectra, kept);
+      for (int64_t lane = 0; lane < lanes; ++lane) spectra[lane] /= 2, spectra[lanes + lane] = 0;
+      run_passes(plan_->passes, oriented(spectra));
+      kernels_.reorder(oriented(spectra), plan_->order, 2 * scale(length_), nullptr, oriented(signals));
+      dense::transpose<T>({signals, length_, some.size(), 2 * lanes},
+                          {to + some.begin * length_, some.size(), length_});
+    });
+  }
+
+  /// Transforms rows of the chirp's length by Bluestein's convolution, which never leaves the bundle.
+  void convolve(const Complex* from, Complex* to, int64_t rows, std::span<const Complex> chirp,
+                std::span<const Complex> filter, ThreadPool& pool) const {
+    const int64_t samples = std::ssize(chirp);
+    for_each_bundle(1, rows, pool, [&](int64_t, Range some, T* memory, T* spare) {
+      const Bundle<T> signals = oriented(memory);
+      const Bundle<T> spectra = oriented(spare);
+      load(from + some.begin * samples, {samples, 1}, some.size(), samples, memory);
+      kernels_.weigh(signals, nullptr, 1, chirp, signals);
+      clear(memory, samples);
+      run_passes(plan_->passes, signals);
+      kernels_.weigh(signals, plan_->order.data(), 1, filter, spectra);
+      run_passes(plan_->passes, {spectra.imag, spectra.real});
+      kernels_.weigh(spectra, plan_->order.data(), scale(samples) / static_cast<T>(length_), chirp, signals);
+      store(memory, some.size(), samples, to + some.begin * samples, {samples, 1});
     });
   }
 
  private:
+  /// Calls `body(group, signals of the group, memory for a bundle, and for another)`.
+  void for_each_bundle(int64_t groups, int64_t count, ThreadPool& pool,
+                       FunctionRef<void(int64_t, Range, T*, T*)> body) const {
+    const int64_t lanes = kernels_.lanes;
+    const int64_t bundles = ceil_div(count, lanes);
+    pool.for_ranges(groups * bundles, lanes * signal_cycles(length_), [&](int64_t begin, int64_t end) {
+      T* const memory = workspace<T>(Workspace::left, 4 * lanes * length_);
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t first = index % bundles * lanes;
+        body(index / bundles, {first, std::min(first + lanes, count)}, memory, memory + 2 * lanes * length_);
+      }
+    });
+  }
+
+  /// Each block that a pass leaves is transformed on its own, so one that fits in L1 goes through all its passes there.
+  void run_passes(std::span<const FftPass<T>> passes, Bundle<T> signals) const {
+    constexpr int64_t cached_bytes = 32 << 10;
+    if (passes.empty()) return;
+    const int64_t length = passes[0].radix * passes[0].spacing;
+    const int64_t width = 2 * kernels_.lanes;
+    if (length * width * int64_t{sizeof(T)} <= cached_bytes) {
+      for (const FftPass<T>& pass : passes) kernels_.run_pass(pass, signals, length);
+      return;
+    }
+    kernels_.run_pass(passes[0], signals, length);
+    for (int64_t at = 0; at < length * width; at += passes[0].spacing * width) {
+      run_passes(passes.subspan(1), {signals.real + at, signals.imag + at});
+    }
+  }
+
+  T scale(int64_t samples) const { return is_inverse_ ? 1 / static_cast<T>(samples) : 1; }
+
   Bundle<T> oriented(T* bundle) const {
     T* const second = bundle + kernels_.lanes;
     return is_inverse_ ? Bundle<T>{second, bundle} : Bundle<T>{bundle, second};
   }
 
-  void load(const Complex* from, Spacing spacing, int64_t count, T* bundle) const {
+  void clear(T* bundle, int64_t first_sample) const {
+    std::fill(bundle + 2 * kernels_.lanes * first_sample, bundle + 2 * kernels_.lanes * length_, T(0));
+  }
+
+  void load(const Complex* from, Spacing spacing, int64_t count, int64_t samples, T* bundle) const {
     const int64_t lanes = kernels_.lanes;
-    if (count < lanes) std::fill_n(bundle, 2 * lanes * length_, T(0));
+    if (count < lanes) clear(bundle, 0);
     if (spacing.sample == 1) {
-      return dense::transpose<T>({reinterpret_cast<const T*>(from), count, 2 * length_, 2 * spacing.signal},
-                                 {bundle, 2 * length_, count, lanes});
+      return dense::transpose<T>({reinterpret_cast<const T*>(from), count, 2 * samples, 2 * spacing.signal},
+                                 {bundle, 2 * samples, count, lanes});
     }
-    if (count == lanes) return kernels_.load_columns(from, spacing.sample, length_, bundle);
-    dense::for_each_element<const Complex>({from, length_, count, spacing.sample},
+    if (count == lanes) return kernels_.load_columns(from, spacing.sample, samples, bundle);
+    dense::for_each_element<const Complex>({from, samples, count, spacing.sample},
                                            [&](Complex x, int64_t i, int64_t lane) {
                                              bundle[2 * i * lanes + lane] = x.real();
                                              bundle[(2 * i + 1) * lanes + lane] = x.imag();
                                            });
   }
 
-  void store(const T* bundle, int64_t count, Complex* to, Spacing spacing) const {
+  void store(const T* bundle, int64_t count, int64_t samples, Complex* to, Spacing spacing) const {
     const int64_t lanes = kernels_.lanes;
     if (spacing.sample == 1) {
-      return dense::transpose<T>({bundle, 2 * length_, count, lanes},
-                                 {reinterpret_cast<T*>(to), count, 2 * length_, 2 * spacing.signal});
+      return dense::transpose<T>({bundle, 2 * samples, count, lanes},
+                                 {reinterpret_cast<T*>(to), count, 2 * samples, 2 * spacing.signal});
     }
-    if (count == lanes) return kernels_.store_columns(bundle, length_, to, spacing.sample);
-    dense::for_each_element<Complex>({to, length_, count, spacing.sample}, [&](Complex& x, int64_t i, int64_t lane) {
+    if (count == lanes) return kernels_.store_columns(bundle, samples, to, spacing.sample);
+    dense::for_each_element<Complex>({to, samples, count, spacing.sample}, [&](Complex& x, int64_t i, int64_t lane) {
       x = {bundle[2 * i * lanes + lane], bundle[(2 * i + 1) * lanes + lane]};
     });
   }
@@ -239,6 +317,8 @@ struct ChirpPlan {
     const auto multiply = fft_kernels<T>().multiply;
     const int64_t length = std::ssize(chirp);
     const int64_t padded = std::ssize(filter);
+    if (goes_in_bundles(rows, padded))
+      return BundleFft<T>(padded, direction).convolve(from, to, rows, chirp, filter, pool);
     const bool is_inverse = direction == FftDirection::inverse;
     const Complex* last_chirp = (is_inverse ? shrunk_chirp : chirp).data();
     for_each_chunk<T>(rows, padded, padded, pool, [&](int64_t row, int64_t count, Complex* scratch) {
@@ -297,7 +377,7 @@ void complex_fft(const std::complex<T>* from, std::complex<T>* to, FftShape shap
   if (inner > 1) {
     if (!is_short || inner < min_bundled_signals) return transform_as_rows(from, to, shape, direction, pool);
     BundleFft<T>(length, direction)(from, {1, inner}, to, {1, inner}, outer, inner, nullptr, pool);
-  } else if (is_short && (outer >= min_bundled_signals || length < min_folded_length)) {
+  } else if (goes_in_bundles(outer, length)) {
     BundleFft<T>(length, direction)(from, {length, 1}, to, {length, 1}, 1, outer, nullptr, pool);
   } else if (is_smooth) {
     cached_plan<FoldedPlan<T>>(length)->transform(from, to, outer, direction, pool);
@@ -312,6 +392,8 @@ void real_fft(const T* from, std::complex<T>* to, int64_t rows, int64_t length, 
   const int64_t half = length / 2;
   const dense::Matrix<Complex> spectra{to, rows, half + 1};
   if (length % 2 == 1) {
+    if (goes_in_bundles(rows, length))
+      return BundleFft<T>(length, FftDirection::forward).from_reals(from, to, rows, pool);
     return for_each_chunk<T>(rows, length, length, pool, [&](int64_t row, int64_t count, Complex* scratch) {
       fft_kernels<T>().from_reals(from + row * length, count * length, scratch);
       complex_fft(scratch, scratch, {count, length}, FftDirection::forward, pool);
@@ -337,6 +419,8 @@ void inverse_real_fft(const std::complex<T>* from, T* to, int64_t rows, int64_t 
   const int64_t half = length / 2;
   const dense::Matrix<const Complex> spectra{from, rows, half + 1};
   if (length % 2 == 1) {
+    if (goes_in_bundles(rows, length))
+      return BundleFft<T>(length, FftDirection::inverse).to_reals(from, to, rows, pool);
     return for_each_chunk<T>(rows, length, length, pool, [&](int64_t row, int64_t count, Complex* scratch) {
       // A frequency and its mirror add up to twice the real part of either.
       const dense::Matrix<Complex> work{scratch, count, length};

@@ -171,6 +171,12 @@ struct FftLoops {
     }
   }
 
+  static void weigh(Bundle<T> from, const int32_t* order, T scale, std::span<const Complex> weights, Bundle<T> to) {
+    for (int64_t i = 0; i < std::ssize(weights); ++i) {
+      put(get(from.real, from.imag, order ? order[i] : i).scaled(scale) * Lanes::all(weights[i]), to, i);
+    }
+  }
+
   static void load_columns(const Complex* from, int64_t step, int64_t length, T* bundle) {
     for (int64_t i = 0; i < length; ++i) put(Lanes::load(from + i * step), {bundle, bundle + lanes}, i);
   }
@@ -218,8 +224,8 @@ struct FftLoops {
     }
   }
 
-  static constexpr FftKernels<T> table{lanes,      run_pass, reorder,  load_columns,  store_columns,
-                                       from_reals, to_reals, multiply, blend_mirrored};
+  static constexpr FftKernels<T> table{lanes,         run_pass,   reorder,  weigh,    load_columns,
+                                       store_columns, from_reals, to_reals, multiply, blend_mirrored};
 };
 
 constexpr std::tuple fft_tables{FftLoops<float>::table, FftLoops<double>::table};

@@ -39,6 +39,8 @@ struct FftKernels {
   void (*run_pass)(const FftPass<T>& pass, Bundle<T> signals, int64_t length);
   /// `to[i] = scale * from[order[i]]`, and also times `factors[i]` unless those are null. They may be in `to`.
   void (*reorder)(Bundle<T> from, std::span<const int32_t> order, T scale, const T* factors, Bundle<T> to);
+  /// `to[i] = scale * weights[i] * from[order[i]]`. If `order` is null it is the identity, and `from` may be `to`.
+  void (*weigh)(Bundle<T> from, const int32_t* order, T scale, std::span<const Complex> weights, Bundle<T> to);
   /// Between a bundle and `lanes` signals that lie side by side, with their samples `step` apart.
   void (*load_columns)(const Complex* from, int64_t step, int64_t length, T* bundle);
   void (*store_columns)(const T* bundle, int64_t length, Complex* to, int64_t step);

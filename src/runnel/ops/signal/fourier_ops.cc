@@ -99,16 +99,11 @@ Tensor resized(const Tensor& x, const Shape& shape, ThreadPool& pool) {
   return result;
 }
 
-/// Exchanges an axis with the last.
-Tensor swapped_with_last(const Tensor& x, int64_t axis, ThreadPool& pool) {
-  if (axis == x.rank() - 1) return x;
-  Dims sizes = x.shape().dims();
+/// Exchanges an axis with the last. `result` has the shape that this gives.
+void swap_with_last(const Tensor& x, int axis, Tensor& result, ThreadPool& pool) {
   Dims strides = dense_strides(x.shape());
-  std::swap(sizes[axis], sizes.back());
   std::swap(strides[axis], strides.back());
-  Tensor result(x.dtype(), sizes);
-  run_primitive(Copy{x.dtype(), sizes, {.strides = strides}}, {x.data()}, {result.data()}, pool);
-  return result;
+  run_primitive(Copy{x.dtype(), result.shape(), {.strides = strides}}, {x.data()}, {result.data()}, pool);
 }
 
 /// `from` may be `to`.
@@ -126,15 +121,21 @@ void transform_axes(const Tensor& from, Tensor& to, std::span<const int64_t> axe
 /// Sets the output to a transform along `axis`, given `rows`, which does that along the last axis.
 Tensor& transform_real_axis(KernelContext& c, const Tensor& x, int axis,
                             FunctionRef<void(const Tensor&, Tensor&)> rows) {
-  if (axis == x.rank() - 1) {
-    rows(x, c.output(0));
-    return c.output(0);
-  }
-  const Tensor lines = swapped_with_last(x, axis, c.pool());
-  Tensor result(c.output_dtype(0), with_size(lines.shape(), x.rank() - 1, c.output_shape(0)[axis]));
-  rows(lines, result);
   Tensor& output = c.output(0);
-  std::ranges::copy(swapped_with_last(result, axis, c.pool()).bytes(), output.bytes().begin());
+  if (axis == x.rank() - 1) {
+    rows(x, output);
+    return output;
+  }
+  const auto turned_like = [&](const Tensor& array) {
+    Dims sizes = array.shape().dims();
+    std::swap(sizes[axis], sizes.back());
+    return Tensor(array.dtype(), sizes);
+  };
+  Tensor lines = turned_like(x);
+  Tensor results = turned_like(output);
+  swap_with_last(x, axis, lines, c.pool());
+  rows(lines, results);
+  swap_with_last(results, axis, output, c.pool());
   return output;
 }
 
