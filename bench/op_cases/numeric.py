@@ -26,6 +26,11 @@ def definite(size: int, dtype: type = np.float32) -> Inputs:
     return inputs
 
 
+def planar(n: int) -> dict[str, np.ndarray]:
+    """Matrices of rank two, as the covariances of points in a plane are."""
+    return {"x": np.pad(normal(n, 2, 2), [(0, 0), (0, 1), (0, 1)])}
+
+
 def with_right_sides(matrices: Inputs, size: int, count: int) -> Inputs:
     def inputs(n: int) -> dict[str, np.ndarray]:
         x = matrices(n)["x"]
@@ -203,6 +208,7 @@ CASES: dict[str, Case] = {
     "matmul_4x4": (lambda x, y: x @ y, pair((4, 4), (4, 4)), 10000),
     "matvec_3x3": (lambda x, y: tf.linalg.matvec(x, y), pair((3, 3), (3,)), 20000),
     "transform_points": (lambda x: x @ weights(3, 3), rows(3), 200000),
+    "affine_points": (lambda x: tf.nn.relu(x @ weights(4, 3) + weights(3)), rows(4), 200000),
     "gram_thin": (lambda x: tf.matmul(x, x, transpose_a=True), rows(3), 200000),
     "einsum_trace": (lambda x, y: tf.einsum("bij,bji->b", x, y), pair((17, 17), (17, 17)), 1000),
     "cholesky_one": (lambda x: tf.linalg.cholesky(x), definite(500), 1),
@@ -224,6 +230,7 @@ CASES: dict[str, Case] = {
     "svd_one": (singular_vector_sizes, rows(150, 100), 1),
     "svd_tall": (singular_vector_sizes, rows(3000, 40), 1),
     "svd_3x3": (singular_vector_sizes, rows(3, 3), 2000),
+    "svd_planar": (singular_vector_sizes, planar, 2000),
     "eigh_one": (eigenvector_sizes, definite(150, np.float64), 1),
     "eigh_3x3": (eigenvector_sizes, definite(3), 3000),
     "eigvalsh": (lambda x: tf.linalg.eigvalsh(x), definite(64), 16),
@@ -237,6 +244,7 @@ CASES: dict[str, Case] = {
     "fft_long": (lambda x: tf.signal.ifft(x), complexes(1 << 17), 1),
     "fft3d_f64": (lambda x: tf.signal.fft3d(x), complexes(24, 30, 17, dtype=np.complex128), 2),
     "rfft_odd": (lambda x: tf.signal.rfft(x), rows(375), 128),
+    "irfft_odd": (lambda x: tf.signal.irfft(x, [375]), complexes(188), 128),
     "irfft2d": (lambda x: tf.signal.irfft2d(tf.signal.rfft2d(x)), rows(64, 64), 16),
     "mfcc_one_clip": (mfcc, rows(1), 48000),
     "fake_quant_vars": (lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -2.0, 3.0), rows(1000), 500),

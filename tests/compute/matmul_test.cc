@@ -138,6 +138,7 @@ TEST(MatMulStep, TakesEveryNumericType) {
   }
   expect_each_transposition<std::complex<double>>({DType::complex64, 2, 131, 17, false, false, {2}, {34}, {0}});
   expect_each_transposition<std::complex<double>>({.dtype = DType::complex128, .m = 3, .n = 17, .k = 16});
+  expect_each_transposition<std::complex<double>>({DType::complex64, 37, 1, 17, false, false, {2}, {629}, {17}});
   EXPECT_THROW(prepare(MatMul{.dtype = DType::string, .m = 1, .n = 1, .k = 1}, {}), Unimplemented);
   EXPECT_THROW(prepare(MatMul{.dtype = DType::float64, .m = 1, .n = 1, .k = 1, .epilogue = everything}, {}),
                Unimplemented);
@@ -153,14 +154,28 @@ TEST(MatMulStep, TilesIntegersAndNarrowFloats) {
   expect_product({.dtype = DType::int32, .m = 7, .n = 20, .k = 6001});
 }
 
-TEST(MatMulStep, DoesManyTinyProductsOneInEachLane) {
+TEST(MatMulStep, DoesManyTinyProductsSideBySide) {
   for (const DType dtype : {DType::float32, DType::float64}) {
     expect_each_transposition({dtype, 3, 3, 3, false, false, {291}, {9}, {9}});
     expect_each_transposition({dtype, 2, 1, 4, false, false, {70}, {0}, {4}});
     expect_each_transposition({dtype, 5, 4, 6, false, false, {2, 31}, {930, 30}, {0, 24}});
-    expect_product({.dtype = dtype, .m = 1003, .n = 2, .k = 3});
+    expect_each_transposition({dtype, 1, 1, 3, false, false, {101}, {3}, {3}});
+    expect_each_transposition({dtype, 9, 17, 1, false, false, {19}, {9}, {17}});
+    expect_each_transposition({dtype, 2, 2, 17, false, false, {45}, {34}, {34}});
+    expect_product({.dtype = dtype, .m = 20003, .n = 2, .k = 3});
   }
   expect_product({DType::float32, 2, 2, 2, false, false, {3001}, {4}, {4}, everything});
+  expect_product({.dtype = DType::float32, .m = 1003, .n = 3, .k = 3, .epilogue = everything});
+}
+
+TEST(MatMulStep, WhatFollowsANarrowRowReachesNoResult) {
+  constexpr int64_t batch = 3, m = 3, n = 3, k = 40;
+  Values right(batch * k * n, 1);
+  Values expected(batch * m * n, k);
+  right[k * n] = std::numeric_limits<double>::quiet_NaN();
+  for (int64_t row = m; row < 2 * m; ++row) expected[row * n] = right[k * n];
+  expect_step(MatMul{DType::float32, m, n, k, true, false, {batch}, {m * k}, {k * n}}, DType::float32,
+              {Values(batch * m * k, 1), right}, expected);
 }
 
 TEST(MatMulStep, EmptySumsAreZero) {

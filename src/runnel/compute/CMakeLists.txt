@@ -9,6 +9,8 @@ target_compile_definitions(runnel_compute
 # A precompiled header would bring back the options that it was made with.
 set_source_files_properties(product/kernels.cc product/word_kernels.cc window/depthwise.cc window/winograd_kernels.cc
   PROPERTIES COMPILE_OPTIONS "-fno-tree-vectorize;-fno-tree-slp-vectorize" SKIP_PRECOMPILE_HEADERS ON)
+# A Schur sweep moves on by one column, so a vector of two would be loaded from two stores, which stalls.
+set_source_files_properties(dense/schur.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize SKIP_PRECOMPILE_HEADERS ON)
 # Resized images are often cut to integers, which shows their last bits.
 set_source_files_properties(resampling.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 # Choices between floats become vectors only if comparing them need not trap.

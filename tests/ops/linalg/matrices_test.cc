@@ -184,6 +184,19 @@ TEST(Svd, MultipliesBackWhateverTheRank) {
   });
 }
 
+TEST(Svd, TakesMatricesThatAreFarFromSquare) {
+  for_each_type_and_size([](Algebra& algebra, int64_t size) {
+    if (size > 100) return;
+    for (const X& a :
+         {algebra.random({530, size}), algebra.random({size, 170}), ones_like(algebra.random({170, size}))}) {
+      const std::vector<X> parts = call("Svd", {a});
+      algebra.expect_equal(times(parts[1] * parts[0], parts[2], false, true), a, 5);
+      algebra.expect_equal(call("Svd", {a}, {{"compute_uv", false}})[0], parts[0], 5);
+      if (size == 3 && a.shape()[0] == 170) algebra.expect_orthonormal(call("Svd", {a}, {{"full_matrices", true}})[1]);
+    }
+  });
+}
+
 TEST(Svd, TakesAnyScaleAndGivesNaNForNaN) {
   const auto values = [](auto a) { return call("Svd", {a})[0]; };
   expect_op(values, matrix({{0., 3e30}, {-4e30, 0.}}), matrix({4e30, 3e30}));
@@ -206,17 +219,18 @@ TEST(SelfAdjointEig, DiagonalizesTheLowerTriangle) {
 }
 
 TEST(Eig, ItsVectorsAreOnlyScaled) {
-  for (const DType dtype : {DType::float64, DType::complex128}) {
+  for (const DType dtype : {DType::float32, DType::float64, DType::complex128}) {
+    const DType result = dtype == DType::float32 ? DType::complex64 : DType::complex128;
     Algebra algebra(dtype);
     for (const int64_t size : {1, 2, 3, 8, 33}) {
       std::vector<X> matrices = samples(algebra, size, size);
       const X identity = band(matrices[1], 0, 0);
       matrices.push_back(concat({identity[Slice{1}], identity[Slice{0, 1}]}, 0));  // The usual shifts stall on a cycle.
       for (const X& a : matrices) {
-        const std::vector<X> parts = call("Eig", {a}, {{"Tout", DType::complex128}});
-        algebra.expect_equal(times(cast<std::complex<double>>(a), parts[1]), parts[1] * parts[0], 5);
+        const std::vector<X> parts = call("Eig", {a}, {{"Tout", result}});
+        algebra.expect_equal(times(cast<Any>(a, {.dst_t = result}), parts[1]), parts[1] * parts[0], 5);
         algebra.expect_equal(math::reduce_sum(parts[1] * math::conj(parts[1]), 0), ones_like(parts[0]));
-        algebra.expect_equal(call("Eig", {a}, {{"Tout", DType::complex128}, {"compute_v", false}})[0], parts[0], 5);
+        algebra.expect_equal(call("Eig", {a}, {{"Tout", result}, {"compute_v", false}})[0], parts[0], 5);
       }
     }
   }
@@ -307,6 +321,11 @@ TEST(ManyTinyMatrices, AreFactoredAndSolvedAsEachIsAlone) {
     for (const char* name : {"Lu", "MatrixDeterminant", "LogMatrixDeterminant", "MatrixInverse"}) {
       expect_alike(name, shuffled, nullptr);
     }
+    for (const bool full : {false, true}) {
+      const X wide = concat({shuffled, b}, 2);
+      for (const X& x : {band(a, 0, -1), wide, times(wide, a, true)})
+        expect_alike("Qr", x, nullptr, {{"full_matrices", full}});
+    }
     const X diagonals = algebra.random({many, 3, size});
     expect_alike("TridiagonalSolve", diagonals + math::sign(diagonals), &b);
     for (const bool adjoint : {false, true}) {
@@ -333,6 +352,35 @@ TEST(ManyTinyMatrices, AreDecomposedIntoSortedValuesAndOrthonormalVectors) {
       algebra.expect_orthonormal(svd[2]);
       algebra.expect_equal(times(svd[1] * expand_dims(svd[0], 1), svd[2], false, true), x, 10);
       algebra.expect_equal(svd[0][Slice{36}], call("Svd", {x[Slice{36}]}, {{"compute_uv", false}})[0], 10);
+    }
+  });
+}
+
+TEST(ManyTinyMatrices, OfLowRankGetWholeSetsOfSingularVectors) {
+  for_each_tiny_size([](Algebra& algebra, int64_t size) {
+    for (const Shape& shape : {Shape{size, size}, Shape{size + 2, size}, Shape{size, size + 1}}) {
+      const X a = algebra.random(concatenate({3}, shape));
+      const X x = concat({a, ones_like(a), zeros_like(a), a - band(a, -1, 0), a - band(a, 0, -1)}, 0);
+      const std::vector<X> svd = call("Svd", {x});
+      algebra.expect_orthonormal(svd[1]);
+      algebra.expect_orthonormal(svd[2]);
+      algebra.expect_equal(times(svd[1] * expand_dims(svd[0], 1), svd[2], false, true), x, 10);
+      algebra.expect_equal(call("Svd", {x}, {{"compute_uv", false}})[0], svd[0], 10);
+    }
+  });
+}
+
+TEST(ManyTinyMatrices, GiveTheSameBitsWhateverTheirNeighboursAre) {
+  for_each_tiny_size([](Algebra& algebra, int64_t size) {
+    const X noise = algebra.regular(size, {many});
+    const X a = times(noise, noise, true);
+    for (const double factor : {0.0, double{nan}}) {
+      const X spoilt = concat({a[Slice{0, 1}] * factor, a[Slice{1}]}, 0);
+      for (const char* name : {"Svd", "Qr", "Cholesky", "MatrixDeterminant"}) {
+        const std::vector<X> actual = call(name, {spoilt});
+        const std::vector<X> expected = call(name, {a});
+        for (size_t i = 0; i < actual.size(); ++i) algebra.expect_equal(actual[i][Slice{1}], expected[i][Slice{1}], 0);
+      }
     }
   });
 }

@@ -26,18 +26,15 @@ class BundleLoops {
   using Tag = hn::ScalableTag<T>;
   static constexpr int64_t lanes = lanes_of<Tag>;
 
-  static void multiply(Bundle result, Bundle a, Bundle b, int64_t a_step, int64_t b_step, int64_t count) {
+  static void multiply(Bundle result, Bundle a, Bundle b) {
     for (int64_t row = 0; row < result.rows; ++row) {
       for (int64_t column = 0; column < result.columns; ++column) {
-        for (int64_t i = 0; i < count; ++i) {
-          const Vector sum = dot(row_of(a, row).after(i * a_step), column_of(b, column).after(i * b_step), a.columns);
-          row_of(result, row).after(i * result.size())[column] = sum;
-        }
+        at(result, row, column) = dot(row_of(a, row), column_of(b, column), a.columns);
       }
     }
   }
 
-  static bool solve(const dense::BundleProblem<T>& problem) {
+  static uint32_t solve(const dense::BundleProblem<T>& problem) {
     const auto [a, b] = problem.inputs;
     const auto [first, second, third] = problem.outputs;
     BundleLoops loops(problem.used_lanes);
@@ -57,6 +54,9 @@ class BundleLoops {
         copy(b, first);
         loops.solve_tridiagonal(a, first);
         break;
+      case BundleJob::qr:
+        loops.factor_qr(a, first, second);
+        break;
       case BundleJob::symmetric_eigenvalues:
         loops.decompose_symmetric(a, first, second);
         break;
@@ -67,7 +67,9 @@ class BundleLoops {
       default:
         loops.solve_system(problem);
     }
-    return loops.succeeded_;
+    std::array<uint8_t, 8> bits{};
+    hn::StoreMaskBits(Tag(), hn::And(loops.failed_, hn::FirstN(Tag(), problem.used_lanes)), bits.data());
+    return bits[0] | bits[1] << 8;
   }
 
  private:
@@ -86,9 +88,10 @@ class BundleLoops {
     HWY_INLINE Line after(int64_t vectors) const { return {data + vectors, step}; }
   };
 
-  explicit BundleLoops(int64_t used_lanes) : used_lanes_(used_lanes) {}
+  explicit BundleLoops(int64_t used_lanes) : used_lanes_(used_lanes), failed_(no_lanes()) {}
 
   static HWY_INLINE Vector all(T value) { return hn::Set(Tag(), value); }
+  static HWY_INLINE Mask no_lanes() { return hn::FirstN(Tag(), 0); }
   static HWY_INLINE bool any(Mask mask) { return !hn::AllFalse(Tag(), mask); }
   static HWY_INLINE Line row_of(const Bundle& a, int64_t row) {
     return {reinterpret_cast<Vector*>(a.data) + row * a.row_step, a.column_step};
@@ -123,7 +126,7 @@ class BundleLoops {
     }
   }
 
-  HWY_INLINE void require(Mask holds) { succeeded_ &= !any(hn::AndNot(holds, hn::FirstN(Tag(), used_lanes_))); }
+  HWY_INLINE void require(Mask holds) { failed_ = hn::Or(failed_, hn::Not(holds)); }
   HWY_INLINE void require_normal(Vector x) { require(hn::And(hn::Abs(x) >= all(Limits::min()), hn::IsFinite(x))); }
 
   void factor_cholesky(Bundle a, Bundle lower) {
@@ -244,6 +247,45 @@ class BundleLoops {
     for (int64_t lane = 0; lane < used_lanes_; ++lane) logarithm.data[lane] = std::log(logarithm.data[lane]);
   }
 
+  /// Maps the columns of `x`, from `first` on, by the reflector in column `i` of `a`. Its weight is on the diagonal.
+  static HWY_NOINLINE void reflect(Bundle a, int64_t i, Bundle x, int64_t first) {
+    const Line vector = column_of(a, i);
+    const Mask is_idle = vector[i] == all(0);
+    for (int64_t column = first; column < x.columns; ++column) {
+      const Line values = column_of(x, column);
+      Vector sum = values[i];
+      for (int64_t row = i + 1; row < a.rows; ++row) sum = hn::MulAdd(vector[row], values[row], sum);
+      const Vector amount = hn::IfThenZeroElse(is_idle, vector[i] * sum);
+      values[i] -= amount;
+      for (int64_t row = i + 1; row < a.rows; ++row) values[row] = hn::NegMulAdd(amount, vector[row], values[row]);
+    }
+  }
+
+  /// The reflectors are those of `make_reflector`, so the signs are what a matrix would get alone.
+  void factor_qr(Bundle a, Bundle q, Bundle r) {
+    const int64_t steps = std::min(a.rows, a.columns);
+    set_identity(r);
+    for (int64_t i = 0; i < steps; ++i) {
+      const Line column = column_of(a, i);
+      const Vector head = column[i];
+      Vector tail = all(0);
+      for (int64_t row = i + 1; row < a.rows; ++row) tail = hn::MulAdd(column[row], column[row], tail);
+      const Vector square = hn::MulAdd(head, head, tail);
+      require_normal(square * all(Limits::epsilon() * Limits::epsilon()));
+      const Vector norm = hn::Sqrt(square);
+      const Mask is_clear = tail == all(0);
+      const Vector image = hn::IfThenElse(is_clear, head, hn::IfThenElse(head >= all(0), hn::Neg(norm), norm));
+      const Vector scale = hn::IfThenZeroElse(is_clear, all(1) / (head - image));
+      for (int64_t row = i + 1; row < a.rows; ++row) column[row] *= scale;
+      column[i] = (image - head) / image;
+      reflect(a, i, a, i + 1);
+      at(r, i, i) = image;
+      for (int64_t j = i + 1; j < a.columns; ++j) at(r, i, j) = at(a, i, j);
+    }
+    set_identity(q);
+    for (int64_t i = steps - 1; i >= 0; --i) reflect(a, i, q, i);
+  }
+
   /// Divides by a power of two that brings the largest element near one, and gives it.
   HWY_NOINLINE Vector normalize(Bundle a) {
     const Line elements{reinterpret_cast<Vector*>(a.data), 1};
@@ -281,17 +323,17 @@ class BundleLoops {
     Vector sine;
   };
 
-  /// Calls `rotate(i, j)` on all pairs of indices, again and again, until it says of each that it had nothing to do.
+  /// Calls `rotate(i, j)` on all pairs of indices, again and again, until it has turned no lane of any.
   template <class Rotate>
   HWY_INLINE void sweep_pairs(int64_t size, const Rotate& rotate) {
-    bool moved = true;
-    for (int sweep = 0; moved && succeeded_ && sweep < max_sweeps; ++sweep) {
-      moved = false;
+    Mask moved = hn::Not(failed_);
+    for (int sweep = 0; any(hn::AndNot(failed_, moved)) && sweep < max_sweeps; ++sweep) {
+      moved = no_lanes();
       for (int64_t i = 0; i < size; ++i) {
-        for (int64_t j = i + 1; j < size; ++j) moved |= rotate(i, j);
+        for (int64_t j = i + 1; j < size; ++j) moved = hn::Or(moved, rotate(i, j));
       }
     }
-    succeeded_ &= !moved;
+    require(hn::Not(moved));
   }
 
   /// Sorts `values`, along with the columns of the other two, which may have no data.
@@ -316,7 +358,7 @@ class BundleLoops {
       const Vector second = at(a, j, j);
       const Vector coupling = at(a, i, j);
       const Mask is_needed = hn::Abs(coupling) > precision * (hn::Abs(first) + hn::Abs(second) + precision);
-      if (!any(is_needed)) return false;
+      if (!any(is_needed)) return is_needed;
       const Rotation rotation(first, second, coupling, is_needed);
       rotation.turn_rows(a, i, j);
       rotation.turn_rows(vectors.transposed(), i, j);
@@ -327,7 +369,7 @@ class BundleLoops {
         at(a, k, i) = at(a, i, k);
         at(a, k, j) = at(a, j, k);
       }
-      return true;
+      return is_needed;
     });
     for (int64_t i = 0; i < a.rows; ++i) at(values, 0, i) = at(a, i, i) * unit;
     sort(values, true, vectors, {});
@@ -348,26 +390,51 @@ class BundleLoops {
       const Vector coupling = product(i, j);
       const Mask is_needed =
           hn::And(hn::Abs(coupling) > precision * hn::Sqrt(first * second), hn::Min(first, second) > least_square);
-      if (!any(is_needed)) return false;
+      if (!any(is_needed)) return is_needed;
       const Rotation rotation(first, second, coupling, is_needed);
       rotation.turn_rows(a.transposed(), i, j);
       rotation.turn_rows(v.transposed(), i, j);
-      return true;
+      return is_needed;
     });
     for (int64_t i = 0; i < a.columns; ++i) {
       const Vector square = product(i, i);
       const Vector length = hn::Sqrt(square);
       at(values, 0, i) = length * unit;
       // A column that has all but vanished has no direction.
-      require(square > least_square);
-      const Vector scale = all(1) / length;
+      const Vector scale = hn::IfThenElseZero(square > least_square, all(1) / length);
       for (int64_t row = 0; row < u.rows; ++row) at(u, row, i) = at(a, row, i) * scale;
     }
+    for (int64_t i = 0; i < u.columns; ++i) complete_column(u, i);
     sort(values, false, u, v);
   }
 
+  /// Where a column is zero, makes it the axis that the others cover least, less its parts along them. Each of those
+  /// is zero or of length one, and they are orthogonal.
+  static HWY_INLINE void complete_column(const Bundle& u, int64_t index) {
+    const Line column = column_of(u, index);
+    const Mask is_missing = dot(column, column, u.rows) == all(0);
+    if (!any(is_missing)) return;
+    Vector axis = all(0);
+    Vector least_cover = all(Limits::max());
+    for (int64_t row = 0; row < u.rows; ++row) {
+      const Vector cover = dot(row_of(u, row), row_of(u, row), u.columns);
+      axis = hn::IfThenElse(cover < least_cover, all(static_cast<T>(row)), axis);
+      least_cover = hn::Min(cover, least_cover);
+    }
+    for (int64_t row = 0; row < u.rows; ++row) {
+      column[row] = hn::IfThenElse(hn::And(is_missing, axis == all(static_cast<T>(row))), all(1), column[row]);
+    }
+    for (int64_t other = 0; other < u.columns; ++other) {
+      if (other == index) continue;
+      const Vector overlap = hn::IfThenElseZero(is_missing, dot(column_of(u, other), column, u.rows));
+      for (int64_t row = 0; row < u.rows; ++row) column[row] = hn::NegMulAdd(overlap, at(u, row, other), column[row]);
+    }
+    const Vector scale = hn::IfThenElse(is_missing, all(1) / hn::Sqrt(dot(column, column, u.rows)), all(1));
+    for (int64_t row = 0; row < u.rows; ++row) column[row] *= scale;
+  }
+
   int64_t used_lanes_;
-  bool succeeded_ = true;
+  Mask failed_;
 };
 
 template <class T>

@@ -37,6 +37,7 @@ enum class BundleJob : uint8_t {
   solve_lower,  // a, b -> x
   solve_upper,
   solve_tridiagonal,      // three diagonals, b -> x, with pivoting
+  qr,                     // a -> q, r
   symmetric_eigenvalues,  // a -> values, perhaps vectors
   singular_values,        // a -> values, perhaps thin u and v
 };
@@ -54,11 +55,10 @@ struct BundleProblem {
 template <class T>
 struct BundleKernels {
   int64_t lanes;
-  /// `count` products. Each operand's next bundle is its step further on, in vectors.
-  void (*multiply)(MatrixBundle<T> result, MatrixBundle<T> a, MatrixBundle<T> b, int64_t a_step, int64_t b_step,
-                   int64_t count);
-  /// Gives false if any matrix needs the care that it would get alone, as one does that is singular or not finite.
-  bool (*solve)(const BundleProblem<T>& problem);
+  void (*multiply)(MatrixBundle<T> result, MatrixBundle<T> a, MatrixBundle<T> b);
+  /// Gives a bit for each lane whose matrix needs the care that it would get alone, as one does that is not finite or
+  /// has a zero pivot. The other lanes' results are good.
+  uint32_t (*solve)(const BundleProblem<T>& problem);
 };
 
 /// Null if the instruction set in force has no vectors.

@@ -15,12 +15,23 @@ MatrixView<T> view_of(const Oriented<T>& side) {
   return {side.stored.data, side.is_adjoint ? 1 : stride, side.is_adjoint ? stride : 1};
 }
 
+/// The operands were just written by the caller, which also reads the result next. While they fit in its cache, moving
+/// them to another core and back can take longer than the product.
+template <class T>
+bool repays_sharing(double cycles, int64_t rows, int64_t columns, int64_t depth) {
+  constexpr int64_t cached_bytes = 1 << 20;
+  constexpr double cycles_per_byte = 1;
+  const int64_t bytes = (rows * columns + (rows + columns) * depth) * int64_t{sizeof(T)};
+  return bytes > cached_bytes || cycles > cycles_per_byte * static_cast<double>(bytes);
+}
+
 template <class T>
 void run_tiles(Matrix<T> result, const Oriented<T>& a, const Oriented<T>& b, bool accumulate, ThreadPool& pool) {
   constexpr int64_t max_block_rows = 64 * tile_rows;
   const ProductKernels<T>& kernels = product_kernels<T>();
+  const double cycles = product_cycles(result.rows, result.columns, a.columns(), kernels.lanes);
   const int64_t tasks =
-      task_count(product_cycles(result.rows, result.columns, a.columns(), kernels.lanes), pool.threads());
+      repays_sharing<T>(cycles, result.rows, result.columns, a.columns()) ? task_count(cycles, pool.threads()) : 1;
   const bool by_columns = result.columns >= std::max(result.rows, 2 * kernels.panel_columns);
   const int64_t row_tasks = by_columns ? 1 : std::min<int64_t>(tasks, pool.threads());
   const Partition rows(result.rows, tile_rows, round_up(ceil_div(result.rows, max_block_rows), row_tasks));
@@ -62,7 +73,10 @@ void complex_product(Matrix<T> result, const Oriented<T>& a, const Oriented<T>& 
   const Matrix<T> sums{right[product.k], product.m, product.n};
   copy(a, left);
   copy(b, right);
-  run_primitive(product, {left.data, right.data}, {sums.data}, pool);
+  const double cycles = product_cycles(product.m, 2 * product.n, 2 * product.k, product_kernels<RealOf<T>>().lanes);
+  // The product copies the right side once more, at twice the size.
+  const bool is_shared = repays_sharing<T>(cycles / 2, product.m, product.n, product.k);
+  run_primitive(product, {left.data, right.data}, {sums.data}, is_shared ? pool : ThreadPool::serial());
   if (!subtract) return copy(sums, result);
   for (int64_t row = 0; row < result.rows; ++row) subtract_multiple(result[row], T(1), sums[row], result.columns);
 }

@@ -11,6 +11,7 @@
 
 #include "runnel/base/memory.h"
 #include "runnel/base/thread_pool.h"
+#include "runnel/tensor/tensor.h"
 
 /// Calls a macro with each `T`, for explicit instantiations.
 #define RUNNEL_FOR_DENSE_TYPES(MACRO) MACRO(float) MACRO(double) MACRO(std::complex<float>) MACRO(std::complex<double>)
@@ -93,10 +94,13 @@ struct Matrix {
 template <class T>
 using ConstMatrix = Matrix<const std::type_identity_t<T>>;
 
-/// Rows that are a multiple of 512 bytes apart would crowd into a few sets of the cache.
+/// Long rows start on cache lines. Rows that are a multiple of 512 bytes apart would crowd into a few sets of the
+/// cache.
 template <class T>
 int64_t padded_stride(int64_t columns) {
-  return columns * sizeof(T) % 512 == 0 ? columns + int64_t{cache_line_bytes / sizeof(T)} : columns;
+  constexpr int64_t line = cache_line_bytes / sizeof(T);
+  const int64_t stride = columns > 2 * line ? round_up(columns, line) : columns;
+  return stride * sizeof(T) % 512 == 0 ? stride + line : stride;
 }
 
 /// A matrix with its own uninitialised elements. A tiny one allocates nothing.
@@ -105,14 +109,15 @@ class Temporary : public Matrix<T> {
  public:
   Temporary(int64_t height, int64_t width) : Matrix<T>{nullptr, height, width, padded_stride<T>(width)} {
     const size_t bytes = height * this->stride * sizeof(T);
-    this->data = reinterpret_cast<T*>(bytes <= sizeof(small_) ? small_ : large_.reserve(bytes));
+    if (bytes > sizeof(small_)) large_ = Tensor(DType::uint8, {static_cast<int64_t>(bytes)});
+    this->data = reinterpret_cast<T*>(bytes <= sizeof(small_) ? small_ : large_.data());
   }
   Temporary(const Temporary&) = delete;
   Temporary& operator=(const Temporary&) = delete;
 
  private:
   alignas(T) std::byte small_[1024];
-  ScratchBuffer large_;
+  Tensor large_;  // Freed tensors are kept for reuse, where the heap would have its pages faulted in again.
 };
 
 /// A matrix, or its adjoint.

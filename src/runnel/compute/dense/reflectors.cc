@@ -15,7 +15,6 @@ constexpr int64_t cached_rows = 16;
 
 template <class T>
 RealOf<T> sum_of_squares(const T* x, int64_t length) {
-  if (length == 2) return std::norm(x[0]) + std::norm(x[1]);  // Each step of a Schur form's sweeps waits for this.
   T sum;
   dot_rows<T>({x, 1, length}, x, &sum);
   return std::real(sum);
@@ -56,20 +55,6 @@ void reflect_by_block(Matrix<T> rows, Reflectors<T> block, Direction direction, 
   subtract_product(rows, amounts, vectors, pool);
 }
 
-/// Leaves the transpose of `r` below the diagonal and in `diagonal`, and the reflectors' vectors in the rest.
-template <class T>
-void triangularize(Matrix<T> columns, T* weights, T* diagonal, ThreadPool& pool) {
-  const int64_t steps = std::min(columns.rows, columns.columns);
-  for (int64_t first = 0; first < steps; first += block_size) {
-    const Matrix<T> panel = columns.from(first, first).some_rows(0, std::min(block_size, steps - first));
-    for (int64_t i = 0; i < panel.rows; ++i) {
-      diagonal[first + i] = make_reflector(panel[i] + i, panel.columns - i, weights[first + i]);
-      reflect_rows<T>(panel.from(i + 1, i), {panel[i] + i, weights[first + i]});
-    }
-    reflect_by_block<T>(columns.from(first + panel.rows, first), {panel, weights + first}, Direction::apply, pool);
-  }
-}
-
 }  // namespace
 
 template <class T>
@@ -89,7 +74,7 @@ RealOf<T> make_reflector(T* x, int64_t length, T& weight) {
   using Limits = std::numeric_limits<Real>;
   Real unit = 1;
   Real tail = sum_of_squares(x + 1, length - 1);
-  if (const Real total = tail + std::norm(x[0]); total < Limits::min() / epsilon<T> / epsilon<T> || std::isinf(total)) {
+  if (const Real total = tail + std::norm(x[0]); total < least_square<T> || std::isinf(total)) {
     // The squares have left the range in which they are accurate.
     unit = Limits::min();
     for (int64_t i = 0; i < length; ++i) unit = std::max(unit, magnitude(x[i]));
@@ -101,17 +86,10 @@ RealOf<T> make_reflector(T* x, int64_t length, T& weight) {
     weight = 0;
     return unit * std::real(head);
   }
-  // The sign keeps `head - image` from cancelling.
-  const Real norm = std::sqrt(std::norm(head) + tail);
-  const Real image = std::real(head) >= 0 ? -norm : norm;
-  const T scale = T(1) / (head - image);
-  if (length == 3) {
-    for (const int i : {1, 2}) x[i] = times(scale, x[i]);
-  } else {
-    copy_scaled<T>({x + 1, 1, length - 1}, scale, {x + 1, 1, length - 1});
-  }
-  weight = conjugated((image - head) / image);
-  return unit * image;
+  const ReflectorParts<T> parts(head, tail);
+  copy_scaled<T>({x + 1, 1, length - 1}, parts.scale, {x + 1, 1, length - 1});
+  weight = parts.weight;
+  return unit * parts.image;
 }
 
 template <class T>
@@ -151,6 +129,19 @@ void undo_reflectors(Matrix<T> rows, Reflectors<T> reflectors, bool is_identity,
 }
 
 template <class T>
+void triangularize(Matrix<T> columns, T* weights, T* diagonal, ThreadPool& pool) {
+  const int64_t steps = std::min(columns.rows, columns.columns);
+  for (int64_t first = 0; first < steps; first += block_size) {
+    const Matrix<T> panel = columns.from(first, first).some_rows(0, std::min(block_size, steps - first));
+    for (int64_t i = 0; i < panel.rows; ++i) {
+      diagonal[first + i] = make_reflector(panel[i] + i, panel.columns - i, weights[first + i]);
+      reflect_rows<T>(panel.from(i + 1, i), {panel[i] + i, weights[first + i]});
+    }
+    reflect_by_block<T>(columns.from(first + panel.rows, first), {panel, weights + first}, Direction::apply, pool);
+  }
+}
+
+template <class T>
 void factor_qr(ConstMatrix<T> a, Matrix<T> q, Matrix<T> r, ThreadPool& pool) {
   if (a.empty()) return set_identity(q);
   const int64_t steps = std::min(a.rows, a.columns);
@@ -177,6 +168,7 @@ void factor_qr(ConstMatrix<T> a, Matrix<T> q, Matrix<T> r, ThreadPool& pool) {
   template void reflect_rows(Matrix<T>, Reflector<T>);                        \
   template void reflect_columns(Matrix<T>, Reflector<T>);                     \
   template void undo_reflectors(Matrix<T>, Reflectors<T>, bool, ThreadPool&); \
+  template void triangularize(Matrix<T>, T*, T*, ThreadPool&);                \
   template void factor_qr(ConstMatrix<T>, Matrix<T>, Matrix<T>, ThreadPool&);
 RUNNEL_FOR_DENSE_TYPES(RUNNEL_INSTANTIATE)
 

@@ -18,6 +18,25 @@ struct Reflector {
   T weight;
 };
 
+/// A sum of squares below this is not accurate.
+template <class T>
+inline constexpr RealOf<T> least_square = std::numeric_limits<RealOf<T>>::min() / epsilon<T> / epsilon<T>;
+
+/// The reflector that maps a vector to `image` times the first axis. Its own vector is that one times `scale`.
+template <class T>
+struct ReflectorParts {
+  /// From the first element, and the sum of the squares of the others.
+  ReflectorParts(T head, RealOf<T> tail)
+      // The sign keeps `head - image` from cancelling.
+      : image(std::sqrt(std::norm(head) + tail) * (std::real(head) >= 0 ? -1 : 1)),
+        scale(T(1) / (head - image)),
+        weight(conjugated((image - head) / image)) {}
+
+  RealOf<T> image;
+  T scale;
+  T weight;
+};
+
 /// Turns `x` into the vector of the reflector that maps it to a real multiple of the first axis, and gives that
 /// multiple.
 template <class T>
@@ -40,6 +59,10 @@ struct Reflectors {
 /// Maps each row by the inverse of the sequence. If `rows` starts as the identity, its zeros can be skipped.
 template <class T>
 void undo_reflectors(Matrix<T> rows, Reflectors<T> reflectors, bool is_identity, ThreadPool& pool);
+
+/// Leaves the transpose of `r` below the diagonal and in `diagonal`, and the reflectors' vectors in the rest.
+template <class T>
+void triangularize(Matrix<T> columns, T* weights, T* diagonal, ThreadPool& pool);
 
 /// `a = q * r`, where `q` has as many orthonormal columns as the caller made room for.
 template <class T>

@@ -92,13 +92,21 @@ struct RowLoops {
   static void subtract_outer(const Matrix<T>& matrix, const Weights<T>& given, const T* row) {
     const Matrix<T> rows = matrix;  // Vector stores may alias anything that is behind a reference.
     const Weights<T> weights = given;
+    const int64_t width = parts * rows.columns;
+    // A vector that spans two cache lines takes twice as long, so a long row's first one stops at the next line.
+    constexpr int64_t long_row = 32 * lanes;
+    const auto past_line = static_cast<int64_t>(reinterpret_cast<uintptr_t>(rows.data) % sizeof(Vector) / sizeof(T));
+    const int64_t head = width >= long_row && past_line > 0 ? lanes - parts * past_line : 0;
     for (int64_t i = 0; i < rows.rows; ++i) {
       const T weight = weights[i];
       Real* target = reals(rows[i]);
-      for_each_vector(Tag(), parts * rows.columns, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+      const auto subtract = [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
         const Vector x = access.load(Tag(), reals(row) + at);
         access.store(minus_product(access.load(Tag(), target + at), weight, x), Tag(), target + at);
-      });
+      };
+      if (head > 0) subtract(0, FirstLanes{head});
+      for_each_vector(Tag(), width - head,
+                      [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA { subtract(head + at, access); });
     }
   }
 
@@ -209,8 +217,36 @@ struct RowLoops {
     return hn::GetLane(hn::MaxOfLanes(Tag(), largest) + hn::SumOfLanes(Tag(), zeros));
   }
 
-  static constexpr dense::RowKernels<T> table{copy_scaled,        subtract_rows, subtract_outer,   dot_rows,
-                                              reflect_three_rows, rotate_rows,   update_hermitian, largest_part};
+  static int64_t index_of_largest(const Real* values, int64_t count) {
+    Vector largest = hn::Set(Tag(), std::abs(values[0]));
+    for_each_vector(Tag(), count, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+      const Vector size = hn::Abs(access.load(Tag(), values + at));
+      largest = hn::IfThenElse(size > largest, size, largest);
+    });
+    largest = hn::MaxOfLanes(Tag(), largest);
+    for (int64_t at = 0; at < count; at += lanes) {
+      const Vector size = hn::Abs(FirstLanes{std::min(lanes, count - at)}.load(Tag(), values + at));
+      if (const int64_t lane = hn::FindFirstTrue(Tag(), size == largest); lane >= 0) return at + lane;
+    }
+    return 0;
+  }
+
+  static void divide(Real* values, int64_t count, Real divisor) {
+    for_each_vector(Tag(), count, [&](int64_t at, auto access) RUNNEL_VECTOR_LAMBDA {
+      access.store(access.load(Tag(), values + at) / hn::Set(Tag(), divisor), Tag(), values + at);
+    });
+  }
+
+  static constexpr dense::RowKernels<T> table{copy_scaled,
+                                              subtract_rows,
+                                              subtract_outer,
+                                              dot_rows,
+                                              reflect_three_rows,
+                                              rotate_rows,
+                                              update_hermitian,
+                                              largest_part,
+                                              RowLoops<Real>::index_of_largest,
+                                              RowLoops<Real>::divide};
 };
 
 template <class T>

@@ -49,6 +49,8 @@ struct RowKernels {
   void (*rotate_rows)(const Matrix<T>& rows, const Rotation<RealOf<T>>* rotations);
   void (*update_hermitian)(const Matrix<T>& rows, const HermitianStep<T>& step);
   RealOf<T> (*largest_part)(const Matrix<const T>& rows);
+  int64_t (*index_of_largest)(const RealOf<T>* values, int64_t count);
+  void (*divide)(RealOf<T>* values, int64_t count, RealOf<T> divisor);
 };
 
 /// Null if the instruction set in force has no vectors.
@@ -152,6 +154,31 @@ RealOf<T> largest_part(ConstMatrix<T> rows) {
     zero += x * RealOf<T>(0);
   });
   return largest + std::real(zero) + std::imag(zero);
+}
+
+/// The first of the greatest magnitude. It is never a NaN, unless that comes first.
+template <class T>
+int64_t index_of_largest(const T* values, int64_t count) {
+  if constexpr (!is_complex<T>) {
+    if (const auto* kernels = kernels_for<T>(count)) return kernels->index_of_largest(values, count);
+  }
+  int64_t best = 0;
+  RealOf<T> largest = magnitude(values[0]);
+  for (int64_t i = 1; i < count; ++i) {
+    if (const RealOf<T> size = magnitude(values[i]); size > largest) {
+      largest = size;
+      best = i;
+    }
+  }
+  return best;
+}
+
+template <class T>
+void divide(T* values, int64_t count, T divisor) {
+  if constexpr (!is_complex<T>) {
+    if (const auto* kernels = kernels_for<T>(count)) return kernels->divide(values, count, divisor);
+  }
+  for (int64_t i = 0; i < count; ++i) values[i] = divided(values[i], divisor);
 }
 
 }  // namespace runnel::dense

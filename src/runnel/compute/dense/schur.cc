@@ -7,7 +7,6 @@
 
 #include "runnel/compute/dense/reflectors.h"
 #include "runnel/compute/dense/rows.h"
-#include "runnel/compute/product/partition.h"
 
 namespace runnel::dense {
 namespace {
@@ -17,7 +16,11 @@ namespace {
 template <class T>
 class FrancisIteration {
  public:
-  explicit FrancisIteration(Matrix<T> both) : t_(both), size_(both.rows) {}
+  /// Two rows of zeros and at least one column must follow, so that a sweep's last steps are like the others.
+  static constexpr int64_t spare_rows = 2;
+
+  FrancisIteration(Matrix<T> padded, bool has_basis, double precision)
+      : t_(padded), size_(padded.rows - spare_rows), has_basis_(has_basis), precision_(precision) {}
 
   bool run() {
     reduce_to_hessenberg_form();
@@ -43,23 +46,22 @@ class FrancisIteration {
   void reduce_to_hessenberg_form() {
     const Temporary<T> vector(1, size_);
     for (int64_t row = 1; row + 1 < size_; ++row) {
-      reflect(row, size_ - row, size_, clear_column(row, row - 1, size_ - row, vector.data));
+      const int64_t length = size_ - row;
+      for (int64_t i = 0; i < length; ++i) vector.data[i] = conjugated(std::exchange(t_[row + i][row - 1], T(0)));
+      Reflector<T> reflector{vector.data};
+      t_[row][row - 1] = make_reflector(vector.data, length, reflector.weight);
+      // The basis goes apart, so that having one changes no rounding, which could change the order of the eigenvalues.
+      reflect_columns(t_.block(row, row, length, length), reflector);
+      if (has_basis_) reflect_columns(t_.block(row, size_, length, size_), reflector);
+      reflect_rows(t_.block(0, row, size_, length), reflector);
     }
-  }
-
-  /// Replaces `length` elements of a column with their image, and gives the reflector that makes it.
-  Reflector<T> clear_column(int64_t row, int64_t column, int64_t length, T* vector) {
-    for (int64_t i = 0; i < length; ++i) vector[i] = conjugated(std::exchange(t_[row + i][column], T(0)));
-    T weight;
-    t_[row][column] = make_reflector(vector, length, weight);
-    return {vector, weight};
   }
 
   /// Of the element left of the diagonal.
   bool is_negligible(int64_t row) const {
     const auto size = [](T x) { return std::abs(std::real(x)) + std::abs(std::imag(x)); };
     const double neighbours = size(t_[row - 1][row - 1]) + size(t_[row][row]);
-    return size(t_[row][row - 1]) <= epsilon<double> * std::max(neighbours, epsilon<double>);
+    return size(t_[row][row - 1]) <= precision_ * std::max(neighbours, epsilon<double>);
   }
 
   /// The conjugate of the first column of (t - shift) (t - other shift), where the shifts are the eigenvalues of the
@@ -78,53 +80,78 @@ class FrancisIteration {
             conjugated((top[0][0] - upper) + (top[1][1] - lower)), conjugated(top[2][1])};
   }
 
-  /// Makes a bulge at the top of the block, and chases it off the bottom.
-  void sweep(int64_t first, int64_t last, bool is_stalled) {
-    std::array<T, 3> vector = first_vector(first, last, is_stalled);
-    Reflector<T> reflector{vector.data()};
-    make_reflector(vector.data(), 3, reflector.weight);
-    for (int64_t row = first; row < last; ++row) {
-      const int64_t length = std::min<int64_t>(3, last - row + 1);
-      if (row > first) reflector = clear_column(row, row - 1, length, vector.data());
-      length == 3 ? reflect_triple(row, {first, last + 1}, reflector) : reflect(row, 2, last + 1, reflector);
-    }
-  }
+  /// A reflector of three elements, whose vector starts with a one.
+  struct Triple {
+    T weight;
+    T second;
+    T third;
+    RealOf<T> image;
 
-  /// Applies a reflector to `length` rows from `first` on, and to the top `height` of the same columns.
-  void reflect(int64_t first, int64_t length, int64_t height, Reflector<T> reflector) {
-    // The basis goes apart, so that having one changes no rounding, which could change the order of the eigenvalues.
-    reflect_columns(t_.block(first, first, length, size_ - first), reflector);
-    reflect_columns(t_.from(0, size_).some_rows(first, length), reflector);
-    reflect_rows(t_.block(0, first, height, length), reflector);
-  }
-
-  /// The same for a length of three, which is where most of the time goes. Eigenvalues need nothing outside the block.
-  void reflect_triple(int64_t first, Range block, Reflector<T> reflector) {
-    const bool has_basis = t_.columns > size_;
-    const int64_t width = (has_basis ? t_.columns : block.end) - first;
-    const int64_t height = std::min(first + 4, block.end);
-    const T weight = reflector.weight;
-    const T second = reflector.vector[1];
-    const T third = reflector.vector[2];
-    reflect_three_rows(t_.block(first, first, 3, width), conjugated(weight), second, third);
-    for (int64_t row = has_basis ? 0 : block.begin; row < height; ++row) {
-      T* const x = t_[row] + first;
+    [[gnu::always_inline]] void reflect_row(T* x) const {
       reflect_three(x[0], x[1], x[2], weight, conjugated(second), conjugated(third));
+    }
+  };
+
+  [[gnu::always_inline]] static Triple triple_for(T x, T y, T z) {
+    if (const RealOf<T> tail = std::norm(y) + std::norm(z); tail > least_square<T> && tail < 1 / least_square<T>) {
+      const ReflectorParts<T> parts(x, tail);
+      return {parts.weight, times(parts.scale, y), times(parts.scale, z), parts.image};
+    }
+    std::array vector{x, y, z};
+    T weight;
+    const RealOf<T> image = make_reflector(vector.data(), 3, weight);
+    return {weight, vector[1], vector[2], image};
+  }
+
+  /// Makes a bulge at the top of the block, and chases it off the bottom. This is where most of the time goes.
+  /// Eigenvalues need nothing outside the block.
+  void sweep(int64_t first, int64_t last, bool is_stalled) {
+    const Matrix<T> t = t_.some_columns(0, has_basis_ ? t_.columns : last + 2);
+    const auto [x, y, z] = first_vector(first, last, is_stalled);
+    Triple next = triple_for(x, y, z);
+    for (int64_t row = first; row < last; ++row) {
+      const Triple triple = next;
+      // Each reflector waits for a root and a quotient. So the few elements that the next one needs come first, and
+      // the rows above them are done while it is found.
+      T corner[4][3]{};
+#pragma GCC unroll 3
+      for (int i = 0; i < 3; ++i) {
+        corner[0][i] = t[row][row + i], corner[1][i] = t[row + 1][row + i], corner[2][i] = t[row + 2][row + i];
+        reflect_three(corner[0][i], corner[1][i], corner[2][i], conjugated(triple.weight), triple.second, triple.third);
+      }
+      corner[3][2] = t[row + 3][row + 2];
+#pragma GCC unroll 4
+      for (int i = 3; i >= 0; --i) {
+        triple.reflect_row(corner[i]);
+        t[row + i][row] = corner[i][0], t[row + i][row + 1] = corner[i][1], t[row + i][row + 2] = corner[i][2];
+      }
+      if (row + 1 < last) {
+        next = triple_for(conjugated(corner[1][0]), conjugated(corner[2][0]), conjugated(corner[3][0]));
+        t[row + 1][row] = next.image;
+        t[row + 2][row] = t[row + 3][row] = 0;
+      }
+      reflect_three_rows(t.from(row, row + 3).some_rows(0, 3), conjugated(triple.weight), triple.second, triple.third);
+      for (int64_t above = has_basis_ ? 0 : first; above < row; ++above) triple.reflect_row(t[above] + row);
     }
   }
 
   Matrix<T> t_;
   int64_t size_;
+  bool has_basis_;
+  double precision_;
 };
 
 template <class T>
-bool reduce_to_blocks(WideMatrix a, WideMatrix basis) {
-  const Temporary<T> both(a.rows, a.columns + basis.columns);
-  convert(a, both.some_columns(0, a.columns));
-  set_identity(both.from(0, a.columns));
-  if (!FrancisIteration<T>(both).run()) return false;
-  convert(both.some_columns(0, a.columns), a);
-  convert(both.from(0, a.columns), basis);
+bool reduce_to_blocks(WideMatrix a, WideMatrix basis, double precision) {
+  const Temporary<T> padded(a.rows + FrancisIteration<T>::spare_rows, a.columns + std::max<int64_t>(basis.columns, 1));
+  const Matrix<T> own = padded.block(0, 0, a.rows, a.columns);
+  const Matrix<T> own_basis = padded.block(0, a.columns, basis.rows, basis.columns);
+  fill(padded, 0);
+  convert(a, own);
+  add_to_diagonal(own_basis, 1);
+  if (!FrancisIteration<T>(padded, !basis.empty(), precision).run()) return false;
+  convert(own, a);
+  convert(own_basis, basis);
   return true;
 }
 
@@ -174,10 +201,11 @@ void find_triangle_eigenvectors(ConstMatrix<WideComplex> t, WideMatrix x) {
 
 }  // namespace
 
-bool reduce_to_schur_form(WideMatrix a, bool is_real, WideMatrix basis) {
+bool reduce_to_schur_form(WideMatrix a, Origin origin, WideMatrix basis) {
   const double unit = normalize(a);
   if (std::isnan(unit)) return false;
-  if (!(is_real ? reduce_to_blocks<double>(a, basis) : reduce_to_blocks<WideComplex>(a, basis))) return false;
+  if (!(origin.is_real ? reduce_to_blocks<double> : reduce_to_blocks<WideComplex>)(a, basis, origin.precision))
+    return false;
   for (int64_t i = 0; i + 1 < a.rows; ++i) {
     if (a[i + 1][i] != 0.0) split_block(a, i, basis);
   }
@@ -186,12 +214,12 @@ bool reduce_to_schur_form(WideMatrix a, bool is_real, WideMatrix basis) {
   return true;
 }
 
-bool find_eigenvectors(WideMatrix a, bool is_real, WideComplex* values, WideMatrix vectors, ThreadPool& pool) {
+bool find_eigenvectors(WideMatrix a, Origin origin, WideComplex* values, WideMatrix vectors, ThreadPool& pool) {
   const Temporary<WideComplex> basis(vectors.rows, vectors.columns);
-  if (!reduce_to_schur_form(a, is_real, basis)) return false;
+  if (!reduce_to_schur_form(a, origin, basis)) return false;
   std::vector<int64_t> order(a.rows);
   std::iota(order.begin(), order.end(), 0);
-  if (!is_real) std::ranges::stable_sort(order, {}, [&](int64_t i) { return std::abs(a[i][i]); });
+  if (!origin.is_real) std::ranges::stable_sort(order, {}, [&](int64_t i) { return std::abs(a[i][i]); });
   for (int64_t i = 0; i < a.rows; ++i) values[i] = a[order[i]][order[i]];
   if (vectors.empty()) return true;
 
@@ -201,7 +229,7 @@ bool find_eigenvectors(WideMatrix a, bool is_real, WideComplex* values, WideMatr
     const WideMatrix vector = a.some_columns(order[i], 1);
     double square = 0;
     for_each_element(vector, [&](WideComplex& x, int64_t, int64_t) {
-      if (is_real && values[i].imag() == 0) x.imag(0);
+      if (origin.is_real && values[i].imag() == 0) x.imag(0);
       square += std::norm(x);
     });
     copy_scaled(vector, 1 / std::sqrt(square), vectors.some_columns(i, 1));

@@ -76,12 +76,10 @@ void tridiagonalize(Matrix<T> columns, TwoDiagonals result, T* weights) {
   }
 }
 
-/// `columns` is the transpose of a matrix that is at least as tall as it is wide, and is overwritten.
+/// `columns` is the transpose of a matrix that is at least as tall as it is wide, in `unit`s, and is overwritten.
 template <class T>
-bool decompose_tall(Matrix<T> columns, T* values, Matrix<T> u, Matrix<T> v, ThreadPool& pool) {
+bool decompose_directly(Matrix<T> columns, double unit, T* values, Matrix<T> u, Matrix<T> v, ThreadPool& pool) {
   const int64_t size = columns.rows;
-  const double unit = normalize(columns);
-  if (std::isnan(unit)) return false;
   const Temporary<double> diagonals(2, size);
   const Temporary<T> weights(2, size);
   const Temporary<T> row_vectors(size - 1, size - 1);
@@ -110,6 +108,34 @@ bool decompose_tall(Matrix<T> columns, T* values, Matrix<T> u, Matrix<T> v, Thre
   }
   restore_vectors<T>(left_rows, order, {columns, weights[0]}, u, pool);
   restore_vectors<T>(right.rows(), order, {row_vectors, weights[1]}, v, pool);
+  return true;
+}
+
+/// A far taller matrix is first made a triangle, which takes half the passes over it, and those mostly in products.
+template <class T>
+bool decompose_tall(Matrix<T> columns, T* values, Matrix<T> u, Matrix<T> v, ThreadPool& pool) {
+  constexpr int64_t min_spare_rows = 128;
+  const int64_t size = columns.rows;
+  const double unit = normalize(columns);
+  if (std::isnan(unit)) return false;
+  if (columns.columns < 2 * size + min_spare_rows) return decompose_directly(columns, unit, values, u, v, pool);
+
+  const Temporary<T> weights(1, size);
+  const Temporary<T> diagonal(1, size);
+  triangularize(columns, weights.data, diagonal.data, pool);
+  const Temporary<T> triangle(size, size);
+  copy(columns.some_columns(0, size), triangle);
+  keep_lower<T>(triangle);
+  for (int64_t i = 0; i < size; ++i) triangle[i][i] = diagonal.data[i];
+  const Temporary<T> short_u(u.empty() ? 0 : size, size);
+  if (!decompose_directly<T>(triangle, unit, values, short_u, v, pool)) return false;
+  if (u.empty()) return true;
+
+  const Temporary<T> rows(u.columns, u.rows);
+  set_identity(rows);
+  transpose(short_u, rows.block(0, 0, size, size));
+  undo_reflectors<T>(rows, {columns, weights.data}, false, pool);
+  transpose(rows, u);
   return true;
 }
 

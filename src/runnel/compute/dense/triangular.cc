@@ -67,19 +67,6 @@ bool factor_cholesky_blocks(Matrix<T> a, int64_t height, ThreadPool& pool) {
 }
 
 template <class T>
-int64_t index_of_largest(const T* values, int64_t count) {
-  int64_t best = 0;
-  RealOf<T> largest = magnitude(values[0]);
-  for (int64_t i = 1; i < count; ++i) {
-    if (const RealOf<T> size = magnitude(values[i]); size > largest) {
-      largest = size;
-      best = i;
-    }
-  }
-  return best;
-}
-
-template <class T>
 class LuFactoring {
  public:
   LuFactoring(Matrix<T> a, Pivoting& pivoting, ThreadPool& pool)
@@ -129,7 +116,7 @@ class LuFactoring {
       return;
     }
     // Times a reciprocal, an element equal to the pivot may not give one, and equal rows would not cancel exactly.
-    for (int64_t i = 1; i < columns.columns; ++i) columns[0][i] = divided(columns[0][i], pivot);
+    divide(columns[0] + 1, columns.columns - 1, pivot);
     if (columns.rows > 1) subtract_outer(columns.from(1, 1), {columns[1], columns.stride}, columns[0] + 1);
   }
 

@@ -79,7 +79,7 @@ struct Block {
       const LeftRows<T> slice = with_close_steps(given);
       for_each_panel(kernels, columns, [&](int64_t column, int64_t count, int64_t width) {
         MatrixView<T> panel = right.matrix.at(first, column);
-        if (!in_place || count < width) {
+        if (!in_place || (count < width && !may_read_past(panel, slice.depth(), width))) {
           T* copy = workspace<T>(Workspace::right, slice.depth() * width);
           kernels.pack(panel, slice.depth(), count, copy, width);
           panel = {copy, width};
@@ -90,6 +90,11 @@ struct Block {
                        part_of_right(next_first, wraps ? columns.begin : column + count, slice.depth()));
       });
     });
+  }
+
+  /// Whether to leave whatever follows each row in the spare lanes. A copy is aligned, which pays if many rows use it.
+  bool may_read_past(MatrixView<T> panel, int64_t depth, int64_t width) const {
+    return right.end && right.uses <= 4 * tile_rows && right.end - panel.data >= (depth - 1) * panel.row_stride + width;
   }
 
   /// `depth` rows of a panel of the unpacked right side, if they are laid out in a way that can be fetched ahead.

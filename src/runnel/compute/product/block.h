@@ -52,6 +52,8 @@ struct RightColumns {
   /// The rows of the whole product, which decide whether packing pays. A task's own would make rounding depend on the
   /// number of threads.
   int64_t uses = 0;
+  /// If not null, all up to here may be read, so that rows which end within a vector need no padded copy.
+  const T* end = nullptr;
 };
 
 /// Calls `body(first_column, columns, padded_columns)` for each panel in `columns`, which starts at a panel's edge.

@@ -20,11 +20,9 @@ int64_t operand_size(const Shape& batch, const Dims& strides, int64_t matrix_siz
   return batch_offset(batch, strides, batch.size() - 1) + matrix_size;
 }
 
-/// A transposed matrix times a vector would use one lane of each tile. Its transpose, which lies alike, uses them all.
-template <class T>
-Step prepare_as_row(const MatMul& p, const StepOptions& options) {
-  const MatMul row{p.dtype, 1, p.m, p.k, false, false, p.batch, p.b_batch_strides, p.a_batch_strides};
-  Step step = prepare_real_matmul<T>(row, {.threads = options.threads});
+/// A matrix times a vector as its transpose, a row times a matrix, whose operands and result lie alike.
+Step prepare_as_row(const MatMul& p, FunctionRef<Step(const MatMul&)> prepare_row) {
+  Step step = prepare_row({p.dtype, 1, p.m, p.k, false, !p.transpose_a, p.batch, p.b_batch_strides, p.a_batch_strides});
   step.run = [run_row = std::move(step.run)](const StepArgs& args) {
     const void* const inputs[] = {args.inputs[1], args.inputs[0]};
     run_row({.inputs = inputs, .outputs = args.outputs, .scratch = args.scratch, .pool = args.pool});
@@ -35,7 +33,11 @@ Step prepare_as_row(const MatMul& p, const StepOptions& options) {
 template <class T>
 Step prepare_real(const MatMul& p, const StepOptions& options) {
   if (std::optional<Step> step = prepare_tiny_matmul<T>(p)) return *std::move(step);
-  if (p.n == 1 && p.m > 1 && p.transpose_a && !p.spacing && !is_used(p.epilogue)) return prepare_as_row<T>(p, options);
+  // A transposed matrix times a vector would use one lane of each tile.
+  if (p.n == 1 && p.m > 1 && p.transpose_a && !p.spacing && !is_used(p.epilogue)) {
+    return prepare_as_row(p,
+                          [&](const MatMul& row) { return prepare_real_matmul<T>(row, {.threads = options.threads}); });
+  }
   return prepare_real_matmul<T>(p, options);
 }
 
@@ -60,7 +62,7 @@ template <class T>
 Step prepare_complex_rows(const MatMul& p) {
   using Complex = std::complex<T>;
   return {.run = [p](const StepArgs& args) {
-    constexpr int64_t strip = 128;
+    const int64_t strip = p.transpose_b ? 32 : 128;  // Dot products need no width, and short strips share out evenly.
     const int64_t strips = ceil_div(p.n, strip);
     args.pool.for_ranges(p.batch.size() * strips, p.m * p.k * std::min(strip, p.n), [&](int64_t begin, int64_t end) {
       const dense::Temporary<Complex> factors(1, p.k);
@@ -94,6 +96,9 @@ Step prepare_complex_matmul(const MatMul& p, const StepOptions& options) {
   constexpr int64_t long_row = 16;
   const bool is_weights = options.steady_weights && p.batch.is_scalar() && p.m > 1;
   if (p.m <= few_rows && std::min(p.k, p.n) >= long_row && !is_weights) return prepare_complex_rows<T>(p);
+  if (p.n == 1 && std::min(p.k, p.m) >= long_row) {
+    return prepare_as_row(p, [](const MatMul& row) { return prepare_complex_rows<T>(row); });
+  }
   MatMul real{.dtype = dtype_of<T>, .m = p.m, .n = 2 * p.n, .k = 2 * p.k, .batch = p.batch};
   for (const int64_t stride : p.a_batch_strides) real.a_batch_strides.push_back(2 * stride);
   for (const int64_t stride : p.b_batch_strides) real.b_batch_strides.push_back(4 * stride);

@@ -41,6 +41,7 @@ class TiledProduct {
         spacing_(spacing_of(product)),
         kernels_(kernels),
         packed_(packed),
+        right_size_(packed || product.spacing ? 0 : right_size(product)),
         matrices_(product.batch.size()) {
     const double cycles = product_cycles(product.m, product.n, product.k, kernels.lanes);
     const int64_t panels = ceil_div(product.n, kernels.panel_columns);
@@ -121,8 +122,8 @@ class TiledProduct {
                            .rows = {.stride = row_stride},
                            .run_length = depth.size(),
                            .step = step};
-    const RightColumns<T> right{right_view<T>(b, spacing_.b_row_stride, p.transpose_b).at(depth.begin, 0), packed_,
-                                p.m};
+    const RightColumns<T> right{right_view<T>(b, spacing_.b_row_stride, p.transpose_b).at(depth.begin, 0), packed_, p.m,
+                                right_size_ > 0 ? static_cast<const T*>(args.inputs[1]) + right_size_ : nullptr};
     multiply_block(kernels_, left, right, target, rows.size(), columns);
   }
 
@@ -130,6 +131,7 @@ class TiledProduct {
   MatMul::Spacing spacing_;
   const ProductKernels<T>& kernels_;
   bool packed_;
+  int64_t right_size_;  // Zero unless it is dense.
   int64_t matrices_;
   int64_t blocks_ = 0;
   Partition depths_;

@@ -1,11 +1,12 @@
 #include "runnel/compute/product/tiny_matmul.h"
 
-#include <numeric>
+#include <cmath>
 
 #include "runnel/compute/dense/bundles.h"
 #include "runnel/compute/product/adapters.h"
 #include "runnel/compute/product/block.h"
 #include "runnel/compute/product/matmul.h"
+#include "runnel/compute/product/permuted_products.h"
 
 namespace runnel {
 namespace {
@@ -29,79 +30,92 @@ struct Run {
   int64_t b_stride = 0;
 };
 
-/// For each product. Moving an element to or from a lane takes about as long as four multiply-adds.
-int64_t bundled_cycles(const MatMul& p, const Run& run, int64_t lanes) {
-  constexpr int64_t epilogue_row_cycles = 16;
-  return (8 * (run.a_stride + run.b_stride + p.m * p.n) + 2 * p.m * p.n * p.k) / lanes +
-         (is_used(p.epilogue) ? epilogue_row_cycles * p.m : 0);
+// These are for each product.
+
+/// Moving an element to or from a lane takes about as long as four multiply-adds.
+double bundled_cycles(const MatMul& p, const Run& run, int64_t lanes) {
+  const int64_t of_bundle = 8 * (run.a_stride + run.b_stride + p.m * p.n) + 2 * p.m * p.n * p.k;
+  return static_cast<double>(of_bundle * ceil_div(run.length, lanes)) / static_cast<double>(run.length);
 }
 
+double tiled_cycles(const MatMul& p, bool is_row_of_one, int64_t lanes) {
+  constexpr int64_t setup_cycles = 120;
+  constexpr int64_t row_cycles = 3;
+  const int64_t ragged_cycles = p.n % lanes == 0 ? 0 : row_cycles * ceil_div(p.n, lanes);
+  return static_cast<double>((is_row_of_one ? 0 : setup_cycles) + p.m * (row_cycles + ragged_cycles + p.k));
+}
+
+/// One product in each lane.
 template <class T>
-class TinyProducts {
- public:
-  TinyProducts(const MatMul& p, const dense::BundleKernels<T>& kernels)
-      : product_(p), run_(p), kernels_(kernels), lanes_(kernels.lanes) {
-    // A lane takes as many products in a row as make whole vectors of them, which are the fastest to transpose.
-    const int64_t common = std::gcd(std::gcd(run_.a_stride, run_.b_stride), std::gcd(p.m * p.n, lanes_));
-    if (std::max({p.m * p.k, p.k * p.n, p.m * p.n}) <= lanes_) group_ = lanes_ / common;
-  }
-
-  void operator()(const StepArgs& args) const {
-    const int64_t chunk = group_ * lanes_;
-    const int64_t chunks = ceil_div(run_.length, chunk);
-    const int64_t cycles = std::min(chunk, run_.length) * (bundled_cycles(product_, run_, lanes_) + 1);
-    args.pool.for_ranges(product_.batch.size() / run_.length * chunks, cycles, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t first = i / chunks * run_.length + i % chunks * chunk;
-        const int64_t count = std::min(chunk, run_.length - i % chunks * chunk);
-        const int64_t group = count / lanes_;
-        if (group > 0) multiply(args, first, lanes_, group);
-        if (count % lanes_ > 0) multiply(args, first + group * lanes_, count % lanes_, 1);
-      }
-    });
-  }
-
- private:
+struct BundledProducts {
   using Bundle = dense::MatrixBundle<T>;
 
-  /// Each of `used` lanes does `group` products.
-  void multiply(const StepArgs& args, int64_t first, int64_t used, int64_t group) const {
-    const MatMul& p = product_;
-    T* memory = workspace<T>(Workspace::right, group * lanes_ * (p.m * p.k + p.k * p.n + p.m * p.n));
-    const auto load = [&](const T* from, int64_t stride, int64_t rows, int64_t columns, bool transposed) {
-      const int64_t size = stride == 0 ? rows * columns : group * stride;
-      dense::load_bundle<T>({from, used, size, group * stride}, lanes_, memory);
-      T* const data = std::exchange(memory, memory + size * lanes_);
-      return transposed ? Bundle{data, columns, rows}.transposed() : Bundle{data, rows, columns};
-    };
-    const Bundle a = load(static_cast<const T*>(args.inputs[0]) + batch_offset(p.batch, p.a_batch_strides, first),
-                          run_.a_stride, p.m, p.k, p.transpose_a);
-    const Bundle b = load(static_cast<const T*>(args.inputs[1]) + batch_offset(p.batch, p.b_batch_strides, first),
-                          run_.b_stride, p.k, p.n, p.transpose_b);
-    kernels_.multiply({memory, p.m, p.n}, a, b, run_.a_stride, run_.b_stride, group);
-    const Target<T> output = output_target<T>(args, p.epilogue, p.n).at(first * p.m * p.n, 0);
-    dense::store_bundle<T>(memory, lanes_, {output.data, used, group * p.m * p.n});
-    if (!is_used(p.epilogue)) return;
-    for (int64_t at = 0; at < used * group * p.m * p.n; at += p.n) {
-      product_kernels_.sum(output.data + at, 1, 0, p.n, output.at(at, 0));
+  void operator()(const T* a, const T* b, T* results, int64_t count) const {
+    const int64_t lanes = kernels.lanes;
+    for (int64_t first = 0; first < count; first += lanes) {
+      const int64_t used = std::min(lanes, count - first);
+      T* memory = workspace<T>(Workspace::right, lanes * (p.m * p.k + p.k * p.n + p.m * p.n));
+      const auto load = [&](const T* from, int64_t stride, int64_t rows, int64_t columns, bool transposed) {
+        dense::load_bundle<T>({from + first * stride, used, rows * columns, stride}, lanes, memory);
+        T* const data = std::exchange(memory, memory + rows * columns * lanes);
+        return transposed ? Bundle{data, columns, rows}.transposed() : Bundle{data, rows, columns};
+      };
+      const Bundle left = load(a, run.a_stride, p.m, p.k, p.transpose_a);
+      const Bundle right = load(b, run.b_stride, p.k, p.n, p.transpose_b);
+      kernels.multiply({memory, p.m, p.n}, left, right);
+      dense::store_bundle<T>(memory, lanes, {results + first * p.m * p.n, used, p.m * p.n});
     }
   }
 
-  MatMul product_;
-  Run run_;
-  const dense::BundleKernels<T>& kernels_;
-  const ProductKernels<T>& product_kernels_ = product_kernels<T>();
-  int64_t lanes_;
-  int64_t group_ = 1;
+  MatMul p;
+  Run run;
+  const dense::BundleKernels<T>& kernels;
 };
+
+/// Applies the epilogue in place. Short rows are taken many at a time, as one row whose scale and bias repeat.
+template <class T>
+void finish_rows(const ProductKernels<T>& kernels, Target<T> target, int64_t rows, int64_t columns) {
+  const int64_t width = std::min(rows, kernels.lanes) * columns;
+  T* next = workspace<T>(Workspace::right, 2 * width);
+  for (const T** factors : {&target.scale, &target.bias}) {
+    if (!*factors) continue;
+    const T* const given = std::exchange(*factors, next);
+    for (int64_t at = 0; at < width; at += columns) next = std::copy_n(given, columns, next);
+  }
+  for (int64_t at = 0; at < rows * columns; at += width) {
+    kernels.sum(target.data + at, 1, 0, std::min(width, rows * columns - at), target.at(at, 0));
+  }
+}
+
+/// Shares out a batch in chunks, each of which lies within a run and is done by `multiply(a, b, results, count)`.
+template <class T, class Multiply>
+Step prepare_chunks(const MatMul& p, const Run& run, double cycles_each, Multiply multiply) {
+  constexpr double chunk_cycles = 8'000;
+  const ProductKernels<T>& kernels = product_kernels<T>();
+  const Partition chunks(run.length, kernels.lanes,
+                         std::llround(cycles_each * static_cast<double>(run.length) / chunk_cycles));
+  const int64_t cycles = std::llround(cycles_each * static_cast<double>(chunks.largest()));
+  return {.run = [=, &kernels, multiply = std::move(multiply)](const StepArgs& args) {
+    const Target<T> output = output_target<T>(args, p.epilogue, p.n);
+    args.pool.for_ranges(p.batch.size() / run.length * chunks.parts(), cycles, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const Range chunk = chunks[i % chunks.parts()];
+        const int64_t first = i / chunks.parts() * run.length + chunk.begin;
+        const Target<T> target = output.at(first * p.m * p.n, 0);
+        multiply(static_cast<const T*>(args.inputs[0]) + batch_offset(p.batch, p.a_batch_strides, first),
+                 static_cast<const T*>(args.inputs[1]) + batch_offset(p.batch, p.b_batch_strides, first), target.data,
+                 chunk.size());
+        if (is_used(p.epilogue)) finish_rows(kernels, target, chunk.size() * p.m, p.n);
+      }
+    });
+  }};
+}
 
 }  // namespace
 
 template <class T>
 std::optional<Step> prepare_tiny_matmul(const MatMul& product) {
   constexpr int64_t max_side = 64;
-  constexpr int64_t setup_cycles = 120;  // Of each tiled product.
-  constexpr int64_t row_cycles = 3;
   const dense::BundleKernels<T>* kernels = dense::bundle_kernels<T>();
   if (!kernels || product.spacing || product.k == 0 || std::max(product.k, product.n) > max_side) return std::nullopt;
   const int64_t lanes = kernels->lanes;
@@ -114,12 +128,16 @@ std::optional<Step> prepare_tiny_matmul(const MatMul& product) {
     p.b_batch_strides = {0};
   }
   const Run run(p);
-  const int64_t tiled_cycles = (is_tall ? 0 : setup_cycles) + p.m * (row_cycles + p.k);
-  if (p.m > max_side || bundled_cycles(p, run, lanes) * round_up(run.length, lanes) >= tiled_cycles * run.length ||
-      run.length < lanes / 2) {
-    return std::nullopt;
+  if (p.m > max_side || run.length < lanes / 2) return std::nullopt;
+  const double tiled = tiled_cycles(p, is_tall, lanes);
+  const double bundled = bundled_cycles(p, run, lanes);
+  if (PermutedProducts<T>::least_cycles(p, lanes) < std::min(tiled, bundled)) {
+    PermutedProducts<T> permuted(p, run.a_stride, run.b_stride);
+    const double cycles = permuted.cycles(run.length);
+    if (cycles < std::min(tiled, bundled)) return prepare_chunks<T>(p, run, cycles, std::move(permuted));
   }
-  return Step{.run = TinyProducts<T>(p, *kernels)};
+  if (bundled >= tiled) return std::nullopt;
+  return prepare_chunks<T>(p, run, bundled, BundledProducts<T>{p, run, *kernels});
 }
 
 template std::optional<Step> prepare_tiny_matmul<float>(const MatMul&);

@@ -33,7 +33,8 @@ void qr_rule(ShapeContext& c) {
 }
 
 void qr_kernel(KernelContext& c) {
-  for_each_matrix(c, {.outputs = 2}, [](auto p) { factor_qr(p.input(), p.output(0), p.output(1), p.pool()); });
+  for_each_matrix(c, {.outputs = 2, .job = BundleJob::qr},
+                  [](auto p) { factor_qr(p.input(), p.output(0), p.output(1), p.pool()); });
 }
 
 /// Outputs that were not asked for are scalars.
@@ -106,7 +107,7 @@ Kernel eig_kernel(const Attrs& attrs) {
       const Temporary<WideComplex> values(1, size);
       const Temporary<WideComplex> vectors(result.rows, result.columns);
       convert(p.input(), a);
-      if (!find_eigenvectors(a, !dense::is_complex<T>, values.data, vectors, p.pool())) throw_no_eigenvalues(p.index);
+      if (!find_eigenvectors(a, dense::origin_of<T>, values.data, vectors, p.pool())) throw_no_eigenvalues(p.index);
       convert(values, p.template output<Result>(0));
       convert(vectors, result);
     });

@@ -113,9 +113,10 @@ bool take_triangular_log(WideMatrix t, ThreadPool& pool) {
 }
 
 /// Replaces `a` with a function of it, given what that does to a triangle.
-bool apply_through_schur_form(WideMatrix a, bool is_real, ThreadPool& pool, FunctionRef<bool(WideMatrix)> function) {
+bool apply_through_schur_form(WideMatrix a, dense::Origin origin, ThreadPool& pool,
+                              FunctionRef<bool(WideMatrix)> function) {
   const Temporary<WideComplex> basis(a.rows, a.rows);
-  if (!reduce_to_schur_form(a, is_real, basis) || !function(a)) return false;
+  if (!reduce_to_schur_form(a, origin, basis) || !function(a)) return false;
   const Temporary<WideComplex> half(a.rows, a.rows);
   multiply(half, adjoint(basis), a, pool);
   multiply(a, half, basis, pool);
@@ -126,7 +127,7 @@ void run_schur_function(KernelContext& c, FunctionRef<bool(WideMatrix)> function
   for_each_matrix(c, {.cycles = 20 * factorization_cycles(c)}, [&]<class T>(Problem<T> p) {
     const Temporary<WideComplex> a(p.input().rows, p.input().rows);
     convert(p.input(), a);
-    if (apply_through_schur_form(a, !dense::is_complex<T>, p.pool(), function)) return convert(a, p.output());
+    if (apply_through_schur_form(a, dense::origin_of<T>, p.pool(), function)) return convert(a, p.output());
     fill(p.output(), dense::not_a_number<T>());
   });
 }

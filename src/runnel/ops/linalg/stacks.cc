@@ -1,5 +1,7 @@
 #include "runnel/ops/linalg/stacks.h"
 
+#include <bit>
+
 #include "runnel/compute/map/values.h"
 #include "runnel/compute/product/block.h"
 #include "runnel/ops/math/matrix_batch.h"
@@ -72,7 +74,7 @@ MatrixBatch::MatrixBatch(KernelContext& c, int inputs, int used_outputs) : conte
 }
 
 template <class T>
-bool MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const {
+uint32_t MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const {
   const dense::BundleKernels<T>& kernels = *dense::bundle_kernels<T>();
   const int64_t lanes = kernels.lanes;
   int64_t vectors = 0;
@@ -90,7 +92,7 @@ bool MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64
     dense::load_bundle<T>({inputs_[i].at<T>(first).data, count, bundle.size()}, lanes, bundle.data);
   }
   for (size_t i = 0; i < outputs_.size(); ++i) problem.outputs[i] = take(outputs_[i]);
-  if (!kernels.solve(problem)) return false;
+  const uint32_t failed_lanes = kernels.solve(problem);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const dense::MatrixBundle<T>& bundle = problem.outputs[i];
     dispatch<Join<Types<T>, Indices>>(outputs_[i].tensor.dtype(), [&]<class Result>() {
@@ -104,7 +106,7 @@ bool MatrixBatch::solve_bundle(const BatchOptions& options, int64_t first, int64
       }
     });
   }
-  return true;
+  return failed_lanes;
 }
 
 /// Gives false, having done nothing, unless the matrices are many and tiny.
@@ -120,9 +122,8 @@ bool MatrixBatch::run_bundles(const BatchOptions& options, int64_t cycles_each, 
   if (count < min_bundled_matrices || !std::ranges::all_of(inputs_, is_tiny)) return false;
   pool().for_ranges(ceil_div(count, lanes), 2 * cycles_each, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
-      const int64_t used = std::min(lanes, count - first);
-      if (solve_bundle<T>(options, first, used)) continue;
-      for (int64_t index = first; index < first + used; ++index) body(index);
+      uint32_t failed_lanes = solve_bundle<T>(options, first, std::min(lanes, count - first));
+      for (; failed_lanes != 0; failed_lanes &= failed_lanes - 1) body(first + std::countr_zero(failed_lanes));
     }
   });
   return true;

@@ -84,8 +84,9 @@ class MatrixBatch {
 
   template <class T>
   bool run_bundles(const BatchOptions& options, int64_t cycles_each, FunctionRef<void(int64_t)> body) const;
+  /// Gives a bit for each matrix that is still to be done.
   template <class T>
-  bool solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const;
+  uint32_t solve_bundle(const BatchOptions& options, int64_t first, int64_t count) const;
 
   KernelContext& context_;
   Shape batch_;
