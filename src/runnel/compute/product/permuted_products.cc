@@ -11,35 +11,41 @@
 #define HWY_TARGET_INCLUDE "runnel/compute/product/permuted_products.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include "runnel/compute/product/store-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 /// Moves whole vectors, so it passes the end of each array by up to one. Each piece covers the spare lanes of the last.
 template <class T>
 void multiply_groups(const typename PermutedProducts<T>::Plan& plan, const T* a, const T* b, T* results,
                      int64_t groups) {
+  constexpr int at_once = PermutedProducts<T>::pieces_at_once;
   const hn::ScalableTag<T> d;
   const auto [left, right] = plan.sides;
   const std::span pieces(plan.pieces);
   const int64_t terms = plan.terms;
   const int64_t group_size = plan.group;
   for (int64_t group = 0; group < groups; ++group, a += group_size * left.stride, b += group_size * right.stride) {
-    for (const auto& piece : pieces) {
-      const auto left_lanes = hn::SetTableIndices(d, piece.lanes[0].data());
-      const auto right_lanes = hn::SetTableIndices(d, piece.lanes[1].data());
-      auto sums = hn::Zero(d);
+    for (size_t first = 0; first < pieces.size(); first += at_once) {
+      hn::Vec<decltype(d)> sums[at_once];
+      RUNNEL_UNROLL
+      for (auto& sum : sums) sum = hn::Zero(d);
       for (int64_t term = 0; term < terms; ++term) {
-        sums =
-            hn::MulAdd(hn::TableLookupLanes(hn::LoadU(d, a + piece.offsets[0] + term * left.step), left_lanes),
-                       hn::TableLookupLanes(hn::LoadU(d, b + piece.offsets[1] + term * right.step), right_lanes), sums);
+        RUNNEL_UNROLL
+        for (int i = 0; i < at_once; ++i) {
+          const auto factors = [&, &piece = pieces[first + i]](int side, const T* from) RUNNEL_VECTOR_LAMBDA {
+            return hn::TableLookupLanes(hn::LoadU(d, from + piece.offsets[side]),
+                                        hn::SetTableIndices(d, piece.lanes[side].data()));
+          };
+          sums[i] = hn::MulAdd(factors(0, a + term * left.step), factors(1, b + term * right.step), sums[i]);
+        }
       }
-      hn::StoreU(sums, d, results);
-      results += piece.size;
+      RUNNEL_UNROLL
+      for (int i = 0; i < at_once; ++i)
+        hn::StoreU(sums[i], d, std::exchange(results, results + pieces[first + i].size));
     }
   }
 }
@@ -63,8 +69,15 @@ PermutedProducts<T>::PermutedProducts(const MatMul& p, int64_t a_stride, int64_t
     : kernel_(std::get<decltype(kernel_)>(*HWY_DYNAMIC_DISPATCH(all_group_kernels)())),
       lanes_(product_kernels<T>().lanes),
       result_size_(p.m * p.n),
-      plan_{.sides = {{{p.m * p.k, a_stride, p.transpose_a ? p.m : 1}, {p.k * p.n, b_stride, p.transpose_b ? 1 : p.n}}},
-            .terms = p.k} {
+      given_{{{p.m * p.k, a_stride, p.transpose_a ? p.m : 1, p.m, p.transpose_a ? 1 : p.k},
+              {p.k * p.n, b_stride, p.transpose_b ? 1 : p.n, p.n, p.transpose_b ? p.k : 1}}},
+      plan_{.sides = given_, .terms = p.k} {
+  // A load that spans two cache lines takes twice as long, so a side of one matrix gets whole vectors for each term.
+  for (Side& side : plan_.sides) {
+    const int64_t step = round_up(side.width, lanes_);
+    if (side.stride == 0) side = {.size = p.k * step, .stride = 0, .step = step, .width = side.width, .across = 1};
+  }
+  const auto [left, right] = plan_.sides;
   // The fewest products whose results are whole vectors, unless so many would crowd the cache with pieces.
   const int64_t in_whole_vectors = result_size_ < lanes_ ? lanes_ / std::gcd(lanes_, result_size_) : 1;
   // Where the first term of each result has its factors.
@@ -72,8 +85,7 @@ PermutedProducts<T>::PermutedProducts(const MatMul& p, int64_t a_stride, int64_t
   for (int64_t index = 0; index < in_whole_vectors; ++index) {
     for (int64_t row = 0; row < p.m; ++row) {
       for (int64_t column = 0; column < p.n; ++column) {
-        places.push_back({index * a_stride + row * (p.transpose_a ? 1 : p.k),
-                          index * b_stride + column * (p.transpose_b ? p.k : 1)});
+        places.push_back({index * left.stride + row * left.across, index * right.stride + column * right.across});
       }
     }
   }
@@ -83,9 +95,23 @@ PermutedProducts<T>::PermutedProducts(const MatMul& p, int64_t a_stride, int64_t
     for (auto rest = std::span<const Places>(places).first(group * result_size_); !rest.empty();) add_piece(rest);
   };
   cover(in_whole_vectors);
-  if (std::ssize(plan_.pieces) * lanes_ == std::ssize(places)) return;
-  // The factors lie too far apart for that. A group is the whole products of the first piece, or else one product.
-  cover(std::max<int64_t>(plan_.pieces[0].size / result_size_, 1));
+  // If the factors lie too far apart for that, a group is the whole products of the first piece, or else one product.
+  if (std::ssize(plan_.pieces) * lanes_ != std::ssize(places))
+    cover(std::max<int64_t>(plan_.pieces[0].size / result_size_, 1));
+  if (const int64_t count = std::ssize(plan_.pieces); count < 4 * pieces_at_once)
+    repeat_group(pieces_at_once / std::gcd(count, pieces_at_once));
+  plan_.pieces.resize(round_up(std::ssize(plan_.pieces), pieces_at_once));
+}
+
+template <class T>
+void PermutedProducts<T>::repeat_group(int64_t times) {
+  const int64_t count = std::ssize(plan_.pieces);
+  for (int64_t i = count; i < times * count; ++i) {
+    Piece piece = plan_.pieces[i - count];
+    for (const int side : {0, 1}) piece.offsets[side] += plan_.group * plan_.sides[side].stride;
+    plan_.pieces.push_back(piece);
+  }
+  plan_.group *= times;
 }
 
 /// Takes as many results as fit from the front of `factors`.
@@ -115,6 +141,16 @@ double PermutedProducts<T>::cycles(int64_t length) const {
          ending_cycles / static_cast<double>(length);
 }
 
+/// Copies `count` matrices of a side, or its only one, as the plan has them.
+template <class T>
+void PermutedProducts<T>::copy_side(int side, const T* from, int64_t count, T* to) const {
+  const Side& given = given_[side];
+  if (given.stride != 0) return static_cast<void>(std::copy_n(from, count * given.size, to));
+  for (int64_t term = 0; term < plan_.terms; ++term, from += given.step, to += plan_.sides[side].step) {
+    for (int64_t i = 0; i < given.width; ++i) to[i] = from[i * given.across];
+  }
+}
+
 /// What lies within a vector of the end of an array goes through a copy that has room after it.
 template <class T>
 void PermutedProducts<T>::operator()(const T* a, const T* b, T* results, int64_t count) const {
@@ -126,11 +162,12 @@ void PermutedProducts<T>::operator()(const T* a, const T* b, T* results, int64_t
   const int64_t rest = count - done;
   const int64_t room = round_up(rest, plan_.group);
 
-  T* const last_a = workspace<T>(Workspace::right, room * (left.size + right.size + result_size_) + lanes_);
-  T* const last_b = last_a + room * left.size;
-  T* const last_results = last_b + room * right.size;
-  std::copy_n(a + done * left.stride, (rest - 1) * left.stride + left.size, last_a);
-  std::copy_n(b + done * right.stride, (rest - 1) * right.stride + right.size, last_b);
+  const auto room_of = [&](const Side& side) { return round_up((room - 1) * side.stride + side.size, lanes_); };
+  T* const last_a = workspace<T>(Workspace::right, room_of(left) + room_of(right) + room * result_size_ + lanes_);
+  T* const last_b = last_a + room_of(left);
+  T* const last_results = last_b + room_of(right);
+  copy_side(0, a + done * left.stride, rest, last_a);
+  copy_side(1, b + done * right.stride, rest, last_b);
   kernel_(plan_, left.stride ? a : last_a, right.stride ? b : last_b, results, groups);
   kernel_(plan_, last_a, last_b, last_results, room / plan_.group);
   std::copy_n(last_results, rest * result_size_, results + done * result_size_);

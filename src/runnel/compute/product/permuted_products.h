@@ -19,6 +19,8 @@ template <class T>
 class PermutedProducts {
  public:
   using Index = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
+  /// Pieces are done this many at a time, which spreads the cost of a loop over a few terms.
+  static constexpr int64_t pieces_at_once = 4;
   /// One in each side.
   using Places = std::array<int64_t, 2>;
 
@@ -33,11 +35,13 @@ class PermutedProducts {
     int64_t size;
     int64_t stride;  // From one matrix to the next.
     int64_t step;    // From one term to the next.
+    int64_t width;   // The factors of a term: rows on the left, and columns on the right.
+    int64_t across;  // From one of those to the next.
   };
   struct Plan {
     std::array<Side, 2> sides;
     int64_t terms;
-    /// The pieces cover this many products.
+    /// The pieces cover this many products. The last few may be empty.
     int64_t group = 1;
     std::vector<Piece> pieces;
   };
@@ -56,11 +60,14 @@ class PermutedProducts {
 
  private:
   static int64_t piece_cycles(int64_t terms) { return 2 * (terms + 1); }
+  void copy_side(int side, const T* from, int64_t count, T* to) const;
+  void repeat_group(int64_t times);
   void add_piece(std::span<const Places>& factors);
 
   void (*kernel_)(const Plan& plan, const T* a, const T* b, T* results, int64_t groups);
   int64_t lanes_;
   int64_t result_size_;
+  std::array<Side, 2> given_;
   Plan plan_;
 };
 

@@ -75,12 +75,14 @@ struct BundledProducts {
 /// Applies the epilogue in place. Short rows are taken many at a time, as one row whose scale and bias repeat.
 template <class T>
 void finish_rows(const ProductKernels<T>& kernels, Target<T> target, int64_t rows, int64_t columns) {
-  const int64_t width = std::min(rows, kernels.lanes) * columns;
+  constexpr int64_t long_row = 192;
+  const int64_t width = std::min(rows, round_up(ceil_div(long_row, columns), kernels.lanes)) * columns;
   T* next = workspace<T>(Workspace::right, 2 * width);
   for (const T** factors : {&target.scale, &target.bias}) {
     if (!*factors) continue;
     const T* const given = std::exchange(*factors, next);
-    for (int64_t at = 0; at < width; at += columns) next = std::copy_n(given, columns, next);
+    for (int64_t at = 0; at < width; ++at) next[at] = at < columns ? given[at] : next[at - columns];
+    next += width;
   }
   for (int64_t at = 0; at < rows * columns; at += width) {
     kernels.sum(target.data + at, 1, 0, std::min(width, rows * columns - at), target.at(at, 0));
