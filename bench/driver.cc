@@ -158,8 +158,7 @@ struct Model {
   Model(const std::string& folder, const std::string& config_hex, const Workload& workload) {
     Handle status = call<Handle>("TF_NewStatus"), graph = call<Handle>("TF_NewGraph");
     Handle options = call<Handle>("TF_NewSessionOptions");
-    std::string config;
-    for (size_t i = 0; i < config_hex.size(); i += 2) config += char(std::stoi(config_hex.substr(i, 2), nullptr, 16));
+    const std::string config = from_hex(config_hex);
     call("TF_SetConfig", options, config.data(), config.size(), status);
     check(status);
     const char* tag = "serve";

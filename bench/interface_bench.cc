@@ -4,6 +4,7 @@
 #include "runnel/api/nn.h"
 #include "runnel/autodiff/tape.h"
 #include "runnel/graph/operators.h"
+#include "runnel/runtime/session.h"
 #include "runnel/runtime/traced_function.h"
 #include "runnel/variables/variable.h"
 
@@ -84,32 +85,47 @@ void tape(const Job& job) {
 }
 
 struct Model {
+  double run(const Floats& y) {
+    const Tensor input = pattern({chain_width}).tensor();
+    return sum_of(Session(graph).run({{x, input}}, y).values<float>());
+  }
+
   Graph graph;
   Floats x = placeholder<float>(graph, "x", {chain_width});
   Floats w = pattern(graph, {chain_width});
 };
 
 void build(const Job& job) {
-  std::array<Model, 3> models;
-  print_row("chain", seconds_of([&, &model = models[0]] { chain(model.x, model.w, job.size); }));
-  print_row("wide", seconds_of([&, &model = models[1]] {
-              std::vector<Floats> terms;
-              for (int64_t i = 0; i < job.size / 2; ++i)
-                terms.push_back(model.x * pattern(model.graph, {chain_width}, i));
-              math::add_n(terms);
-            }));
-  print_row("scopes", seconds_of([&, &model = models[2]] {
-              for (int64_t i = 0; i < job.size / 2; ++i) {
-                const NameScope scope(model.graph, "layer");
-                model.x = chain(model.x, model.w, 2);
-              }
-            }));
+  Model chained;
+  Model wide;
+  Model scoped;
+  Floats chain_end = chained.x;
+  Floats wide_end = wide.x;
+  Floats scopes_end = scoped.x;
+  const Cost chain_cost = seconds_of([&] { chain_end = chain(chained.x, chained.w, job.size); });
+  const Cost wide_cost = seconds_of([&] {
+    std::vector<Floats> terms;
+    for (int64_t i = 0; i < job.size / 2; ++i) terms.push_back(wide.x * pattern(wide.graph, {chain_width}, i));
+    wide_end = math::add_n(terms);
+  });
+  const Cost scopes_cost = seconds_of([&] {
+    for (int64_t i = 0; i < job.size / 2; ++i) {
+      const NameScope scope(scoped.graph, "layer");
+      scopes_end = chain(scopes_end, scoped.w, 2);
+    }
+  });
+  print_row("chain", chain_cost, chained.run(chain_end));
+  print_row("wide", wide_cost, wide.run(wide_end));
+  print_row("scopes", scopes_cost, scoped.run(scopes_end));
 }
 
 void differentiate(const Job& job) {
   Model model;
   const Floats y = chain(model.x, model.w, job.size);
-  print_row("chain", seconds_of([&] { gradients(y, model.x, model.w); }));
+  const double begin = now();
+  const auto [dx, dw] = gradients(y, model.x, model.w);
+  const Cost cost = now() - begin;
+  print_row("chain", cost, model.run(dx + dw));
 }
 
 }  // namespace

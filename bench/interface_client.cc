@@ -121,9 +121,15 @@ double sum_of(const Value& value) {
   return bench::sum_of(values_of<float>({checked(TFE_TensorHandleResolve(value.get(), status())), TF_DeleteTensor}));
 }
 
-TFE_Context* context() {
-  static TFE_Context* const shared = checked(TFE_NewContext(TFE_NewContextOptions(), status()));
+TFE_Context*& context() {
+  static TFE_Context* shared = nullptr;
   return shared;
+}
+
+void start_context(const Job& job) {
+  TFE_ContextOptions* options = TFE_NewContextOptions();
+  TFE_ContextOptionsSetConfig(options, job.config.data(), job.config.size(), status());
+  context() = checked(TFE_NewContext(checked(options), status()));
 }
 
 /// One eager call, from `TFE_NewOp` to `TFE_DeleteOp`, as language bindings make it.
@@ -183,7 +189,8 @@ void time_function() {
   time_eager("function", [&] { return Call("chain", {x}).run(); });
 }
 
-void eager(const Job& /*job*/) {
+void eager(const Job& job) {
+  start_context(job);
   for (const int64_t side : {2, 128}) {
     const Value x = value_of(pattern({side, side}));
     time_eager("add " + std::to_string(side), [&] { return Call("AddV2", {x, x}).run(); });
@@ -208,17 +215,64 @@ void eager(const Job& /*job*/) {
   time_function();
 }
 
+/// TensorFlow's first runs are soonest done with its graph optimizers off. Runnel ignores these fields.
+TF_Session* new_session(const Job& job, TF_Graph* graph) {
+  // graph_options { optimizer_options { opt_level: L0 } rewrite_options { disable_meta_optimizer: true } }
+  const std::string config = from_hex("52121a0b18ffffffffffffffffff015203980101") + job.config;
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_SetConfig(options, config.data(), config.size(), status());
+  return checked(TF_NewSession(graph, checked(options), status()));
+}
+
+double fetch_sum(TF_Session* session, TF_Output x, TF_Output y) {
+  static TF_Tensor* const input = pattern({chain_width}).release();
+  TF_Tensor* result = nullptr;
+  TF_SessionRun(session, nullptr, &x, &input, 1, &y, &result, 1, nullptr, 0, nullptr, status());
+  return bench::sum_of(values_of<float>({checked(result), TF_DeleteTensor}));
+}
+
+double run_once(const Job& job, TF_Graph* graph, TF_Output x, TF_Output y) {
+  TF_Session* session = new_session(job, graph);
+  const double answer = fetch_sum(session, x, y);
+  TF_DeleteSession(session, status());
+  return answer;
+}
+
+/// The graphs are run for their answers only once all is timed, since a session leaves memory that would be reused.
 void build(const Job& job) {
   Builder chain;
-  print_row("chain", seconds_of([&] { chain.chain(job.size); }));
-  print_row("wide", seconds_of([&] { Builder().wide(job.size); }));
+  Builder wide;
+  TF_Output chain_end{};
+  TF_Output wide_end{};
+  const Cost chain_cost = seconds_of([&] { chain_end = chain.chain(job.size); });
+  const Cost wide_cost = seconds_of([&] { wide_end = wide.wide(job.size); });
   TF_Buffer* bytes = TF_NewBuffer();
-  print_row("export", checked(seconds_of([&] { TF_GraphToGraphDef(chain.graph, bytes, status()); })));
-  TF_ImportGraphDefOptions* options = TF_NewImportGraphDefOptions();
-  const auto import = [&] { TF_GraphImportGraphDef(TF_NewGraph(), bytes, options, status()); };
-  print_row("import", checked(seconds_of(import)));
-  TF_ImportGraphDefOptionsSetPrefix(options, "imported");
-  print_row("import with a prefix", checked(seconds_of(import)));
+  const Cost export_cost = checked(seconds_of([&] { TF_GraphToGraphDef(chain.graph, bytes, status()); }));
+  const auto import = [&](TF_Graph* graph, const char* prefix) {
+    TF_ImportGraphDefOptions* options = TF_NewImportGraphDefOptions();
+    TF_ImportGraphDefOptionsSetPrefix(options, prefix);
+    return checked(seconds_of([&] { TF_GraphImportGraphDef(graph, bytes, options, status()); }));
+  };
+  TF_Graph* plain = TF_NewGraph();
+  TF_Graph* prefixed = TF_NewGraph();
+  const Cost plain_cost = import(plain, "");
+  const Cost prefixed_cost = import(prefixed, "imported");
+
+  const auto run_imported = [&](TF_Graph* graph, const std::string& scope) {
+    const auto find = [&](TF_Output original) {
+      const std::string name = scope + TF_OperationName(original.oper);
+      TF_Operation* found = TF_GraphOperationByName(graph, name.c_str());
+      if (!found) fail("the imported graph lacks " + name);
+      return TF_Output{found, 0};
+    };
+    return run_once(job, graph, find(chain.x), find(chain_end));
+  };
+  print_row("chain", chain_cost, run_once(job, chain.graph, chain.x, chain_end));
+  print_row("wide", wide_cost, run_once(job, wide.graph, wide.x, wide_end));
+  const double imported_answer = run_imported(plain, "");
+  print_row("export", export_cost, imported_answer);
+  print_row("import", plain_cost, imported_answer);
+  print_row("import with a prefix", prefixed_cost, run_imported(prefixed, "imported/"));
 }
 
 void gradients(const Job& job) {
@@ -227,24 +281,8 @@ void gradients(const Job& job) {
   std::array sources{builder.x, builder.w};
   std::array<TF_Output, 2> found{};
   const auto add = [&] { TF_AddGradients(builder.graph, &y, 1, sources.data(), 2, nullptr, status(), found.data()); };
-  print_row("chain", checked(seconds_of(add)));
-}
-
-/// TensorFlow's first runs are soonest done with its graph optimizers off. Runnel ignores these fields.
-TF_Session* new_session(const Builder& builder) {
-  // graph_options { optimizer_options { opt_level: L0 } rewrite_options { disable_meta_optimizer: true } }
-  constexpr std::string_view config =
-      "\x52\x12\x1a\x0b\x18\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01\x52\x03\x98\x01\x01";
-  TF_SessionOptions* options = TF_NewSessionOptions();
-  TF_SetConfig(options, config.data(), config.size(), status());
-  return checked(TF_NewSession(builder.graph, checked(options), status()));
-}
-
-double fetch_sum(TF_Session* session, const Builder& builder, TF_Output y) {
-  static TF_Tensor* const input = pattern({chain_width}).release();
-  TF_Tensor* result = nullptr;
-  TF_SessionRun(session, nullptr, &builder.x, &input, 1, &y, &result, 1, nullptr, 0, nullptr, status());
-  return bench::sum_of(values_of<float>({checked(result), TF_DeleteTensor}));
+  const Cost cost = checked(seconds_of(add));
+  print_row("chain", cost, run_once(job, builder.graph, builder.x, builder.apply("AddV2", {found[0], found[1]})));
 }
 
 void first_run(const Job& job) {
@@ -252,19 +290,19 @@ void first_run(const Job& job) {
     Builder builder;
     const TF_Output y = (builder.*make)(job.size);
     double answer = 0;
-    const double seconds = seconds_of([&] { answer = fetch_sum(new_session(builder), builder, y); });
+    const double seconds = seconds_of([&] { answer = fetch_sum(new_session(job, builder.graph), builder.x, y); });
     print_row(name, seconds, answer);
   }
 }
 
 void session(const Job& job) {
   Builder builder;
-  TF_Session* session = new_session(builder);
+  TF_Session* session = new_session(job, builder.graph);
   const TF_Output y = builder.apply("AddV2", {builder.x, builder.w});
-  print_row("tiny", seconds_per_call([&] { fetch_sum(session, builder, y); }), fetch_sum(session, builder, y));
+  print_row("tiny", seconds_per_call([&] { fetch_sum(session, builder.x, y); }), fetch_sum(session, builder.x, y));
   double answer = 0;
   const double seconds = seconds_of([&] {
-    for (int64_t i = 0; i < job.size; ++i) answer += fetch_sum(session, builder, builder.chain(10));
+    for (int64_t i = 0; i < job.size; ++i) answer += fetch_sum(session, builder.x, builder.chain(10));
   });
   print_row("extend", seconds, answer);
 }
@@ -311,6 +349,7 @@ void time_checkpoint(const std::string& name, int count, int64_t bytes, const st
 void checkpoint(const Job& job) {
   constexpr int64_t small_tensor_bytes = 64 << 10;
   const int64_t bytes = job.size << 20;
+  start_context(job);
   time_checkpoint("one", 1, bytes, job.folder + "/one");
   time_checkpoint("many", static_cast<int>(bytes / small_tensor_bytes), bytes, job.folder + "/many");
 }

@@ -1,7 +1,8 @@
 #pragma once
 
 // How the two programs of interfaces.py are called, and how they answer.
-// usage: PROGRAM GROUP SIZE FOLDER
+// usage: PROGRAM GROUP SIZE FOLDER CONFIG
+// CONFIG is a ConfigProto, in hexadecimal, for the C API.
 // Each row of the group is a line of JSON. Its answer is a number that every side must agree on, or 0.
 
 #include <algorithm>
@@ -24,12 +25,21 @@ inline constexpr int changing_sizes = 1000;
 struct Job {
   int64_t size;
   std::string folder;
+  std::string config;
 };
 
-inline void print_row(const std::string& name, double seconds, double answer = 0) {
+/// It notes the peak of memory when it is made, which may be before the row's answer is worked out.
+struct Cost {
+  Cost(double seconds) : seconds(seconds) {}  // NOLINT(google-explicit-constructor)
+
+  double seconds;
+  double peak_mb = peak_memory_mb();
+};
+
+inline void print_row(const std::string& name, Cost cost, double answer = 0) {
   std::printf(R"({"name": "%s", "seconds": %.9g, "answer": %.9g, "peak_mb": %.0f})"
               "\n",
-              name.c_str(), seconds, answer, peak_memory_mb());
+              name.c_str(), cost.seconds, answer, cost.peak_mb);
   std::fflush(stdout);
 }
 
@@ -65,8 +75,8 @@ inline void fill_pattern(std::span<float> values, int64_t seed = 0) {
 inline double sum_of(std::span<const float> values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 
 inline int run_group(std::span<char*> arguments, const std::map<std::string, void (*)(const Job&)>& groups) {
-  if (arguments.size() != 4 || !groups.contains(arguments[1])) fail("usage: PROGRAM GROUP SIZE FOLDER");
-  groups.at(arguments[1])({std::stoll(arguments[2]), arguments[3]});
+  if (arguments.size() != 5 || !groups.contains(arguments[1])) fail("usage: PROGRAM GROUP SIZE FOLDER CONFIG");
+  groups.at(arguments[1])({std::stoll(arguments[2]), arguments[3], from_hex(arguments[4])});
   std::_Exit(0);
 }
 

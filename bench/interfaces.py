@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from driver import TOLERANCE, Record, built_driver
+from driver import TENSORFLOW_CONFIGS, TOLERANCE, Record, built_driver
 from tables import figure, print_table
 
 Rows = dict[str, Record]
@@ -28,16 +28,17 @@ class Group:
     size: int
     sides: tuple[str, ...]  # Ours.
     peer: str = "C"
-    onednn: tuple[str, ...] = ("0",)  # The settings of TensorFlow to try.
+    configs: tuple[str, ...] = ("eigen",)  # Those of TensorFlow to try.
 
 
 GROUPS = {
-    "eager": Group(0, ("C", "C++"), onednn=("0", "1")),
+    "eager": Group(0, ("C", "C++"), configs=("eigen", "onednn", "eigen-inline", "onednn-inline")),
     "tape": Group(10_000, ("C++",), peer="Python"),  # Ops in the chain.
     "build": Group(100_000, ("C", "C++")),  # Nodes.
     "gradients": Group(100_000, ("C", "C++")),
-    "first_run": Group(100_000, ("C",)),
-    "session": Group(300, ("C",)),  # Times that the graph grows by ten nodes, which are then run.
+    "first_run": Group(100_000, ("C",), configs=("eigen", "eigen-inline")),
+    # Times that the graph grows by ten nodes, which are then run.
+    "session": Group(300, ("C",), configs=("eigen", "eigen-inline")),
     "checkpoint": Group(1024, ("C",)),  # Megabytes.
     "command": Group(256, ("runnel",), peer="Python"),  # Megabytes of input.
 }
@@ -116,19 +117,20 @@ def time_group(name: str, client: Path, folder: Path, args: argparse.Namespace) 
     group, build = GROUPS[name], args.lib.resolve().parent.parent
     size = round(group.size * args.scale)
 
-    def run(program: list[object], **env: str) -> Rows:
-        return rows_of([*program, name, size, folder], env, args.limit)
+    def run(program: list[object], config: str = "", **env: str) -> Rows:
+        return rows_of([*program, name, size, folder, config], env, args.limit)
 
     def ours(side: str) -> Rows:
         if side == "runnel":
             return time_command(build / "bin/runnel", folder)
         return run([client], LD_PRELOAD=str(args.lib)) if side == "C" else run([build / "bench/interface_bench"])
 
-    def theirs(onednn: str) -> Rows:
+    def theirs(config: str) -> Rows:
+        env, proto = TENSORFLOW_CONFIGS[config]
         if group.peer == "Python" and args.python:
-            return run([args.python, "-B", HERE / "interfaces_tensorflow.py"], TF_ENABLE_ONEDNN_OPTS=onednn)
+            return run([args.python, "-B", HERE / "interfaces_tensorflow.py"], proto, **env)
         if group.peer == "C" and args.tensorflow:
-            return run([client], LD_PRELOAD=args.tensorflow, TF_ENABLE_ONEDNN_OPTS=onednn)
+            return run([client], proto, LD_PRELOAD=args.tensorflow, **env)
         return {}
 
     if name == "command":
@@ -137,7 +139,7 @@ def time_group(name: str, client: Path, folder: Path, args: argparse.Namespace) 
     if name == "checkpoint":
         first, second = time_disk(folder, size), time_disk(folder, size)
         disk = {step: min(first[step], second[step]) for step in first}
-    peer = fastest([theirs(onednn) for onednn in group.onednn for _ in range(args.rounds)])
+    peer = fastest([theirs(config) for config in group.configs for _ in range(args.rounds)])
     return [
         table_row(f"{name}: {row} ({side})", record, peer.get(STAND_INS.get(row, row)), disk.get(row.split()[0]))
         for side in group.sides
