@@ -121,7 +121,7 @@ void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
   check_holds(offset, bytes.size());
   if (descriptor_ == in_memory) {
     const MemoryFile file = memory_file(path_);
-    std::ranges::copy(std::as_bytes(std::span(file.bytes.substr(offset, bytes.size()))), bytes.begin());
+    file.bytes.copy(reinterpret_cast<char*>(bytes.data()), bytes.size(), offset);
     return;
   }
   while (!bytes.empty()) {

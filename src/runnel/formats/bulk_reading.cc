@@ -12,6 +12,7 @@ namespace {
 constexpr size_t chunk_bytes = 256 << 10;  // Small enough to be still in the cache when it is checked.
 constexpr size_t share_bytes = 4 << 20;    // Two huge pages, so that threads seldom fault on the same.
 
+// Neither ISA-L nor any other library in Debian joins two CRC-32Cs; zlib's `crc32_combine` has another polynomial.
 // A CRC is a polynomial over GF(2), modulo Castagnoli's, with the constant term in its highest bit.
 constexpr uint32_t castagnoli = 0x82f63b78;
 constexpr uint32_t constant_term = uint32_t{1} << 31;

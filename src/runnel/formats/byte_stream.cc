@@ -94,7 +94,7 @@ void ByteStream::make_room() {
   const std::string_view kept = buffered();
   if (kept.size() > capacity_ / 2) {
     auto larger = std::make_unique_for_overwrite<char[]>(2 * capacity_);
-    std::ranges::copy(kept, larger.get());
+    kept.copy(larger.get(), kept.size());
     buffer_ = std::move(larger);
     capacity_ *= 2;
   } else {

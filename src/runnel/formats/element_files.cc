@@ -94,7 +94,7 @@ Tensor take_whole(ByteReader& reader, const Component& component) {
     throw DataLoss("{} bytes do not make a {} tensor of shape {}", bytes.size(), component.dtype, component.shape);
   }
   Tensor tensor(component.dtype, component.shape);
-  std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
+  bytes.copy(static_cast<char*>(tensor.data()), bytes.size());
   normalize_elements(tensor, std::endian::little);
   return tensor;
 }

@@ -63,7 +63,7 @@ Tensor from_big_endian(Bytes bytes, DType dtype, Shape shape) {
     }
   }
   Tensor tensor(dtype, std::move(shape));
-  std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
+  copy_elements(dtype, bytes.data(), tensor.data(), tensor.size());
   return tensor;
 }
 
