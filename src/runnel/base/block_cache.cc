@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
+#include <cstdlib>
 #include <mutex>
 #include <span>
 
@@ -17,14 +19,32 @@ namespace {
 /// Eight sizes to each power of two, so that shapes that change a little still find a block.
 size_t rounded(size_t bytes) { return round_up(bytes, std::bit_floor(bytes) / 8); }
 
-bool is_worth_keeping([[maybe_unused]] size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
-  return false;  // It would hide mistakes from the sanitizer.
+constexpr bool is_sanitized = true;  // Keeping and padding blocks would hide mistakes from it.
 #else
-  constexpr size_t min_bytes = size_t{128} << 10;
-  constexpr size_t max_bytes = size_t{256} << 20;
-  return bytes >= min_bytes && bytes <= max_bytes;
+constexpr bool is_sanitized = false;
 #endif
+
+constexpr size_t min_kept_bytes = size_t{128} << 10;
+constexpr size_t max_kept_bytes = size_t{256} << 20;
+
+bool is_worth_keeping(size_t bytes) { return !is_sanitized && bytes >= min_kept_bytes && bytes <= max_kept_bytes; }
+
+/// An aligned `malloc` splits off and frees the padding at each end, which takes several times as long as a plain one.
+bool is_padded(size_t bytes) { return !is_sanitized && bytes < min_kept_bytes; }
+
+/// The byte before the block says how far into the allocation it starts.
+void* allocate_padded(size_t bytes) {
+  auto* const start = static_cast<uint8_t*>(std::malloc(bytes + cache_line_bytes));
+  if (!start) throw ResourceExhausted("cannot allocate {} bytes", bytes);
+  const size_t padding = cache_line_bytes - reinterpret_cast<uintptr_t>(start) % cache_line_bytes;
+  start[padding - 1] = static_cast<uint8_t>(padding);
+  return start + padding;
+}
+
+void free_padded(void* block) {
+  auto* const bytes = static_cast<uint8_t*>(block);
+  std::free(bytes - bytes[-1]);
 }
 
 /// It has no destructor, since tensors may outlive any static object.
@@ -94,10 +114,12 @@ BlockCache& cache() {
 }  // namespace
 
 void* take_block(size_t bytes) {
+  if (is_padded(bytes)) return allocate_padded(bytes);
   return is_worth_keeping(bytes) ? cache().take(rounded(bytes)) : allocate_aligned(bytes);
 }
 
 void return_block(void* block, size_t bytes) {
+  if (is_padded(bytes)) return free_padded(block);
   is_worth_keeping(bytes) ? cache().give_back(block, rounded(bytes)) : std::free(block);
 }
 

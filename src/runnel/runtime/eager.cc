@@ -10,6 +10,7 @@
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/runtime/engine.h"
+#include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
 namespace {
@@ -94,7 +95,7 @@ struct Eager::State {
 
 Eager::Eager(EagerOptions options) : state_(std::make_unique<State>(options)) {}
 
-Eager::~Eager() = default;
+Eager::~Eager() { free_spare_strings(); }
 
 Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
   if (FunctionBuilder* builder = FunctionBuilder::tracing(*this)) return builder->apply(op, inputs, std::move(attrs));

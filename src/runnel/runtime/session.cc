@@ -11,6 +11,7 @@
 #include "runnel/runtime/feeding.h"
 #include "runnel/runtime/partial_run.h"
 #include "runnel/runtime/profiler.h"
+#include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
 namespace {
@@ -124,7 +125,7 @@ struct Session::State {
 
 Session::Session(const Graph& graph, SessionOptions options) : state_(std::make_unique<State>(graph, options)) {}
 
-Session::~Session() = default;
+Session::~Session() { free_spare_strings(); }
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                  std::span<const Node* const> targets, const RunOptions& options) {

@@ -9,13 +9,16 @@
 
 #include "runnel/base/block_cache.h"
 #include "runnel/base/memory.h"
+#include "runnel/base/string_writing.h"
 #include "runnel/tensor/dispatch.h"
+#include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
 
 /// The count of references and the elements share one block.
 struct Tensor::Allocation : Owner {
   static constexpr size_t header_bytes = cache_line_bytes;
+  static constexpr size_t small_bytes = 256;  // So few elements gain nothing from alignment.
 
   int64_t size = 0;
   DType dtype = DType::invalid;
@@ -23,8 +26,6 @@ struct Tensor::Allocation : Owner {
   std::byte* elements() { return reinterpret_cast<std::byte*>(this) + header_bytes; }
 
   static Allocation* create(DType dtype, int64_t size, size_t bytes) {
-    // Plain malloc is several times as fast as an aligned one, and a few elements gain nothing from alignment.
-    constexpr size_t small_bytes = 256;
     void* block = bytes <= small_bytes ? std::malloc(header_bytes + bytes) : take_block(header_bytes + bytes);
     if (!block) throw std::bad_alloc();
     auto* self = new (block) Allocation{{.destroy = destroy_allocation}, size, dtype};
@@ -42,9 +43,12 @@ struct Tensor::Allocation : Owner {
       dispatch<Owners>(self->dtype,
                        [&]<class T>() { std::destroy_n(reinterpret_cast<T*>(self->elements()), self->size); });
     }
-    return_block(self, header_bytes + self->size * size_of(self->dtype));
+    const size_t bytes = self->size * size_of(self->dtype);
+    bytes <= small_bytes ? std::free(self) : return_block(self, header_bytes + bytes);
   }
 };
+
+inline Tensor without_borrowing(Tensor tensor);
 
 struct Tensor::ForeignMemory : Owner {
   std::function<void()> on_release;
@@ -53,7 +57,16 @@ struct Tensor::ForeignMemory : Owner {
     const std::unique_ptr<ForeignMemory> self(static_cast<ForeignMemory*>(owner));
     self->on_release();
   }
+
+  // Only a member of `Tensor` can clear the flag, and only a friend that is defined here can name this one.
+  static void adopt(Tensor& tensor) { tensor.header_.borrowed = false; }
+  friend Tensor without_borrowing(Tensor tensor) {
+    adopt(tensor);
+    return tensor;
+  }
 };
+
+Tensor as_owned(Tensor wrapped) { return without_borrowing(std::move(wrapped)); }
 
 size_t checked_byte_size(DType dtype, const Shape& shape) {
   constexpr size_t max_bytes = size_t{1} << 46;  // Half of the address space.
@@ -183,6 +196,11 @@ void copy_elements(DType dtype, const void* from, void* to, int64_t count) {
   if (count == 0) return;
   if (is_plain(dtype)) {
     std::memcpy(to, from, count * size_of(dtype));
+  } else if (dtype == DType::string) {
+    if (from == to) return;
+    for (int64_t i = 0; i < count; ++i) {
+      assign_text(static_cast<std::string*>(to)[i], static_cast<const std::string*>(from)[i]);
+    }
   } else {
     dispatch<Owners>(dtype, [&]<class T>() { std::copy_n(static_cast<const T*>(from), count, static_cast<T*>(to)); });
   }

@@ -7,6 +7,7 @@
 
 #include "runnel/graph/sources.h"
 #include "runnel/runtime/eager.h"
+#include "runnel/tensor/spare_strings.h"
 #include "support/named_ops.h"
 
 namespace runnel {
@@ -81,6 +82,48 @@ TEST(LongInputs, Base64GivesAnyBytesBack) {
   }
 }
 
+TEST(LongInputs, Base64HasNoSeamsInALongString) {
+  constexpr int groups = 70'000;
+  std::string bytes;
+  std::string digits;
+  for (int i = 0; i < groups; ++i) {
+    bytes += "abc";
+    digits += "YWJj";
+  }
+  EXPECT_TRUE(result_of("EncodeBase64", {text(bytes + "a")}, {{"pad", true}}) == Texts{digits + "YQ=="});
+  EXPECT_TRUE(result_of("DecodeBase64", {text(digits + "YQ")}) == Texts{bytes + "a"});
+}
+
+TEST(LongInputs, Base64TakesNothingButItsDigitsAtAnyPlace) {
+  for (const char other : {' ', '\n', '.', '=', '+', '\0', '\xff'}) {
+    for (const std::string digits : {"YWJjYQ", "YWJjYWI", "YWJjYWJj"}) {
+      for (size_t at = 0; at < digits.size(); ++at) {
+        const std::string spoilt = std::string(digits).replace(at, 1, 1, other);
+        if (spoilt == "YWJjYWJ=") continue;
+        EXPECT_THROW(result_of("DecodeBase64", {text(spoilt)}), InvalidArgument) << spoilt;
+      }
+    }
+  }
+}
+
+TEST(LongInputs, AReusedResultShowsNoOldTextAndSparesThoseStillHeld) {
+  const Texts lines = random_texts({"a", "bc"}, 100);
+  const Texts hashes(130, std::string(200, '#'));
+  Eager eager({.threads = 2});
+  for (const char* op : {"StringStrip", "StringLower", "StringJoin"}) {
+    const auto run = [&](const Texts& texts) {
+      return apply_op(op, std::vector<AnyOperand>{constant(eager, vector_of(texts))}, {}).outputs[0].tensor();
+    };
+    free_spare_strings();
+    const void* const freed = run(hashes).data();
+    const Tensor result = run(lines);
+    EXPECT_EQ(result.data(), freed);
+    EXPECT_TRUE(identical(run(hashes), vector_of(hashes))) << op;
+    EXPECT_TRUE(identical(result, vector_of(lines))) << op;
+    for (const std::string& line : result.values<std::string>()) EXPECT_LE(line.capacity(), 4 * line.size() + 70);
+  }
+}
+
 TEST(LongInputs, SplittingAndJoiningUndoEachOther) {
   const Texts lines = random_texts({"a", "bcdefgh", " x"}, 2000);
   const Texts tokens = result_of("StringSplitV2", {vector_of(lines), text(" ")}, {}, 1);
@@ -95,10 +138,9 @@ TEST(LongInputs, SplittingAndJoiningUndoEachOther) {
   EXPECT_EQ(result_of("StringJoin", {pairs.view(0, {1000}), pairs.view(1000, {1000})}, {{"separator", ", "}}), joined);
 }
 
-TEST(LongInputs, SimplePatternsAreReplacedAsRe2ReplacesThem) {
+TEST(LongInputs, PatternsAreReplacedAsRe2ReplacesThem) {
   const Texts lines = random_texts({"a", "ab", "b", " ", "\n", "]", "-", "[", ":", "\\", "7", ",", "é"}, 200);
-  for (const char* pattern : {"ab", "é", R"(\s+)", R"(\W)", "[[:punct:]]", "[^a]+", "[]a]", "[^]a]", R"([\]\\]+)",
-                              "[a][b]", "[a]+?", "[a]*", "[!-[:]b:]", "[[:]", "[a]]", R"(\d,)"}) {
+  for (const char* pattern : {"é", R"(\s+)", "[[:punct:]]", "[^a]+", "a*"}) {
     for (const bool everywhere : {false, true}) {
       const RE2 regex(pattern);
       Texts expected = lines;

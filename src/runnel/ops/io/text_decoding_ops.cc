@@ -99,11 +99,11 @@ class StringInflater {
 Kernel compressed_kernel(const Attrs& attrs) {
   return [format = compression_named(attrs.get<std::string>("compression_type"))](KernelContext& c) {
     if (format == Compression::none) return c.set_output(0, c.input(0));
-    const std::span<std::string> output = c.output(0).values<std::string>();
+    const std::span<std::string> output = output_to_overwrite(c);
     std::atomic<int64_t> total = 0;
     decode_each(c, {.each = 3000, .per_byte = 15}, [&] {
       return [&, inflater = std::make_unique<StringInflater>(format, total)](std::string_view bytes, int64_t i) {
-        output[i] = inflater->inflate(bytes);
+        assign_text(output[i], inflater->inflate(bytes));
       };
     });
   };

@@ -3,6 +3,7 @@
 // What the ops on strings have in common.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -12,6 +13,7 @@
 
 #include "runnel/base/string_writing.h"
 #include "runnel/graph/op_spec.h"
+#include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
 
@@ -62,10 +64,21 @@ struct TextCost {
   double per_byte = 0;
 };
 
-/// Calls `write` with each element of input 0 and that of output 0.
+/// Makes an output of strings, each of which the kernel must overwrite, and gives them.
+inline std::span<std::string> output_to_overwrite(KernelContext& c, int output, Shape shape) {
+  c.set_output(output, strings_to_overwrite(c.node_name(), std::move(shape)));
+  return c.output(output).values<std::string>();
+}
+
+inline std::span<std::string> output_to_overwrite(KernelContext& c) {
+  return output_to_overwrite(c, 0, c.output_shape(0));
+}
+
+/// Calls `write` with each element of input 0 and that of output 0, which it must overwrite.
 template <class Result, class Write>
 void write_for_strings(KernelContext& c, TextCost cost, const Write& write) {
   const std::span<const std::string> input = c.input(0).values<std::string>();
+  if constexpr (std::is_same_v<Result, std::string>) output_to_overwrite(c);
   const std::span<Result> output = c.output(0).values<Result>();
   c.pool().for_ranges(std::ssize(input), cost.typical(input), [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) write(input[i], output[i]);
@@ -80,12 +93,21 @@ void map_strings(KernelContext& c, TextCost cost, const Convert& convert) {
 
 /// Sets `joined` to `count` parts with `separator` between them. `part` is asked twice for each.
 template <class Part>
-void join_parts(int64_t count, const Part& part, std::string_view separator, std::string& joined) {
-  if (count == 0) return;
+void join_parts(int64_t count, const Part& part, const std::string& separator, std::string& joined) {
+  if (count == 0) return assign_text(joined, {});
   size_t size = separator.size() * (count - 1);
   for (int64_t i = 0; i < count; ++i) size += part(i).size();
-  char* next = put_text(resize_to_overwrite(joined, size), part(0));
-  for (int64_t i = 1; i < count; ++i) next = put_text(put_text(next, separator), part(i));
+  std::array<char, 2 * short_string_room> brief{};
+  // Where short and long results are mixed, one that has a little spare memory keeps it for the next call's sake.
+  const bool has_room = joined.capacity() >= 2 * short_string_room && joined.capacity() <= 4 * short_string_room;
+  const bool is_short = !has_room && size <= short_string_bytes;
+  char* next = put_string(is_short ? brief.data() : resize_to_overwrite(joined, size + short_string_room), part(0));
+  for (int64_t i = 1; i < count; ++i) next = put_string(put_string(next, separator), part(i));
+  if (is_short) {
+    assign_short_text(joined, brief.data(), size);
+  } else {
+    joined.erase(size);
+  }
 }
 
 }  // namespace runnel

@@ -1,7 +1,8 @@
 // Ops that measure, cut and re-encode the bytes of each string.
 
+#include <google/protobuf/stubs/strutil.h>
+
 #include <algorithm>
-#include <array>
 
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/strings/string_maps.h"
@@ -33,8 +34,8 @@ Kernel length_kernel(const Attrs& attrs) {
 }
 
 void strip_kernel(KernelContext& c) {
-  write_for_strings<std::string>(c, {.each = 30, .per_byte = 0.5}, [](std::string_view text, std::string& stripped) {
-    assign_text(stripped, without_outer_spaces(text));
+  write_for_strings<std::string>(c, {.each = 30, .per_byte = 0.5}, [](const std::string& text, std::string& stripped) {
+    assign_part(stripped, without_outer_spaces(text), text);
   });
 }
 
@@ -90,9 +91,9 @@ Kernel substr_kernel(const Attrs& attrs) {
     const Tensor& input = c.input(0);
     const Dims positions = c.input(1).as_indices();
     const Dims lengths = c.input(2).as_indices();
-    Tensor& output = c.output(0);
+    const std::span<std::string> parts = output_to_overwrite(c);
+    const Tensor& output = c.output(0);
     const std::span<const std::string> texts = input.values<std::string>();
-    const std::span<std::string> parts = output.values<std::string>();
     const auto source = [&](const Tensor& given, int64_t i) {
       if (given.size() == output.size()) return i;
       return given.size() == 1 ? 0 : broadcast_source(given.shape(), output.shape(), i);
@@ -100,63 +101,42 @@ Kernel substr_kernel(const Attrs& attrs) {
     c.pool().for_ranges(output.size(), cut == cut_bytes ? 30 : 200, [&](int64_t first, int64_t last) {
       for (int64_t i = first; i < last; ++i) {
         const int64_t range = source(c.input(1), i);
-        assign_text(parts[i], cut(texts[source(input, i)], positions[range], lengths[range]));
+        const std::string& text = texts[source(input, i)];
+        assign_part(parts[i], cut(text, positions[range], lengths[range]), text);
       }
     });
   };
 }
 
-constexpr std::string_view base64_digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+// Three bytes make four digits. Protobuf counts in `int`, so it is given long strings a piece at a time.
+constexpr size_t piece_groups = size_t{1} << 16;
 
-/// Three bytes make four digits.
 void encode_base64(std::string_view bytes, bool pad, std::string& text) {
   const size_t digit_count = (4 * bytes.size() + 2) / 3;
-  const size_t size = pad ? (digit_count + 3) / 4 * 4 : digit_count;
-  char* next = resize_to_overwrite(text, size);
-  const auto encode = [](const char* three) {
-    const auto byte = [&](int i) { return uint32_t{static_cast<unsigned char>(three[i])}; };
-    const uint32_t bits = byte(0) << 16 | byte(1) << 8 | byte(2);
-    return std::array{base64_digits[bits >> 18], base64_digits[bits >> 12 & 63], base64_digits[bits >> 6 & 63],
-                      base64_digits[bits & 63]};
-  };
-  for (; bytes.size() >= 3; bytes.remove_prefix(3), next += 4) std::memcpy(next, encode(bytes.data()).data(), 4);
-  if (bytes.empty()) return;
-  const std::array<char, 3> last{bytes[0], bytes.size() > 1 ? bytes[1] : '\0', '\0'};
-  std::fill(std::copy_n(encode(last.data()).data(), bytes.size() + 1, next), text.data() + size, '=');
-}
-
-/// The 24 bits that four digits stand for.
-inline uint32_t decode_group(const char* digits) {
-  // A byte that is no digit sets all the higher bits.
-  static constexpr auto digit_values = [] {
-    std::array<uint32_t, 256> values{};
-    values.fill(UINT32_MAX);
-    for (uint32_t value = 0; value < 64; ++value) values[base64_digits[value]] = value;
-    return values;
-  }();
-  const auto value = [&](int i) { return digit_values[static_cast<unsigned char>(digits[i])]; };
-  return value(0) << 18 | value(1) << 12 | value(2) << 6 | value(3);
+  char* next = resize_to_overwrite(text, pad ? (digit_count + 3) / 4 * 4 : digit_count);
+  for (size_t at = 0; at < bytes.size(); at += 3 * piece_groups) {
+    const std::string_view piece = bytes.substr(at, 3 * piece_groups);
+    const auto room = std::min<size_t>(text.data() + text.size() - next, 4 * piece_groups);
+    next += google::protobuf::WebSafeBase64Escape(reinterpret_cast<const unsigned char*>(piece.data()),
+                                                  static_cast<int>(piece.size()), next, static_cast<int>(room), pad);
+  }
 }
 
 void decode_base64(std::string_view text, std::string& bytes) {
   if (text.size() % 4 == 0) text.remove_suffix(text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0);
   if (text.size() % 4 == 1) throw InvalidArgument("base64 text cannot have {} digits. Is it cut off?", text.size());
   char* next = resize_to_overwrite(bytes, 3 * text.size() / 4);
-  uint32_t all_bits = 0;
-  const auto decode = [&](const char* digits, size_t byte_count) {
-    const uint32_t bits = decode_group(digits);
-    all_bits |= bits;
-    next[0] = static_cast<char>(bits >> 16);
-    if (byte_count > 1) next[1] = static_cast<char>(bits >> 8);
-    if (byte_count > 2) next[2] = static_cast<char>(bits);
-    next += byte_count;
-  };
-  std::string_view rest = text;
-  for (; rest.size() >= 4; rest.remove_prefix(4)) decode(rest.data(), 3);
-  if (!rest.empty()) decode(std::array{rest[0], rest[1], rest.size() > 2 ? rest[2] : 'A', 'A'}.data(), rest.size() - 1);
-  if (all_bits >> 24 == 0) return;
-  throw InvalidArgument("{:?} is not a digit of URL-safe base64, which has - and _ for + and /",
-                        text[text.find_first_not_of(base64_digits)]);
+  for (size_t at = 0; at < text.size(); at += 4 * piece_groups) {
+    const std::string_view piece = text.substr(at, 4 * piece_groups);
+    const int size = static_cast<int>(3 * piece.size() / 4);
+    // Protobuf passes over spaces and padding where TensorFlow rejects them, and then gives too few bytes.
+    if (google::protobuf::WebSafeBase64Unescape(piece.data(), static_cast<int>(piece.size()), next, size) != size) {
+      constexpr std::string_view digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+      throw InvalidArgument("{:?} is not a digit of URL-safe base64, which has - and _ for + and /",
+                            piece.at(piece.find_first_not_of(digits)));
+    }
+    next += size;
+  }
 }
 
 constexpr TextCost base64_cost{.each = 50, .per_byte = 2};

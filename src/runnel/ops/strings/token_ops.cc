@@ -19,7 +19,9 @@ using Tokens = std::vector<std::string_view>;
 
 void split_at_bytes(std::string_view text, const std::bitset<256>& delimiters, bool keep_empty, Tokens& tokens) {
   if (delimiters.none() || text.empty()) {
-    for (size_t at = 0; at < text.size(); ++at) tokens.push_back(text.substr(at, 1));
+    tokens.resize(tokens.size() + text.size());
+    std::ranges::transform(text, tokens.end() - std::ssize(text),
+                           [](const char& byte) { return std::string_view(&byte, 1); });
     return;
   }
   for (size_t start = 0, at = 0; at <= text.size(); ++at) {
@@ -96,10 +98,14 @@ class Splitter {
       blocks[block] = std::move(tokens);
     });
     std::partial_sum(splits.begin(), splits.end(), splits.begin());
-    std::string* const values = c.allocate_output(1, {splits.back()}).values<std::string>().data();
+    std::string* const values = output_to_overwrite(c, 1, {splits.back()}).data();
     c.pool().run(std::ssize(blocks), [&](int64_t block) {
-      std::string* next = values + splits[block * block_size];
-      for (const std::string_view token : blocks[block]) assign_text(*next++, token);
+      const std::string_view* token = blocks[block].data();
+      for (int64_t row = block * block_size; row < std::min(count, (block + 1) * block_size); ++row) {
+        for (std::string& value : std::span(values + splits[row], values + splits[row + 1])) {
+          assign_part(value, *token++, texts[row]);
+        }
+      }
     });
     c.set_output(0, sparse_indices_of(splits));
     c.set_output(2, sparse_shape_of(splits));
@@ -151,7 +157,7 @@ class NGrams {
     }
     c.set_output(1, Tensor::from_indices(c.output_dtype(1), splits, c.input(1).shape()));
     const int64_t total = splits.empty() ? 0 : splits.back();
-    std::string* const grams = c.allocate_output(0, {total}).values<std::string>().data();
+    std::string* const grams = output_to_overwrite(c, 0, {total}).data();
     if (total == 0) return;
     const int64_t row_count = std::ssize(rows) - 1;
     c.pool().for_ranges(row_count, 60 * (1 + total / row_count), [&](int64_t first, int64_t last) {
@@ -221,7 +227,7 @@ void join_rule(ShapeContext& c) {
 
 Kernel join_kernel(const Attrs& attrs) {
   return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
-    const std::span<std::string> joined = c.output(0).values<std::string>();
+    const std::span<std::string> joined = output_to_overwrite(c);
     SmallVector<std::span<const std::string>, 8> inputs;
     for (int input = 0; input < c.input_count(); ++input) inputs.push_back(c.input(input).values<std::string>());
     c.pool().for_ranges(std::ssize(joined), part_cycles * c.input_count(), [&](int64_t first, int64_t last) {
@@ -275,8 +281,8 @@ std::vector<int64_t> offsets_along(const Shape& shape, const Dims& axes) {
 Kernel reduce_join_kernel(const Attrs& attrs) {
   return [separator = attrs.get<std::string>("separator")](KernelContext& c) {
     const Tensor& input = c.input(0);
-    std::string* joined = c.output(0).values<std::string>().data();
-    if (input.size() == 0) return;
+    if (input.size() == 0) return c.set_output(0, zeros<std::string>(c.output_shape(0)));
+    const std::span<std::string> joined = output_to_overwrite(c);
     const Dims axes = distinct_axes(c.input(1).as_indices(), input.rank());
     Dims kept_axes;
     for (int axis = input.rank() - 1; axis >= 0; --axis) {

@@ -214,7 +214,7 @@ Kernel transcode_kernel(const Attrs& attrs) {
   return [policy = ErrorPolicy(attrs), encoding = attrs.get<std::string>("input_encoding"),
           form = Encoder::form_of(attrs)](KernelContext& c) {
     const std::span<const std::string> texts = c.input(0).values<std::string>();
-    const std::span<std::string> results = c.output(0).values<std::string>();
+    const std::span<std::string> results = output_to_overwrite(c);
     const auto transcode = [&](int64_t first, int64_t last) {
       Decoder decoder(encoding);
       Encoder encoder(form);
@@ -259,7 +259,7 @@ Kernel encode_kernel(const Attrs& attrs) {
     const std::span<const int32_t> values = c.input(0).values<int32_t>();
     const Dims splits = c.input(1).as_indices();
     check_row_splits(splits, std::ssize(values));
-    const std::span<std::string> texts = c.output(0).values<std::string>();
+    const std::span<std::string> texts = output_to_overwrite(c);
     c.pool().for_ranges(std::ssize(texts), 50 + 10 * mean_row_length(splits), [&](int64_t first, int64_t last) {
       Encoder encoder(form);
       for (int64_t row = first; row < last; ++row) {
@@ -292,12 +292,25 @@ void change_ascii_case(std::string_view text, bool upper, std::string& result) {
     const uint64_t past_last = from_first - letters * low_bits;
     return word ^ (from_first & ~past_last & ~word & high_bits) >> 2;
   };
-  char* next = resize_to_overwrite(result, text.size());
-  for (; text.size() >= word_bytes; text.remove_prefix(word_bytes), next += word_bytes) {
-    const uint64_t word = changed(word_at(text.data()));
-    std::memcpy(next, &word, word_bytes);
+  char* const to = resize_to_overwrite(result, text.size());
+  // The last piece overlaps the one before it, so that no tail is left.
+  const auto change_in_pieces = [&](size_t piece) __attribute__((always_inline)) {
+    const auto change_at = [&](size_t at) __attribute__((always_inline)) {
+      uint64_t word = 0;
+      std::memcpy(&word, text.data() + at, piece);
+      word = changed(word);
+      std::memcpy(to + at, &word, piece);
+    };
+    for (size_t at = 0; at + piece < text.size(); at += piece) change_at(at);
+    change_at(text.size() - piece);
+  };
+  if (text.size() > word_bytes) {
+    change_in_pieces(word_bytes);
+  } else if (text.size() > word_bytes / 2) {
+    change_in_pieces(word_bytes / 2);
+  } else if (!text.empty()) {
+    change_in_pieces(1);
   }
-  for (const unsigned char byte : text) *next++ = static_cast<char>(changed(byte));
 }
 
 void change_unicode_case(std::string_view text, bool upper, std::string& result) {
