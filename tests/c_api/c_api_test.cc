@@ -228,6 +228,44 @@ TEST_F(CApi, FedStringsShowNothingOfAnEarlierRunAndAreNotChangedByALaterOne) {
   EXPECT_EQ(text_of(static_cast<TF_TString*>(TF_TensorData(first.get()))), "first");
 }
 
+TEST_F(CApi, FetchedStringsOwnTheirTextSoAClientMayTakeOrChangeThem) {
+  constexpr int64_t count = 5000;  // Enough for threads.
+  const auto text_at = [](int64_t i) { return std::string(i % 90, static_cast<char>('a' + i % 26)); };
+  const auto fed = owned(TF_AllocateTensor(TF_STRING, &count, 1, count * sizeof(TF_TString)));
+  for (int64_t i = 0; i < count; ++i) {
+    TF_StringCopy(static_cast<TF_TString*>(TF_TensorData(fed.get())) + i, text_at(i).data(), text_at(i).size());
+  }
+  const TF_Output x = input(graph, "x", TF_STRING);
+  auto fetched = run_once(add(graph, "StringStrip", "strip", {x}), x, fed.get());
+  ASSERT_TRUE(fetched);
+  auto* const strings = static_cast<TF_TString*>(TF_TensorData(fetched.get()));
+  for (int64_t i = 0; i < count; ++i) {
+    ASSERT_STREQ(TF_StringGetDataPointer(strings + i), text_at(i).c_str());
+    ASSERT_EQ(TF_StringGetSize(strings + i), text_at(i).size());
+    ASSERT_THAT(TF_StringGetType(strings + i), testing::AnyOf(TF_TSTR_SMALL, TF_TSTR_LARGE));
+  }
+  TF_StringCopy(strings + 70, "other", 5);
+  TF_TString taken = strings[80];
+  TF_StringInit(strings + 80);
+  fetched.reset();
+  EXPECT_EQ(text_of(&taken), text_at(80));
+  TF_StringDealloc(&taken);
+
+  // Fetches of fewer and then of more strings overwrite those that were just deleted.
+  for (const int64_t skipped : {7, 0}) {
+    const int64_t rest = count - skipped;
+    const auto tail =
+        owned(TF_NewTensor(TF_STRING, &rest, 1, static_cast<TF_TString*>(TF_TensorData(fed.get())) + skipped,
+                           rest * sizeof(TF_TString), nullptr, nullptr));
+    const auto again = run_once(x, x, tail.get());
+    for (int64_t i = 0; i < rest; ++i) {
+      const TF_TString* string = static_cast<TF_TString*>(TF_TensorData(again.get())) + i;
+      ASSERT_EQ(text_of(string), text_at(skipped + i));
+      ASSERT_EQ(TF_StringGetDataPointer(string)[TF_StringGetSize(string)], '\0');
+    }
+  }
+}
+
 TEST_F(CApi, StringsAndHandlesCanBeFetchedAndFedBack) {
   load();
   const auto words = run(output("read_words"));

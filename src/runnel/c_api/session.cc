@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "runnel/base/lender.h"
-#include "runnel/c_api/fed_strings.h"
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/run_metadata.h"
+#include "runnel/c_api/run_strings.h"
 #include "runnel/formats/session_config.h"
 #include "runnel/runtime/model_folder.h"
 
@@ -111,8 +111,8 @@ class Request {
   SmallVector<const Node*, 2> targets_;
 };
 
-void hand_over(std::vector<Tensor> values, std::span<TF_Tensor*> handles) try {
-  for (size_t i = 0; i < handles.size(); ++i) handles[i] = new_tensor_handle(std::move(values[i]));
+void hand_over(std::vector<Tensor> values, std::span<TF_Tensor*> handles, ThreadPool& pool) try {
+  for (size_t i = 0; i < handles.size(); ++i) handles[i] = new_result_handle(std::move(values[i]), pool);
 } catch (...) {
   for (TF_Tensor*& handle : handles) TF_DeleteTensor(std::exchange(handle, nullptr));
   throw;
@@ -130,7 +130,7 @@ void serve(TF_Session* session, const TF_Output* inputs, TF_Tensor* const* input
                           checked_span(input_values, input_count, "input_values"),
                           checked_span(outputs, output_count, "outputs"),
                           checked_span(targets, target_count, "targets"));
-    hand_over(run(request), results);
+    hand_over(run(request), results, session->session.pool());
   });
 }
 

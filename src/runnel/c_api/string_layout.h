@@ -16,11 +16,11 @@ namespace runnel {
 void check_string_room(size_t length, int64_t count);
 /// Makes new memory ready for a client to write `count` strings to.
 void initialize_strings(std::span<std::byte> bytes, int64_t count);
-/// Frees what the strings own besides `bytes`.
-void release_strings(std::span<std::byte> bytes, int64_t count) noexcept;
+/// Sees to what the strings own besides the bytes of `encoded`, which nothing else may use again.
+void release_strings(Tensor& encoded, int64_t count) noexcept;
 
 /// A vector of bytes, for `release_strings` to be called on.
-Tensor encode_strings(std::span<const std::string> strings);
+Tensor encode_strings(std::span<const std::string> strings, ThreadPool& pool);
 /// Throws `InvalidArgument` if `bytes` do not hold that many strings. If `strings` is given, it has that shape and is
 /// overwritten.
 Tensor decode_strings(std::span<const std::byte> bytes, const Shape& shape, ThreadPool& pool, Tensor strings = {});

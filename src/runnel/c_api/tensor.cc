@@ -2,8 +2,8 @@
 #include <optional>
 #include <utility>
 
-#include "runnel/c_api/fed_strings.h"
 #include "runnel/c_api/handles.h"
+#include "runnel/c_api/run_strings.h"
 #include "runnel/c_api/string_layout.h"
 
 struct TF_Tensor {
@@ -68,10 +68,12 @@ Tensor FedStrings::copy(size_t feed, const TF_Tensor& strings, ThreadPool& pool)
   return result;
 }
 
-TF_Tensor* new_tensor_handle(Tensor&& tensor) {
+TF_Tensor* new_tensor_handle(Tensor&& tensor) { return new_result_handle(std::move(tensor), ThreadPool::serial()); }
+
+TF_Tensor* new_result_handle(Tensor&& tensor, ThreadPool& pool) {
   auto handle = std::make_unique<TF_Tensor>();
   if (tensor.dtype() == DType::string) handle->string_shape = tensor.shape();
-  handle->value = handle->string_shape ? encode_strings(tensor.values<std::string>()) : std::move(tensor);
+  handle->value = handle->string_shape ? encode_strings(tensor.values<std::string>(), pool) : std::move(tensor);
   if (is_plain(handle->value.dtype())) handle->byte_size = handle->value.byte_size();
   return handle.release();
 }
@@ -115,7 +117,7 @@ TF_Tensor* TF_NewTensor(TF_DataType type, const int64_t* dims, int num_dims, voi
 void TF_DeleteTensor(TF_Tensor* tensor) {
   // Strings in the caller's own memory are the caller's to free.
   if (tensor && tensor->string_shape && !tensor->value.is_borrowed()) {
-    release_strings(tensor->value.bytes(), tensor->string_shape->size());
+    release_strings(tensor->value, tensor->string_shape->size());
   }
   delete tensor;
 }

@@ -33,9 +33,9 @@ std::string_view string_at(std::string_view encoded, Offset offset) try {
 void check_string_room(size_t, int64_t) {}
 // Zeros are a table in which each string is the same empty one.
 void initialize_strings(std::span<std::byte> bytes, int64_t) { std::ranges::fill(bytes, std::byte{0}); }
-void release_strings(std::span<std::byte>, int64_t) noexcept {}
+void release_strings(Tensor&, int64_t) noexcept {}
 
-Tensor encode_strings(std::span<const std::string> strings) {
+Tensor encode_strings(std::span<const std::string> strings, ThreadPool& /*pool*/) {
   std::string table;
   size_t data_size = 0;
   for (const std::string& text : strings) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Strings are copied into and out of a run, on its threads.
+
 #include <vector>
 
 #include "runnel/base/thread_pool.h"
@@ -18,5 +20,7 @@ class FedStrings {
  private:
   std::vector<Tensor> kept_;
 };
+
+TF_Tensor* new_result_handle(Tensor&& tensor, ThreadPool& pool);
 
 }  // namespace runnel
