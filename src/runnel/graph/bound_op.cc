@@ -91,6 +91,8 @@ struct BoundOp::Prepared {
   mutable int misses = 0;
   std::vector<TensorGuard> guards;
   std::vector<std::pair<int, TensorSpec>> variables;  // By input.
+  /// Other resources that the rule looked at, such as a table for the shape of its values. They are not kept alive.
+  std::vector<std::pair<int, std::weak_ptr<Object>>> objects;
   int threads = 0;
   bool is_reusable = true;
   Analysis analysis;
@@ -106,7 +108,15 @@ struct BoundOp::Prepared {
       VariableState* variable = variable_behind(*inputs[input].tensor);
       if (variable ? variable->spec() != spec : spec.dtype != DType::invalid) return false;
     }
+    for (const auto& [input, object] : objects) {
+      const std::shared_ptr<Object>& given = inputs[input].tensor->item<Resource>().object;
+      if (object.owner_before(given) || given.owner_before(object)) return false;
+    }
     return threads == pool_threads;
+  }
+
+  bool is_obsolete() const {
+    return std::ranges::any_of(objects, [](const auto& seen) { return seen.second.expired(); });
   }
 };
 
@@ -164,6 +174,10 @@ std::shared_ptr<const BoundOp::Prepared> BoundOp::prepare(Inputs inputs, int thr
   Analysis& analysis = prepared->analysis = analyse(pointers);
   for (const int input : analysis.consulted) {
     const Tensor& tensor = *inputs[input].tensor;
+    if (tensor.dtype() == DType::resource && tensor.size() == 1 && !variable_behind(tensor)) {
+      prepared->objects.emplace_back(input, tensor.item<Resource>().object);
+      continue;
+    }
     prepared->is_reusable &= TensorGuard::can_pin(tensor);
     if (prepared->is_reusable) prepared->guards[input].pin(tensor);
   }
@@ -198,6 +212,7 @@ std::shared_ptr<const BoundOp::Prepared> BoundOp::prepared_for(Inputs inputs, in
   std::shared_ptr<const Prepared> prepared = prepare(inputs, threads);
   if (prepared->is_reusable) {
     const std::scoped_lock lock(mutex_);
+    if (!prepared->objects.empty()) std::erase_if(recent_, [](const auto& entry) { return entry->is_obsolete(); });
     if (recent_.size() == remembered_shapes && ++recent_.back()->misses == misses_to_forget) recent_.pop_back();
     if (recent_.size() < remembered_shapes) recent_.insert(recent_.begin(), prepared);
   }

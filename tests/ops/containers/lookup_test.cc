@@ -34,6 +34,26 @@ TEST(LookupTable, AgreesWithAMapThroughInsertionsAndRemovals) {
   }
 }
 
+TEST(LookupTable, TellsStringsApartByEveryByteAndNothingBeyondThem) {
+  std::vector<std::string> keys;
+  for (size_t size = 0; size < 20; ++size) {
+    keys.emplace_back(size, '\0');
+    for (size_t at = 0; at < size; ++at) keys.emplace_back(size, '\0')[at] = 'x';
+  }
+  Tensor places(DType::int64, {std::ssize(keys)});
+  std::iota(places.values<int64_t>().begin(), places.values<int64_t>().end(), 0);
+  Tensor wanted = Tensor::from<std::string>(keys, places.shape());
+  LookupTable table({DType::string, {DType::int64, {}}, true});
+  table.insert(wanted, places);
+  for (std::string& key : wanted.values<std::string>()) {
+    key += "old";
+    key.resize(key.size() - 3);
+  }
+  Tensor found(DType::int64, places.shape());
+  table.find(wanted, scalar<int64_t>(-1), found, ThreadPool::serial());
+  EXPECT_TRUE(identical(found, places));
+}
+
 TEST(Tables, GiveEachOfManyKeysItsValueOrItsOwnFallback) {
   constexpr int64_t count = 3001;
   Tensor keys(DType::int64, {count});

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "runnel/base/thread_pool.h"
 #include "runnel/ops/array/row_copier.h"
@@ -18,8 +19,7 @@ class FoundValues {
 
   /// `fallback` is one row of `width` elements, or one for each key. The tensors must outlive it.
   FoundValues(const Tensor& held, const Tensor& fallback, Tensor& values, int64_t width)
-      : held_(held.bytes().data()),
-        fallback_(fallback.bytes().data()),
+      : starts_{held.bytes().data(), fallback.bytes().data()},
         values_(values.bytes().data()),
         dtype_(values.dtype()),
         width_(width),
@@ -45,23 +45,28 @@ class FoundValues {
   static constexpr int64_t block_size = 64;
 
   const std::byte* source_of(int64_t at, int64_t row) const {
-    const std::array choices{held_ + std::max<int64_t>(row, 0) * row_bytes_, fallback_ + at * fallback_step_};
-    const std::byte* source = choices[row == not_found ? 1 : 0];
+    const int64_t missing = static_cast<int64_t>(static_cast<uint64_t>(row) >> 63);
+    const std::byte* source = starts_[missing] + (row + missing) * row_bytes_ + (at & -missing) * fallback_step_;
     __builtin_prefetch(source);
     return source;
   }
 
   [[gnu::flatten]] void copy(std::span<const std::byte* const> sources, std::byte* to) const {
-    const size_t bytes = row_bytes_;
-    const bool are_plain = is_plain(dtype_);
-    for (const std::byte* from : sources) {
-      are_plain ? copy_row_bytes(from, to, bytes) : copy_elements(dtype_, from, to, width_);
-      to += bytes;
+    const auto copy_plain = [&](size_t bytes) {
+      for (const std::byte* from : sources) copy_row_bytes(from, std::exchange(to, to + bytes), bytes);
+    };
+    if (!is_plain(dtype_)) {
+      for (const std::byte* from : sources) copy_elements(dtype_, from, std::exchange(to, to + row_bytes_), width_);
+    } else if (row_bytes_ == sizeof(int64_t)) {
+      copy_plain(sizeof(int64_t));
+    } else if (row_bytes_ == sizeof(float)) {
+      copy_plain(sizeof(float));
+    } else {
+      copy_plain(row_bytes_);
     }
   }
 
-  const std::byte* held_;
-  const std::byte* fallback_;
+  std::array<const std::byte*, 2> starts_;  // Of the table's values and of the fallback.
   std::byte* values_;
   DType dtype_;
   int64_t width_;

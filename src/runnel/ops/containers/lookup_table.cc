@@ -1,15 +1,52 @@
 #include "runnel/ops/containers/lookup_table.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <cstring>
 #include <mutex>
 
 #include "runnel/base/hash.h"
+#include "runnel/base/string_writing.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/containers/found_values.h"
 #include "runnel/ops/strings/murmur.h"
+#include "runnel/tensor/dispatch.h"
 
 namespace runnel {
+namespace {
+
+/// A short string as two numbers: its bytes, then zeros, and last its size. Reading it so takes no branch.
+struct ShortText {
+  explicit ShortText(const std::string& text) {
+    static constexpr std::array<uint64_t, 4> ones_then_zeros{UINT64_MAX, UINT64_MAX, 0, 0};
+    std::array<uint64_t, 2> mask{};
+    std::memcpy(mask.data(), reinterpret_cast<const char*>(&ones_then_zeros) + sizeof mask - text.size(), sizeof mask);
+    std::memcpy(&low, text.data(), sizeof low);
+    std::memcpy(&high, text.data() + sizeof low, sizeof high);
+    low &= mask[0];
+    high = (high & mask[1]) | uint64_t{text.size()} << 56;
+  }
+
+  uint64_t low = 0;
+  uint64_t high = 0;
+};
+static_assert(sizeof(ShortText) == short_string_room);
+
+[[gnu::always_inline]] inline uint64_t hash_of(const std::string& text) {
+  if (text.size() > short_string_bytes) return murmur_hash(text);
+  const ShortText words(text);
+  return murmur_finish(murmur_scramble(words.low) ^ words.high);
+}
+
+[[gnu::always_inline]] inline bool same_text(const std::string& a, const std::string& b) {
+  if (std::max(a.size(), b.size()) > short_string_bytes) return a == b;
+  const ShortText left(a);
+  const ShortText right(b);
+  return ((left.low ^ right.low) | (left.high ^ right.high)) == 0;
+}
+
+}  // namespace
 
 Table::Table(Options options) : options_(std::move(options)) {
   if (!(DType::string | DType::int32 | DType::int64).contains(options_.key_dtype)) {
@@ -47,11 +84,12 @@ void Table::check_fallback(const Tensor& keys, const Tensor& fallback) const {
 /// A tensor of keys, of whichever type.
 class LookupTable::Keys {
  public:
-  explicit Keys(const Tensor& keys) : dtype_(keys.dtype()), data_(keys.data()) {}
+  Keys(DType dtype, const void* data) : dtype_(dtype), data_(data) {}
+  explicit Keys(const Tensor& keys) : Keys(keys.dtype(), keys.data()) {}
 
   /// No two integers have the same hash.
-  uint64_t hash(int64_t at) const {
-    if (dtype_ == DType::string) return murmur_hash(text(at));
+  [[gnu::always_inline]] uint64_t hash(int64_t at) const {
+    if (dtype_ == DType::string) return hash_of(text(at));
     const bool is_wide = dtype_ == DType::int64;
     return hash_combine(0, is_wide ? static_cast<const int64_t*>(data_)[at] : static_cast<const int32_t*>(data_)[at]);
   }
@@ -83,11 +121,13 @@ void LookupTable::check_mutable() const {
   };
   // Nothing can predict how long a search is, so the first steps, which end nearly all, take no branch.
   size_t slot = hash & mask;
-  for (int step = 0; step < 2; ++step) slot = (slot + (is_another_keys(slot) ? 1 : 0)) & mask;
+  const size_t passes_first = is_another_keys(slot) ? 1 : 0;
+  const size_t passes_second = is_another_keys((slot + 1) & mask) ? 1 : 0;
+  slot = (slot + passes_first + (passes_first & passes_second)) & mask;
   for (;; slot = (slot + 1) & mask) {
     if (is_another_keys(slot)) continue;
     const Slot& held = slots_[slot];
-    if (!keys.are_strings() || held.row == no_row || keys.text(at) == Keys(keys_).text(held.row)) return slot;
+    if (!keys.are_strings() || held.row == no_row || same_text(keys.text(at), Keys(keys_).text(held.row))) return slot;
   }
 }
 
@@ -97,14 +137,20 @@ void LookupTable::find(const Tensor& keys, const Tensor& fallback, Tensor& value
   if (!options_.is_mutable && size_ == 0)
     throw FailedPrecondition("the table is not initialized. Run its initializer.");
   static_assert(no_row == FoundValues::not_found);
-  const Keys wanted(keys);
-  const auto begin_search = [&](int64_t at) {
-    const uint64_t hash = wanted.hash(at);
-    __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
-    return hash;
-  };
-  const auto end_search = [&](int64_t at, uint64_t hash) { return slots_[slot_of(wanted, at, hash)].row; };
-  FoundValues(values_, fallback, values, options_.value.shape.size()).fill(keys.size(), pool, begin_search, end_search);
+  const FoundValues found(values_, fallback, values, options_.value.shape.size());
+  // With the type a constant, the loops lose their tests of it.
+  dispatch<Join<Indices, Types<std::string>>>(keys.dtype(), [&]<class K>() {
+    const void* const wanted = keys.data();
+    const auto begin_search = [wanted, slots = slots_.data(), mask = slots_.size() - 1](int64_t at) {
+      const uint64_t hash = Keys(dtype_of<K>, wanted).hash(at);
+      __builtin_prefetch(slots + (hash & mask));
+      return hash;
+    };
+    const auto end_search = [this, wanted](int64_t at, uint64_t hash) {
+      return slots_[slot_of(Keys(dtype_of<K>, wanted), at, hash)].row;
+    };
+    found.fill(keys.size(), pool, begin_search, end_search);
+  });
 }
 
 void LookupTable::clear() {
