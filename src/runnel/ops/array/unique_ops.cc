@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "runnel/base/hash.h"
 #include "runnel/base/string_writing.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/equal_values.h"
@@ -67,6 +68,7 @@ Tensor empty_slots(int64_t count) {
 Group held_or(Group slot, Group next) { return static_cast<Group>(std::min<uint32_t>(slot, next)); }
 
 using EqualRows = FunctionRef<bool(int64_t, int64_t)>;
+constexpr auto always_equal = [](int64_t, int64_t) { return true; };
 
 /// Group numbers by hash, with open addressing. It grows with the groups, so that few of them stay in the cache.
 class GroupTable {
@@ -77,8 +79,10 @@ class GroupTable {
     make_room(static_cast<int64_t>(std::bit_ceil(std::min(hashes.size() + 1, most_at_first))) * sparseness);
   }
 
-  /// Without `equal`, the hashes decide.
-  void assign(Groups& groups, const EqualRows* equal) {
+  /// `equal` has the last word on rows with the same hash. Only `EqualRows` may find a row unequal to itself.
+  template <class Equal>
+  void assign(Groups& groups, const Equal& equal) {
+    constexpr bool allows_nan = std::is_same_v<Equal, EqualRows>;
     groups.assign([&, first_rows = groups.first_rows()](int64_t row, Group next) {
       constexpr int64_t lookahead = 16;
       if (next * sparseness > std::ssize(slots_)) grow();
@@ -86,10 +90,10 @@ class GroupTable {
       const uint64_t hash = hashes_[next] = hashes_[row];
       Group& slot = find(hash, [&](Group held) {
         const Group group = held_or(held, next);
-        return hashes_[group] == hash && (!equal || group == next || (*equal)(row, first_rows[group]));
+        return hashes_[group] == hash && ((allows_nan && group == next) || equal(row, first_rows[group]));
       });
       // A row with a NaN matches nothing.
-      if (equal && slot == no_group && !(*equal)(row, row)) return next;
+      if (allows_nan && slot == no_group && !equal(row, row)) return next;
       return slot = held_or(slot, next);
     });
   }
@@ -131,7 +135,7 @@ class GroupTable {
 };
 
 /// A short string as two numbers, found with no branch on its length, which nothing could predict.
-std::array<uint64_t, 2> as_numbers(const std::string& text) {
+inline std::pair<uint64_t, uint64_t> as_numbers(const std::string& text) {
   // Any string has room for this much. The zeros of the mask start where it ends.
   static constexpr std::array<uint64_t, 4> masks{UINT64_MAX, UINT64_MAX, 0, 0};
   std::array<uint64_t, 2> words;
@@ -147,7 +151,8 @@ struct SameValue {
     return Widened<T>(a) == Widened<T>(b);
   }
   bool operator()(const std::string& a, const std::string& b) const {
-    return a.size() == b.size() && (a.size() <= short_string_bytes ? as_numbers(a) == as_numbers(b) : a == b);
+    if (std::max(a.size(), b.size()) > short_string_bytes) return a == b;
+    return as_numbers(a) == as_numbers(b);
   }
 };
 
@@ -162,13 +167,23 @@ uint64_t hash_row(std::span<const T> row) {
     } else if constexpr (std::is_integral_v<T>) {
       hash ^= static_cast<uint64_t>(+value);
     } else if (value.size() <= short_string_bytes) {
-      hash ^= hash_row<uint64_t>(as_numbers(value));
+      const auto [low, high] = as_numbers(value);
+      hash ^= hash_combine(low * golden_ratio, high);
     } else {
       hash ^= util::Fingerprint64(value.data(), value.size());
     }
     hash = (hash ^ hash >> 32) * golden_ratio;
   }
   return hash;
+}
+
+void group_strings(std::span<const std::string> texts, std::span<uint64_t> hashes, Groups& groups, ThreadPool& pool) {
+  // Hashing a short string costs less than moving its hash between cores.
+  const bool are_short = texts[texts.size() / 2].size() <= short_string_bytes;
+  (are_short ? ThreadPool::serial() : pool).for_ranges(std::ssize(texts), 20, [=](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) hashes[i] = hash_row(texts.subspan(i, 1));
+  });
+  GroupTable(hashes).assign(groups, [texts](int64_t a, int64_t b) { return SameValue()(texts[a], texts[b]); });
 }
 
 template <class T>
@@ -179,32 +194,18 @@ void group_equal_rows(std::span<const T> values, Groups& groups, ThreadPool& poo
   const auto equal = [=](int64_t a, int64_t b) { return std::ranges::equal(row(a), row(b), SameValue()); };
   Tensor memory(DType::uint64, {count});
   const std::span<uint64_t> hashes = memory.values<uint64_t>();
-  const auto holds_for_all = [&](const auto& test) {
-    std::atomic<bool> holds = true;
-    pool.for_ranges(count, static_cast<int64_t>(width) * (is_plain(dtype_of<T>) ? 2 : 20),
-                    [&](int64_t first, int64_t last) {
-                      for (int64_t i = first; i < last; ++i) {
-                        if (!test(i)) holds = false;
-                      }
-                    });
-    return holds.load();
-  };
-  const auto hash_and_rule_out_nan = [&](int64_t i) {
-    hashes[i] = hash_row(row(i));
-    return !std::is_floating_point_v<Widened<T>> || equal(i, i);
-  };
-  // Unequal rows hardly ever share a hash, and checking that afterwards is work that threads can share.
-  if (holds_for_all(hash_and_rule_out_nan)) {
-    GroupTable(hashes).assign(groups, nullptr);
-    const auto equals_first = [&, firsts = groups.first_rows(), of_row = groups.of_row().values<Group>()](int64_t i) {
-      return equal(i, firsts[of_row[i]]);
-    };
-    if ((width == 1 && is_plain(dtype_of<T>)) || holds_for_all(equals_first)) return;
-    holds_for_all(hash_and_rule_out_nan);
-    groups = Groups(count);
+  if constexpr (!is_plain(dtype_of<T>)) {
+    if (width == 1 && count > 0) return group_strings(values, hashes, groups, pool);
   }
-  const EqualRows compare = equal;
-  GroupTable(hashes).assign(groups, &compare);
+  std::atomic<bool> hashes_decide = width == 1;
+  pool.for_ranges(count, static_cast<int64_t>(width) * (is_plain(dtype_of<T>) ? 2 : 20),
+                  [&](int64_t first, int64_t last) {
+                    for (int64_t i = first; i < last; ++i) {
+                      hashes[i] = hash_row(row(i));
+                      if (std::is_floating_point_v<Widened<T>> && !equal(i, i)) hashes_decide = false;
+                    }
+                  });
+  hashes_decide ? GroupTable(hashes).assign(groups, always_equal) : GroupTable(hashes).assign(groups, EqualRows(equal));
 }
 
 /// Integers that lie close together, as ids do, are their own slots. Gives false if these do not.
