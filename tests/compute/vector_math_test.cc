@@ -29,8 +29,6 @@ Tensor sample_points() {
   for (int i = 1; i < 400; ++i) points.push_back(i * std::numbers::pi / 2);
   // Near these the inverse functions change their formulas or grow steep.
   for (int i = 1; i < Limits::digits; ++i) points.insert(points.end(), {1 - std::exp2(-i), 0.5 + std::exp2(-i)});
-  // A vector with one huge lane goes to the C library, so most vectors must have none.
-  std::sort(points.begin() + leading_points, points.end());
   for (size_t i = points.size(); i-- > 0;) points.push_back(-points[i]);
   return from_doubles(dtype_of<T>, points);
 }

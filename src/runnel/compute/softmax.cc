@@ -30,7 +30,7 @@ HWY_INLINE hn::Vec<D> sum_of_powers(D d, const T* x, hn::Vec<D> shift, T* terms,
       if (terms) (hn::StoreU(powers[i], d, terms + done + i * lanes_of<D>), ...);
       part = hn::Add(part, (powers[i] + ...));
     };
-    for (; lanes_of < D >> 4 && done + 4 * lanes_of<D> <= end; done += 4 * lanes_of<D>) interleaved(0, 1, 2, 3);
+    for (; (lanes_of<D>) > 4 && done + 4 * lanes_of<D> <= end; done += 4 * lanes_of<D>) interleaved(0, 1, 2, 3);
     for_each_vector(d, end - done, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
       const auto powers = vector_math::exp(d, hn::Sub(lanes.load(d, x + done + i), shift));
       if (terms) lanes.store(powers, d, terms + done + i);

@@ -95,9 +95,11 @@ HWY_INLINE V erfc(D d, V x) {
 
 enum class Circular { sine, cosine, tangent };
 
+/// Passes over zeros, which stand for the lanes that are not wanted.
 template <Circular Function, class T>
 HWY_NOINLINE void circular_by_library(T* lanes, size_t count) {
   for (T* x = lanes; x != lanes + count; ++x) {
+    if (*x == 0) continue;
     *x = Function == Circular::sine ? std::sin(*x) : Function == Circular::cosine ? std::cos(*x) : std::tan(*x);
   }
 }
@@ -138,11 +140,13 @@ HWY_INLINE V circular_near(D d, V x) {
 /// The sine and cosine are within 2 ULP, and the tangent within 4.
 template <Circular Function, class D, class V>
 HWY_INLINE V circular(D d, V x) {
-  if (HWY_NATIVE_FMA && hn::AllFalse(d, is_many_turns(d, x))) return circular_near<Function>(d, x);
+  const auto is_far = HWY_NATIVE_FMA ? is_many_turns(d, x) : hn::Not(hn::Eq(x, hn::Zero(d)));
+  const V near = circular_near<Function>(d, x);
+  if (HWY_LIKELY(hn::AllFalse(d, is_far))) return near;
   std::array<hn::TFromD<D>, hn::MaxLanes(D())> lanes;
-  hn::StoreU(x, d, lanes.data());
+  hn::StoreU(hn::IfThenElseZero(is_far, x), d, lanes.data());
   circular_by_library<Function>(lanes.data(), lanes.size());
-  return hn::LoadU(d, lanes.data());
+  return hn::IfThenElse(is_far, hn::LoadU(d, lanes.data()), near);
 }
 
 /// Holds for -0 too.

@@ -113,6 +113,29 @@ TEST(Bessel, DoublesMeetTheStandardLibrary) {
   expect_curve(named_op("BesselY1"), 30, [](double x) -> double { return std::cyl_neumannl(1, x); }, absolute);
 }
 
+template <class T>
+void expect_leading_terms_at_the_extremes(Tolerance tolerance) {
+  const double least = std::numeric_limits<T>::min();
+  const double most = std::numeric_limits<T>::max();
+  const auto expect = [&](const char* name, double x, double y) {
+    SCOPED_TRACE(name);
+    expect_op(named_op(name), scalar(static_cast<T>(x)), scalar(static_cast<T>(y)), tolerance);
+  };
+  const double logarithm = std::log(least) - std::numbers::ln2 + std::numbers::egamma;
+  expect("BesselK0", least, -logarithm);
+  expect("BesselK1", least, 1 / least);
+  expect("BesselY0", least, 2 / pi * logarithm);
+  expect("BesselY1", least, -2 / pi / least);
+  expect("BesselI0e", most, 1 / std::sqrt(2 * pi) / std::sqrt(most));
+  expect("BesselK1e", most, std::sqrt(pi / 2) / std::sqrt(most));
+  for (const char* name : {"BesselI0", "BesselI1", "Expint"}) expect(name, most, HUGE_VAL);
+}
+
+TEST(Bessel, AndExpintReachBothEndsOfTheType) {
+  expect_leading_terms_at_the_extremes<float>({.relative = 2e-6});
+  expect_leading_terms_at_the_extremes<double>({.relative = 2e-14});
+}
+
 /// The op, with constants for its first inputs.
 auto with_parameters(const char* name, auto... parameters) {
   return [=](auto x) { return named_op(name)(zeros_like(x) + parameters..., x); };
@@ -131,6 +154,24 @@ TEST(IncompleteIntegrals, MeetTheirClosedFormsOnBothSidesOfThePeak) {
   expect_curve(with_parameters("IgammaGradA", 1.0), 20, slope, close);
 }
 
+TEST(Igammac, TendsToAMultipleOfTheExponentialIntegralForATinyParameter) {
+  const auto over_parameter = [](auto x) { return with_parameters("Igammac", 0x1p-60)(x)[0] * 0x1p60; };
+  expect_curve(over_parameter, 2, [](double x) { return -std::expint(-x); }, Tolerance{.relative = 1e-13});
+}
+
+TEST(Functions, GiveTheSameBitsWhateverTheNeighboursAre) {
+  const auto expect_alike = [](const auto& function, const Tensor& x, double intruder) {
+    std::vector<double> mixed;
+    for (const double value : x.values<double>()) mixed.insert(mixed.end(), {value, intruder});
+    const AnyOperand beside = function(constant(doubles(mixed)))[0][Slice{.step = 2}];
+    EXPECT_PRED2(identical, beside.tensor(), function(constant(x))[0].tensor());
+  };
+  const Tensor x = random_tensor<double>({200}, 1, 1.5, 6);
+  expect_alike(named_op("Sin"), x, 1e300);
+  expect_alike([](auto a) { return named_op("Igamma")(a, a + 0.5); }, x, 5000);
+  expect_alike([](auto q) { return named_op("Zeta")(math::select(q < 7, zeros_like(q) + 3, q), q); }, x, 7.5);
+}
+
 TEST(Zeta, TakesNoLongerFarBelowZero) {
   expect_op(named_op("Zeta"), scalar(2.0), doubles({1.0, -0.5, 0.5 - 0x1p50, -3.0}),
             doubles({pi * pi / 6, pi * pi / 2 + 4, pi * pi, HUGE_VAL}), Tolerance{.relative = 1e-13});
@@ -146,6 +187,12 @@ TEST(Complex, IsTakenApartAndPutTogether) {
   expect_op(named_op("ComplexAbs"), z, singles({5e30F, 1.0F, INFINITY}));
   expect_op(named_op("Angle"), z, singles({std::atan2(4.0, 3.0), pi, std::nan("")}));
   expect_op(named_op("Sin"), scalar(Complex(0, 1)), scalar(Complex(0, std::sinh(1.0F))));
+}
+
+TEST(Complex, TakesTensorFlowsSideOfABranchCut) {
+  const Tensor below = scalar(Complex(-4, -0.0F));
+  expect_op(named_op("Log1p"), below, scalar(Complex(std::log(3.0F), -std::numbers::pi_v<float>)));
+  expect_op(named_op("Rsqrt"), below, scalar(Complex(0, -0.5F)));
 }
 
 TEST(Xlogy, AndItsKinAreZeroWhateverTheOtherSideIs) {

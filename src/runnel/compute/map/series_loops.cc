@@ -31,6 +31,7 @@ HWY_INLINE V times(V a, V b) { return a * b; }
 HWY_INLINE V plus(V a, V b) { return a + b; }
 HWY_INLINE V inverse(V x) { return number(1) / x; }
 HWY_INLINE V slowest_part(V x) { return x; }
+HWY_INLINE V either(hn::Mask<D> mask, V a, V b) { return hn::IfThenElse(mask, a, b); }
 
 HWY_INLINE Dual times(Dual a, Dual b) { return {a.value * b.value, hn::MulAdd(a.slope, b.value, a.value * b.slope)}; }
 HWY_INLINE Dual plus(Dual a, Dual b) { return {a.value + b.value, a.slope + b.slope}; }
@@ -39,6 +40,9 @@ HWY_INLINE Dual inverse(Dual x) {
   return {value, hn::Neg(x.slope * value * value)};
 }
 HWY_INLINE V slowest_part(Dual x) { return x.slope; }
+HWY_INLINE Dual either(hn::Mask<D> mask, Dual a, Dual b) {
+  return {either(mask, a.value, b.value), either(mask, a.slope, b.slope)};
+}
 
 template <class Number>
 struct Level {
@@ -46,8 +50,9 @@ struct Level {
   Number denominator;
 };
 
-/// 1 / (`first` + a1 / (b1 + a2 / (b2 + ...))), where `level(n)` gives an and bn. It goes on until every lane has
-/// settled. The recurrences of the numerator and denominator need no division, but to scale them back now and then.
+/// 1 / (`first` + a1 / (b1 + a2 / (b2 + ...))), where `level(n)` gives an and bn. Each lane keeps the value at which
+/// it settled, however long the others go on. The recurrences of the numerator and denominator need no division, but to
+/// scale them back now and then.
 template <class Number, class Levels>
 HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool for_floats, const Levels& level) {
   constexpr int max_levels = 4000;
@@ -57,7 +62,7 @@ HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool
   Number earlier_bottom = one;
   Number top = one;
   Number bottom = first;
-  V before = number(0);
+  Number result = zero;
   auto unsettled = hn::FirstN(d, hn::Lanes(d));
   for (int n = 1; n < max_levels && !hn::AllFalse(d, unsettled); n += levels_at_once) {
 #pragma GCC unroll 4
@@ -69,11 +74,12 @@ HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool
     }
     const Number scale = inverse(bottom);
     earlier_top = times(earlier_top, scale), earlier_bottom = times(earlier_bottom, scale), top = times(top, scale);
+    const V before = slowest_part(result);
+    result = either(unsettled, top, result);
     unsettled = hn::And(unsettled, hn::Gt(hn::Abs(slowest_part(top) - before), hn::Abs(before) * tolerance));
-    before = slowest_part(top);
     bottom = one;
   }
-  return top;
+  return result;
 }
 
 /// Legendre's fraction for the upper incomplete gamma function of `a`, and the like for the lower one of `a` + 1.
@@ -130,13 +136,21 @@ HWY_INLINE V beta_fraction(V left, V right, V position, bool for_floats) {
 
 /// Sets `base` to `base`^-`x`. Small whole exponents are the common ones, and need only a few products.
 HWY_NOINLINE void take_inverse_power(V& base, const V& x) {
-  const double n = hn::GetLane(x);
-  if (n >= 1 && n <= 16 && n == static_cast<int>(n) && hn::AllTrue(d, hn::Eq(x, number(n)))) {
-    base = vector_math::whole_power(d, base, -static_cast<int>(n));
-  } else {
-    const V power = vector_math::exp(d, hn::Neg(x) * vector_math::log(d, base));
-    base = hn::IfThenElse(hn::Eq(base, number(1)), base, power);
+  const auto is_small = hn::And(hn::Ge(x, number(1)), hn::Le(x, number(16)));
+  auto waiting = hn::And(is_small, hn::Eq(floor_lanes(d, x), x));
+  V power = base;
+  if (!hn::AllTrue(d, waiting)) {
+    power = either(hn::Eq(base, number(1)), base, vector_math::exp(d, hn::Neg(x) * vector_math::log(d, base)));
   }
+  while (!hn::AllFalse(d, waiting)) {
+    std::array<double, lanes_of<D>> exponents;
+    hn::StoreU(x, d, exponents.data());
+    const double n = exponents[hn::FindFirstTrue(d, waiting)];
+    const auto has_n = hn::Eq(x, number(n));
+    power = either(has_n, vector_math::whole_power(d, base, -static_cast<int>(n)), power);
+    waiting = hn::AndNot(has_n, waiting);
+  }
+  base = power;
 }
 
 /// Sets `q`, which is above zero, to zeta(`x`, `q`): a few terms, and Euler and Maclaurin's formula for the rest. Where

@@ -39,13 +39,16 @@ Expr singular_near(const Expr& x, int order, const Fit& squares, Bessel function
     const double at = std::sqrt(s);
     return (function(order, at) - factor * std::log(at / 2) * regular(order, at)) * std::pow(at, order);
   });
-  return (order == 0 ? even : even / x) + factor * log(x * 0.5) * regular_near(x, order, squares, regular);
+  // Half of the least number is flushed to zero, and near 2 a difference of logarithms would cancel.
+  const Expr log_of_half =
+      log(select(x < 1, x, x * 0.5)) - select(x < 1, Expr::constant(std::numbers::ln2, x.dtype()), 0);
+  return (order == 0 ? even : even / x) + factor * log_of_half * regular_near(x, order, squares, regular);
 }
 
-/// A function that falls as 1 / sqrt(x).
+/// A function that falls as 1 / sqrt(x). The root comes first, since 1 / x is flushed to zero for the largest numbers.
 Expr falling(const Expr& x, const Fit& inverses, FunctionRef<double(double)> function) {
-  const Expr inverse = 1 / x;
-  return sqrt(inverse) * fitted(inverse, inverses, [&](double u) { return function(1 / u) / std::sqrt(u); });
+  const Expr root = rsqrt(x);
+  return root * fitted(square(root), inverses, [&](double u) { return function(1 / u) / std::sqrt(u); });
 }
 
 /// A function of order one is odd.

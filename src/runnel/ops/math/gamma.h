@@ -8,5 +8,7 @@ namespace runnel {
 
 Expr positive_lgamma(const Expr& z);
 Expr positive_digamma(const Expr& z);
+/// log(gamma(1 + a)) for `a` up to 2. It keeps the bits of a small `a` that the sum would round away.
+Expr lgamma_1p(const Expr& a);
 
 }  // namespace runnel

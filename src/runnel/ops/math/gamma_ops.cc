@@ -40,6 +40,15 @@ double stirling_rest(double inverse_square) {
   return sum;
 }
 
+constexpr double stirling_border = 3;
+
+/// log(gamma(z)) / ((z - 1) (z - 2)), from 1 to the border. Taking out the roots keeps the error small beside the
+/// result.
+Expr lgamma_without_roots(const Expr& z) {
+  return fitted(z, {.low = 1, .high = stirling_border, .double_terms = 28},
+                [](double at) { return static_cast<double>(long_lgamma(at) / ((at - 1.0L) * (at - 2))); });
+}
+
 /// Near the roots below zero it is a difference of large terms. Doubles make that precise enough for a float, and a
 /// double is left to the C library there.
 Expr lgamma_of(Expr x) {
@@ -91,31 +100,29 @@ Expr spence_of(Expr x) {
 
 }  // namespace
 
-// Taking out the roots at 1 and 2 keeps the error small beside the result.
+Expr lgamma_1p(const Expr& a) { return lgamma_without_roots(a + 1) * a * (a - 1); }
+
 Expr positive_lgamma(const Expr& z) {
-  constexpr double border = 3;
   const Expr logarithm = log(z);
   const Expr is_low = z < 1;
-  const Expr smooth = fitted(select(is_low, z + 1, z), {.low = 1, .high = border, .double_terms = 28},
-                             [](double at) { return static_cast<double>(long_lgamma(at) / ((at - 1.0L) * (at - 2))); });
+  const Expr smooth = lgamma_without_roots(select(is_low, z + 1, z));
   const Expr near = smooth * (z - 1) * select(is_low, z, z - 2) - select(is_low, logarithm, 0);
   const Expr inverse = 1 / z;
-  const Expr rest = fitted(square(inverse), {.high = 1 / (border * border), .double_terms = 12}, &stirling_rest);
+  const Expr rest =
+      fitted(square(inverse), {.high = 1 / (stirling_border * stirling_border), .double_terms = 12}, &stirling_rest);
   const Expr far = rest * inverse + (std::log(2 * pi) - 1) / 2 + (z - 0.5) * (logarithm - 1);
   // Adding zero takes the sign off the root at 1.
-  return select(z < border, near + 0, far);
+  return select(z < stirling_border, near + 0, far);
 }
 
 Expr positive_digamma(const Expr& z) {
   // From here on, what Stirling's series leaves out is under 1e-15. Smaller arguments are moved up by as much.
   constexpr int stirling_start = 8;
-  // The sum of 1 / (z + i), as one fraction.
-  Expr numerator = Expr::constant(1, z.dtype());
-  Expr denominator = z;
-  for (int i = 1; i < stirling_start; ++i) {
-    numerator = numerator * (z + i) + denominator;
-    denominator = denominator * (z + i);
-  }
+  // The sum of 1 / (z + i) is the slope of the product of z + i, over that product. Paired from both ends, its factors
+  // are t, t + 6, t + 10 and t + 12.
+  const Expr t = z * (z + 7);
+  const Expr numerator = polynomial(t, std::array{720.0, 504.0, 84.0, 4.0}) * (2 * z + 7);
+  const Expr denominator = polynomial(t, std::array{720.0, 252.0, 28.0, 1.0}) * t;
   const Expr small = z < stirling_start;
   const Expr moved = select(small, z + stirling_start, z);
   const Expr inverse = 1 / moved;

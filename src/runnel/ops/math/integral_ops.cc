@@ -98,7 +98,7 @@ Expr exponential_integral_of(Expr x) {
       log(x) + fitted(x, {0, near, 12, 20}, [](double at) { return exponential_integral(at) - std::log(at); });
   const Expr outer = select(x < far, fitted(inverse, {1 / far, 1 / near, 12, 30}, scaled),
                             fitted(inverse, {0, 1 / far, 7, 28}, scaled));
-  return select(x < near, inner, outer * inverse * exp(x));
+  return select(x < near, inner, exp(x) / x * outer);
 }
 
 /// Far out, the integral circles its limit: the rest is e^(i pi x^2 / 2) times a function that does not oscillate.

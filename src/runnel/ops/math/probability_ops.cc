@@ -55,7 +55,10 @@ class GammaTail {
         factor_(exp(a_ * log(x_) - x_ - positive_lgamma(shifted_))) {}
 
   Expr below() const { return finish(select(is_upper_, 1 - tail(), tail())); }
-  Expr above() const { return in_domain(select(is_upper_ || x_ == infinity, tail(), 1 - tail())); }
+  Expr above() const {
+    const Expr far = select(is_upper_ || x_ == infinity, tail(), 1 - tail());
+    return in_domain(select(a_ < 1 && x_ < 1, above_near_zero(), far));
+  }
 
   /// The derivative of `below` in `a`.
   Expr slope() const { return finish(unless_vanishing(factor_ * slope_over_factor())); }
@@ -66,6 +69,17 @@ class GammaTail {
   Expr tail() const {
     const Expr fraction = gamma_fraction(a_, narrow_x_);
     return unless_vanishing(min(factor_ * select(is_upper_, fraction, 1 + x_ * fraction), 1));
+  }
+
+  /// For a small `a` nearly all lies below `x`, and the difference from one would lose the rest. What lies below is
+  /// x^a / gamma(1 + a) times 1 + a * sum((-x)^n / (n! (a + n))), so the one can be taken out first.
+  Expr above_near_zero() const {
+    Expr sum = Expr::constant(0, DType::float64);
+    for (int n = dtype_ == DType::float64 ? 17 : 10; n > 0; --n) {
+      sum = (sum + std::pow(-1, n) / std::tgamma(n + 1) / (a_ + n)) * x_;
+    }
+    const Expr less_one = expm1(a_ * log(x_) - lgamma_1p(a_));
+    return -less_one - (less_one + 1) * a_ * sum;
   }
 
   Expr slope_over_factor() const {

@@ -46,10 +46,11 @@ Expr fitted(const Expr& x, const Fit& fit, FunctionRef<double(double)> function)
   return polynomial(origin == 0 ? x : x - origin, std::vector<double>(coefficients.begin(), coefficients.end()));
 }
 
-// The quotient undoes the rounding of 1 + x. Only infinity is its own logarithm.
+// The quotient undoes the rounding of 1 + x. Only infinity is its own logarithm. The imaginary part is kept out of the
+// sum, since the sign of its zero picks the side of the branch cut.
 Expr log1p_of(const Expr& x) {
   if (!complexes.contains(x.dtype())) return log1p(x);
-  const Expr sum = x + 1;
+  const Expr sum = make_complex(real_part(x) + 1, imaginary_part(x));
   const Expr logarithm = log(sum);
   return select(sum == 1 || sum == logarithm, x, logarithm * (x / (sum - 1)));
 }

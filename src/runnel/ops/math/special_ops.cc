@@ -32,7 +32,7 @@ Expr truncated_mod(Expr x, Expr y) {
 /// `value`, times `alpha` wherever `x` is not above zero. Taking the larger is quicker, where it is the same.
 Expr leaky(const Expr& value, const Expr& x, float alpha) {
   constexpr float least_half = 0x1p-14F;  // A smaller one may round to zero, whose product with infinity is NaN.
-  if (value.identity() == x.identity() && alpha >= least_half && alpha <= 1) return max(x, x * alpha);
+  if (value.identity() == x.identity() && alpha >= least_half && alpha <= 1) return max(x * alpha, x);
   return select(x > 0, value, value * alpha);
 }
 
