@@ -52,7 +52,8 @@ void expect_folds_match_plain_loops(ScalarOp op, DType dtype, int64_t rows, int6
 }
 
 TEST(Folds, MatchPlainLoopsOnNarrowAndWideRows) {
-  for (const auto [rows, columns] : {std::array{1, 1}, {37, 1}, {277, 3}, {67, 17}, {3, 135}}) {
+  for (const auto [rows, columns] :
+       {std::array{1, 1}, {37, 1}, {277, 3}, {67, 17}, {3, 135}, {101, 40}, {70, 64}, {17, 3}, {35, 9}}) {
     for (const DType dtype : {DType::float32, DType::float64, DType::int32, DType::int64, DType::int16}) {
       for (const ScalarOp op : {ScalarOp::add, ScalarOp::max, ScalarOp::min}) {
         expect_folds_match_plain_loops(op, dtype, rows, columns);

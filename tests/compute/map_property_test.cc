@@ -114,7 +114,7 @@ class RandomMap {
     Dims dims;
     for (int rank = below(6); rank > 0; --rank) {
       const int size = sizes[below(sizes.size())];
-      dims.insert(below(dims.size() + 1), Shape(dims).size() * size <= 6000 ? size : 1);
+      dims.insert(below(dims.size() + 1), Shape(dims).size() * size <= 12000 ? size : 1);
     }
     map.shape = dims;
   }

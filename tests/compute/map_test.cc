@@ -7,6 +7,7 @@
 
 #include "compute/map_testing.h"
 #include "runnel/compute/expr_functions.h"
+#include "runnel/compute/map/program.h"
 
 namespace runnel::map_testing {
 namespace {
@@ -168,6 +169,63 @@ TEST(Map, TakesMoreLiveValuesThanFitOnTheStack) {
   const Expr both_ways = std::accumulate(terms.rbegin(), terms.rend(), forwards);
   const Tensor ones = filled(DType::float32, {1500}, 1);
   EXPECT_IDENTICAL(run_map(broadcasting_map({ones}, {both_ways}), {ones})[0], filled(DType::float32, {1500}, 10101));
+}
+
+TEST(Map, SkipsOnlyTheSidesOfASelectThatABlockNeverTakes) {
+  // Stretches of several blocks below -1, up to 0 and above, and then a lone element of each among others.
+  std::vector<double> values(40'000);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = std::min(static_cast<double>(i) / 7000 - 2, 1.5);
+  values[30'000] = -1.5;
+  values[34'001] = -0.5;
+  values.back() = -0.25;
+  const Tensor x = from_doubles(DType::float64, values);
+  const Expr element = input(0, DType::float64);
+  const Expr shared = tanh(element);
+  const Expr inner = select(element < -1, sin(shared), cos(element) + shared);
+  const std::vector<Expr> recipes{select(element < 0, exp(inner), log(element) * 2 + shared), inner};
+  for_each_instruction_set([&] {
+    // As an output too, the inner choice is needed everywhere.
+    for (const int outputs : {1, 2}) {
+      const auto results = run_map(broadcasting_map({x}, {recipes.begin(), recipes.begin() + outputs}), {x});
+      for (size_t i = 0; i < values.size(); ++i) {
+        const double v = values[i];
+        const double chosen = v < -1 ? std::sin(std::tanh(v)) : std::cos(v) + std::tanh(v);
+        const double expected = v < 0 ? std::exp(chosen) : std::log(v) * 2 + std::tanh(v);
+        ASSERT_TRUE(v == 0 || std::abs(results[0].values<double>()[i] - expected) < 1e-13) << i;
+        ASSERT_TRUE(outputs == 1 || std::abs(results[1].values<double>()[i] - chosen) < 1e-13) << i;
+      }
+    }
+  });
+}
+
+TEST(Map, ThrowsFromASideOfASelectThatIsNeverTaken) {
+  const auto guarded = [](const Expr& n) { return select(n == 0, 1, exp(exp(cast(5 / n, DType::float32)))); };
+  EXPECT_THROW(map_unary(guarded, vector_of({0, 0})), InvalidArgument);
+}
+
+/// Compares the sum of a dense array and a broadcast one, whose blocks are gathered by a `Shuffle`, with a plain loop.
+void expect_shuffled_sum(DType dtype, const Shape& shape, const Shape& part) {
+  std::vector<double> counting(part.size());
+  std::iota(counting.begin(), counting.end(), 0);
+  const std::vector inputs{filled(dtype, shape, 1), from_doubles(dtype, counting).reshaped(part)};
+  const Map map = broadcasting_map(inputs, {input(0, dtype) + input(1, dtype)});
+  std::vector<double> expected(shape.size(), 1);
+  for (int64_t i = 0; i < shape.size(); ++i) {
+    for (int64_t axis = shape.rank() - 1, rest = i; axis >= 0; rest /= shape[axis--]) {
+      expected[i] += static_cast<double>(rest % shape[axis] * map.inputs[1].layout.strides[axis]);
+    }
+  }
+  EXPECT_FALSE(map::Program(map, {}).shuffles.empty());
+  for_each_instruction_set([&] { EXPECT_TRUE(to_doubles(run_map(map, inputs)[0]) == expected); });
+}
+
+TEST(Map, BroadcastsAlongShortRowsByShuffles) {
+  for (const DType dtype : {DType::float32, DType::int64}) {
+    expect_shuffled_sum(dtype, {2001, 3}, {2001, 1});
+    expect_shuffled_sum(dtype, {333, 17}, {333, 1});
+    expect_shuffled_sum(dtype, {301, 8, 2}, {301, 1, 2});
+    expect_shuffled_sum(dtype, {41, 3}, {41, 1});
+  }
 }
 
 TEST(Map, ALongLoopMayOverwriteItsInputsInEitherOrder) {

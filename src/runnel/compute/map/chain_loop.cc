@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "runnel/compute/map/loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,8 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace runnel::map::HWY_NAMESPACE {
 namespace {
 
-/// Enough to hide the cost of decoding a link, and half of the registers that AVX2 has.
-constexpr size_t accumulator_vectors = 8;
+/// Enough to hide the cost of decoding a link, and half of the registers that x86 has.
+constexpr size_t accumulator_vectors = HWY_TARGET == HWY_AVX3 ? 16 : 8;
 
 // Sets each vector `x` of the accumulator to `value`, in which `y` is the matching part of the link's operand.
 #define RUNNEL_BINARY_LINK(name, value)                                \
@@ -113,18 +115,26 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
 
 #undef RUNNEL_BINARY_LINK
 
+/// Runs passes of `Vectors` vectors from `done` on. A pass over one vector takes nearly as long as one over many, so
+/// what is left goes to passes of half as many.
+template <class T, size_t Vectors>
+HWY_INLINE void run_passes(const Link* links, void* const* slots, int64_t done, int64_t count) {
+  using D = hn::ScalableTag<T>;
+  constexpr int64_t stride = Vectors * lanes_of<D>;
+  const auto pass = [&]<size_t... I>(std::index_sequence<I...>, auto lanes) RUNNEL_VECTOR_LAMBDA {
+    run_links<T>(links, slots, done, lanes, (static_cast<void>(I), hn::Zero(D()))...);
+  };
+  for (; done + stride <= count; done += stride) pass(std::make_index_sequence<Vectors>(), AllLanes());
+  if constexpr (Vectors > 1) {
+    run_passes<T, Vectors / 2>(links, slots, done, count);
+  } else if constexpr (stride > 1) {
+    if (done < count) pass(std::make_index_sequence<1>(), FirstLanes{count - done});
+  }
+}
+
 template <class T>
 void chain_loop(const Link* links, void* const* slots, int64_t count) {
-  using D = hn::ScalableTag<T>;
-  constexpr int64_t stride = accumulator_vectors * lanes_of<D>;
-  const auto zero = hn::Zero(D());
-  int64_t done = 0;
-  for (; done + stride <= count; done += stride) {
-    run_links<T>(links, slots, done, AllLanes(), zero, zero, zero, zero, zero, zero, zero, zero);
-  }
-  for_each_vector(D(), count - done, [&](int64_t i, auto lanes) RUNNEL_VECTOR_LAMBDA {
-    run_links<T>(links, slots, done + i, lanes, zero);
-  });
+  run_passes<T, accumulator_vectors>(links, slots, 0, count);
 }
 
 }  // namespace

@@ -56,6 +56,13 @@ void gather(const Tiling& tiling, const Program::Array& input, const Block& bloc
   });
 }
 
+/// Any byte but zero is true.
+bool contains(const void* conditions, int64_t count, bool wanted) {
+  const auto* bytes = static_cast<const uint8_t*>(conditions);
+  if (!wanted) return std::memchr(bytes, 0, count) != nullptr;
+  return bytes[0] != 0 || std::memcmp(bytes, bytes + 1, count - 1) != 0;
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const Program& program, const StepArgs& args, size_t extra_bytes)
@@ -92,12 +99,16 @@ void Interpreter::run_phase(const Program::Phase& phase, const Block& block) {
       gather(program_.tiling, input, block, locate_input(input, block), slots_[input.slot]);
     }
   }
-  for (const Program::Instruction& next : phase.instructions) {
-    if (next.chain) {
-      next.chain(&program_.links[next.first_link], slots_, block.count);
-    } else {
-      next.loop(slots_[next.result], slots_[next.args[0]], slots_[next.args[1]], slots_[next.args[2]],
-                next.uniform ? 1 : block.count, next.uniform_args);
+  const Program::Instruction* const end = phase.instructions.end();
+  for (const Program::Instruction* next = phase.instructions.begin(); next != end; ++next) {
+    const int64_t count = next->uniform ? 1 : block.count;
+    const auto [a, b, c] = next->args;
+    if (next->loop) {
+      next->loop(slots_[next->result], slots_[a], slots_[b], slots_[c], count, next->uniform_args);
+    } else if (next->chain) {
+      next->chain(&program_.links[next->first_link], slots_, count);
+    } else if (!contains(slots_[a], count, next->wanted)) {
+      next += next->guarded;
     }
   }
 }

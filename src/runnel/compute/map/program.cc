@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/map/branches.h"
 
 namespace runnel::map {
 namespace {
@@ -20,15 +21,6 @@ SmallVector<int, 4> lower_outputs(const Map& map, DType total_type, ValueList& v
   return results;
 }
 
-/// Large enough to spread the cost of a call, and small enough that the registers stay in a 32 KB cache.
-int64_t max_block_size(const Map& map, const ValueList& values) {
-  const size_t count = values.values().size();
-  if (count == 1 && map.reduction) return 4096;
-  size_t widest = map.reduction ? sizeof(float) : 1;
-  for (const Value& value : values.values()) widest = std::max(widest, size_of(value.dtype));
-  return (count <= 24 ? 1024 : 512) * static_cast<int64_t>(std::max<size_t>(sizeof(float) / widest, 1));
-}
-
 /// Roughly, for 16 elements.
 int64_t cycles_of(const Value& value) {
   using enum ScalarOp;
@@ -42,6 +34,39 @@ int64_t cycles_of(const Value& value) {
   const bool is_slow = std::ranges::find(slow, value.op) != slow.end();
   const int64_t factor = is_slow ? 10 : value.op == div || value.op == sqrt ? 4 : 1;
   return base * factor * (complexes.contains(value.dtype) ? 2 : 1);
+}
+
+/// Whether an input is dense or one number, and so needs no register whatever the blocks are.
+bool is_read_in_place(const Shape& shape, const Strided& layout) {
+  bool is_dense = true;
+  bool is_uniform = true;
+  int64_t dense_stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; dense_stride *= shape[axis--]) {
+    is_dense &= shape[axis] == 1 || layout.strides[axis] == dense_stride;
+    is_uniform &= shape[axis] == 1 || layout.strides[axis] == 0;
+  }
+  return is_dense || is_uniform;
+}
+
+/// Large enough to spread the cost of a block, and small enough that the registers stay in a 32 KB cache and that
+/// threads can share the blocks evenly.
+int64_t max_block_size(const Map& map, const ValueList& list) {
+  constexpr int64_t enough_cycles = 4000;
+  const std::span<const Value> values = list.values();
+  if (values.size() == 1 && map.reduction) return 4096;
+  int64_t widest = map.reduction ? sizeof(float) : 1;
+  int64_t cycles = 0;
+  int registers = map.reduction ? 0 : -1;  // At most. The last value goes straight to an output.
+  for (const Value& value : values) {
+    widest = std::max<int64_t>(widest, size_of(value.dtype));
+    cycles += cycles_of(value);
+    const bool is_input = value.op == ScalarOp::input;
+    if (value.loop || (is_input && !is_read_in_place(map.shape, map.inputs[value.input].layout))) ++registers;
+  }
+  const int64_t max_bytes = registers <= 0 ? 32768 : registers <= 3 ? 8192 : 0;
+  int64_t size = (values.size() <= 24 ? 1024 : 512) * std::max<int64_t>(4 / widest, 1);
+  while (2 * size * widest <= max_bytes && size / 16 * cycles < enough_cycles) size *= 2;
+  return size;
 }
 
 /// The link that does `value` when the accumulator holds its argument number `held`.
@@ -78,13 +103,17 @@ class Compiler {
     for (int value = 0; value < count(); ++value) {
       if (!at(value).loop) place_leaf(value);
     }
+    const auto is_always_needed = [&](int value) {
+      return facts_[value].is_output || facts_[value].steady || value == program_.reduced_slot;
+    };
+    const Branches branches(program_.values.values(), is_always_needed, cycles_of);
     for (const bool steady : {true, false}) {
       SmallVector<int, 16> order;
       for (int value = 0; value < count(); ++value) {
         if (at(value).loop && facts_[value].steady == steady) order.push_back(value);
       }
       for (const int value : order) place_operation(value);
-      emit(order, steady ? program_.setup : program_.body);
+      emit_branches(order, branches, steady ? program_.setup : program_.body);
     }
     estimate_cost();
   }
@@ -214,6 +243,25 @@ class Compiler {
     const bool is_real = operation.dtype == DType::float32 || operation.dtype == DType::float64;
     if (!is_real || facts_[value].uniform || at(operation.args[0]).dtype != operation.dtype) return false;
     return operation.op == ScalarOp::cast || link_for(operation, 0);
+  }
+
+  /// Puts each run of values of one branch behind the tests that lead to it, outermost first.
+  void emit_branches(std::span<const int> order, const Branches& branches, Program::Phase& phase) {
+    while (!order.empty()) {
+      const int branch = branches.of(order[0]);
+      size_t length = 1;
+      while (length < order.size() && branches.of(order[length]) == branch) ++length;
+      const size_t start = phase.instructions.size();
+      emit(order.first(length), phase);
+      for (int outer = branch; outer != Branches::trunk; outer = branches[outer].parent) {
+        const int condition = branches[outer].condition;
+        phase.instructions.insert(start, {.args = {condition},
+                                          .guarded = static_cast<int>(phase.instructions.size() - start),
+                                          .wanted = branches[outer].wanted,
+                                          .uniform = facts_[condition].uniform});
+      }
+      order = order.subspan(length);
+    }
   }
 
   /// Runs of two or more float operations become chains.

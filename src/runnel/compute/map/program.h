@@ -13,14 +13,18 @@ namespace runnel::map {
 /// Each value has a *slot*, which points to its elements for the current block: in an input, in an output, among the
 /// constants, or in a register, which is a piece of the thread's workspace.
 struct Program {
+  /// With neither a loop nor a chain, it is a test: unless some element of the condition in `args[0]` is `wanted`, the
+  /// next `guarded` instructions are skipped.
   struct Instruction {
     Loop loop;
     Chain chain;  // If not null it runs instead, from `first_link` on.
     int result;
     std::array<int, 3> args;
     int first_link;
+    int guarded;
+    bool wanted;
     uint8_t uniform_args;
-    bool uniform;  // The result is one element.
+    bool uniform;  // The result, or the condition, is one element.
   };
   /// An input or an output.
   struct Array {

@@ -130,7 +130,13 @@ class Reduction {
     const int64_t task_cycles = block_cycles_ * (tiling_.blocks_per_tile() / parts_);
     args.pool.for_ranges(tiles_ * parts_, task_cycles, [&](int64_t begin, int64_t end) {
       Interpreter interpreter(program_, args, levels_ * level_bytes_);
-      for (int64_t task = begin; task < end; ++task) run_part(interpreter, args, task % tiles_, task / tiles_);
+      for (int64_t task = begin; task < end; ++task) {
+        if (tiling_.blocks_per_tile() == 1) {
+          run_lone_block(interpreter, args, tiling_.block(task));
+        } else {
+          run_part(interpreter, args, task % tiles_, task / tiles_);
+        }
+      }
     });
     if (parts_ == 1) return;
     const std::byte* later_parts = args.scratch + totals_.count() * totals_.width();
@@ -142,6 +148,14 @@ class Reduction {
   /// How many totals a block of `count` elements feeds.
   int64_t totals_in(int64_t count) const {
     return tiling_.reduces_rows() ? count / tiling_.columns(count) * totals_per_row_ : tiling_.columns(count);
+  }
+
+  /// A tile of one block has neither parts nor a tree.
+  void run_lone_block(Interpreter& interpreter, const StepArgs& args, const Block& block) const {
+    const int64_t count = totals_in(block.count);
+    totals_.start(interpreter.extra(), count);
+    fold_block(interpreter, block, interpreter.extra());
+    totals_.finish(interpreter.extra(), count, args, block.offset(total_strides_) * totals_per_row_);
   }
 
   void run_part(Interpreter& interpreter, const StepArgs& args, int64_t tile, int64_t part) const {

@@ -14,7 +14,7 @@ bool is_reduced(const Map& map, int axis) { return map.reduction && map.reductio
 
 /// Rounds `steps` down, where that leaves any, so that a block is whole groups of vectors, or else whole vectors.
 int64_t fit_to_vectors(int64_t steps, int64_t inner_size) {
-  for (const int64_t lanes : {128, 16}) {
+  for (const int64_t lanes : {256, 128, 16}) {
     const int64_t multiple = lanes / std::gcd(lanes, inner_size);
     if (steps >= multiple) return steps - steps % multiple;
   }

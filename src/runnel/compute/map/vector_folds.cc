@@ -51,19 +51,36 @@ HWY_INLINE auto fold_vectors(D d, hn::Vec<D> total, const hn::TFromD<D>* x, int6
   return total;
 }
 
-/// Gives the total of the lanes of each of `count` vectors, in one lane each. A round joins neighbouring lanes and
-/// packs two vectors into one, so that a vector's worth of rows takes about one round each, and not one for each bit.
+/// Joins neighbouring lanes, and packs two vectors into one.
+template <ScalarOp Op, class V>
+HWY_INLINE V join_neighbours(V low, [[maybe_unused]] V high) {
+#if HWY_TARGET == HWY_SCALAR
+  return low;
+#else
+  const hn::DFromV<V> d;
+  return combine<Op>(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+#endif
+}
+
+template <ScalarOp Op, int64_t Count, class V>
+HWY_INLINE V join_all(const V* vectors) {
+  // clang-format off
+  if constexpr (Count == 1) return *vectors;
+  else return join_neighbours<Op>(join_all<Op, Count / 2>(vectors), join_all<Op, Count / 2>(vectors + Count / 2));
+  // clang-format on
+}
+
+/// Gives the total of the lanes of each of `count` vectors, in one lane each. A vector's worth of rows takes about one
+/// join each, and not one for each bit. The last rounds of a whole group stay in registers.
 template <ScalarOp Op, class D>
-HWY_INLINE hn::Vec<D> fold_lanes([[maybe_unused]] D d, hn::Vec<D>* vectors, [[maybe_unused]] int64_t count) {
-#if HWY_TARGET != HWY_SCALAR
+HWY_INLINE hn::Vec<D> fold_lanes(D, hn::Vec<D>* vectors, int64_t count) {
+  constexpr int64_t unrolled = std::min<int64_t>(lanes_of<D>, 16);
   for (int64_t spread = lanes_of<D>; spread > 1; spread /= 2, count = (count + 1) / 2) {
+    if (spread == unrolled && count == unrolled) return join_all<Op, unrolled>(vectors);
     for (int64_t i = 0; i < count; i += 2) {
-      const auto low = vectors[i];
-      const auto high = vectors[std::min(i + 1, count - 1)];
-      vectors[i / 2] = combine<Op>(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+      vectors[i / 2] = join_neighbours<Op>(vectors[i], vectors[std::min(i + 1, count - 1)]);
     }
   }
-#endif
   return vectors[0];
 }
 
@@ -91,10 +108,14 @@ void fold_each_row(void* totals, const void* matrix, int64_t rows, int64_t colum
   for (int64_t first = 0; first < rows; first += width) {
     const FirstLanes group{std::min(width, rows - first)};
     hn::Vec<decltype(d)> partial[width];
-    for (int64_t i = 0; i < group.count; ++i, row += columns) {
-      const auto end = rest.count == 0 ? nothing : rest.pad(d, rest.load(d, row + vectors * width), nothing);
-      partial[i] = fold_vectors<Op>(d, end, row, vectors, width, AllLanes());
-    }
+    const auto fold_rows = [&](int64_t whole) RUNNEL_VECTOR_LAMBDA {
+      for (int64_t i = 0; i < group.count; ++i, row += columns) {
+        const auto end = rest.count == 0 ? nothing : rest.pad(d, rest.load(d, row + whole * width), nothing);
+        partial[i] = fold_vectors<Op>(d, end, row, whole, width, AllLanes());
+      }
+    };
+    // The loops over a short row would cost more than its arithmetic.
+    vectors == 0 ? fold_rows(0) : vectors == 1 ? fold_rows(1) : fold_rows(vectors);
     T* const total = static_cast<T*>(totals) + first;
     group.store(combine<Op>(group.load(d, total), fold_lanes<Op>(d, partial, group.count)), d, total);
   }
@@ -112,22 +133,43 @@ HWY_NOINLINE void fold_down_columns(T* totals, const T* matrix, int64_t rows, in
   });
 }
 
-/// Narrow rows would leave lanes empty, so a tall matrix is first read as one with several rows side by side.
+/// For rows of at most 16 bytes. A wider load would mostly straddle two cache lines. The totals go one at a time, since
+/// those of the next matrix lie just after, and their load would wait for a masked store.
+template <ScalarOp Op, class T>
+void fold_down_few_columns(T* totals, const T* matrix, int64_t rows, int64_t columns) {
+  using D = hn::CappedTag<T, 16 / sizeof(T)>;
+  const FirstLanes lanes{columns};
+  std::array<T, lanes_of<D>> parts;
+  const auto nothing = hn::Set(D(), identity<Op, T>());
+  hn::StoreU(fold_vectors<Op>(D(), nothing, matrix, rows, columns, lanes), D(), parts.data());
+  fold_short_rows<Op>(totals, parts.data(), columns, 1);
+}
+
+/// Narrow rows would leave lanes empty, so a tall matrix is first read as one with several rows side by side. That goes
+/// a band at a time, so that memory is read nearly in order.
 template <ScalarOp Op, class T>
 void fold_each_column(void* totals, const void* matrix, int64_t rows, int64_t columns) {
   constexpr int64_t width = lanes_of<hn::ScalableTag<T>>;
-  constexpr int64_t narrow = 2 * width;
+  constexpr int64_t max_wide = 2 * width * width;
   const T* next = static_cast<const T*>(matrix);
-  if (columns < narrow && columns % width != 0 && rows >= 4 * width) {
-    std::array<T, narrow * width> side_by_side;
-    // The fewest rows that fill whole vectors, so that memory is read as nearly in order as it can be.
-    const int64_t abreast = width >> std::countr_zero(static_cast<uint64_t>(columns));
-    const int64_t wide = columns * abreast;
+  // The fewest rows that fill whole vectors.
+  const int64_t abreast = std::max<int64_t>(width >> std::countr_zero(static_cast<uint64_t>(columns)), 1);
+  const int64_t wide = columns * abreast;
+  if (columns != width && wide <= max_wide && rows >= 4 * width) {
+    std::array<T, max_wide> side_by_side;
     std::copy_n(next, wide, side_by_side.data());
-    fold_down_columns<Op>(side_by_side.data(), next + wide, rows / abreast - 1, wide);
+    const int64_t height = rows / abreast;
+    const int64_t band = wide <= 2 * width ? height : 9;
+    for (int64_t row = 1; row < height; row += band) {
+      fold_down_columns<Op>(side_by_side.data(), next + row * wide, std::min(band, height - row), wide);
+    }
     fold_down_columns<Op>(static_cast<T*>(totals), side_by_side.data(), abreast, columns);
-    next += rows / abreast * wide;
+    next += height * wide;
     rows %= abreast;
+  }
+  // Elsewhere a part of a short vector is loaded through memory.
+  if (HWY_TARGET == HWY_AVX3 && columns * sizeof(T) <= 16) {
+    return fold_down_few_columns<Op>(static_cast<T*>(totals), next, rows, columns);
   }
   if (rows > 0) fold_down_columns<Op>(static_cast<T*>(totals), next, rows, columns);
 }
