@@ -64,6 +64,8 @@ REALS: dict[str, Case] = {
         between(-3, 3, tf.bfloat16.as_numpy_dtype, "xy"),
         500,
     ),
+    "abs_f16": (lambda x: tf.abs(x), rows(WIDTH, dtype=np.float16), 1000),
+    "sign": (lambda x: tf.sign(x), rows(WIDTH), 500),
     "less": (lambda x, y: x < y, between(-1, 1, names="xy"), 500),
 }
 
@@ -85,6 +87,10 @@ INTEGERS: dict[str, Case] = {
     "add_u8": (lambda x, y: x + y, whole(0, 256, np.uint8, "xy"), 1500),
     "clip_i16": (lambda x: tf.clip_by_value(x, -100, 100), whole(-300, 300, np.int16), 1000),
     "mul_i64": (lambda x, y: x * y, whole(-9999, 9999, np.int64, "xy"), 200),
+    "pow_i32": (lambda x, y: x**y, whole(0, 9, np.int32, "xy"), 300),
+    "max_last_i8": (lambda x: tf.reduce_max(x, -1), whole(-128, 128, np.int8), 2000),
+    "sum_last_i16": (lambda x: tf.reduce_sum(x, -1), whole(0, 9, np.int16), 1000),
+    "prod_last_i32": (lambda x: tf.reduce_prod(2 * x + 1, -1), whole(0, 9, np.int32), 500),
     "equal_i64": (lambda x: tf.equal(x, 3), whole(0, 9, np.int64), 400),
     "floordiv_i32": (lambda x, y: x // y, whole(1, 9999, np.int32, "xy"), 300),
     "floormod_i64": (lambda x: x % 1000003, whole(-(1 << 62), 1 << 62, np.int64), 200),
@@ -98,6 +104,7 @@ INTEGERS: dict[str, Case] = {
 COMPLEXES: dict[str, Case] = {
     "mul_c64": (lambda x, y: x * y, complexes(names="xy"), 200),
     "div_c128": (lambda x, y: x / y, complexes(np.complex128, "xy"), 100),
+    "sum_last_4_c64": (lambda x: tf.reduce_sum(tf.reshape(x, [-1, 4]), -1), complexes(), 300),
     "abs_c64": (lambda x: tf.abs(x), complexes(), 400),
     "exp_c64": (lambda x: tf.exp(x), complexes(), 100),
     "log_c128": (lambda x: tf.math.log(x), complexes(np.complex128), 50),

@@ -60,7 +60,10 @@ TEST(Folds, MatchPlainLoopsOnNarrowAndWideRows) {
       }
     }
     expect_folds_match_plain_loops(ScalarOp::mul, DType::float64, rows, columns);
-    expect_folds_match_plain_loops(ScalarOp::min, DType::uint8, rows, columns);
+    expect_folds_match_plain_loops(ScalarOp::add, DType::uint16, rows, columns);
+    for (const DType dtype : {DType::int8, DType::uint8, DType::uint16, DType::uint32, DType::uint64}) {
+      for (const ScalarOp op : {ScalarOp::max, ScalarOp::min}) expect_folds_match_plain_loops(op, dtype, rows, columns);
+    }
   }
 }
 
@@ -72,7 +75,8 @@ TEST(Folds, SumComplexNumbersByTheirParts) {
     std::vector<Complex> totals(2);
     folds.each_row(totals.data(), matrix.data(), 2, 70);
     folds.each_column(totals.data(), matrix.data(), 70, 2);
-    EXPECT_EQ(totals, std::vector<Complex>(2, Complex(140, -280)));
+    folds.each_row(totals.data(), matrix.data(), 2, 3);
+    EXPECT_EQ(totals, std::vector<Complex>(2, Complex(143, -286)));
   });
 }
 

@@ -156,6 +156,24 @@ TEST(Map, AComparisonSeesNarrowFloatsRounded) {
   EXPECT_IDENTICAL(map_unary([](const Expr& element) { return element + 1 == element; }, x), vector_of({true, false}));
 }
 
+TEST(Map, RoundsNarrowFloatsInTheMiddleOfAChainAndAtItsEnd) {
+  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+    const Tensor x = from_doubles(dtype, [] {
+      std::vector<double> values(511);
+      for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i) / 7 - 30;
+      return values;
+    }());
+    const std::vector<double> stored = to_doubles(x);
+    std::vector<double> squares = stored;
+    for (double& value : squares) value *= value;
+    std::vector<double> expected = to_doubles(from_doubles(dtype, squares));
+    for (size_t i = 0; i < expected.size(); ++i) expected[i] = std::floor(expected[i]) - stored[i];
+    for_each_instruction_set([&] {
+      EXPECT_IDENTICAL(map_unary([](const Expr& v) { return floor(v * v) - v; }, x), from_doubles(dtype, expected));
+    });
+  }
+}
+
 TEST(Map, ComputesOnComplexNumbers) {
   const Tensor z = vector_of({Complex(3, 4)});
   EXPECT_IDENTICAL(map_unary([](const Expr& x) { return abs(x); }, z), vector_of({5.0F}));

@@ -64,6 +64,44 @@ TEST(IntegerArrays, WrapAndCompare) {
                   [](Wide a, Wide b) { return std::max(a, b); });
 }
 
+TEST(IntegerArrays, AreRaisedToPowersThatWrap) {
+  expect_integers([](const Expr& a, const Expr& b) { return pow(a, b & Expr::constant(0x55, b.dtype())); },
+                  [](Wide a, Wide b) {
+                    __uint128_t power = 1;
+                    for (int i = 0; i < (b & 0x55); ++i) power *= a;
+                    return static_cast<Wide>(power);
+                  });
+  for_each_instruction_set([] {
+    EXPECT_THROW(map_unary([](const Expr& x) { return pow(x, x); }, random_integers<int32_t>(1)), InvalidArgument);
+  });
+}
+
+template <class T>
+void expect_wrapping_totals() {
+  Tensor x = random_integers<T>(0);
+  uint64_t sum = 0;
+  uint64_t product = 1;
+  for (T& term : x.values<T>()) {
+    term |= 1;  // Even factors would soon leave zero.
+    sum += static_cast<uint64_t>(term);
+    product *= static_cast<uint64_t>(term);
+  }
+  const auto [least, most] = std::ranges::minmax(x.values<T>());
+  Map map = broadcasting_map({x}, {Expr::input(0, x.dtype())});
+  const auto expect_total = [&](ReduceOp op, T total) {
+    map.reduction = {op, {true}};
+    for_each_instruction_set([&] { EXPECT_PRED2(identical, run_map(map, {x})[0], vector_of({total})); });
+  };
+  expect_total(ReduceOp::sum, static_cast<T>(sum));
+  expect_total(ReduceOp::product, static_cast<T>(product));
+  expect_total(ReduceOp::min, least);
+  expect_total(ReduceOp::max, most);
+}
+
+TEST(IntegerArrays, HaveTotalsThatWrap) {
+  []<class... T>(Types<T...>) { (expect_wrapping_totals<T>(), ...); }(Integers());
+}
+
 TEST(IntegerArrays, FindOneZeroDivisorAmongMany) {
   Tensor divisors = random_integers<int32_t>(1);
   divisors.values<int32_t>()[70] = 0;

@@ -38,26 +38,32 @@ struct Format {
   static constexpr T ln2_low = is_float ? 1.4286068203094172e-6 : 1.9082149292705877e-10;
 };
 
-/// The larger and the smaller, or NaN if either is. Highway's `Max` and `Min` leave that to the machine.
+/// Whether Highway's `Max` and `Min` give their second operand if either is NaN, as x86's instructions do.
+inline constexpr bool extremes_prefer_second =
+    HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4;
+
+/// The larger and the smaller, or NaN if either is.
 template <class V>
 HWY_INLINE V max(V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
-  return hn::Max(a, b);
+  // clang-format off
+  if constexpr (!hwy::IsFloat<hn::TFromV<V>>()) return hn::Max(a, b);
+  else if constexpr (extremes_prefer_second) return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a);
+  else return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+  // clang-format on
 }
 template <class V>
 HWY_INLINE V min(V a, V b) {
-  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
-  return hn::Min(a, b);
+  // clang-format off
+  if constexpr (!hwy::IsFloat<hn::TFromV<V>>()) return hn::Min(a, b);
+  else if constexpr (extremes_prefer_second) return hn::IfThenElse(hn::Eq(a, a), hn::Min(a, b), a);
+  else return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+  // clang-format on
 }
 
 /// Keeps a NaN.
 template <class V>
 HWY_INLINE V at_most(V x, V limit) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
-  return hn::Min(limit, x);  // x86's instruction takes its second operand if either is NaN.
-#else
-  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
-#endif
+  return extremes_prefer_second ? hn::Min(limit, x) : hn::IfThenElse(hn::Gt(x, limit), limit, x);
 }
 
 /// The sum of `Coefficient(i)` times x^(i - First), for `i` from `First` to `Last`.
@@ -121,11 +127,8 @@ HWY_INLINE V join_exp(D d, V p, V n) {
 /// `x`, brought within `limit` of zero. Keeps a NaN.
 template <class V>
 HWY_INLINE V within(V x, V limit) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
-  return hn::Max(hn::Neg(limit), hn::Min(limit, x));
-#else
+  if constexpr (extremes_prefer_second) return hn::Max(hn::Neg(limit), hn::Min(limit, x));
   return hn::CopySignToAbs(at_most(hn::Abs(x), limit), x);
-#endif
 }
 
 /// Within 1.5 ULP.

@@ -34,6 +34,7 @@ TEST(Functions, KeepTheirRelativeAccuracyOverTheWholeRange) {
   expect_function("Acosh", std::acosh, points);
   expect_function("Atanh", std::atanh, points);
   expect_function("Lgamma", std::lgamma, points);
+  expect_function("Sign", [](double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }, points);
   expect_function("Ceil", std::ceil, points);
   expect_function("Round", std::nearbyint, points);
   expect_function("Softplus", [](double x) { return x > 700 ? x : std::log1p(std::exp(x)); }, points);

@@ -1,12 +1,13 @@
 #include <utility>
 
-#include "runnel/compute/map/loops.h"
+#include "runnel/compute/map/narrow_links.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runnel/compute/map/chain_loop.cc"
 #include <hwy/foreach_target.h>
 
 #include "runnel/compute/map/lanes-inl.h"
+#include "runnel/compute/map/narrow_floats-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::map::HWY_NAMESPACE {
@@ -54,6 +55,26 @@ HWY_INLINE void fuse_multiply_and_add(const Link* links, void* const* slots, int
                    one_term ? terms : lanes.load(D(), term + at)),
     at += lanes_of<D>),
    ...);
+}
+
+template <class Narrow, class T, class Lanes, class... V>
+HWY_INLINE void load_narrow([[maybe_unused]] const void* operand, [[maybe_unused]] int64_t at,
+                            [[maybe_unused]] Lanes lanes, [[maybe_unused]] V&... x) {
+  if constexpr (RUNNEL_CONVERTS_NARROW_FLOATS && std::is_same_v<T, float>) {
+    using D = hn::ScalableTag<T>;
+    const auto* from = static_cast<const uint16_t*>(operand) + at;
+    ((x = convert<Narrow, T>(D(), lanes.load(hn::Rebind<uint16_t, D>(), from)), from += lanes_of<D>), ...);
+  }
+}
+
+template <class Narrow, class T, class Lanes, class... V>
+HWY_INLINE void store_narrow([[maybe_unused]] void* operand, [[maybe_unused]] int64_t at, [[maybe_unused]] Lanes lanes,
+                             [[maybe_unused]] V&... x) {
+  if constexpr (RUNNEL_CONVERTS_NARROW_FLOATS && std::is_same_v<T, float>) {
+    using D = hn::Rebind<uint16_t, hn::ScalableTag<T>>;
+    auto* to = static_cast<uint16_t*>(operand) + at;
+    ((lanes.store(convert<T, Narrow>(D(), x), D(), to), to += lanes_of<D>), ...);
+  }
 }
 
 template <class T, class Lanes, class... V>
@@ -104,6 +125,18 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       case Link::code_of(Link::Op::store):
         operand += index;
         ((lanes.store(x, d, operand), operand += step), ...);
+        break;
+      case NarrowLink::load_half:
+        load_narrow<Half, T>(slots[link->slot], index, lanes, x...);
+        break;
+      case NarrowLink::load_bfloat:
+        load_narrow<BFloat16, T>(slots[link->slot], index, lanes, x...);
+        break;
+      case NarrowLink::store_half:
+        store_narrow<Half, T>(slots[link->slot], index, lanes, x...);
+        break;
+      case NarrowLink::store_bfloat:
+        store_narrow<BFloat16, T>(slots[link->slot], index, lanes, x...);
         break;
       case Link::code_of(Link::Op::stop):
         return;

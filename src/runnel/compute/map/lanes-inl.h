@@ -97,7 +97,7 @@ template <class D, class Body>
 HWY_INLINE void for_each_vector(D, int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + lanes_of<D> <= count; i += lanes_of<D>) body(i, AllLanes());
-  if constexpr (lanes_of < D >> 1) {
+  if constexpr ((lanes_of<D>) > 1) {
     if (i < count) body(i, FirstLanes{count - i});
   }
 }

@@ -1,9 +1,11 @@
 #include "runnel/compute/map/program.h"
 
 #include <optional>
+#include <utility>
 
 #include "runnel/base/memory.h"
 #include "runnel/compute/map/branches.h"
+#include "runnel/compute/map/narrow_links.h"
 
 namespace runnel::map {
 namespace {
@@ -48,22 +50,38 @@ bool is_read_in_place(const Shape& shape, const Strided& layout) {
   return is_dense || is_uniform;
 }
 
+/// About how many are in use at once. The last value goes straight to an output, unless it is reduced.
+int count_registers(const Map& map, std::span<const Value> values) {
+  SmallVector<bool, 16> is_live(values.size());
+  int gathered = 0;
+  int live = 0;
+  int most = map.reduction ? 1 : 0;
+  for (size_t i = values.size(); i-- > 0;) {
+    const Value& value = values[i];
+    if (value.op == ScalarOp::input && !is_read_in_place(map.shape, map.inputs[value.input].layout)) ++gathered;
+    for (const int arg : value.used_args()) {
+      if (values[arg].loop && !std::exchange(is_live[arg], true)) ++live;
+    }
+    most = std::max(most, live);
+    if (is_live[i]) --live;
+  }
+  return most + gathered;
+}
+
 /// Large enough to spread the cost of a block, and small enough that the registers stay in a 32 KB cache and that
 /// threads can share the blocks evenly.
 int64_t max_block_size(const Map& map, const ValueList& list) {
   constexpr int64_t enough_cycles = 4000;
   const std::span<const Value> values = list.values();
-  if (values.size() == 1 && map.reduction) return 4096;
+  if (values.size() == 1 && map.reduction) return std::max<int64_t>(16384 / size_of(values[0].dtype), 4096);
   int64_t widest = map.reduction ? sizeof(float) : 1;
   int64_t cycles = 0;
-  int registers = map.reduction ? 0 : -1;  // At most. The last value goes straight to an output.
   for (const Value& value : values) {
     widest = std::max<int64_t>(widest, size_of(value.dtype));
     cycles += cycles_of(value);
-    const bool is_input = value.op == ScalarOp::input;
-    if (value.loop || (is_input && !is_read_in_place(map.shape, map.inputs[value.input].layout))) ++registers;
   }
-  const int64_t max_bytes = registers <= 0 ? 32768 : registers <= 3 ? 8192 : 0;
+  const int registers = count_registers(map, values);
+  const int64_t max_bytes = registers == 0 ? 32768 : registers <= 3 ? 8192 : 0;
   int64_t size = (values.size() <= 24 ? 1024 : 512) * std::max<int64_t>(4 / widest, 1);
   while (2 * size * widest <= max_bytes && size / 16 * cycles < enough_cycles) size *= 2;
   return size;
@@ -238,7 +256,17 @@ class Compiler {
     program_.registers.push_back({value, facts.offset});
   }
 
+  /// The code of the link that does a cast to or from a 16-bit float.
+  std::optional<int> narrow_link(int value) const {
+    const DType from = at(at(value).args[0]).dtype;
+    const DType to = at(value).dtype;
+    if (at(value).op != ScalarOp::cast || !vector_loops().cast(from, to)) return std::nullopt;
+    if (to == DType::float32) return from == DType::float16 ? NarrowLink::load_half : NarrowLink::load_bfloat;
+    return to == DType::float16 ? NarrowLink::store_half : NarrowLink::store_bfloat;
+  }
+
   bool can_link(int value) const {
+    if (narrow_link(value)) return !facts_[value].uniform;
     const Value& operation = at(value);
     const bool is_real = operation.dtype == DType::float32 || operation.dtype == DType::float64;
     if (!is_real || facts_[value].uniform || at(operation.args[0]).dtype != operation.dtype) return false;
@@ -269,7 +297,7 @@ class Compiler {
     while (!order.empty()) {
       size_t length = 0;
       while (tiling_.block_size() > 1 && length < order.size() && can_link(order[length]) &&
-             at(order[length]).dtype == at(order[0]).dtype) {
+             computed_type(at(order[length]).dtype) == computed_type(at(order[0]).dtype)) {
         ++length;
       }
       const bool is_chain = length > 1 || (length == 1 && at(order[0]).op == ScalarOp::multiply_add);
@@ -308,12 +336,17 @@ class Compiler {
     const int first_link = static_cast<int>(program_.links.size());
     for (size_t i = 0; i < order.size(); ++i) {
       const Value& value = at(order[i]);
-      const std::optional<int> held = i == 0 ? std::nullopt : held_argument(order[i], order[i - 1]);
-      if (!held) link(Link::Op::load, value.args[0]);
-      if (value.op == ScalarOp::multiply_add) {
+      const int held = i == 0 ? Value::none : held_argument(order[i], order[i - 1]).value_or(Value::none);
+      const std::optional<int> narrow = narrow_link(order[i]);
+      const bool widens = narrow && value.dtype == DType::float32;
+      if (held == Value::none && !widens) link(Link::Op::load, value.args[0]);
+      if (narrow) {
+        program_.links.push_back({*narrow, widens ? value.args[0] : order[i]});
+        if (!widens) continue;
+      } else if (value.op == ScalarOp::multiply_add) {
         link(Link::Op::fused_mul_add, value.args[1]);
         link(Link::Op::add, value.args[2]);
-      } else if (const auto op = link_for(value, held.value_or(0))) {
+      } else if (const auto op = link_for(value, std::max(held, 0))) {
         link(*op, held == 1 ? value.args[0] : value.used_args().back());
       }
 
@@ -322,7 +355,7 @@ class Compiler {
       if (facts.is_output || facts.pinned || !only_passed_on) link(Link::Op::store, order[i]);
     }
     link(Link::Op::stop, order.back());
-    return {.chain = find_chain(at(order[0]).dtype), .first_link = first_link};
+    return {.chain = find_chain(computed_type(at(order[0]).dtype)), .first_link = first_link};
   }
 
   void estimate_cost() {

@@ -45,13 +45,19 @@ namespace {
 /// No total takes more terms than this in a row. Longer sums are trees, so their error grows with the logarithm.
 constexpr int64_t fan_in = 16;
 
+/// Vectors of bytes have no products. Wider ones wrap to the same low bits.
+DType folded_type(ReduceOp op, DType dtype) {
+  const DType type = total_type_of(op, dtype);
+  return op == ReduceOp::product && integers.contains(type) && size_of(type) < 4 ? DType::uint32 : type;
+}
+
 /// How totals start, and how they become the output.
 class Totals {
  public:
   explicit Totals(const Map& map)
       : output_(map.outputs.size() - 1),
         dtype_(unquantized(map.outputs.back().dtype())),
-        type_(total_type_of(map.reduction->op, dtype_)),
+        type_(folded_type(map.reduction->op, dtype_)),
         width_(static_cast<int64_t>(size_of(type_))),
         output_width_(static_cast<int64_t>(size_of(dtype_))),
         folds_(find_folds(scalar_op_of(map.reduction->op), type_)),

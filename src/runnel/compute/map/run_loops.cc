@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "runnel/compute/map/loops.h"
 #include "runnel/compute/map/scalar_math.h"
@@ -164,6 +165,40 @@ void division_loop(void* out, const void* a, const void* b, const void*, int64_t
   }
 }
 
+/// By repeated squaring, for as many rounds as the `largest` exponent has bits.
+template <class Word>
+HWY_NOINLINE void raise_run(Word* results, const Word* bases, const Word* exponents, Word largest) {
+  HWY_ALIGN Run<Word> powers;
+  HWY_ALIGN Run<Word> squares;
+  for (int64_t i = 0; i < run_length; ++i) {
+    squares[i] = bases[i];
+    powers[i] = (exponents[i] & 1) != 0 ? squares[i] : Word{1};
+  }
+  for (Word bit = 2; bit != 0 && bit <= largest; bit *= 2) {
+    for (int64_t i = 0; i < run_length; ++i) {
+      squares[i] = multiply(squares[i], squares[i]);
+      powers[i] = multiply(powers[i], (exponents[i] & bit) != 0 ? squares[i] : Word{1});
+    }
+  }
+  std::memcpy(results, powers.data(), sizeof powers);
+}
+
+template <class T>
+void power_loop(void* out, const void* a, const void* b, const void*, int64_t count, unsigned uniform) {
+  using Word = std::make_unsigned_t<T>;
+  const Runs<Word> bases(a, uniform, 0);
+  const Runs<Word> exponents(b, uniform, 1);
+  Word* const results = static_cast<Word*>(out);
+  int64_t done = 0;
+  for (; done + run_length <= count; done += run_length) {
+    Word bits = 0;
+    for (int64_t i = 0; i < run_length; ++i) bits |= exponents.from(done)[i];
+    if (bits > static_cast<Word>(std::numeric_limits<T>::max())) break;  // The scalar loop names the negative one.
+    raise_run(results + done, bases.from(done), exponents.from(done), bits);
+  }
+  scalar_loop(pow, dtype_of<T>)(results + done, bases.from(done), exponents.from(done), nullptr, count - done, uniform);
+}
+
 /// `Wrapping` is `T`, or for an integer its unsigned twin.
 template <class T, class Wrapping = T>
 Loop comparison_loop(ScalarOp op) {
@@ -187,6 +222,7 @@ Loop integer_loop(ScalarOp op) {
     case bit_xor: return binary_loop<bit_xor, Word>;
     case neg: return unary_loop<of_one<neg, Word>, Word>;
     case abs: return unary_loop<of_one<abs, T>, T>;
+    case pow: return power_loop<T>;
     case div: return division_loop<div, T>;
     case floor_div: return division_loop<(std::is_signed_v<T> ? floor_div : div), T>;
     case floor_mod: return division_loop<floor_mod, T>;

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "runnel/compute/map/folds.h"
+#include "runnel/tensor/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runnel/compute/map/vector_folds.cc"
@@ -84,12 +85,13 @@ HWY_INLINE hn::Vec<D> fold_lanes(D, hn::Vec<D>* vectors, int64_t count) {
   return vectors[0];
 }
 
-template <ScalarOp Op, class T>
+/// Each element is `Parts` numbers.
+template <ScalarOp Op, size_t Parts = 1, class T>
 void fold_short_rows(T* totals, const T* row, int64_t rows, int64_t columns) {
-  const hn::CappedTag<T, 1> one;
-  for (T* total = totals; total < totals + rows; ++total, row += columns) {
+  const hn::CappedTag<T, Parts> one;
+  for (T* total = totals; total < totals + rows * Parts; total += Parts, row += columns * Parts) {
     auto part = hn::LoadU(one, row);
-    for (int64_t i = 1; i < columns; ++i) part = combine<Op>(part, hn::LoadU(one, row + i));
+    for (int64_t i = 1; i < columns; ++i) part = combine<Op>(part, hn::LoadU(one, row + i * Parts));
     hn::StoreU(combine<Op>(hn::LoadU(one, total), part), one, total);
   }
 }
@@ -211,6 +213,10 @@ constexpr VectorFolds folds_of{{fold_each_row<Op, T>, fold_each_column<Op, T>}, 
 template <class T>
 struct ComplexSums {
   static void each_row(void* totals, const void* matrix, int64_t rows, int64_t columns) {
+    constexpr int64_t short_row = 32;
+    if (columns <= short_row) {
+      return fold_short_rows<add, 2>(static_cast<T*>(totals), static_cast<const T*>(matrix), rows, columns);
+    }
     for (int64_t row = 0; row < rows; ++row) {
       each_column(static_cast<T*>(totals) + 2 * row, static_cast<const T*>(matrix) + 2 * row * columns, columns, 1);
     }
@@ -237,6 +243,16 @@ VectorFolds float_folds(ScalarOp op) {
   return op == add ? folds_of<add, T> : op == mul ? folds_of<mul, T> : extreme_folds<T>(op);
 }
 
+/// Sums and products wrap, so the sign makes no difference to them.
+template <class T>
+VectorFolds integer_folds(ScalarOp op) {
+  using Word = std::make_unsigned_t<T>;
+  if constexpr (sizeof(T) >= 4) {
+    if (op == mul) return folds_of<mul, Word>;
+  }
+  return op == add ? folds_of<add, Word> : extreme_folds<T>(op);
+}
+
 }  // namespace
 
 VectorFolds folds_for(ScalarOp op, DType dtype) {
@@ -244,15 +260,13 @@ VectorFolds folds_for(ScalarOp op, DType dtype) {
   if (dtype == DType::float64) return float_folds<double>(op);
   // One lane at a time, the scalar loops do as well.
 #if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-  if (op == add) {
-    if (dtype == DType::int32 || dtype == DType::uint32) return folds_of<add, uint32_t>;
-    if (dtype == DType::int64 || dtype == DType::uint64) return folds_of<add, uint64_t>;
-    if (dtype == DType::complex64) return ComplexSums<float>::folds;
-    if (dtype == DType::complex128) return ComplexSums<double>::folds;
+  if (integers.contains(dtype)) {
+    VectorFolds found;
+    dispatch<Integers>(dtype, [&]<class T>() { found = integer_folds<T>(op); });
+    return found;
   }
-  if (dtype == DType::int32) return extreme_folds<int32_t>(op);
-  if (dtype == DType::int64) return extreme_folds<int64_t>(op);
-  if (dtype == DType::uint8) return extreme_folds<uint8_t>(op);
+  if (dtype == DType::complex64 && op == add) return ComplexSums<float>::folds;
+  if (dtype == DType::complex128 && op == add) return ComplexSums<double>::folds;
   if (dtype == DType::boolean && op == logical_or) return folds_of<max, uint8_t>;
   if (dtype == DType::boolean && op == logical_and) return folds_of<min, uint8_t>;
 #endif

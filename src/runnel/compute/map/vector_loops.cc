@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "runnel/compute/map/argument-inl.h"
+#include "runnel/compute/map/narrow_floats-inl.h"
 #include "runnel/compute/vector_functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -237,26 +238,6 @@ void copy_loop(void* out, const void* a, const void*, const void*, int64_t count
 template <class T>
 using Stored = std::conditional_t<std::is_class_v<T>, uint16_t, T>;
 
-/// Agrees with `scalar_cast`. `d` has the lanes of the result.
-template <class From, class To, class D, class V>
-HWY_INLINE hn::Vec<D> convert(D d, V x) {
-  const hn::Rebind<uint32_t, D> du;
-  const hn::Rebind<hwy::float16_t, D> dh;
-  if constexpr (std::is_same_v<From, Half>) {
-    return hn::PromoteTo(d, hn::BitCast(dh, x));
-  } else if constexpr (std::is_same_v<To, Half>) {
-    return hn::BitCast(d, hn::DemoteTo(dh, x));
-  } else if constexpr (std::is_same_v<From, BFloat16>) {
-    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(du, x)));
-  } else {
-    const auto bits = hn::BitCast(du, x);
-    const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
-    const auto rounded = hn::Add(hn::Add(bits, odd), hn::Set(du, 0x7fff));
-    const auto quiet = hn::Or(bits, hn::Set(du, 0x400000));
-    return hn::TruncateTo(d, hn::ShiftRight<16>(hn::IfThenElse(hn::RebindMask(du, hn::IsNaN(x)), quiet, rounded)));
-  }
-}
-
 template <class From, class To>
 void cast_loop(void* out, const void* a, const void*, const void*, int64_t count, unsigned) {
   using Wider = hn::ScalableTag<std::conditional_t<(sizeof(From) > sizeof(To)), From, To>>;
@@ -335,8 +316,7 @@ Loop loop_for(ScalarOp op, DType dtype) {
 }
 
 Loop cast_for([[maybe_unused]] DType from, [[maybe_unused]] DType to) {
-  // Highway's emulated conversions saturate, and mishandle the infinities of float16.
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+#if RUNNEL_CONVERTS_NARROW_FLOATS
   if (from == DType::float16 && to == DType::float32) return cast_loop<Half, float>;
   if (from == DType::bfloat16 && to == DType::float32) return cast_loop<BFloat16, float>;
   if (from == DType::float32 && to == DType::float16) return cast_loop<float, Half>;

@@ -2,6 +2,7 @@
 
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
+#include "runnel/ops/math/recipes.h"
 #include "runnel/ops/sparse/csr.h"
 
 namespace runnel {
@@ -9,7 +10,12 @@ namespace {
 
 Expr sign_of(Expr x) {
   if (complexes.contains(x.dtype())) return select(x == 0, 0, x / cast(abs(x), x.dtype()));
-  return select(x > 0, 1, select(x < 0, -1, x));
+  if (!floats.contains(x.dtype())) return select(x > 0, 1, select(x < 0, -1, x));
+  // Two products lift even a denormal beyond one. All this is one pass, where choices take four.
+  return widened(x, [](const Expr& wide) {
+    const double huge = wide.dtype() == DType::float64 ? 0x1p600 : 0x1p100;
+    return max(min(wide * huge * huge, 1), -1);
+  });
 }
 
 OpSpec cast_op() {
