@@ -66,6 +66,8 @@ Expr operator>>(const Expr& x, const Expr& shift);
 /// Gives a uint8.
 Expr count_ones(const Expr& x);
 
+inline Expr as_double(const Expr& x) { return cast(x, DType::float64); }
+
 /// The type of each part of a complex type.
 constexpr DType part_type(DType dtype) { return dtype == DType::complex64 ? DType::float32 : DType::float64; }
 

@@ -10,7 +10,6 @@
 
 namespace runnel {
 
-inline Expr as_double(const Expr& x) { return cast(x, DType::float64); }
 inline Expr at_least_float(const Expr& x) { return size_of(x.dtype()) > 2 ? x : cast(x, DType::float32); }
 
 /// Evaluates `recipe` in float for the 16-bit floats, whose constants would be too coarse.

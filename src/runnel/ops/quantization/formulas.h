@@ -113,7 +113,6 @@ OpSpec staged_op(std::string_view name, ShapeRule rule, const Definition& defini
 OpSpec running_op(std::string_view name, ShapeRule rule, const Definition& definition);
 
 inline Expr as_float(const Expr& x) { return cast(x, DType::float32); }
-inline Expr as_double(const Expr& x) { return cast(x, DType::float64); }
 inline Expr as_int(const Expr& x) { return cast(x, DType::int32); }
 inline Expr float_constant(double value) { return Expr::constant(value, DType::float32); }
 

@@ -7,6 +7,7 @@
 
 #include "runnel/api/random.h"
 #include "runnel/base/memory.h"
+#include "runnel/compute/map/scalar_math.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/math/elementwise.h"
@@ -119,10 +120,7 @@ constexpr double stirling_from = 16;  // Where two terms of Stirling's series ar
 
 double stirling_series(double x) { return (1.0 / 12 - 1.0 / 360 / (x * x)) / x; }
 
-double exact_log_factorial(double x) {
-  int sign = 0;
-  return lgamma_r(x + 1, &sign);
-}
+double exact_log_factorial(double x) { return map::log_gamma(x + 1); }
 
 constexpr int tabled_counts = 1024;
 
