@@ -68,6 +68,9 @@ void expect_within(double limit, Expr (*function)(const Expr&), long double (*ex
 
 TEST(VectorMath, ExpIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::exp, expl); }
 TEST(VectorMath, LogIsWithinOneAndAHalfUlp) { expect_within(1.5, runnel::log, logl); }
+TEST(VectorMath, RsqrtIsWithinOneAndAHalfUlp) {
+  expect_within(1.5, runnel::rsqrt, [](long double x) { return 1 / sqrtl(x); });
+}
 TEST(VectorMath, TanhIsWithinThreeUlp) { expect_within(3, runnel::tanh, tanhl); }
 TEST(VectorMath, FloorIsExact) { expect_within(0, runnel::floor, floorl); }
 

@@ -101,8 +101,11 @@ Expr conj(const Expr& x) { return complexes.contains(x.dtype()) ? unary(ScalarOp
 Expr floor(const Expr& x) { return unary(ScalarOp::floor, x); }
 Expr square(const Expr& x) { return x * x; }
 Expr sqrt(const Expr& x) { return unary(ScalarOp::sqrt, x); }
-// TensorFlow takes both imaginary zeros for the upper side of the branch cut.
-Expr rsqrt(const Expr& x) { return 1 / sqrt(complexes.contains(x.dtype()) ? x + 0 : x); }
+Expr rsqrt(const Expr& x) {
+  if (floats.contains(x.dtype()) && x.dtype() != DType::float64) return unary(ScalarOp::rsqrt, x);
+  // TensorFlow takes both imaginary zeros for the upper side of the branch cut.
+  return 1 / sqrt(complexes.contains(x.dtype()) ? x + 0 : x);
+}
 Expr exp(const Expr& x) { return unary(ScalarOp::exp, x); }
 Expr log(const Expr& x) { return unary(ScalarOp::log, x); }
 Expr tanh(const Expr& x) { return complexes.contains(x.dtype()) ? quarter_turned(tan, x) : unary(ScalarOp::tanh, x); }

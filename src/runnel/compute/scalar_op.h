@@ -64,6 +64,7 @@ enum class ScalarOp : uint8_t {
   gamma_fraction_slope,
   beta_fraction,
   zeta,
+  rsqrt,  // Only where the arithmetic is in float32.
 };
 
 }  // namespace runnel

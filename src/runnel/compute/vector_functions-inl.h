@@ -59,6 +59,19 @@ HWY_INLINE V log1p(D d, V x) {
   return hn::CopySign(log_at_limits(d, sum, join_log(d, restored, k)), x);
 }
 
+/// For floats. Within 1.5 ULP. A root and a quotient would both wait for the divider.
+template <class D, class V>
+HWY_INLINE V rsqrt(D d, V x) {
+#if HWY_TARGET == HWY_AVX3
+  // One step of Newton's method from 14 bits. It gives NaN at zero and infinity, where the guess is exact.
+  const V guess{_mm512_maskz_rsqrt14_ps(0xffff, x.raw)};
+  const V error = hn::NegMulAdd(hn::Mul(x, guess), guess, hn::Set(d, 1));
+  return hn::IfThenElse(hn::Eq(error, error), hn::MulAdd(hn::Mul(guess, hn::Set(d, 0.5)), error, guess), guess);
+#else
+  return hn::Div(hn::Set(d, 1), hn::Sqrt(x));
+#endif
+}
+
 // A minimax fit of erf(x) / x, as a quotient of polynomials in x^2, up to where a float rounds to one.
 inline constexpr std::array erf_top{1.12837915,    0.190568866,    0.0527666097,
                                     0.00377164125, 0.000284851217, 2.04659597e-06};

@@ -81,6 +81,7 @@ template <class T> T op_floor_mod(T a, T b) {
   const T remainder = fmod(a, b);
   return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
+template <class T> T op_rsqrt(T x) { return T(1) / sqrt(x); }
 template <class T> T op_sigmoid(T x) { return T(1) / (T(1) + exp(-x)); }
 template <class T> bool op_equal(T a, T b) { return a == b; }
 template <class T> bool op_less(T a, T b) { return a < b; }

@@ -41,6 +41,7 @@ std::string_view function_of(const map::Value& value) {
       case floor_mod: return "op_floor_mod";
       case floor: return "floor";
       case sqrt: return "sqrt";
+      case rsqrt: return "op_rsqrt";
       case exp: return "exp";
       case log: return "log";
       case tanh: return "tanh";

@@ -27,6 +27,7 @@ HWY_INLINE V apply(D d, V x) {
   else if constexpr (Op == floor) return floor_lanes(d, x);
   else if constexpr (Op == round) return round_lanes(d, x);
   else if constexpr (Op == sqrt) return hn::Sqrt(x);
+  else if constexpr (Op == rsqrt) return vector_math::rsqrt(d, x);
   else if constexpr (Op == exp) return vector_math::exp(d, x);
   else if constexpr (Op == log) return vector_math::log(d, x);
   else if constexpr (Op == tanh) return vector_math::tanh(d, x);
@@ -310,6 +311,7 @@ Loop bit_loop(ScalarOp op, DType dtype, Types<T...>) {
 
 Loop loop_for(ScalarOp op, DType dtype) {
   if (const Loop loop = bit_loop(op, dtype, Integers())) return loop;
+  if (dtype == DType::float32 && op == rsqrt) return unary_loop<rsqrt, float>;
   if (dtype == DType::float32) return op == erf ? unary_loop<erf, float> : float_loop<float>(op);
   if (dtype == DType::float64) return float_loop<double>(op);
   return dtype == DType::boolean && op == logical_not ? unary_loop<logical_not, uint8_t> : nullptr;
