@@ -162,6 +162,8 @@ TEST(MatMulStep, DoesManyTinyProductsSideBySide) {
     expect_each_transposition({dtype, 1, 1, 3, false, false, {101}, {3}, {3}});
     expect_each_transposition({dtype, 9, 17, 1, false, false, {19}, {9}, {17}});
     expect_each_transposition({dtype, 2, 2, 17, false, false, {45}, {34}, {34}});
+    expect_each_transposition({dtype, 1, 1, 13, false, false, {333}, {0}, {13}});
+    expect_product({.dtype = dtype, .m = 1003, .n = 2, .k = 12});
     expect_product({.dtype = dtype, .m = 20003, .n = 2, .k = 3});
   }
   expect_product({DType::float32, 2, 2, 2, false, false, {3001}, {4}, {4}, everything});

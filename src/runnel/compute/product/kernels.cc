@@ -235,26 +235,38 @@ struct Kernels {
     for (int i = 0; i < lanes; ++i) hn::StoreU(square[i], Tag(), to + i * to_stride);
   }
 
+  /// The same at an edge. Columns that are missing become zeros, and rows that are missing are not stored.
+  static HWY_NOINLINE void pack_corner(const T* from, int64_t from_stride, int64_t ahead, int64_t rows, int64_t columns,
+                                       T* to, int64_t to_stride) {
+    Vector square[lanes];
+    RUNNEL_UNROLL
+    for (int i = 0; i < lanes; ++i) square[i] = hn::Zero(Tag());
+    RUNNEL_UNROLL
+    for (int i = 0; i < lanes; ++i) {
+      if (i == columns) break;
+      if (i > 0) from += from_stride;
+      __builtin_prefetch(from + ahead, 0, 2);
+      square[i] = FirstLanes{rows}.load(Tag(), from);
+    }
+    transpose(square);
+    RUNNEL_UNROLL
+    for (int i = 0; i < lanes; ++i) {
+      if (i == rows) break;
+      hn::StoreU(square[i], Tag(), to + i * to_stride);
+    }
+  }
+
   static void pack_transposed(MatrixView<T> from, int64_t rows, int64_t columns, T* to, int64_t to_stride) {
     for (int64_t column = 0; column < columns; column += lanes) {
       const int64_t ahead = std::clamp<int64_t>(columns - column - lanes, 0, lanes) * from.column_stride;
       for (int64_t row = 0; row < rows; row += lanes) {
         const T* corner = from.data + column * from.column_stride + row;
+        T* const place = to + row * to_stride + column;
         if (row + lanes <= rows && column + lanes <= columns) {
-          pack_square(corner, from.column_stride, ahead, to + row * to_stride + column, to_stride);
-          continue;
-        }
-        const FirstLanes access{std::min(lanes, rows - row)};
-        Vector square[lanes];
-        RUNNEL_UNROLL
-        for (int i = 0; i < lanes; ++i) {
-          if (column + lanes + i < columns) __builtin_prefetch(corner + (lanes + i) * from.column_stride, 0, 2);
-          square[i] = column + i < columns ? access.load(Tag(), corner + i * from.column_stride) : hn::Zero(Tag());
-        }
-        transpose(square);
-        RUNNEL_UNROLL
-        for (int i = 0; i < lanes; ++i) {
-          if (row + i < rows) hn::StoreU(square[i], Tag(), to + (row + i) * to_stride + column);
+          pack_square(corner, from.column_stride, ahead, place, to_stride);
+        } else {
+          pack_corner(corner, from.column_stride, ahead, std::min(lanes, rows - row), std::min(lanes, columns - column),
+                      place, to_stride);
         }
       }
     }

@@ -45,25 +45,38 @@ double tiled_cycles(const MatMul& p, bool is_row_of_one, int64_t lanes) {
   return static_cast<double>((is_row_of_one ? 0 : setup_cycles) + p.m * (row_cycles + ragged_cycles + p.k));
 }
 
-/// One product in each lane.
+/// One product in each lane. As many bundles as stay in L1 are transposed together, with their vectors interleaved.
 template <class T>
 struct BundledProducts {
   using Bundle = dense::MatrixBundle<T>;
 
   void operator()(const T* a, const T* b, T* results, int64_t count) const {
+    constexpr int64_t cached_vectors = 256;
     const int64_t lanes = kernels.lanes;
-    for (int64_t first = 0; first < count; first += lanes) {
-      const int64_t used = std::min(lanes, count - first);
-      T* memory = workspace<T>(Workspace::right, lanes * (p.m * p.k + p.k * p.n + p.m * p.n));
-      const auto load = [&](const T* from, int64_t stride, int64_t rows, int64_t columns, bool transposed) {
-        dense::load_bundle<T>({from + first * stride, used, rows * columns, stride}, lanes, memory);
-        T* const data = std::exchange(memory, memory + rows * columns * lanes);
-        return transposed ? Bundle{data, columns, rows}.transposed() : Bundle{data, rows, columns};
+    const int64_t vectors = p.m * p.k + p.k * p.n + p.m * p.n;
+    const int64_t most = std::max<int64_t>(cached_vectors / vectors, 1) * lanes;
+    T* const memory = workspace<T>(Workspace::right, most * vectors);
+    for (int64_t first = 0; first < count; first += most) {
+      const int64_t used = std::min(most, count - first);
+      const int64_t bundles = ceil_div(used, lanes);
+      const auto load = [&](const T* from, int64_t stride, int64_t rows, int64_t columns, bool transposed, T* to) {
+        const int64_t step = stride == 0 ? 1 : bundles;
+        if (stride != 0 || first == 0) {
+          dense::load_bundle<T>({from + first * stride, stride == 0 ? lanes : used, rows * columns, stride},
+                                step * lanes, to);
+        }
+        return transposed ? Bundle{to, rows, columns, step, rows * step}
+                          : Bundle{to, rows, columns, columns * step, step};
       };
-      const Bundle left = load(a, run.a_stride, p.m, p.k, p.transpose_a);
-      const Bundle right = load(b, run.b_stride, p.k, p.n, p.transpose_b);
-      kernels.multiply({memory, p.m, p.n}, left, right);
-      dense::store_bundle<T>(memory, lanes, {results + first * p.m * p.n, used, p.m * p.n});
+      Bundle left = load(a, run.a_stride, p.m, p.k, p.transpose_a, memory);
+      Bundle right = load(b, run.b_stride, p.k, p.n, p.transpose_b, memory + most * p.m * p.k);
+      T* const sums = memory + most * (p.m * p.k + p.k * p.n);
+      for (int64_t i = 0; i < bundles; ++i) {
+        kernels.multiply({sums + i * lanes, p.m, p.n, p.n * bundles, bundles}, left, right);
+        if (run.a_stride != 0) left.data += lanes;
+        if (run.b_stride != 0) right.data += lanes;
+      }
+      dense::store_bundle<T>(sums, bundles * lanes, {results + first * p.m * p.n, used, p.m * p.n});
     }
   }
 
