@@ -122,10 +122,10 @@ void build(const Job& job) {
 void differentiate(const Job& job) {
   Model model;
   const Floats y = chain(model.x, model.w, job.size);
-  const double begin = now();
-  const auto [dx, dw] = gradients(y, model.x, model.w);
-  const Cost cost = now() - begin;
-  print_row("chain", cost, model.run(dx + dw));
+  const Cost cost = seconds_of([&] { gradients(y, model.x, model.w); });
+  Model shorter;
+  const auto [dx, dw] = gradients(chain(shorter.x, shorter.w, checked_gradient_nodes), shorter.x, shorter.w);
+  print_row("chain", cost, shorter.run(dx + dw));
 }
 
 }  // namespace

@@ -276,13 +276,18 @@ void build(const Job& job) {
 }
 
 void gradients(const Job& job) {
-  Builder builder;
-  TF_Output y = builder.chain(job.size);
-  std::array sources{builder.x, builder.w};
-  std::array<TF_Output, 2> found{};
-  const auto add = [&] { TF_AddGradients(builder.graph, &y, 1, sources.data(), 2, nullptr, status(), found.data()); };
-  const Cost cost = checked(seconds_of(add));
-  print_row("chain", cost, run_once(job, builder.graph, builder.x, builder.apply("AddV2", {found[0], found[1]})));
+  const auto differentiate = [](Builder& builder, TF_Output y) {
+    std::array sources{builder.x, builder.w};
+    std::array<TF_Output, 2> found{};
+    TF_AddGradients(builder.graph, &y, 1, sources.data(), 2, nullptr, status(), found.data());
+    return builder.apply("AddV2", {checked(found[0]), found[1]});
+  };
+  Builder timed;
+  const TF_Output y = timed.chain(job.size);
+  const Cost cost = seconds_of([&] { differentiate(timed, y); });
+  Builder shorter;
+  const TF_Output slope = differentiate(shorter, shorter.chain(checked_gradient_nodes));
+  print_row("chain", cost, run_once(job, shorter.graph, shorter.x, slope));
 }
 
 void first_run(const Job& job) {

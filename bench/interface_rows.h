@@ -22,6 +22,9 @@ inline constexpr int64_t chain_width = 4;
 /// How many sizes the row of changing shapes takes turns between.
 inline constexpr int changing_sizes = 1000;
 
+/// The length of the chain whose gradient is run. TensorFlow takes many seconds to run that of the chain that is timed.
+inline constexpr int64_t checked_gradient_nodes = 5000;
+
 struct Job {
   int64_t size;
   std::string folder;

@@ -68,7 +68,10 @@ def fastest(runs: list[Rows]) -> Rows:
 
 
 def time_disk(folder: Path, megabytes: int) -> dict[str, float]:
-    """Plain system calls on as many bytes: into the page cache, on to the disk, and back into fresh memory."""
+    """Plain system calls on as many bytes: into the page cache, on to the disk, and back into fresh memory.
+
+    Replacing a file also takes removing one.
+    """
     piece, path = bytes(8 * MEGABYTE), folder / "plain"
     begin = time.perf_counter()
     with path.open("wb", buffering=0) as file:
@@ -80,7 +83,8 @@ def time_disk(folder: Path, megabytes: int) -> dict[str, float]:
     np.fromfile(path, np.uint8)
     read = time.perf_counter()
     path.unlink()
-    return {"save": written - begin, "replace": synced - begin, "restore": read - synced}
+    removed = time.perf_counter()
+    return {"save": written - begin, "replace": synced - begin + removed - read, "restore": read - synced}
 
 
 def write_input(folder: Path, workload: Path, megabytes: int) -> None:
