@@ -224,6 +224,30 @@ TEST(TensorProto, ImpossibleSizesAreRefusedBeforeAllocating) {
   EXPECT_THAT(import_error(constant_node("DT_FLOAT", "{ size: -1 }", "")), HasSubstr("fully known shape"));
 }
 
+TEST(TensorProto, ALongStringIsNotRepeatedWithoutEnd) {
+  const std::string text = fmt::format("string_val: '{}'", std::string(1000, 'a'));
+  EXPECT_EQ(constant_value("DT_STRING", "{ size: 100 }", text).values<std::string>()[99].size(), 1000);
+  EXPECT_THAT(import_error(constant_node("DT_STRING", "{ size: 1000000 }", text)),
+              AllOf(StartsWith("ResourceExhausted"), HasSubstr("1000 bytes 999999 times")));
+}
+
+TEST(ImportGraphDef, LongListsHaveOneLimitBetweenThem) {
+  const std::string count = attr("num", "i: 600000");
+  EXPECT_THAT(import_error(float_input("x") + node("a", "Unpack", "'x'", count) + node("b", "Unpack", "'x'", count)),
+              AllOf(StartsWith("ResourceExhausted: node 'b'"), HasSubstr("1048576 tensors")));
+  const std::string list = "output_arg { name: 'ys' type: DT_FLOAT number_attr: 'N' } ";
+  EXPECT_THAT(import_error("library { function { signature { name: 'F' " + list + list + "} } }" +
+                           node("y", "F", "", attr("N", "i: 600000"))),
+              AllOf(StartsWith("ResourceExhausted"), HasSubstr("1200000 results")));
+}
+
+TEST(ImportedFunction, AnArgumentHasOnlyOneLength) {
+  const std::string function =
+      "library { function { signature { name: 'F' output_arg { name: 'ys' number_attr: 'N' type_list_attr: 'T' } } } }";
+  EXPECT_THAT(import_error(function + node("y", "F", "", attr("N", "i: 9") + attr("T", "list { type: DT_FLOAT }"))),
+              HasSubstr("'ys' takes its length from both 'N' and 'T'"));
+}
+
 TEST(ImportedFunction, IsInstantiatedForItsAttributes) {
   Graph graph;
   import_graph_def(graph, binary(library()));

@@ -154,6 +154,7 @@ class CheckpointReader::Bundle {
       return read_stored(name, pieces[0].entry, pool);
     }
     check_covers(name, pieces, wanted);
+    for (const Piece& piece : pieces) checked_shard(name, piece.entry);
     Tensor tensor(entry.spec.dtype, wanted.shape);
     for (const Piece& piece : pieces) {
       copy_part(*overlap(piece.slice, wanted), piece.slice, read_stored(name, piece.entry, pool), wanted, tensor);
@@ -218,7 +219,8 @@ class CheckpointReader::Bundle {
     return shards_.try_emplace(number, shard_path(prefix_, number, header_.num_shards())).first->second;
   }
 
-  Tensor read_stored(std::string_view name, const Entry& entry, ThreadPool& pool) const {
+  /// The entry's file, once it is known to be large enough. No memory is taken on the word of the index alone.
+  const InputFile& checked_shard(std::string_view name, const Entry& entry) const {
     const auto& [dtype, shape] = entry.spec;
     if (dtype == DType::resource) throw Unimplemented("Runnel cannot restore {} '{}'", dtype, name);
     const bool size_fits = is_plain(dtype) ? entry.bytes == checked_byte_size(dtype, shape)
@@ -226,6 +228,12 @@ class CheckpointReader::Bundle {
     if (!size_fits) throw_damaged_index(fmt::format("'{}' cannot take {} bytes", name, entry.bytes));
     const InputFile& file = shard(entry.shard);
     file.check_holds(entry.offset, entry.bytes);
+    return file;
+  }
+
+  Tensor read_stored(std::string_view name, const Entry& entry, ThreadPool& pool) const {
+    const auto& [dtype, shape] = entry.spec;
+    const InputFile& file = checked_shard(name, entry);
     Tensor tensor(dtype, shape);
     try {
       if (masked_crc(read_elements(file, entry, tensor, pool)) != entry.checksum)

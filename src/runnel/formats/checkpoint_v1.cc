@@ -23,7 +23,11 @@ void V1CheckpointReader::add_file(const std::string& path) {
   }
   for (const auto& listed : listing.meta().tensor()) {
     const TensorSpec spec{dtype_from_proto(listed.type()), shape_from_proto(listed.shape())};
-    checked_byte_size(spec.dtype, spec.shape);
+    try {
+      checked_byte_size(spec.dtype, spec.shape);
+    } catch (const Error& error) {
+      throw DataLoss("'{}' is damaged at tensor '{}' ({})", path, listed.name(), error.message());
+    }
     Saved& saved = tensors_.try_emplace(listed.name(), Saved{spec}).first->second;
     if (saved.spec != spec) throw DataLoss("'{}' gives '{}' a second type or shape", path, listed.name());
     for (const proto::TensorSliceProto& message : listed.slice()) {
@@ -60,25 +64,30 @@ Tensor V1CheckpointReader::read(const std::string& name) const {
 Tensor V1CheckpointReader::read(const std::string& name, const TensorSlice& wanted) const {
   const auto& [spec, pieces] = find(name);
   if (wanted.whole != spec.shape) throw InvalidArgument("'{}' has shape {}, not {}", name, spec.shape, wanted.whole);
-  Tensor tensor(spec.dtype, wanted.shape);
+  const auto damaged = [&] { return DataLoss("checkpoint '{}' is damaged at tensor '{}'", pattern_, name); };
+  // No memory is taken on the word of the listing alone. Every element takes at least a byte of the file.
   int64_t covered = 0;
   for (const Piece& piece : pieces) {
     const std::optional<TensorSlice> part = overlap(piece.slice, wanted);
     if (!part) continue;
+    if (std::ssize(piece.message) < piece.slice.shape.size()) throw damaged();
+    covered += part->shape.size();
+  }
+  if (covered != wanted.shape.size()) {
+    throw InvalidArgument("'{}' has only {} of the {} wanted elements of '{}'", pattern_, covered, wanted.shape.size(),
+                          name);
+  }
+  Tensor tensor(spec.dtype, wanted.shape);
+  for (const Piece& piece : pieces) {
+    const std::optional<TensorSlice> part = overlap(piece.slice, wanted);
+    if (!part) continue;
     proto::SavedTensorSlices stored;
-    // Every element takes at least a byte.
-    if (std::ssize(piece.message) < piece.slice.shape.size() || !parse_message(piece.message, stored)) {
-      throw DataLoss("checkpoint '{}' is damaged at tensor '{}'", pattern_, name);
-    }
+    if (!parse_message(piece.message, stored)) throw damaged();
     proto::TensorProto& elements = *stored.mutable_data()->mutable_data();
     elements.set_dtype(dtype_to_proto(spec.dtype));
     elements.clear_tensor_shape();
     shape_to_proto(piece.slice.shape, *elements.mutable_tensor_shape());
     copy_part(*part, piece.slice, tensor_from_proto(elements), wanted, tensor);
-    covered += part->shape.size();
-  }
-  if (covered != tensor.size()) {
-    throw InvalidArgument("'{}' has only {} of the {} wanted elements of '{}'", pattern_, covered, tensor.size(), name);
   }
   return tensor;
 }

@@ -24,6 +24,17 @@ void check_fits_in_memory(DType dtype, const Shape& shape) {
   }
 }
 
+/// The last string that a message lists is copied to all the elements that remain.
+void check_repeated_text(const Repeated<std::string>& listed, const Shape& shape) {
+  constexpr int64_t max_bytes = int64_t{256} << 20;
+  const int64_t length = listed.empty() ? 0 : std::ssize(*listed.rbegin());
+  const int64_t copies = shape.size() - listed.size();
+  if (length > 0 && copies > max_bytes / length) {
+    throw ResourceExhausted("a constant repeats a string of {} bytes {} times, and the copies may take {} bytes",
+                            length, copies, max_bytes);
+  }
+}
+
 /// Counts the variants that this thread is inside. Each can be a message of its own, which protobuf does not count.
 class VariantLevel {
  public:
@@ -328,6 +339,7 @@ Tensor tensor_from_proto(const proto::TensorProto& message) {
     return tensor_from_content(dtype, shape, message.tensor_content());
   }
   check_fits_in_memory(dtype, shape);
+  if (dtype == DType::string) check_repeated_text(message.string_val(), shape);
   Tensor tensor(dtype, shape);
   fill_from_lists(tensor, message);
   return tensor;

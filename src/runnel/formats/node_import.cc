@@ -13,6 +13,7 @@ namespace {
 constexpr std::string_view output_shapes_attr = "_output_shapes";
 /// Before this version a placeholder could not say that its rank was unknown, and wrote a scalar's shape instead.
 constexpr int first_version_with_unknown_rank = 22;
+constexpr int64_t max_listed_tensors = int64_t{1} << 20;
 
 bool is_control_input(std::string_view input) { return input.starts_with('^'); }
 
@@ -35,6 +36,10 @@ int index_in(std::string_view input, std::string_view digits) {
 std::vector<ArgDef> args_from_proto(const Repeated<proto::OpDef::ArgDef>& messages) {
   std::vector<ArgDef> args;
   for (const proto::OpDef::ArgDef& message : messages) {
+    if (!message.number_attr().empty() && !message.type_list_attr().empty()) {
+      throw InvalidArgument("'{}' takes its length from both '{}' and '{}'", message.name(), message.number_attr(),
+                            message.type_list_attr());
+    }
     args.push_back({.name = message.name(),
                     .dtype = dtype_from_proto(message.type()),
                     .type_attr = message.type_attr(),
@@ -72,6 +77,11 @@ const Op& call_op(const Signature& callee) {
 
 Attrs call_attrs(const Signature& callee, std::span<const ArgType> inputs, Attrs attrs) {
   auto resolved = std::make_shared<const Attrs>(resolve_attrs(callee, inputs, std::move(attrs)));
+  int64_t results = 0;
+  for (const ArgDef& output : callee.outputs) results += length_of(output, *resolved);
+  if (results > max_listed_tensors) {
+    throw ResourceExhausted("function '{}' has {} results, of {} at most", callee.name, results, max_listed_tensors);
+  }
   return {{"Tin", dtypes_of(inputs)},
           {"Tout", dtypes_of(expand_args(callee.outputs, *resolved))},
           {"f", FunctionName{.name = callee.name, .attrs = resolved}}};
@@ -107,7 +117,17 @@ NodeImporter::NodeImporter(const proto::FunctionDef& function, const FunctionDef
   }
 }
 
+/// A few bytes make a list of any length. Short lists are free, since they cost no more than the node that has them.
+void NodeImporter::count_list(int64_t length) {
+  constexpr int64_t free_length = 16;
+  if (length > free_length) listed_tensors_ += length;
+  if (listed_tensors_ > max_listed_tensors) {
+    throw ResourceExhausted("the long lists of a graph or function may have {} tensors in all", max_listed_tensors);
+  }
+}
+
 void NodeImporter::add_argument(const ArgDef& argument) {
+  count_list(length_of(argument, bindings_));
   const std::vector<ArgType> types = expand_args(std::span(&argument, 1), bindings_);
   const SourceRange placeholders{{argument_count_, 0}, static_cast<int>(types.size()), /*is_argument=*/true};
   if (!arguments_.emplace(argument.name, placeholders).second) {
@@ -202,6 +222,7 @@ void NodeImporter::check(Draft& draft) {
   if (draft.callee) attrs = call_attrs(*draft.callee, types, std::move(attrs));
   const Signature& signature = draft.spec.op->signature;
   draft.spec.attrs = resolve_attrs(signature, types, std::move(attrs));
+  for (const ArgDef& output : signature.outputs) count_list(length_of(output, draft.spec.attrs));
   for (const ArgType type : expand_args(signature.outputs, draft.spec.attrs)) draft.outputs.push_back(type);
   if (producer_ && *producer_ < first_version_with_unknown_rank && signature.name == "Placeholder" &&
       draft.spec.attrs.get<Shape>("shape").is_scalar()) {
@@ -210,7 +231,7 @@ void NodeImporter::check(Draft& draft) {
   draft.stage = Stage::checked;
 }
 
-void NodeImporter::read_inputs(Draft& draft) const {
+void NodeImporter::read_inputs(Draft& draft) {
   for (const std::string& input : draft.def->input()) {
     const std::optional<int> node = node_behind(input);
     if (is_control_input(input)) {
@@ -222,6 +243,7 @@ void NodeImporter::read_inputs(Draft& draft) const {
       draft.inputs.push_back({*node, 0});  // A back edge.
     } else {
       const SourceRange found = sources(input, node);
+      count_list(found.count);
       for (int i = 0; i < found.count; ++i) draft.inputs.push_back(found[i]);
     }
   }

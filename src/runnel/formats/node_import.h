@@ -68,13 +68,14 @@ class NodeImporter {
     const Node* node = nullptr;
   };
 
+  void count_list(int64_t length);
   void add_argument(const ArgDef& argument);
   void plan(const Repeated<proto::NodeDef>& nodes);
   void declare(const proto::NodeDef& def);
   void check_with_inputs(int root);
   std::optional<int> next_unchecked_input(const Draft& draft, int& position) const;
   void check(Draft& draft);
-  void read_inputs(Draft& draft) const;
+  void read_inputs(Draft& draft);
   Attrs read_attrs(const Draft& draft) const;
   void check_back_edges(const Draft& draft) const;
   bool is_back_edge(const Draft& draft, int source) const;
@@ -94,6 +95,7 @@ class NodeImporter {
   std::vector<Draft> drafts_;  // The arguments, and then the file's nodes.
   std::vector<int> order_;
   int argument_count_ = 0;
+  int64_t listed_tensors_ = 0;
   NameTable<int> indices_;
   std::map<std::string, SourceRange, std::less<>> arguments_;
 };

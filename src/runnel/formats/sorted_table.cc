@@ -20,10 +20,14 @@ constexpr uint64_t table_magic = 0xdb4775248b80fb57;
 enum class Compression : uint8_t { none, snappy };
 
 /// `handle` holds the block's offset and size. After the block come its kind of compression and a checksum.
-std::string read_block(std::string_view file, ByteReader handle) {
+/// `end` is that of the block before, and moves on: a table that listed one block many times could take hours to read.
+std::string read_block(std::string_view file, ByteReader handle, uint64_t& end) {
   ByteReader reader(file);
-  reader.take(handle.varint());
+  const uint64_t start = handle.varint();
+  if (start < end) throw DataLoss("its blocks are out of order");
+  reader.take(start);
   const std::string_view stored = reader.take(handle.varint());
+  end = start + stored.size();
   const auto compression = reader.little_endian<Compression>();
   if (reader.little_endian<uint32_t>() != masked_crc(crc32c({stored.data(), stored.size() + sizeof(compression)}))) {
     throw DataLoss("a block fails its checksum");
@@ -46,6 +50,9 @@ void for_each_entry(std::string_view block, FunctionRef<void(const std::string&,
   const uint64_t ending_bytes = (offset_count + 1) * sizeof(uint32_t);
   if (ending_bytes > block.size()) throw DataLoss("a block is too short");
   ByteReader reader(block.substr(0, block.size() - ending_bytes));
+  // TensorFlow spells out every 16th key, so its keys take at most 16 times the block.
+  constexpr uint64_t max_key_growth = 64;
+  uint64_t key_bytes = 0;
   for (std::string key; !reader.rest().empty();) {
     const uint64_t shared_bytes = reader.varint();
     const uint64_t added_bytes = reader.varint();
@@ -53,6 +60,8 @@ void for_each_entry(std::string_view block, FunctionRef<void(const std::string&,
     if (shared_bytes > key.size()) throw DataLoss("a key shares more than the one before it has");
     key.resize(shared_bytes);
     key += reader.take(added_bytes);
+    key_bytes += key.size();
+    if (key_bytes > max_key_growth * block.size()) throw DataLoss("a block's keys share too much with each other");
     visit(key, reader.take(value_bytes));
   }
 }
@@ -122,10 +131,12 @@ SortedTable read_sorted_table(const std::string& path) { return parse_sorted_tab
 SortedTable parse_sorted_table(std::string_view file, const std::string& path) {
   try {
     SortedTable table;
-    for_each_entry(read_block(file, index_handle(file)), [&](const std::string&, std::string_view handle) {
-      for_each_entry(read_block(file, ByteReader(handle)), [&](const std::string& key, std::string_view value) {
-        table.emplace_hint(table.end(), key, value);
-      });
+    uint64_t index_end = 0;
+    uint64_t data_end = 0;
+    for_each_entry(read_block(file, index_handle(file), index_end), [&](const std::string&, std::string_view handle) {
+      for_each_entry(
+          read_block(file, ByteReader(handle), data_end),
+          [&](const std::string& key, std::string_view value) { table.emplace_hint(table.end(), key, value); });
     });
     return table;
   } catch (const DataLoss& error) {
