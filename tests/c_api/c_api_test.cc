@@ -236,7 +236,9 @@ TEST_F(CApi, FetchedStringsOwnTheirTextSoAClientMayTakeOrChangeThem) {
     TF_StringCopy(static_cast<TF_TString*>(TF_TensorData(fed.get())) + i, text_at(i).data(), text_at(i).size());
   }
   const TF_Output x = input(graph, "x", TF_STRING);
-  auto fetched = run_once(add(graph, "StringStrip", "strip", {x}), x, fed.get());
+  const TF_Output stripped = add(graph, "StringStrip", "strip", {x});
+  session = TF_NewSession(graph, options, status);
+  auto fetched = run(stripped, x, fed.get());
   ASSERT_TRUE(fetched);
   auto* const strings = static_cast<TF_TString*>(TF_TensorData(fetched.get()));
   for (int64_t i = 0; i < count; ++i) {
@@ -257,7 +259,7 @@ TEST_F(CApi, FetchedStringsOwnTheirTextSoAClientMayTakeOrChangeThem) {
     const auto tail =
         owned(TF_NewTensor(TF_STRING, &rest, 1, static_cast<TF_TString*>(TF_TensorData(fed.get())) + skipped,
                            rest * sizeof(TF_TString), nullptr, nullptr));
-    const auto again = run_once(x, x, tail.get());
+    const auto again = run(stripped, x, tail.get());
     for (int64_t i = 0; i < rest; ++i) {
       const TF_TString* string = static_cast<TF_TString*>(TF_TensorData(again.get())) + i;
       ASSERT_EQ(text_of(string), text_at(skipped + i));

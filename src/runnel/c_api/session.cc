@@ -11,6 +11,7 @@
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/run_metadata.h"
 #include "runnel/c_api/run_strings.h"
+#include "runnel/c_api/string_layout.h"
 #include "runnel/formats/session_config.h"
 #include "runnel/runtime/model_folder.h"
 
@@ -184,6 +185,7 @@ void TF_CloseSession(TF_Session* session, TF_Status* status) {
 
 void TF_DeleteSession(TF_Session* session, TF_Status* status) {
   with_status(status, [&] { delete session; });
+  free_released_strings();
 }
 
 void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_Output* inputs,

@@ -18,6 +18,8 @@ void check_string_room(size_t length, int64_t count);
 void initialize_strings(std::span<std::byte> bytes, int64_t count);
 /// Sees to what the strings own besides the bytes of `encoded`, which nothing else may use again.
 void release_strings(Tensor& encoded, int64_t count) noexcept;
+/// Frees what `release_strings` has kept for `encode_strings` to overwrite.
+void free_released_strings() noexcept;
 
 /// A vector of bytes, for `release_strings` to be called on.
 Tensor encode_strings(std::span<const std::string> strings, ThreadPool& pool);

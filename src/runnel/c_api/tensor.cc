@@ -49,7 +49,7 @@ Tensor to_tensor(const TF_Tensor& tensor) {
 }
 
 Tensor FedStrings::copy(size_t feed, const TF_Tensor& strings, ThreadPool& pool) {
-  constexpr size_t max_kept_bytes = size_t{16} << 20;
+  constexpr size_t max_kept_bytes = size_t{256} << 20;
   if (feed >= kept_.size()) kept_.resize(feed + 1);
   Tensor whole = std::exchange(kept_[feed], {});
   const Shape& shape = strings.shape();

@@ -8,7 +8,7 @@ namespace runnel {
 namespace {
 
 constexpr int64_t min_strings = 16;  // The C library's own cache serves fewer.
-constexpr size_t max_spare_bytes = size_t{16} << 20;
+constexpr size_t max_spare_bytes = size_t{256} << 20;
 
 /// Going by a few of them. Reading them all would take them out of the caches of the threads that write them.
 size_t estimated_bytes(std::span<const std::string> strings) {

@@ -34,6 +34,7 @@ void check_string_room(size_t, int64_t) {}
 // Zeros are a table in which each string is the same empty one.
 void initialize_strings(std::span<std::byte> bytes, int64_t) { std::ranges::fill(bytes, std::byte{0}); }
 void release_strings(Tensor&, int64_t) noexcept {}
+void free_released_strings() noexcept {}
 
 Tensor encode_strings(std::span<const std::string> strings, ThreadPool& /*pool*/) {
   std::string table;

@@ -46,7 +46,7 @@ std::unique_ptr<SpareText> exchange_spare(std::unique_ptr<SpareText> spare) {
 }
 
 bool is_worth_keeping(std::span<const TF_TString> strings) {
-  constexpr size_t max_bytes = size_t{8} << 20;
+  constexpr size_t max_bytes = size_t{256} << 20;
   if (strings.size() < min_spare_strings) return false;
   size_t owned = 0;
   bool has_long_text = false;
@@ -95,6 +95,8 @@ void release_strings(Tensor& encoded, int64_t count) noexcept {
     for (TF_TString& string : strings) free_text(string);
   }
 }
+
+void free_released_strings() noexcept { exchange_spare(nullptr); }
 
 // Views of `strings` would save the copy. But clients compile in TensorFlow's `TF_TString_Assign` and
 // `TF_TString_Move`, which make a view of a view, and may use what those gave after the tensor is deleted.
