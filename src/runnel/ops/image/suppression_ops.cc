@@ -58,7 +58,7 @@ Four overlap_of(const Edges& a, const Edges& b) {
     return side < 0 ? 0 : side;
   };
   const Four shared = shared_side(0) * shared_side(1);
-  return (a.area <= 0) | (b.area <= 0) ? 0 : shared / (a.area + b.area - shared);
+  return ((a.area <= 0) | (b.area <= 0)) ? 0 : shared / (a.area + b.area - shared);
 }
 
 struct Limits {

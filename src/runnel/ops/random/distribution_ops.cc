@@ -87,9 +87,10 @@ void make_truncated(Philox start, std::span<Real> samples) {
       }
     };
     for (const auto& candidates : ahead) keep(&candidates[group * size]);
-    for (uint64_t block = blocks_ahead; end < (group + 1) * size; ++block) {
+    uint64_t block = blocks_ahead;
+    while (end < (group + 1) * size) {
       std::array<Real, size> candidates;
-      start.skipped(group * truncated_step<Real> + block).normal(candidates);
+      start.skipped(group * truncated_step<Real> + block++).normal(candidates);
       keep(candidates.data());
     }
   }
