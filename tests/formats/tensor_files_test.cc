@@ -229,8 +229,9 @@ TEST_F(Npy, WhatCannotBeReadNamesTheFix) {
   EXPECT_THAT(error_of([&] { read("[('a', '<i4')]", "(1,)", "abcd"); }), HasSubstr("records"));
   EXPECT_THAT(error_of([&] { read("'<M8[s]'", "(1,)", "abcdefgh"); }), HasSubstr("astype"));
   EXPECT_THAT(error_of([&] { read("'|u1'", "(1,)", "ab"); }), HasSubstr("1 bytes follow"));
-  EXPECT_THAT(error_of([&] { read("'<f4'", "(1000000000000,)", "ab"); }),
-              AllOf(StartsWith("DataLoss"), HasSubstr(path)));
+  for (const char* shape : {"(1000000000000,)", "(1000000000000000,)", "(4611686018427387904,)"}) {
+    EXPECT_THAT(error_of([&] { read("'<f4'", shape, "ab"); }), AllOf(StartsWith("DataLoss"), HasSubstr(path)));
+  }
   write_file(path, {"PK\3\4 an archive"});
   EXPECT_THAT(error_of([&] { read_npy(path); }), HasSubstr(".npz"));
   EXPECT_THAT(error_of([&] { read_npy(folder.path()); }), HasSubstr("it is a folder"));

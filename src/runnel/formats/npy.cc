@@ -178,7 +178,8 @@ Tensor read_elements(Cursor& file, const Header& header) {
     stored.dtype = header.is_unicode ? DType::uint32 : DType::uint8;
     stored.shape = {header.shape.size(), header.element_bytes / static_cast<int64_t>(size_of(stored.dtype))};
   }
-  const size_t bytes = checked_byte_size(stored.dtype, stored.shape);
+  uint64_t bytes = 0;
+  if (__builtin_mul_overflow(stored.shape.size(), size_of(stored.dtype), &bytes)) bytes = UINT64_MAX;
   file.check_holds(bytes);
   if (const uint64_t extra = file.left() - bytes) {
     throw InvalidArgument("{} bytes follow its {}{} array. Save one array to a file.", extra, header.dtype,
