@@ -29,7 +29,9 @@ endforeach()
 
 include(cmake/install.cmake)
 
-if(RUNNEL_BUILD_TESTS)
+if(CMAKE_BUILD_TYPE STREQUAL Fuzz)
+  add_subdirectory(tests/fuzz)
+elseif(RUNNEL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   # Nothing runs these under a sanitizer.

@@ -18,10 +18,14 @@ endif()
 set(RUNNEL_SANITIZERS address,undefined CACHE STRING "What the build type Sanitize checks")
 set(CMAKE_CXX_FLAGS_SANITIZE
     "-Og -g1 -fsanitize=${RUNNEL_SANITIZERS} -fno-sanitize=vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
+# tests/fuzz adds the sanitizers and the optimizer to the files that read input.
+set(CMAKE_CXX_FLAGS_FUZZ -D_GLIBCXX_ASSERTIONS)
 
 # GCC 12 reports overlaps that cannot happen in std::string's operator+ (its bug 105329).
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-restrict -fno-semantic-interposition
-                    -fvisibility-inlines-hidden -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+                    -fno-semantic-interposition -fvisibility-inlines-hidden -fno-math-errno)
+# Clang 19 blames each caller of std::stable_sort for a deprecated function that libstdc++ 12 uses inside it.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
   # Every Arm64 CPU has NEON, so there is nothing to pick at run time. Highway 1.0 compiles its NEON for the crypto

@@ -28,4 +28,5 @@ add_custom_command(
 
 runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal)
 target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers} ${described}.inc)
-set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1)
+# Clang refuses a precompiled header that was made without optimization.
+set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

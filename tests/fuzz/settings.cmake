@@ -1,0 +1,1 @@
+target_sources(${program} PRIVATE fuzz/seeds.cc fuzz/targets.cc)
