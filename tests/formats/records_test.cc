@@ -5,6 +5,7 @@
 #include <random>
 
 #include "runnel/formats/csv.h"
+#include "runnel/formats/deflate.h"
 #include "runnel/formats/raw_bytes.h"
 #include "runnel/formats/record_readers.h"
 #include "runnel/formats/tfrecord.h"
@@ -162,6 +163,18 @@ TEST_F(Records, CutCompressedFilesGiveDataLossAfterTheGoodRecords) {
     flipped.back() ^= 1;
     expect_throws<DataLoss>([&] { read_all(TFRecordReader(file_of(flipped), compression)); }, "is damaged");
   }
+}
+
+TEST(Inflater, LeavesTheRestOfItsInputAtDamage) {
+  // A match reaches back to before the start of the stream.
+  const std::string_view stream(
+      "\x78\x01\x63\xfb\xff\xff\xff\x66\x60\x00\xc3\x1b\xaf\x9a\x16\xe5\xe7\x22\x00\xff\x09\x14\xc7", 23);
+  std::string_view rest = stream;
+  std::string output(1000, '\0');
+  Inflater inflater(Compression::zlib);
+  inflater.inflate(rest, output);
+  EXPECT_TRUE(inflater.is_damaged());
+  EXPECT_TRUE(stream.ends_with(rest));
 }
 
 TEST_F(Records, AWildLengthIsRefused) {

@@ -75,8 +75,9 @@ size_t Inflater::inflate(std::string_view& input, std::span<char> output) {
   state_->avail_out = piece_size(output.size());
   is_damaged_ = isal_inflate(state_.get()) != ISAL_DECOMP_OK;
   is_between_streams_ = !is_damaged_ && state_->block_state == ISAL_BLOCK_FINISH;
-  input.remove_prefix(piece_size(input.size()) - state_->avail_in);
-  return piece_size(output.size()) - state_->avail_out;
+  // At damage ISA-L's pointers are right, but not always its counts of what is left.
+  input.remove_prefix(state_->next_in - as_isal(input.data()));
+  return state_->next_out - as_isal(output.data());
 }
 
 Deflater::Deflater(Compression format)
