@@ -203,7 +203,7 @@ MOVES: dict[str, Case] = {
     "transpose_to_3_u8": (lambda x: tf.transpose(x, [0, 2, 3, 1]), whole_numbers(256, 3, 100, 100, dtype=np.uint8), 32),
     "transpose_tiny_f64": (lambda x: tf.linalg.matrix_transpose(x), rows(3, 3, dtype=np.float64), 30000),
     "transpose_heads_half": (lambda x: tf.transpose(x, [0, 2, 1, 3]), rows(128, 12, 17, dtype=np.float16), 32),
-    "transpose_strings": (lambda x: tf.strings.length(tf.transpose(x)), words, 2000),
+    "transpose_strings": (lambda x: tf.transpose(x), words, 2000),
     "slice_channel": (lambda x: x[..., 1], rows(1000, 3), 300),
     "stack_last": (lambda x, y: tf.stack([x, y, x], -1), pair((1000,), (1000,)), 200),
     "split_and_swap": (lambda x: tf.concat(tf.split(x, [17, 30, 17], -1)[::-1], -1), rows(64), 8000),

@@ -240,6 +240,7 @@ CASES: dict[str, Case] = {
     # With three samples for each row, TensorFlow's threads together read the stream that one would.
     "multinomial": (lambda x: tf.random.stateless_categorical(x, 3, [1, 2]), rows(1000), 256),
     "shuffle": (lambda x: tf.random.experimental.stateless_shuffle(x, [1, 2]), rows(3), 50000),
+    # The last bits of the sums in the message depend on the order of their terms, so only its length is compared.
     "histogram_summary": (lambda x: tf.strings.length(tf.raw_ops.HistogramSummary(tag="x", values=x)), rows(1000), 50),
     "counted_loop": (counted_loop, rows(), 500),
     "map_fn": (lambda x: tf.map_fn(lambda row: tf.reduce_sum(tf.nn.softmax(row) * row), x), rows(100), 300),

@@ -200,6 +200,8 @@ CASES: dict[str, Case] = {
     "matmul_c64": (lambda x: tf.matmul(x, x, adjoint_b=True), complexes(200, 200), 2),
     "matvec_c128": (lambda x: tf.linalg.matvec(x, x[:, 0]), complexes(200, 200, dtype=np.complex128), 4),
     "matvec": (lambda x: tf.linalg.matvec(x, weights(1000)), rows(1000), 1000),
+    "matvec_15": (lambda x: x @ weights(15, 1), rows(15), 50000),
+    "batch_dot_12": (lambda x, y: tf.einsum("bi,bi->b", x, y), pair((12,), (12,)), 20000),
     "vecmat_f64": (lambda x, y: tf.matmul(x, y, transpose_a=True), pair((500,), (1,), np.float64), 1000),
     "outer": (lambda x, y: tf.einsum("bi,bj->bij", x, y), pair((40,), (17,)), 1000),
     "batch_dot": (lambda x, y: tf.einsum("bi,bi->b", x, y), pair((3,), (3,)), 20000),
