@@ -69,10 +69,23 @@ void copy_owners(const std::byte* from, std::byte* to, Tile tile) {
     const T& value = *reinterpret_cast<const T*>(source);
     T& place = *reinterpret_cast<T*>(target);
     if constexpr (std::is_same_v<T, std::string>) {
-      if (value.size() <= short_string_bytes) return assign_short_text(place, value.data(), value.size());
+      if (value.size() <= short_string_bytes && source != target)
+        return assign_short_text(place, value.data(), value.size());
     }
     place = value;
   });
+}
+
+/// Going by a few along its diagonal.
+bool has_short_strings(const std::byte* from, Tile tile) {
+  constexpr int64_t samples = 8;
+  size_t bytes = 0;
+  for (int64_t i = 0; i < samples; ++i) {
+    const int64_t offset =
+        i * tile.rows.size / samples * tile.rows.from + i * tile.columns.size / samples * tile.columns.from;
+    bytes += reinterpret_cast<const std::string*>(from + offset)->size();
+  }
+  return bytes <= samples * short_string_bytes;
 }
 
 void copy_runs(const std::byte* from, std::byte* to, Tile tile) {
@@ -316,7 +329,7 @@ void StridedCopy::operator()(const void* from, void* to, ThreadPool& pool) const
     return;
   }
   // The caller makes and destroys the strings, and copying a short one costs less than moving it between cores.
-  if (loop_ == copy_owners<std::string> && reinterpret_cast<const std::string*>(source)->size() <= short_string_bytes) {
+  if (loop_ == copy_owners<std::string> && has_short_strings(source, plane_)) {
     return copy_tiles(source, target, 0, tile_count_);
   }
   const int64_t cells = tile_rows_ * tile_columns_;

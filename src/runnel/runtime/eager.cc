@@ -95,7 +95,10 @@ struct Eager::State {
 
 Eager::Eager(EagerOptions options) : state_(std::make_unique<State>(options)) {}
 
-Eager::~Eager() { free_spare_strings(); }
+Eager::~Eager() {
+  state_.reset();
+  free_spare_strings();
+}
 
 Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs attrs) {
   if (FunctionBuilder* builder = FunctionBuilder::tracing(*this)) return builder->apply(op, inputs, std::move(attrs));

@@ -125,7 +125,10 @@ struct Session::State {
 
 Session::Session(const Graph& graph, SessionOptions options) : state_(std::make_unique<State>(graph, options)) {}
 
-Session::~Session() { free_spare_strings(); }
+Session::~Session() {
+  state_.reset();  // Its variables and tables may hold strings that become spare.
+  free_spare_strings();
+}
 
 std::vector<Tensor> Session::run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                  std::span<const Node* const> targets, const RunOptions& options) {

@@ -10,12 +10,10 @@ namespace {
 constexpr int64_t min_strings = 16;  // The C library's own cache serves fewer.
 constexpr size_t max_spare_bytes = size_t{256} << 20;
 
-/// Going by a few of them. Reading them all would take them out of the caches of the threads that write them.
-size_t estimated_bytes(std::span<const std::string> strings) {
-  constexpr size_t samples = 8;
-  size_t sampled = 0;
-  for (size_t i = 0; i < samples; ++i) sampled += strings[i * (strings.size() - 1) / (samples - 1)].capacity();
-  return strings.size_bytes() + sampled / samples * strings.size();
+size_t bytes_held(std::span<const std::string> strings) {
+  size_t bytes = strings.size_bytes();
+  for (const std::string& text : strings) bytes += text.capacity();
+  return bytes;
 }
 
 /// Nothing waits for its lock, so neither other runs nor a thread that `fork` left behind can hold up an op.
@@ -35,7 +33,7 @@ class Spares {
   }
 
   void keep(size_t maker, const Tensor& strings) {
-    const size_t bytes = estimated_bytes(strings.values<std::string>());
+    const size_t bytes = bytes_held(strings.values<std::string>());
     const std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock || bytes_ + bytes > max_spare_bytes) return;
     const auto vacant = std::ranges::find(spares_, size_t{0}, &Spare::bytes);

@@ -160,6 +160,12 @@ TEST(Igammac, TendsToAMultipleOfTheExponentialIntegralForATinyParameter) {
   expect_curve(over_parameter, 2, [](double x) { return -std::expint(-x); }, Tolerance{.relative = 1e-13});
 }
 
+TEST(Igamma, IsNanWhereItsSeriesCannotSettle) {
+  const auto at_peak = [](double a) { return with_parameters("Igamma", a)(constant(doubles({a})))[0].tensor(); };
+  EXPECT_NEAR(at_peak(1e8).values<double>()[0], 0.5 + 1 / (3 * std::sqrt(2 * pi * 1e8)), 1e-6);
+  EXPECT_TRUE(std::isnan(at_peak(1e20).values<double>()[0]));
+}
+
 TEST(Functions, GiveTheSameBitsWhateverTheNeighboursAre) {
   const auto expect_alike = [](const auto& function, const Tensor& x, double intruder) {
     std::vector<double> mixed;

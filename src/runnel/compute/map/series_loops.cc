@@ -52,7 +52,7 @@ struct Level {
 
 /// 1 / (`first` + a1 / (b1 + a2 / (b2 + ...))), where `level(n)` gives an and bn. Each lane keeps the value at which
 /// it settled, however long the others go on. The recurrences of the numerator and denominator need no division, but to
-/// scale them back now and then.
+/// scale them back now and then. A lane that is still far from settling at the last level gets NaN.
 template <class Number, class Levels>
 HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool for_floats, const Levels& level) {
   constexpr int max_levels = 4000;
@@ -64,6 +64,7 @@ HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool
   Number bottom = first;
   Number result = zero;
   auto unsettled = hn::FirstN(d, hn::Lanes(d));
+  auto far_off = unsettled;
   for (int n = 1; n < max_levels && !hn::AllFalse(d, unsettled); n += levels_at_once) {
 #pragma GCC unroll 4
     for (int i = 0; i < levels_at_once; ++i) {
@@ -76,10 +77,12 @@ HWY_INLINE Number continued_fraction(Number first, Number zero, Number one, bool
     earlier_top = times(earlier_top, scale), earlier_bottom = times(earlier_bottom, scale), top = times(top, scale);
     const V before = slowest_part(result);
     result = either(unsettled, top, result);
-    unsettled = hn::And(unsettled, hn::Gt(hn::Abs(slowest_part(top) - before), hn::Abs(before) * tolerance));
+    const V change = hn::Abs(slowest_part(top) - before);
+    unsettled = hn::And(unsettled, hn::Gt(change, hn::Abs(before) * tolerance));
+    far_off = hn::And(unsettled, hn::Gt(change, hn::Abs(before) * number(1e-7)));
     bottom = one;
   }
-  return result;
+  return either(far_off, times(inverse(zero), zero), result);
 }
 
 /// Legendre's fraction for the upper incomplete gamma function of `a`, and the like for the lower one of `a` + 1.

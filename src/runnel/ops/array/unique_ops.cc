@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "runnel/base/hash.h"
-#include "runnel/base/string_writing.h"
+#include "runnel/base/short_text.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/ops/array/equal_values.h"
 #include "runnel/ops/array/moving.h"
@@ -134,26 +134,12 @@ class GroupTable {
   int shift_ = 0;
 };
 
-/// A short string as two numbers, found with no branch on its length, which nothing could predict.
-inline std::pair<uint64_t, uint64_t> as_numbers(const std::string& text) {
-  // Any string has room for this much. The zeros of the mask start where it ends.
-  static constexpr std::array<uint64_t, 4> masks{UINT64_MAX, UINT64_MAX, 0, 0};
-  std::array<uint64_t, 2> words;
-  std::array<uint64_t, 2> mask;
-  std::memcpy(words.data(), text.data(), sizeof(words));
-  std::memcpy(mask.data(), reinterpret_cast<const char*>(masks.data()) + sizeof(mask) - text.size(), sizeof(mask));
-  return {words[0] & mask[0], (words[1] & mask[1]) | text.size() << 56};
-}
-
 struct SameValue {
   template <class T>
   bool operator()(const T& a, const T& b) const {
     return Widened<T>(a) == Widened<T>(b);
   }
-  bool operator()(const std::string& a, const std::string& b) const {
-    if (std::max(a.size(), b.size()) > short_string_bytes) return a == b;
-    return as_numbers(a) == as_numbers(b);
-  }
+  bool operator()(const std::string& a, const std::string& b) const { return same_text(a, b); }
 };
 
 /// Each step can be undone, so two single numbers have the same hash only if they are equal.
@@ -167,7 +153,7 @@ uint64_t hash_row(std::span<const T> row) {
     } else if constexpr (std::is_integral_v<T>) {
       hash ^= static_cast<uint64_t>(+value);
     } else if (value.size() <= short_string_bytes) {
-      const auto [low, high] = as_numbers(value);
+      const auto [low, high] = ShortText(value);
       hash ^= hash_combine(low * golden_ratio, high);
     } else {
       hash ^= util::Fingerprint64(value.data(), value.size());

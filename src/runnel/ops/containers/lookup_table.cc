@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "runnel/base/hash.h"
-#include "runnel/base/string_writing.h"
+#include "runnel/base/short_text.h"
 #include "runnel/ops/array/row_copier.h"
 #include "runnel/ops/containers/found_values.h"
 #include "runnel/ops/strings/murmur.h"
@@ -16,34 +16,10 @@
 namespace runnel {
 namespace {
 
-/// A short string as two numbers: its bytes, then zeros, and last its size. Reading it so takes no branch.
-struct ShortText {
-  explicit ShortText(const std::string& text) {
-    static constexpr std::array<uint64_t, 4> ones_then_zeros{UINT64_MAX, UINT64_MAX, 0, 0};
-    std::array<uint64_t, 2> mask{};
-    std::memcpy(mask.data(), reinterpret_cast<const char*>(&ones_then_zeros) + sizeof mask - text.size(), sizeof mask);
-    std::memcpy(&low, text.data(), sizeof low);
-    std::memcpy(&high, text.data() + sizeof low, sizeof high);
-    low &= mask[0];
-    high = (high & mask[1]) | uint64_t{text.size()} << 56;
-  }
-
-  uint64_t low = 0;
-  uint64_t high = 0;
-};
-static_assert(sizeof(ShortText) == short_string_room);
-
 [[gnu::always_inline]] inline uint64_t hash_of(const std::string& text) {
   if (text.size() > short_string_bytes) return murmur_hash(text);
   const ShortText words(text);
   return murmur_finish(murmur_scramble(words.low) ^ words.high);
-}
-
-[[gnu::always_inline]] inline bool same_text(const std::string& a, const std::string& b) {
-  if (std::max(a.size(), b.size()) > short_string_bytes) return a == b;
-  const ShortText left(a);
-  const ShortText right(b);
-  return ((left.low ^ right.low) | (left.high ^ right.high)) == 0;
 }
 
 }  // namespace
