@@ -151,6 +151,19 @@ TEST_F(StatefulGradient, ASecondGradientKeepsNothingTwice) {
   EXPECT_EQ(graph_.find("While/extended/extended"), nullptr);
 }
 
+TEST(CallGradient, KeepsTheShapeOfOneValueInEachTypeThatIsAskedFor) {
+  Graph graph;
+  const auto x = placeholder<float>(graph, "x", {-1, -1});
+  const auto body = [&] {
+    const auto twice = x * 2;
+    // The gradient of the concatenation asks for the shape in int64, and then that of the mean in the default int32.
+    const auto mean = math::reduce_mean(twice);
+    return mean + math::reduce_sum(concat({twice, x}, 0));
+  };
+  const AnyOperand dx = slope(call_function(graph, "body", body), x);
+  expect_near(Session(graph).run({{x, tensor<float>({{1, 2}})}}, dx), tensor<float>({{4, 4}}));
+}
+
 TEST(CallGradient, IsRefusedForAFunctionThatCallsItself) {
   Graph graph;
   import_graph_def(graph, R"(

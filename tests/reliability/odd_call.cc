@@ -179,7 +179,10 @@ void CallMaker::change_input(Call& call, size_t input) {
   if (old.value.valid() && dice_.percent(55)) {
     old.value = values.changed(old.value);
   } else {
-    old = argument(call, def, dtype, values.shape(integers.contains(dtype)));
+    // Some axes of an empty example may make a huge tensor without the rest.
+    constexpr int64_t max_elements = 1 << 20;
+    const Shape shape = values.shape(integers.contains(dtype));
+    old = argument(call, def, dtype, shape.size() <= max_elements ? shape : Shape());
   }
 }
 

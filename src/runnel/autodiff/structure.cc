@@ -148,7 +148,11 @@ const Node& add_forward(Graph& graph, const std::string& name, std::string_view 
                         Attrs attrs, std::vector<const Node*> after) {
   const Node* found = graph.find(name);
   const auto has = [&](const Attrs::Entry& attr) { return found->attrs.at(attr.first) == attr.second; };
-  if (found != nullptr && found->op->name() == op && found->inputs == inputs && std::ranges::all_of(attrs, has)) {
+  const auto keeps_default = [&](const AttrDef& def) {
+    return attrs.find(def.name) || !def.default_value || found->attrs.at(def.name) == *def.default_value;
+  };
+  if (found != nullptr && found->op->name() == op && found->inputs == inputs && std::ranges::all_of(attrs, has) &&
+      std::ranges::all_of(found->op->signature.attrs, keeps_default)) {
     return *found;
   }
   return graph.add({.name = found != nullptr ? graph.unique_name(name) : name,
