@@ -53,6 +53,10 @@ TEST(DebugOps, EachModeGivesItsOwnReport) {
     return named_op("DebugNumericSummaryV2", {{"tensor_debug_mode", mode}, {"tensor_id", 9}});
   };
   expect_op(in_mode(2), mixed(), tensor<float>({9, 1}));
+  expect_op(in_mode(2), tensor<float>({3e38F, 3e38F, -1.0F}), tensor<float>({9, 0}));
+  expect_op(in_mode(2), tensor<double>({1.0, -double{infinity}}), tensor<float>({9, 1}));
+  expect_op(in_mode(2), zeros<Half>({0}), tensor<float>({9, 0}));
+  expect_op(in_mode(2), tensor<int32_t>({7}), tensor<float>({9, 0}));
   expect_op(in_mode(3), mixed(), tensor<float>({9, 8, 1, 0, 2}));
   expect_op(in_mode(4), mixed(), tensor<float>({9, -1, 1, 2, 8, 1, 0, 2, 1, 2, 2}));
   expect_op(in_mode(5), zeros<bool>({2, 1, 1, 1, 1, 1, 3}), tensor<float>({9, 10, 7, 6, 1, 1, 1, 1, 1, 3}));

@@ -154,7 +154,7 @@ class Resampler {
 
   void write_row(int64_t image, const Sample& y, float* result) {
     const std::span<float> row(result, grid_.row_size());
-    if (!y.is_inside) return void(std::ranges::fill(row, outside_));
+    if (!y.is_inside) return fill_outside(result, grid_.row_size());
     const int64_t start = image * image_size_;
     if (converter_) {
       (*converter_)(start, y, row);
@@ -170,7 +170,7 @@ class Resampler {
       interpolate_rows(top, y.lower == y.upper ? top : across(start + y.upper, rows_[1]), y.share, row);
     }
     for (size_t x = 0; has_outside_ && x < grid_.columns.size(); ++x) {
-      if (!grid_.columns[x].is_inside) std::fill_n(result + x * grid_.channels, grid_.channels, outside_);
+      if (!grid_.columns[x].is_inside) fill_outside(result + x * grid_.channels, grid_.channels);
     }
   }
 
@@ -179,6 +179,8 @@ class Resampler {
     float* values = nullptr;
     int64_t offset = -1;
   };
+
+  void fill_outside(float* values, int64_t count) const { copy_loop_(values, &outside_, nullptr, nullptr, count, 1); }
 
   const float* across(int64_t offset, Row& row) {
     if (std::exchange(row.offset, offset) != offset) (*blender_)(images_, offset, copy_, row.values);
@@ -191,6 +193,7 @@ class Resampler {
   std::optional<ConvertingBlender> converter_;
   float outside_;
   bool is_nearest_;
+  map::Loop copy_loop_ = map::find_copy(sizeof(float));
   int64_t image_size_ = images_.size() / images_.shape()[0];
   bool has_outside_ = !std::ranges::all_of(grid_.columns, &Sample::is_inside);
   Tensor values_;

@@ -6,6 +6,8 @@
 #include <limits>
 #include <numeric>
 
+#include "runnel/compute/expr_math.h"
+#include "runnel/compute/step.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/op_spec.h"
 #include "runnel/ops/summary/debug_dumps.h"
@@ -56,8 +58,18 @@ double count_nans(const KernelContext& c) {
   return count_where(c, [](auto x) { return std::isnan(x); });
 }
 
-double count_finite(const KernelContext& c) {
-  return count_where(c, [](auto x) { return std::abs(x) < infinity; });
+/// x - x is zero unless x is infinite or NaN.
+bool is_all_finite(const KernelContext& c) {
+  const Tensor& tensor = c.input(0);
+  if (!floats.contains(tensor.dtype())) return true;
+  const Expr x = Expr::input(0, tensor.dtype());
+  Tensor total(tensor.dtype(), {});
+  run_primitive(
+      Map{{tensor.size()}, {{tensor.dtype(), {.strides = {1}}}}, {x - x}, Map::Reduction{ReduceOp::sum, {true}}},
+      {tensor.data()}, {total.data()}, c.pool());
+  bool is_zero = false;
+  for_blocks_of_doubles(total, [&](std::span<const double> block) { is_zero = block[0] == 0; });
+  return is_zero;
 }
 
 /// How many elements are of each class. A value at or past a bound is classed as infinite.
@@ -95,7 +107,7 @@ double sum_over_finite(const Tensor& tensor, const Term& term) {
 /// Of the finite elements.
 struct Moments {
   explicit Moments(const KernelContext& c) {
-    const double count = count_finite(c);
+    const double count = count_where(c, [](auto x) { return std::abs(x) < infinity; });
     if (count == 0) return;
     const auto note_extremes = [&](double x) {
       if (x < min || x > max) [[unlikely]] {
@@ -206,7 +218,7 @@ std::vector<double> health_report(const KernelContext& c, int64_t mode, double i
     report.resize(length);
     return report;
   }
-  if (mode == curt_health) return {id, count_finite(c) < facts.size ? 1.0 : 0.0};
+  if (mode == curt_health) return {id, is_all_finite(c) ? 0.0 : 1.0};
   const Census census(c);
   constexpr double no_device = -1;
   switch (mode) {
