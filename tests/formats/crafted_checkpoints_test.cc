@@ -50,6 +50,18 @@ TEST(CraftedCheckpoint, AV1TensorIsLookedForBeforeItIsMade) {
   EXPECT_THAT(error_with(huge << 10, 1), AllOf(StartsWith("DataLoss"), HasSubstr("tensor 'w'")));
 }
 
+TEST(CraftedCheckpoint, SlicesMustHoldEachElementOnce) {
+  const auto error_with = [](std::initializer_list<const char*> extents) {
+    std::vector<TensorSlice> parts;
+    for (const char* text : extents) parts.push_back(parse_tensor_slice(fmt::format("3 3 {}", text)));
+    return error_of([&] { check_tiling(parts, parse_tensor_slice("3 3 -:-"), "w", "c"); });
+  };
+  EXPECT_EQ(error_with({"0,1:0,2", "0,2:2,1", "2,1:1,2", "1,2:0,1", "1,1:1,1"}), "no error");
+  EXPECT_THAT(error_with({"0,1:0,2", "0,2:2,1", "2,1:1,2", "1,2:0,1"}), HasSubstr("only 8 of the 9"));
+  EXPECT_THAT(error_with({"0,1:0,2", "0,2:2,1", "2,1:1,2", "1,2:0,1", "0,1:0,1"}), HasSubstr("of 'w' overlap"));
+  EXPECT_THAT(error_with({"0,2:-", "1,2:-"}), AllOf(StartsWith("DataLoss"), HasSubstr("of 'w' overlap")));
+}
+
 TEST(CraftedCheckpoint, ABlockIsReadOnlyOnce) {
   // Both values are the handle of the first block, which starts at 0. So that block can serve as the list of blocks.
   constexpr char block_size = 2 * (3 + 1 + 2) + 3 * sizeof(uint32_t);

@@ -177,6 +177,7 @@ TEST_F(Loaders, CsvGivesNamedColumns) {
   const CsvTable table = load_csv(path, {.columns = {"b", "a"}, .delimiter = ';', .missing = -1});
   expect_near(table.samples.inputs, tensor<float>({{-1, 1}}));
   EXPECT_FALSE(table.samples.labels.valid());
+  EXPECT_THAT(load_csv(write("prices.csv", "price, usd;rooms\n1;2\n")).columns, ElementsAre("price, usd", "rooms"));
 }
 
 TEST_F(Loaders, CsvReadsAlikeHoweverItWasSaved) {

@@ -1,6 +1,12 @@
 // Past each limit of docs/reliability.md comes an error that names it, under a cap on memory and time.
 
 #include <gmock/gmock.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
 
 #include "reliability/isolation.h"
 #include "runnel/api/image.h"
@@ -53,6 +59,36 @@ TEST(Limits, OfATensorsSize) {
   expect_refusal("^InvalidArgument.*too many elements", [](Graph& graph, Session& session) {
     session.run({}, fill({int64_t{1} << 40, int64_t{1} << 40}, constant(graph, 1.0F)));
   });
+}
+
+/// Gives this process an empty folder of its own in place of the cgroups, if the system allows it.
+bool mock_cgroups() {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) return false;
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << fmt::format("0 {} 1", user);
+  std::ofstream("/proc/self/gid_map") << fmt::format("0 {} 1", group);
+  return mount("none", "/sys/fs/cgroup", "tmpfs", 0, nullptr) == 0;
+}
+
+TEST(Limits, OfAContainersMemory) {
+  bool& is_mocked = shared_with_children<bool>();
+  run_isolated([&](Watch&) { is_mocked = mock_cgroups(); });
+  if (!is_mocked) GTEST_SKIP() << "this system has no user namespaces";
+  const auto expect_with = [](const std::string& file, const char* limit, const char* pattern) {
+    expect_refusal(pattern, [&](Graph& graph, Session& session) {
+      if (!mock_cgroups()) throw std::logic_error("the cgroups could not be mocked");
+      std::filesystem::create_directory("/sys/fs/cgroup/memory");
+      std::ofstream("/sys/fs/cgroup/" + file) << limit;
+      session.run({}, fill({10'000'000}, constant(graph, 1.0F)));
+    });
+  };
+  for (const char* file : {"memory.max", "memory/memory.limit_in_bytes"}) {
+    expect_with(file, "40000001", "^ResourceExhausted.*container's limit is 40000001");
+    expect_with(file, "9000000000", "^no error");
+  }
+  expect_with("memory.max", "max", "^no error");
 }
 
 TEST(Limits, OfRank) {

@@ -250,6 +250,23 @@ TEST_P(PartialRuns, CarryDeadnessFromOneCallToTheNext) {
   expect_throws<FailedPrecondition>([&] { fetch_part(dead, {}, early); }, "earlier call");
 }
 
+TEST(PartialRun, ThrowsOnceItsSessionOrItsGraphIsGone) {
+  std::optional<Graph> graph(std::in_place);
+  std::optional<Session> first(std::in_place, *graph);
+  Session second(*graph);
+  const auto x = placeholder<int32_t>(*graph, "x", {});
+  const auto doubled = x * 2;
+  const auto fetches = endpoints({doubled, doubled + 1});
+  PartialRun of_first = first->start_partial_run(endpoints({x}), fetches);
+  PartialRun of_second = second.start_partial_run(endpoints({x}), fetches);
+  for (PartialRun* run : {&of_first, &of_second}) EXPECT_EQ(fetch_part(*run, {{x, scalar(2)}}, doubled), 4);
+  const std::array rest{fetches[1]};
+  first.reset();
+  expect_throws<FailedPrecondition>([&] { of_first.run({}, rest); }, "the session is closed");
+  graph.reset();
+  expect_throws<FailedPrecondition>([&] { of_second.run({}, rest); }, "graph has been destroyed");
+}
+
 TEST_P(PartialRuns, FeedALoopFromWhatAnEarlierCallGave) {
   const auto first = placeholder<int32_t>(graph, "first", {});
   const auto second = placeholder<int32_t>(graph, "second", {});

@@ -1,6 +1,6 @@
 #pragma once
 
-// Runnel writes nothing of its own accord. Only a graph's print ops and `log_placement` have anything to say.
+// Print ops, placement logs, training's progress and warnings go to the standard streams, or to a callback.
 
 #include <cstdint>
 #include <functional>

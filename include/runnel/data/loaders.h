@@ -90,7 +90,7 @@ struct TableOptions {
   /// The columns that give the inputs. Otherwise they are all the others that have a name.
   std::vector<std::string> columns;
   /// Used if the first line has one. Otherwise the separator is found.
-  char delimiter = ',';
+  std::optional<char> delimiter;
   /// What an empty field stands for. Otherwise it is an error.
   std::optional<float> missing;
 };

@@ -53,7 +53,7 @@ struct Feed {
 };
 
 /// One run of a graph that gets its feeds and gives its fetches over several calls. Each op runs once, in the first
-/// call by which it has its inputs. It must not outlive its session.
+/// call by which it has its inputs. Once the session or its graph is gone, calls throw `FailedPrecondition`.
 class PartialRun {
  public:
   PartialRun(PartialRun&& other) noexcept;

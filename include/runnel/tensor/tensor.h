@@ -33,6 +33,8 @@ class Tensor {
     using Mutable = std::remove_const_t<T>;
     return wrap(dtype_of<Mutable>, std::move(shape), const_cast<Mutable*>(values.data()));
   }
+  /// Owns memory that nothing else uses until `release` is called.
+  static Tensor adopt(DType dtype, Shape shape, void* data, std::function<void()> release);
   /// Copies `values`.
   template <Element T>
   static Tensor from(std::span<const T> values, Shape shape) {

@@ -46,8 +46,8 @@ SessionOptions session_options(int threads) {
   return {.threads = threads,
           .check_feed_shapes = false,
           .device = environment("RUNNEL_DEVICE", "cpu"),
-          .allow_tf32 = environment("RUNNEL_TF32", "0") != "0",
-          .log_placement = environment("RUNNEL_LOG_PLACEMENT", "0") != "0"};
+          .allow_tf32 = environment("RUNNEL_TF32", "0") == "1",
+          .log_placement = environment("RUNNEL_LOG_PLACEMENT", "0") == "1"};
 }
 
 std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions* options) {

@@ -5,6 +5,7 @@
 #include "runnel/c_api/handles.h"
 #include "runnel/c_api/run_strings.h"
 #include "runnel/c_api/string_layout.h"
+#include "runnel/tensor/spare_strings.h"
 
 struct TF_Tensor {
   const runnel::Shape& shape() const { return string_shape ? *string_shape : value.shape(); }
@@ -49,7 +50,6 @@ Tensor to_tensor(const TF_Tensor& tensor) {
 }
 
 Tensor FedStrings::copy(size_t feed, const TF_Tensor& strings, ThreadPool& pool) {
-  constexpr size_t max_kept_bytes = size_t{256} << 20;
   if (feed >= kept_.size()) kept_.resize(feed + 1);
   Tensor whole = std::exchange(kept_[feed], {});
   const Shape& shape = strings.shape();
@@ -64,7 +64,7 @@ Tensor FedStrings::copy(size_t feed, const TF_Tensor& strings, ThreadPool& pool)
     bytes += capacity;
   });
   // One that has become much too long would be counted again and again.
-  if (bytes <= max_kept_bytes && whole.size() <= 4 * shape.size()) kept_[feed] = std::move(whole);
+  if (bytes <= max_spare_string_bytes && whole.size() <= 4 * shape.size()) kept_[feed] = std::move(whole);
   return result;
 }
 

@@ -1,8 +1,8 @@
 find_package(Protobuf REQUIRED)
 find_package(Snappy REQUIRED)
-find_package(SQLite3 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET GLOBAL libisal)
+pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET GLOBAL sqlite3)
 
 # The schemas are known to protobuf as runnel/proto/*.proto, so that they cannot clash with a host's.
 file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto)
@@ -26,7 +26,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -Dinput=${described}.pb -Doutput=${described}.inc -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS described.proto ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 
-runnel_layer(formats protobuf::libprotobuf Snappy::snappy SQLite::SQLite3 ZLIB::ZLIB PkgConfig::isal)
+runnel_layer(formats protobuf::libprotobuf Snappy::snappy ZLIB::ZLIB PkgConfig::isal PkgConfig::sqlite)
 target_sources(runnel_formats PRIVATE ${message_sources} ${message_headers} ${described}.inc)
 # Clang refuses a precompiled header that was made without optimization.
 set_source_files_properties(${message_sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

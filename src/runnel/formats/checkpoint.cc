@@ -153,11 +153,15 @@ class CheckpointReader::Bundle {
     if (pieces.size() == 1 && pieces[0].slice.start == wanted.start && pieces[0].slice.shape == wanted.shape) {
       return read_stored(name, pieces[0].entry, pool);
     }
-    check_covers(name, pieces, wanted);
-    for (const Piece& piece : pieces) checked_shard(name, piece.entry);
-    Tensor tensor(entry.spec.dtype, wanted.shape);
+    std::vector<TensorSlice> parts;
     for (const Piece& piece : pieces) {
-      copy_part(*overlap(piece.slice, wanted), piece.slice, read_stored(name, piece.entry, pool), wanted, tensor);
+      checked_shard(name, piece.entry);
+      parts.push_back(*overlap(piece.slice, wanted));
+    }
+    check_tiling(parts, wanted, name, prefix_);
+    Tensor tensor(entry.spec.dtype, wanted.shape);
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      copy_part(parts[i], pieces[i].slice, read_stored(name, pieces[i].entry, pool), wanted, tensor);
     }
     return tensor;
   }
@@ -196,20 +200,6 @@ class CheckpointReader::Bundle {
       }
     }
     return pieces;
-  }
-
-  void check_covers(std::string_view name, std::span<const Piece> pieces, const TensorSlice& wanted) const {
-    int64_t covered = 0;
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      for (const Piece& earlier : pieces.first(i)) {
-        if (overlap(earlier.slice, pieces[i].slice)) throw_damaged_index(fmt::format("slices of '{}' overlap", name));
-      }
-      covered += overlap(pieces[i].slice, wanted)->shape.size();
-    }
-    if (covered != wanted.shape.size()) {
-      throw InvalidArgument("checkpoint '{}' has only {} of the {} elements of '{}' that are asked for", prefix_,
-                            covered, wanted.shape.size(), name);
-    }
   }
 
   const InputFile& shard(int number) const {

@@ -34,10 +34,7 @@ void V1CheckpointReader::add_file(const std::string& path) {
       const Extents extents = extents_from_proto(message);
       const TensorSlice slice = slice_of(spec.shape, extents);
       const auto stored = table.find(slice_key(listed.name(), extents));
-      const auto overlaps = [&](const Piece& earlier) { return overlap(earlier.slice, slice).has_value(); };
-      if (stored == table.end() || std::ranges::any_of(saved.pieces, overlaps)) {
-        throw DataLoss("a slice of '{}' in '{}' is missing, or overlaps another", listed.name(), path);
-      }
+      if (stored == table.end()) throw DataLoss("a slice of '{}' in '{}' is missing", listed.name(), path);
       saved.pieces.push_back({slice, std::move(stored->second)});
     }
   }
@@ -66,17 +63,14 @@ Tensor V1CheckpointReader::read(const std::string& name, const TensorSlice& want
   if (wanted.whole != spec.shape) throw InvalidArgument("'{}' has shape {}, not {}", name, spec.shape, wanted.whole);
   const auto damaged = [&] { return DataLoss("checkpoint '{}' is damaged at tensor '{}'", pattern_, name); };
   // No memory is taken on the word of the listing alone. Every element takes at least a byte of the file.
-  int64_t covered = 0;
+  std::vector<TensorSlice> parts;
   for (const Piece& piece : pieces) {
     const std::optional<TensorSlice> part = overlap(piece.slice, wanted);
     if (!part) continue;
     if (std::ssize(piece.message) < piece.slice.shape.size()) throw damaged();
-    covered += part->shape.size();
+    parts.push_back(*part);
   }
-  if (covered != wanted.shape.size()) {
-    throw InvalidArgument("'{}' has only {} of the {} wanted elements of '{}'", pattern_, covered, wanted.shape.size(),
-                          name);
-  }
+  check_tiling(parts, wanted, name, pattern_);
   Tensor tensor(spec.dtype, wanted.shape);
   for (const Piece& piece : pieces) {
     const std::optional<TensorSlice> part = overlap(piece.slice, wanted);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "runnel/base/text.h"
 #include "runnel/compute/strided_copy.h"
@@ -126,6 +127,33 @@ std::optional<TensorSlice> overlap(const TensorSlice& a, const TensorSlice& b) {
     if (sizes.back() <= 0) return std::nullopt;
   }
   return TensorSlice{.whole = a.whole, .start = starts, .shape = sizes};
+}
+
+void check_tiling(std::span<const TensorSlice> parts, const TensorSlice& wanted, std::string_view tensor,
+                  std::string_view checkpoint) {
+  const auto overlapping = [&] {
+    return DataLoss("checkpoint '{}' is damaged (slices of '{}' overlap). Copy or save it again.", checkpoint, tensor);
+  };
+  const int64_t size = wanted.shape.size();
+  int64_t covered = 0;
+  for (const TensorSlice& part : parts) {
+    if (part.shape.size() > size - covered) throw overlapping();
+    covered += part.shape.size();
+  }
+  if (covered < size) {
+    throw InvalidArgument("checkpoint '{}' has only {} of the {} elements of '{}' that are asked for", checkpoint,
+                          covered, size, tensor);
+  }
+  if (parts.size() < 2) return;
+  // Since the sizes add up, any overlap leaves a gap. Comparing each pair instead could take hours.
+  Tensor is_held = zeros<bool>(wanted.shape);
+  const bool held = true;
+  const Strided repeated{.strides = Dims(wanted.shape.rank(), 0)};
+  for (const TensorSlice& part : parts) {
+    const StridedCopy mark(DType::boolean, part.shape, repeated, layout_within(part, wanted));
+    mark(&held, is_held.data(), ThreadPool::serial());
+  }
+  if (std::memchr(is_held.data(), 0, size) != nullptr) throw overlapping();
 }
 
 void copy_part(const TensorSlice& part, const TensorSlice& from_slice, const Tensor& from, const TensorSlice& to_slice,

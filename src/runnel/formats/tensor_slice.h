@@ -31,6 +31,10 @@ std::string slice_key(std::string_view name, const Extents& extents);
 /// The elements that two slices of one tensor share, if there are any.
 std::optional<TensorSlice> overlap(const TensorSlice& a, const TensorSlice& b);
 
+/// Throws unless `parts`, which lie within `wanted`, hold each of its elements once. It takes a byte for each element.
+void check_tiling(std::span<const TensorSlice> parts, const TensorSlice& wanted, std::string_view tensor,
+                  std::string_view checkpoint);
+
 /// Copies `part` from the elements of one slice to those of another. Both must contain it.
 void copy_part(const TensorSlice& part, const TensorSlice& from_slice, const Tensor& from, const TensorSlice& to_slice,
                Tensor& to);

@@ -14,6 +14,17 @@ Plan& Engine::plan_of(const FunctionName& function) {
   return *function_plans_.emplace_back(key, std::move(plan)).second;
 }
 
+void Engine::check_graph_exists() const {
+  if (graph_lifetime_.has_ended()) {
+    throw FailedPrecondition("the session's graph has been destroyed. Keep the Graph for as long as it is run.");
+  }
+}
+
+void Engine::check_can_run() const {
+  check_graph_exists();
+  if (is_closed) throw FailedPrecondition("the session is closed");
+}
+
 void Run::check_still_wanted() const {
   if (caller) return caller->check_still_wanted();
   if (engine.is_closed.load(std::memory_order_relaxed)) throw Cancelled("the session was closed during the run");

@@ -41,6 +41,10 @@ struct Engine {
   /// The plan of a function that calls itself.
   Plan& plan_of(const FunctionName& function);
 
+  /// These throw `FailedPrecondition`.
+  void check_graph_exists() const;
+  void check_can_run() const;
+
   const Graph& graph;
   const SessionOptions options;
   const std::shared_ptr<Host> host;
@@ -55,6 +59,7 @@ struct Engine {
   std::atomic<int> working_runs = 0;
 
  private:
+  const detail::Lifetime::Token graph_lifetime_ = graph.lifetime();
   std::mutex mutex_;
   std::vector<std::pair<AttrValue, std::shared_ptr<Plan>>> function_plans_;
 };

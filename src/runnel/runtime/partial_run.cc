@@ -207,11 +207,12 @@ struct PartialRun::State {
     std::vector<size_t> targets;
   };
 
-  State(std::shared_ptr<PartialPlan> partial_plan, Engine& engine)
-      : plan(std::move(partial_plan)),
+  State(std::shared_ptr<PartialPlan> partial_plan, std::shared_ptr<Engine> shared_engine)
+      : engine(std::move(shared_engine)),
+        plan(std::move(partial_plan)),
         remaining{Unused(plan->asked.feeds), Unused(plan->asked.fetches), Unused(plan->asked.targets)},
-        arena(engine.arenas.borrow()),
-        run{engine, *arena},
+        arena(engine->arenas.borrow()),
+        run{*engine, *arena},
         executor(std::make_unique<Executor>(plan->plan, run)) {}
 
   /// Throws, and changes nothing, if the call is a wrong one.
@@ -282,6 +283,7 @@ struct PartialRun::State {
   }
 
   std::mutex mutex;
+  const std::shared_ptr<Engine> engine;  // All that follows refers to it.
   const std::shared_ptr<PartialPlan> plan;
   Remaining remaining;
   bool has_failed = false;
@@ -300,7 +302,7 @@ PartialRun::~PartialRun() = default;
 std::vector<Tensor> PartialRun::run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                     std::span<const Node* const> targets, const RunOptions& options) {
   const std::scoped_lock lock(state_->mutex);
-  if (state_->run.engine.is_closed) throw FailedPrecondition("the session is closed");
+  state_->engine->check_can_run();
   if (state_->has_failed) throw FailedPrecondition("an earlier call of this partial run failed. Start another.");
   const State::Call call = state_->accept(feeds, fetches, targets);
   state_->run.deadline = state_->state.deadline = deadline_after(options.timeout);
@@ -318,15 +320,15 @@ bool PartialRun::is_finished() const {
   return state_->has_failed || state_->remaining.empty();
 }
 
-PartialRun PartialPlans::start(const Subgraph& subgraph, Engine& engine) {
+PartialRun PartialPlans::start(const Subgraph& subgraph, const std::shared_ptr<Engine>& engine) {
   const std::scoped_lock lock(mutex_);
   auto found = std::ranges::find_if(plans_, [&](const std::shared_ptr<PartialPlan>& plan) {
     const Subgraph& asked = plan->asked;
     return asked.feeds == subgraph.feeds && asked.fetches == subgraph.fetches && asked.targets == subgraph.targets;
   });
   if (found == plans_.end()) {
-    lower(subgraph, engine.graph);  // It refuses what a whole run would, and in the caller's own terms.
-    found = plans_.insert(plans_.begin(), std::make_shared<PartialPlan>(subgraph, engine));
+    lower(subgraph, engine->graph);  // It refuses what a whole run would, and in the caller's own terms.
+    found = plans_.insert(plans_.begin(), std::make_shared<PartialPlan>(subgraph, *engine));
     if (plans_.size() > max_plans) plans_.pop_back();
   }
   return PartialRun(std::make_unique<PartialRun::State>(*found, engine));

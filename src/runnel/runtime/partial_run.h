@@ -14,7 +14,7 @@ class PartialPlan;
 /// The plans of a session's latest partial runs.
 class PartialPlans {
  public:
-  PartialRun start(const Subgraph& subgraph, Engine& engine);
+  PartialRun start(const Subgraph& subgraph, const std::shared_ptr<Engine>& engine);
 
  private:
   std::mutex mutex_;

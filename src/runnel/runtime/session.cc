@@ -64,13 +64,7 @@ struct CachedPlan {
 }  // namespace
 
 struct Session::State {
-  State(const Graph& graph, const SessionOptions& options) : engine(graph, options), graph_lifetime(graph.lifetime()) {}
-
-  void check_graph_exists() const {
-    if (graph_lifetime.has_ended()) {
-      throw FailedPrecondition("the session's graph has been destroyed. Keep the Graph for as long as it is run.");
-    }
-  }
+  State(const Graph& graph, const SessionOptions& options) : shared_engine(std::make_shared<Engine>(graph, options)) {}
 
   std::shared_ptr<CachedPlan> plan_for(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                        std::span<const Node* const> targets) {
@@ -93,8 +87,7 @@ struct Session::State {
 
   std::vector<Tensor> run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                           std::span<const Node* const> targets, const RunOptions& options) {
-    check_graph_exists();
-    if (engine.is_closed) throw FailedPrecondition("the session is closed");
+    engine.check_can_run();
     const FlushDenormals flush;
     const Resources::Deadline deadline = deadline_after(options.timeout);
     const std::shared_ptr<CachedPlan> cached = plan_for(feeds, fetches, targets);
@@ -115,8 +108,8 @@ struct Session::State {
     return results;
   }
 
-  Engine engine;
-  const detail::Lifetime::Token graph_lifetime;
+  const std::shared_ptr<Engine> shared_engine;  // A partial run may outlive the session.
+  Engine& engine = *shared_engine;
   const std::shared_ptr<FileAccess> files = FileAccess::of(engine.resources);
   std::mutex mutex;
   std::list<std::shared_ptr<CachedPlan>> plans;  // Most recently used first.
@@ -126,6 +119,7 @@ struct Session::State {
 Session::Session(const Graph& graph, SessionOptions options) : state_(std::make_unique<State>(graph, options)) {}
 
 Session::~Session() {
+  close();
   state_.reset();  // Its variables and tables may hold strings that become spare.
   free_spare_strings();
 }
@@ -141,14 +135,14 @@ std::vector<Tensor> Session::run(std::span<const Feed> feeds, std::span<const En
 
 PartialRun Session::start_partial_run(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                       std::span<const Node* const> targets) {
-  state_->check_graph_exists();
-  Engine& engine = state_->engine;
-  return state_->partial_plans.start(checked_subgraph(engine.graph, feeds, fetches, targets), engine);
+  state_->engine.check_graph_exists();
+  const Subgraph subgraph = checked_subgraph(state_->engine.graph, feeds, fetches, targets);
+  return state_->partial_plans.start(subgraph, state_->shared_engine);
 }
 
 std::vector<std::string> Session::missing_ops(std::span<const Endpoint> feeds, std::span<const Endpoint> fetches,
                                               std::span<const Node* const> targets) const {
-  state_->check_graph_exists();
+  state_->engine.check_graph_exists();
   const Graph& graph = state_->engine.graph;
   Program program = lower(checked_subgraph(graph, feeds, fetches, targets), graph);
   schedule(program);

@@ -1,6 +1,6 @@
 #include "runnel/tensor/shape.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ostream>

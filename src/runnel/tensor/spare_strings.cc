@@ -7,9 +7,6 @@
 namespace runnel {
 namespace {
 
-constexpr int64_t min_strings = 16;  // The C library's own cache serves fewer.
-constexpr size_t max_spare_bytes = size_t{256} << 20;
-
 size_t bytes_held(std::span<const std::string> strings) {
   size_t bytes = strings.size_bytes();
   for (const std::string& text : strings) bytes += text.capacity();
@@ -35,7 +32,7 @@ class Spares {
   void keep(size_t maker, const Tensor& strings) {
     const size_t bytes = bytes_held(strings.values<std::string>());
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || bytes_ + bytes > max_spare_bytes) return;
+    if (!lock || bytes_ + bytes > max_spare_string_bytes) return;
     const auto vacant = std::ranges::find(spares_, size_t{0}, &Spare::bytes);
     if (vacant == spares_.end()) return;
     *vacant = {maker, bytes, strings};
@@ -74,13 +71,13 @@ Spares& spares() {
 }  // namespace
 
 Tensor strings_to_overwrite(std::string_view maker, Shape shape) {
-  if (shape.size() < min_strings) return {DType::string, std::move(shape)};
+  if (shape.size() < min_spare_strings) return {DType::string, std::move(shape)};
   const size_t key = std::hash<std::string_view>()(maker);
   Tensor whole = spares().take(key, shape.size());
   if (!whole.valid()) whole = Tensor(DType::string, shape);
   void* const data = whole.data();
-  return as_owned(Tensor::wrap(DType::string, std::move(shape), data,
-                               [key, whole = std::move(whole)] { spares().keep(key, whole); }));
+  return Tensor::adopt(DType::string, std::move(shape), data,
+                       [key, whole = std::move(whole)] { spares().keep(key, whole); });
 }
 
 void free_spare_strings() { spares().clear(); }

@@ -9,13 +9,14 @@
 
 namespace runnel {
 
+/// What is worth keeping, here and in the C API. The C library's own cache serves fewer strings.
+inline constexpr int min_spare_strings = 16;
+inline constexpr size_t max_spare_string_bytes = size_t{256} << 20;
+
 /// Strings that may hold the text of an earlier result of `maker`. Each must be overwritten as string_writing.h does
 /// it, which also frees memory that the new text is too short for.
 Tensor strings_to_overwrite(std::string_view maker, Shape shape);
 
 void free_spare_strings();
-
-/// For the result of `Tensor::wrap`, where its `release` is all that owns the elements.
-Tensor as_owned(Tensor wrapped);
 
 }  // namespace runnel

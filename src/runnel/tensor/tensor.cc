@@ -11,7 +11,6 @@
 #include "runnel/base/memory.h"
 #include "runnel/base/string_writing.h"
 #include "runnel/tensor/dispatch.h"
-#include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
 
@@ -48,8 +47,6 @@ struct Tensor::Allocation : Owner {
   }
 };
 
-inline Tensor without_borrowing(Tensor tensor);
-
 struct Tensor::ForeignMemory : Owner {
   std::function<void()> on_release;
 
@@ -57,16 +54,7 @@ struct Tensor::ForeignMemory : Owner {
     const std::unique_ptr<ForeignMemory> self(static_cast<ForeignMemory*>(owner));
     self->on_release();
   }
-
-  // Only a member of `Tensor` can clear the flag, and only a friend that is defined here can name this one.
-  static void adopt(Tensor& tensor) { tensor.header_.borrowed = false; }
-  friend Tensor without_borrowing(Tensor tensor) {
-    adopt(tensor);
-    return tensor;
-  }
 };
-
-Tensor as_owned(Tensor wrapped) { return without_borrowing(std::move(wrapped)); }
 
 size_t checked_byte_size(DType dtype, const Shape& shape) {
   constexpr size_t max_bytes = size_t{1} << 46;  // Half of the address space.
@@ -92,6 +80,12 @@ Tensor Tensor::wrap(DType dtype, Shape shape, void* data, std::function<void()> 
   tensor.shape_ = std::move(shape);
   if (release)
     tensor.header_.owner = new ForeignMemory{{.destroy = ForeignMemory::destroy_foreign}, std::move(release)};
+  return tensor;
+}
+
+Tensor Tensor::adopt(DType dtype, Shape shape, void* data, std::function<void()> release) {
+  Tensor tensor = wrap(dtype, std::move(shape), data, std::move(release));
+  tensor.header_.borrowed = false;
   return tensor;
 }
 

@@ -9,12 +9,11 @@
 #include "runnel/base/string_writing.h"
 #include "runnel/c_api/string_layout.h"
 #include "runnel/c_api/v2/tstring_text.h"
+#include "runnel/tensor/spare_strings.h"
 #include "tensorflow/c/c_api.h"
 
 namespace runnel {
 namespace {
-
-constexpr size_t min_spare_strings = 16;  // The C library's own cache serves fewer.
 
 std::span<TF_TString> strings_in(std::span<std::byte> bytes, int64_t count) {
   return {reinterpret_cast<TF_TString*>(bytes.data()), static_cast<size_t>(count)};
@@ -46,7 +45,6 @@ std::unique_ptr<SpareText> exchange_spare(std::unique_ptr<SpareText> spare) {
 }
 
 bool is_worth_keeping(std::span<const TF_TString> strings) {
-  constexpr size_t max_bytes = size_t{256} << 20;
   if (strings.size() < min_spare_strings) return false;
   size_t owned = 0;
   bool has_long_text = false;
@@ -55,7 +53,7 @@ bool is_worth_keeping(std::span<const TF_TString> strings) {
     owned += room;
     has_long_text |= room > 0 && text_of(string).size() > tstring_small_capacity;
   }
-  return has_long_text && owned + strings.size_bytes() <= max_bytes;
+  return has_long_text && owned + strings.size_bytes() <= max_spare_string_bytes;
 }
 
 /// `old` gives up what it owns. Returns false, and leaves `string` empty, if there is no memory.
