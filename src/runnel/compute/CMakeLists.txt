@@ -1,9 +1,10 @@
 find_package(hwy REQUIRED)
 
 runnel_layer(compute hwy::hwy)
-# That leaves scalar, SSE4, AVX2, AVX-512 and NEON. Tiles need a vector length that is known when they are compiled.
+# The kernels are tuned for these targets alone, and each Highway brings others that it would prefer. SVE is not among
+# them since tiles need a vector length that is known when they are compiled. The second makes scalar code the fallback.
 target_compile_definitions(runnel_compute
-  PUBLIC "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  PUBLIC "HWY_DISABLED_TARGETS=(~(HWY_SCALAR|HWY_SSE4|HWY_AVX2|HWY_AVX3|HWY_NEON))" HWY_BROKEN_EMU128=1)
 
 # These fill the vector registers by hand. The vectorizer would take some for addresses, and spill sums in their place.
 # A precompiled header would bring back the options that it was made with.

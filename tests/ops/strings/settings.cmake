@@ -1,1 +1,1 @@
-target_link_libraries(${program} PRIVATE PkgConfig::re2)
+target_link_libraries(${program} PRIVATE ${re2_LINK_LIBRARIES})

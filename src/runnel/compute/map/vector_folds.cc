@@ -259,7 +259,7 @@ VectorFolds folds_for(ScalarOp op, DType dtype) {
   if (dtype == DType::float32) return float_folds<float>(op);
   if (dtype == DType::float64) return float_folds<double>(op);
   // One lane at a time, the scalar loops do as well.
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+#if HWY_TARGET != HWY_SCALAR
   if (integers.contains(dtype)) {
     VectorFolds found;
     dispatch<Integers>(dtype, [&]<class T>() { found = integer_folds<T>(op); });

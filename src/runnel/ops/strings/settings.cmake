@@ -1,4 +1,4 @@
-pkg_check_modules(re2 REQUIRED IMPORTED_TARGET GLOBAL re2)
+pkg_check_modules(re2 REQUIRED re2)
 find_library(FARMHASH_LIBRARY farmhash REQUIRED)
 # These two are not linked: SipHash is all in its header, and ICU is loaded on first use.
 find_path(HIGHWAYHASH_INCLUDE_DIR highwayhash/sip_hash.h REQUIRED)
