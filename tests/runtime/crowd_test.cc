@@ -34,7 +34,10 @@ class Crowd : public testing::Test {
   }
 
   void act(std::mt19937& random) {
-    const std::shared_ptr<Session> current = (std::lock_guard(mutex), session);
+    const std::shared_ptr<Session> current = [&] {
+      const std::scoped_lock lock(mutex);
+      return session;
+    }();
     Tensor ones(DType::float32, {1 + static_cast<int64_t>(random() % 70), side});
     std::ranges::fill(ones.values<float>(), 1.0F);
     const uint32_t choice = random() % 32;

@@ -25,9 +25,15 @@ std::string first_line(std::string_view text) {
 
 char find_delimiter(std::string_view line, std::optional<char> expected) {
   if (expected && line.find(*expected) != line.npos) return *expected;
-  // Names and numbers may have commas in them, where something else separates them.
-  for (const char usual : {'\t', ';', ',', '|'}) {
-    if (without_blanks(line).find(usual) != line.npos || (usual == '\t' && line.starts_with(usual))) return usual;
+  const std::string_view text = without_blanks(line);
+  if (text.find('\t') != text.npos || line.starts_with('\t')) return '\t';
+  // Names and numbers may have commas in them, where something else separates them. In a name, a space follows.
+  for (const bool allows_space : {false, true}) {
+    for (const char usual : {';', ',', '|'}) {
+      for (size_t at = text.find(usual); at != text.npos; at = text.find(usual, at + 1)) {
+        if (allows_space || !text.substr(at + 1).starts_with(' ')) return usual;
+      }
+    }
   }
   std::vector<std::string_view> words;
   split_words(line, words);

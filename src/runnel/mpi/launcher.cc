@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -21,6 +20,20 @@ struct Process {
   pmix_proc_state_t state;
 };
 
+/// Each version of Open MPI nests the table's rows in its own way.
+void collect_processes(const pmix_value_t& value, std::vector<Process>& processes) {
+  const auto add = [&](const pmix_proc_info_t& info) {
+    processes.push_back({static_cast<int>(info.proc.rank), info.hostname ? info.hostname : "", info.pid, info.state});
+  };
+  if (value.type == PMIX_PROC_INFO) add(*value.data.pinfo);
+  if (value.type != PMIX_DATA_ARRAY || !value.data.darray) return;
+  const pmix_data_array_t& rows = *value.data.darray;
+  for (size_t i = 0; i < rows.size; ++i) {
+    if (rows.type == PMIX_PROC_INFO) add(static_cast<const pmix_proc_info_t*>(rows.array)[i]);
+    if (rows.type == PMIX_INFO) collect_processes(static_cast<const pmix_info_t*>(rows.array)[i].value, processes);
+  }
+}
+
 /// Empty if the launcher does not tell.
 std::vector<Process> list_processes(const char* job) {
   std::string key = PMIX_QUERY_PROC_TABLE;
@@ -30,17 +43,9 @@ std::vector<Process> list_processes(const char* job) {
   pmix_query_t query{.keys = keys.data(), .qualifiers = &which, .nqual = 1};
   pmix_info_t* answers = nullptr;
   size_t count = 0;
-  const bool has_answer = PMIx_Query_info(&query, 1, &answers, &count) == PMIX_SUCCESS && count > 0 &&
-                          answers->value.type == PMIX_DATA_ARRAY;
+  const bool has_answer = PMIx_Query_info(&query, 1, &answers, &count) == PMIX_SUCCESS && count > 0;
   std::vector<Process> processes;
-  if (const pmix_data_array_t* table = has_answer ? answers->value.data.darray : nullptr;
-      table && table->type == PMIX_INFO) {
-    for (const pmix_info_t& row : std::span(static_cast<const pmix_info_t*>(table->array), table->size)) {
-      if (row.value.type != PMIX_PROC_INFO) continue;
-      const pmix_proc_info_t& info = *row.value.data.pinfo;
-      processes.push_back({static_cast<int>(info.proc.rank), info.hostname ? info.hostname : "", info.pid, info.state});
-    }
-  }
+  if (has_answer) collect_processes(answers->value, processes);
   PMIX_INFO_DESTRUCT(&which);
   PMIX_INFO_FREE(answers, count);
   return processes;
