@@ -24,6 +24,8 @@ set(CMAKE_CXX_FLAGS_FUZZ -D_GLIBCXX_ASSERTIONS)
 # GCC 12 reports overlaps that cannot happen in std::string's operator+ (its bug 105329).
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
                     -fno-semantic-interposition -fvisibility-inlines-hidden -fno-math-errno)
+# GCC 13 and later take any reference that comes from a call with a temporary argument to be dangling.
+add_compile_options($<$<AND:$<CXX_COMPILER_ID:GNU>,$<VERSION_GREATER_EQUAL:$<CXX_COMPILER_VERSION>,13>>:-Wno-dangling-reference>)
 # Clang 19 blames each caller of std::stable_sort for a deprecated function that libstdc++ 12 uses inside it.
 add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 

@@ -62,6 +62,24 @@ TEST(CraftedCheckpoint, SlicesMustHoldEachElementOnce) {
   EXPECT_THAT(error_with({"0,2:-", "1,2:-"}), AllOf(StartsWith("DataLoss"), HasSubstr("of 'w' overlap")));
 }
 
+TEST(CraftedCheckpoint, BothReadersRefuseASliceThatIsListedTwice) {
+  const TempFolder folder;
+  const auto bytes = [](int64_t size) { return number_field(1, 4) + bytes_field(2, vector_shape(size)); };
+  const std::string key = slice_key("w", {{0, 1}});
+  const std::string in_v2 = bytes_field(7, extent(0, 1));
+  write_sorted_table(folder / "c.index",
+                     {{"", number_field(1, 1)}, {"w", bytes(2) + in_v2 + in_v2}, {key, bytes(1) + number_field(5, 1)}});
+  write_file(folder / "c.data-00000-of-00001", {"x"});
+  EXPECT_THAT(error_of([&] { CheckpointReader(folder / "c").read("w"); }), HasSubstr("slices of 'w' overlap"));
+
+  const std::string listed =
+      bytes_field(1, "w") + bytes_field(2, vector_shape(2)) + number_field(3, 4) + bytes_field(4, extent(0, 1));
+  const std::string path = folder / "old";
+  write_sorted_table(path, {{"", bytes_field(1, bytes_field(1, listed))}, {key, "x"}});
+  EXPECT_THAT(error_of([&] { V1CheckpointReader(path, std::vector{path, path}).read("w"); }),
+              HasSubstr("slices of 'w' overlap"));
+}
+
 TEST(CraftedCheckpoint, ABlockIsReadOnlyOnce) {
   // Both values are the handle of the first block, which starts at 0. So that block can serve as the list of blocks.
   constexpr char block_size = 2 * (3 + 1 + 2) + 3 * sizeof(uint32_t);

@@ -21,6 +21,7 @@ instrument(formats bulk_reading byte_stream checkpoint checkpoint_v1 csv deflate
 instrument(ops audio_ops codecs csv_columns decode_ops example_batch example_features example_ops
            sequence_example_ops text_decoding_ops variant_coding)
 instrument(runtime model_folder saved_model)
+instrument(data data_files table_loader text_table)
 
 add_executable(fuzzer fuzzer.cc seeds.cc targets.cc ../support/test_files.cc)
 target_include_directories(fuzzer PRIVATE ..)

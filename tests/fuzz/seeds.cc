@@ -229,6 +229,12 @@ std::vector<Seed> csv_seeds() {
           {"\"7\", 9000000000 ,inf,-nan,\"a \"\"b\"\",\r\nc\"\r\n", tensor<std::string>({"a \"b\",\r\nc"})}};
 }
 
+std::vector<Seed> table_seeds() {
+  const Tensor inputs = tensor<float>({{1, 0}, {-3, 0.5F}});
+  return {{"a,y,\"b, \"\"c\"\"\"\n1,2,\n\n-3,4,5e-1\n", inputs},
+          {"\xEF\xBB\xBFsep=;\r\nY;a;b;\r\n2; 1 ;0;\r\n4;-3;+.5;\r\n;;;\r\n", inputs}};
+}
+
 std::vector<Seed> wav_seeds() {
   const Tensor samples = tensor<float>({{0, 0.5F}, {-1, 0.25F}, {-0.5F, 0}});
   const std::string plain = encode_wav(samples, 8000, ThreadPool::serial());

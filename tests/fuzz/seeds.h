@@ -20,6 +20,7 @@ std::vector<Seed> example_seeds();
 std::vector<Seed> example_batch_seeds();
 std::vector<Seed> sequence_example_batch_seeds();
 std::vector<Seed> csv_seeds();
+std::vector<Seed> table_seeds();
 std::vector<Seed> wav_seeds();
 std::vector<Seed> bmp_seeds();
 std::vector<Seed> npy_seeds();

@@ -4,6 +4,7 @@
 
 #include "fuzz/seeds.h"
 #include "runnel/base/memory_folder.h"
+#include "runnel/data/loaders.h"
 #include "runnel/formats/byte_stream.h"
 #include "runnel/formats/checkpoint_v1.h"
 #include "runnel/formats/csv.h"
@@ -175,6 +176,12 @@ Tensor read_csv(std::string_view bytes) {
       .tensor();
 }
 
+/// Finds the separator and the header for itself.
+Tensor read_table(std::string_view bytes) {
+  MemoryFolder folder;
+  return data::load_csv(add_file(folder, "table.csv", bytes), {.label = "y", .missing = 0}).samples.inputs;
+}
+
 Tensor read_wav(std::string_view bytes) {
   const Tensor file = scalar(std::string(bytes));
   run_op("DecodeWav", {file}, {{"desired_channels", 3}, {"desired_samples", 5}});
@@ -204,6 +211,7 @@ constexpr auto targets = std::to_array<FuzzTarget>({
     {.name = "parse_example", .seeds = example_batch_seeds, .read = parse_examples},
     {.name = "parse_sequence_example", .seeds = sequence_example_batch_seeds, .read = parse_sequence_examples},
     {.name = "csv", .seeds = csv_seeds, .read = read_csv},
+    {.name = "table", .seeds = table_seeds, .read = read_table},
     {.name = "wav", .seeds = wav_seeds, .read = read_wav},
     {.name = "bmp", .seeds = bmp_seeds, .read = read_bmp},
     {.name = "npy", .seeds = npy_seeds, .read = read_array},

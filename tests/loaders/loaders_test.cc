@@ -183,7 +183,9 @@ TEST_F(Loaders, CsvGivesNamedColumns) {
 TEST_F(Loaders, CsvReadsAlikeHoweverItWasSaved) {
   for (const char* text :
        {"a;y\n1;2.5\n3;4\n", "\na\ty\r1\t2.5\r \r3\t4", "sep=|\na|y\n1|2.5\n3|4\n", "Y,A\n2.5,1\n4,3\n",
-        "a, \"y\",\n1, \"2.5\"\n3, 4,,\n", "note; long,y,a\n\"two\nlines\",2.5,1\n5\" disk,4,3\n"}) {
+        "a, \"y\",\n1, \"2.5\"\n3, 4,,\n", "note; long,y,a\n\"two\nlines\",2.5,1\n5\" disk,4,3\n",
+        "a, y, P(a|y)\n1, 2.5, 0\n3, 4, 0\n", "a,y,c (min;max)\n1,2.5,0\n3,4,0\n", "a,\ty\n1,\t2.5\n3,\t4\n",
+        "w 5\";a;y\n0;1;2.5\n0;3;4\n", "sep=\t\na\ty\n1\t2.5\n3\t4\n"}) {
     const Samples samples = load_csv(write("table.csv", text), {.label = "y", .columns = {"a"}}).samples;
     expect_near(samples.inputs, tensor<float>({1, 3}).reshaped({2, 1}));
     expect_near(samples.labels, tensor<float>({2.5, 4}));

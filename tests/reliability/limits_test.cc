@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include <deque>
 #include <filesystem>
 #include <fstream>
 
@@ -14,6 +15,7 @@
 #include "runnel/graph/operators.h"
 #include "runnel/runtime/session.h"
 #include "support/function_testing.h"
+#include "support/tensor_testing.h"
 #include "support/test_files.h"
 
 namespace runnel {
@@ -72,15 +74,23 @@ bool mock_cgroups() {
   return mount("none", "/sys/fs/cgroup", "tmpfs", 0, nullptr) == 0;
 }
 
-TEST(Limits, OfAContainersMemory) {
+bool can_mock_cgroups() {
   bool& is_mocked = shared_with_children<bool>();
   run_isolated([&](Watch&) { is_mocked = mock_cgroups(); });
-  if (!is_mocked) GTEST_SKIP() << "this system has no user namespaces";
-  const auto expect_with = [](const std::string& file, const char* limit, const char* pattern) {
+  return is_mocked;
+}
+
+void mock_limit(const std::string& file, const std::string& limit) {
+  if (!mock_cgroups()) throw std::logic_error("the cgroups could not be mocked");
+  std::filesystem::create_directory("/sys/fs/cgroup/memory");
+  std::ofstream("/sys/fs/cgroup/" + file) << limit;
+}
+
+TEST(Limits, OfAContainersMemory) {
+  if (!can_mock_cgroups()) GTEST_SKIP() << "this system has no user namespaces";
+  const auto expect_with = [](const char* file, const char* limit, const char* pattern) {
     expect_refusal(pattern, [&](Graph& graph, Session& session) {
-      if (!mock_cgroups()) throw std::logic_error("the cgroups could not be mocked");
-      std::filesystem::create_directory("/sys/fs/cgroup/memory");
-      std::ofstream("/sys/fs/cgroup/" + file) << limit;
+      mock_limit(file, limit);
       session.run({}, fill({10'000'000}, constant(graph, 1.0F)));
     });
   };
@@ -89,6 +99,39 @@ TEST(Limits, OfAContainersMemory) {
     expect_with(file, "9000000000", "^no error");
   }
   expect_with("memory.max", "max", "^no error");
+}
+
+TEST(Limits, OfAContainersMemoryCountWhatIsKeptAndNotWhatIsSpare) {
+  if (!can_mock_cgroups()) GTEST_SKIP() << "this system has no user namespaces";
+  const auto expect_keeping = [](size_t kept_count, const char* pattern) {
+    expect_refusal(pattern, [&](Graph& graph, Session& session) {
+      const auto size = placeholder<int32_t>(graph, "size", {1});
+      const auto filled = fill(size, 1.0F);
+      session.run({{size, tensor<int32_t>({1})}}, filled);
+      size_t pages = 0;
+      std::ifstream("/proc/self/statm") >> pages >> pages;
+      mock_limit("memory.max", std::to_string(pages * sysconf(_SC_PAGESIZE) + 100'000'000));
+      std::deque<Tensor> kept;
+      for (int step = 0; step < 10; ++step) {
+        kept.push_back(session.run({{size, tensor<int32_t>({(4 + step % 3) * 1'000'000})}}, filled));
+        if (kept.size() > kept_count) kept.pop_front();
+      }
+      kept.clear();
+      session.run({{size, tensor<int32_t>({20'000'000})}}, filled);
+    });
+  };
+#ifndef __SANITIZE_ADDRESS__  // It holds on to what is freed.
+  expect_keeping(1, "^no error");
+#endif
+  expect_keeping(10, "^ResourceExhausted.*container's limit");
+}
+
+TEST(Limits, OfKMeansRetries) {
+  expect_refusal("^InvalidArgument.*100000", [](Graph& graph, Session& session) {
+    const auto one = constant(graph, int64_t{1});
+    const Operands inputs{constant(graph, zeros<float>({2, 2})), one, one, constant(graph, int64_t{100'001})};
+    session.run({}, apply_op("KmeansPlusPlusInitialization", inputs).outputs[0]);
+  });
 }
 
 TEST(Limits, OfRank) {

@@ -265,6 +265,8 @@ TEST(PartialRun, ThrowsOnceItsSessionOrItsGraphIsGone) {
   expect_throws<FailedPrecondition>([&] { of_first.run({}, rest); }, "the session is closed");
   graph.reset();
   expect_throws<FailedPrecondition>([&] { of_second.run({}, rest); }, "graph has been destroyed");
+  of_first = std::move(of_second);
+  EXPECT_TRUE(of_second.is_finished());  // NOLINT(bugprone-use-after-move): that is what is tested.
 }
 
 TEST_P(PartialRuns, FeedALoopFromWhatAnEarlierCallGave) {

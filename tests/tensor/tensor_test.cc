@@ -37,6 +37,16 @@ TEST(Tensor, WrapsMemoryWithoutCopyingUntilItIsRetained) {
   EXPECT_TRUE(kept.is_unique());
 }
 
+TEST(Tensor, OwnsMemoryThatItAdopts) {
+  int32_t memory = 0;
+  int releases = 0;
+  Tensor adopted = Tensor::adopt(DType::int32, {}, &memory, [&] { ++releases; });
+  EXPECT_TRUE(adopted.is_unique());
+  EXPECT_EQ(adopted.retained().data(), &memory);
+  adopted.reset();
+  EXPECT_EQ(releases, 1);
+}
+
 TEST(Tensor, ReleasesForeignMemoryWithItsLastView) {
   int32_t memory = 0;
   int releases = 0;

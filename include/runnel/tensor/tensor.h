@@ -33,7 +33,7 @@ class Tensor {
     using Mutable = std::remove_const_t<T>;
     return wrap(dtype_of<Mutable>, std::move(shape), const_cast<Mutable*>(values.data()));
   }
-  /// Owns memory that nothing else uses until `release` is called.
+  /// Owns memory that nothing else uses until `release` is called. If this throws, the caller still owns it.
   static Tensor adopt(DType dtype, Shape shape, void* data, std::function<void()> release);
   /// Copies `values`.
   template <Element T>

@@ -51,13 +51,17 @@ void free_padded(void* block) {
 class BlockCache {
  public:
   void* take(size_t bytes) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     const std::span<Block> spares = std::span(spares_).first(count_);
     const auto newest = std::ranges::find(spares.rbegin(), spares.rend(), bytes, &Block::bytes);
     void* data = newest != spares.rend() ? remove(spares.rend() - newest - 1) : nullptr;
     most_used_ = std::max(most_used_, used_ + bytes);
     while (count_ > 0 && used_ + bytes + spare_bytes_ > most_used_ + most_used_ / 4) std::free(remove(0));
-    if (!data) data = allocate_aligned(bytes);
+    if (!data) {
+      lock.unlock();  // Short of memory, it clears this cache.
+      data = allocate_aligned(bytes);
+      lock.lock();
+    }
     used_ += bytes;
     return data;
   }

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <fstream>
 #include <limits>
 #include <mutex>
 #include <optional>
@@ -14,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "runnel/base/cgroup.h"
 #include "runnel/base/denormals.h"
 #include "runnel/base/error.h"
 #include "runnel/base/memory.h"
@@ -151,16 +151,10 @@ class ThreadPool::Workers {
 
 int available_cpus() {
   cpu_set_t allowed;
-  int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                     : int64_t{std::thread::hardware_concurrency()};
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota > 0 && period > 0) cpus = std::min(cpus, ceil_div(quota, period));
-  return static_cast<int>(std::clamp<int64_t>(cpus, 1, max_threads));
+  const int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                           ? CPU_COUNT(&allowed)
+                           : int64_t{std::thread::hardware_concurrency()};
+  return static_cast<int>(std::clamp<int64_t>(std::min(cpus, cgroup_cpus().value_or(cpus)), 1, max_threads));
 }
 
 ThreadPool::ThreadPool(int threads) : threads_(threads == 0 ? available_cpus() : threads) {

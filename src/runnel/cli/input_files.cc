@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runnel/base/cgroup.h"
 #include "runnel/base/text.h"
 
 namespace runnel::cli {
@@ -29,7 +30,8 @@ void InputRequest::report_unused(bool feeds_any, std::string_view parts, std::sp
 }
 
 void check_decoded_size(std::string_view what, double bytes) {
-  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  static const auto memory = static_cast<double>(
+      std::min<int64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), cgroup_memory_bytes().value_or(INT64_MAX)));
   if (bytes <= memory) return;
   throw ResourceExhausted("{} would take {:.1f} GB, and this machine has {:.1f} GB. Run the model on a part at a time.",
                           what, bytes / 1e9, memory / 1e9);

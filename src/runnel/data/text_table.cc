@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 
 #include "runnel/base/error.h"
 #include "runnel/data/data_files.h"
@@ -10,33 +11,43 @@
 namespace runnel::data {
 namespace {
 
-/// The first line that has more than blanks, without what it has in quotes.
-std::string first_line(std::string_view text) {
+constexpr std::string_view usual_delimiters = "\t;,|";  // Names and numbers often have commas in them.
+
+/// Removes the next line that has more than blanks. Gives it without what it has in quotes, or tabs after commas.
+std::string take_line(std::string_view& text) {
   const size_t first_text = std::min(text.find_first_not_of(" \t\r\n"), text.size());
+  text.remove_prefix(text.find_last_of("\r\n", first_text) + 1);
   std::string line;
   bool is_quoted = false;
-  for (const char letter : text.substr(text.find_last_of("\r\n", first_text) + 1)) {
-    if (!is_quoted && is_line_end(letter)) break;
-    if (letter == '"') is_quoted = !is_quoted;
-    if (!is_quoted) line += letter;
+  char last = ',';  // Outside quotes, and not a space.
+  for (; !text.empty() && (is_quoted || !is_line_end(text[0])); text.remove_prefix(1)) {
+    const char letter = text[0];
+    if (letter == '"' && usual_delimiters.find(last) != text.npos) {
+      is_quoted = !is_quoted;
+    } else if (!is_quoted && (letter != '\t' || !line.ends_with(','))) {
+      line += letter;
+      if (letter != ' ') last = letter;
+    }
   }
   return line;
 }
 
-char find_delimiter(std::string_view line, std::optional<char> expected) {
-  if (expected && line.find(*expected) != line.npos) return *expected;
-  const std::string_view text = without_blanks(line);
-  if (text.find('\t') != text.npos || line.starts_with('\t')) return '\t';
-  // Names and numbers may have commas in them, where something else separates them. In a name, a space follows.
-  for (const bool allows_space : {false, true}) {
-    for (const char usual : {';', ',', '|'}) {
-      for (size_t at = text.find(usual); at != text.npos; at = text.find(usual, at + 1)) {
-        if (allows_space || !text.substr(at + 1).starts_with(' ')) return usual;
-      }
-    }
-  }
+/// Tabs at the end of a line may be padding.
+int64_t count_in(std::string_view line, char delimiter) {
+  return std::ranges::count(line.substr(0, line.find_last_not_of(" \t") + 1), delimiter);
+}
+
+char find_delimiter(std::string_view first, std::string_view second, std::optional<char> expected) {
+  if (expected && first.find(*expected) != first.npos) return *expected;
+  const auto merit = [&](char delimiter) {
+    const int64_t in_first = count_in(first, delimiter);
+    const int64_t in_second = count_in(second, delimiter);
+    return std::tuple(in_first > 0, in_second > 0, in_first == in_second);
+  };
+  const char best = std::ranges::max(usual_delimiters, {}, merit);
+  if (count_in(first, best) > 0) return best;
   std::vector<std::string_view> words;
-  split_words(line, words);
+  split_words(first, words);
   return words.size() > 1 && std::ranges::all_of(words, is_number) ? ' ' : expected.value_or(',');
 }
 
@@ -53,10 +64,11 @@ int64_t count_lines(std::string_view record) {
 
 TextTable::TextTable(const std::string& path, std::optional<char> delimiter) : stream_(path, Compression::none) {
   start_text(stream_);
-  const std::string line = first_line(stream_.buffered());
+  std::string_view text = stream_.buffered();
+  const std::string line = take_line(text);
   constexpr std::string_view excel_hint = "sep=";
   const bool has_hint = line.starts_with(excel_hint) && line.size() == excel_hint.size() + 1;
-  format_.delimiter = has_hint ? line.back() : find_delimiter(line, delimiter);
+  format_.delimiter = has_hint ? line.back() : find_delimiter(line, take_line(text), delimiter);
   if ((has_hint && !next_row()) || !next_row()) throw DataLoss("'{}' is empty", path);
   for (const std::string_view field : scanner_.fields()) {
     first_row_.emplace_back(without_blanks(field));

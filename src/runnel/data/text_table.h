@@ -18,7 +18,7 @@ class TextTable {
   using Row = std::span<const std::string_view>;
 
   /// Reads the first row, and throws `DataLoss` if there is none. Fields are separated by `delimiter` if that row has
-  /// one, and otherwise by whichever usual separator it has.
+  /// one, and otherwise by the usual separator that it and the next row agree on.
   explicit TextTable(const std::string& path, std::optional<char> delimiter = std::nullopt);
 
   const std::vector<std::string>& first_row() const { return first_row_; }

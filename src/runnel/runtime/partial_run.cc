@@ -301,6 +301,7 @@ PartialRun::~PartialRun() = default;
 
 std::vector<Tensor> PartialRun::run(std::span<const Feed> feeds, std::span<const Endpoint> fetches,
                                     std::span<const Node* const> targets, const RunOptions& options) {
+  if (!state_) throw FailedPrecondition("this partial run has been moved to another");
   const std::scoped_lock lock(state_->mutex);
   state_->engine->check_can_run();
   if (state_->has_failed) throw FailedPrecondition("an earlier call of this partial run failed. Start another.");
@@ -316,6 +317,7 @@ std::vector<Tensor> PartialRun::run(std::span<const Feed> feeds, std::span<const
 }
 
 bool PartialRun::is_finished() const {
+  if (!state_) return true;
   const std::scoped_lock lock(state_->mutex);
   return state_->has_failed || state_->remaining.empty();
 }
