@@ -25,3 +25,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(map/vector_loops.cc softmax.cc
     PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure" SKIP_PRECOMPILE_HEADERS ON)
 endif()
+# For Arm64, GCC 12 never finishes removing dead instructions from the complex products.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  set_source_files_properties(fft/kernels.cc PROPERTIES COMPILE_OPTIONS -fno-dce SKIP_PRECOMPILE_HEADERS ON)
+endif()
