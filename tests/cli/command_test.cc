@@ -63,7 +63,8 @@ class Command : public testing::Test {
   Command() { write_sample_model(folder / "model"); }
 
   int runnel(const std::string& arguments) {
-    const std::string line = fmt::format("cd '{}' && '{}' {} >out 2>err", folder.path(), RUNNEL_COMMAND, arguments);
+    const std::string line =
+        fmt::format("cd '{}' && $RUNNEL_EMULATOR '{}' {} >out 2>err", folder.path(), RUNNEL_COMMAND, arguments);
     const int status = std::system(line.c_str());
     out = read_file(folder / "out");
     err = read_file(folder / "err");

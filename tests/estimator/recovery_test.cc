@@ -33,8 +33,10 @@ class Child {
     posix_spawn_file_actions_init(&actions);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) posix_spawn_file_actions_adddup2(&actions, ends[1], stream);
     std::string program = KILLED_TRAINING;
-    const std::array<char*, 3> arguments{program.data(), folder.data(), nullptr};
-    const int problem = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environ);
+    std::array<std::string, 3> shell{"/bin/sh", "-c", R"(exec $RUNNEL_EMULATOR "$0" "$1")"};
+    const std::array<char*, 6> arguments{shell[0].data(), shell[1].data(), shell[2].data(),
+                                         program.data(),  folder.data(),   nullptr};
+    const int problem = posix_spawn(&id_, arguments[0], &actions, nullptr, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (problem != 0) throw Unavailable("cannot start '{}'", program);

@@ -64,7 +64,7 @@ TEST_F(DecimalComma, VocabulariesAreReadWithAPoint) {
 TEST_F(DecimalComma, TheCommandReadsAndWritesAPoint) {
   write_sample_model(folder.path());
   const std::string report =
-      output_of("LC_ALL=tr_TR '" RUNNEL_COMMAND "' bench --seconds 0.01 '" + folder.path() + "'");
+      output_of("LC_ALL=tr_TR $RUNNEL_EMULATOR '" RUNNEL_COMMAND "' bench --seconds 0.01 '" + folder.path() + "'");
   EXPECT_THAT(report, testing::ContainsRegex("[0-9]\\.[0-9]"));
   EXPECT_THAT(report, testing::Not(testing::ContainsRegex("[0-9],[0-9]")));
 }

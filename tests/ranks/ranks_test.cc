@@ -65,7 +65,7 @@ class Job : public testing::Test {
     const std::string command = fmt::format(
         "ASAN_OPTIONS=detect_leaks=0 '{}' -n {} --host localhost --allow-run-as-root --oversubscribe --bind-to none "
         "--timeout 200 --mca pml ob1 --mca btl self,{} --mca btl_tcp_if_include lo --mca oob_tcp_if_include lo "
-        "--mca odls_base_sigkill_timeout 0 '{}'/{} 2>&1 </dev/null",
+        "--mca odls_base_sigkill_timeout 0 $RUNNEL_EMULATOR '{}'/{} 2>&1 </dev/null",
         MPIRUN, ranks, route, PROGRAM_FOLDER, program);
     FILE* pipe = popen(command.c_str(), "r");  // NOLINT(cert-env33-c): the command is the test's own.
     std::string output;
