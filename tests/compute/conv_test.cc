@@ -8,6 +8,7 @@
 #include <random>
 
 #include "compute/product_testing.h"
+#include "compute/vector_testing.h"
 
 namespace runnel {
 namespace {
@@ -194,7 +195,7 @@ TEST(PlanarConv, TakesAnyStrideDilationAndPadding) {
   for (const auto& [stride, dilation, padding] : {std::array<int64_t, 3>{1, 1, 1}, {2, 1, 0}, {2, 2, 5}, {3, 2, 1}}) {
     SCOPED_TRACE(fmt::format("stride {}, dilation {}, padding {}", stride, dilation, padding));
     const Conv conv = conv_of(2, 2, 1, sliding(23, 3, 1, 1, 0), sliding(61, 4, stride, padding, 1, dilation));
-    EXPECT_TRUE(goes_by_planes(conv));
+    EXPECT_EQ(goes_by_planes(conv), has_vectors());
     expect_exact(conv, everything);
   }
 }
@@ -204,7 +205,7 @@ TEST(PlanarConv, TakesVolumesSmallGroupsAndManyBlocks) {
   volume.window[0] = sliding(13, 3, 2, 1, 0);
   for (const Conv& conv : {volume, conv_of(2, 5, 15, sliding(12, 3, 1, 1, 1), sliding(19, 2), 5),
                            conv_of(1, 1, 1, {}, sliding(60'000, 2, 1, 1, 1))}) {
-    EXPECT_TRUE(goes_by_planes(conv));
+    EXPECT_EQ(goes_by_planes(conv), has_vectors());
     expect_exact(conv, everything);
   }
   Conv doubles = conv_of(2, 2, 2, sliding(12, 3, 1, 1, 1), sliding(39, 3));
@@ -214,7 +215,7 @@ TEST(PlanarConv, TakesVolumesSmallGroupsAndManyBlocks) {
 
 TEST(PlanarConv, KeepsInfinityWithinItsWindows) {
   const Conv conv = conv_of(2, 1, 1, sliding(20, 3), sliding(37, 3));
-  EXPECT_TRUE(goes_by_planes(conv));
+  EXPECT_EQ(goes_by_planes(conv), has_vectors());
   Arrays arrays(conv, fine_values);
   arrays.x[37 * 6 - 1] = std::numeric_limits<double>::infinity();
   expect_passes(conv, arrays, 1e-5);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compute/map_testing.h"
+#include "compute/vector_testing.h"
 #include "runnel/compute/expr_functions.h"
 #include "runnel/compute/map/program.h"
 
@@ -233,7 +234,7 @@ void expect_shuffled_sum(DType dtype, const Shape& shape, const Shape& part) {
       expected[i] += static_cast<double>(rest % shape[axis] * map.inputs[1].layout.strides[axis]);
     }
   }
-  EXPECT_FALSE(map::Program(map, {}).shuffles.empty());
+  EXPECT_NE(map::Program(map, {}).shuffles.empty(), has_vectors());
   for_each_instruction_set([&] { EXPECT_TRUE(to_doubles(run_map(map, inputs)[0]) == expected); });
 }
 
