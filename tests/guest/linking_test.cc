@@ -33,7 +33,8 @@ TEST(Exports, TheCppLibraryHasOnlyThoseOfItsNamespace) {
 
 TEST(Exports, TheCLibraryHasOnlyTheCApi) {
   const auto is_own = [](std::string_view symbol) {
-    return symbol == "VERS_1.0" ||
+    // The version is a symbol too, which LLVM's nm gives a version of its own.
+    return symbol.starts_with("VERS_1.0") ||
            ((symbol.starts_with("TF_") || symbol.starts_with("TFE_")) && symbol.ends_with("@VERS_1.0"));
   };
   EXPECT_THAT(foreign_symbols(TENSORFLOW_LIBRARY, is_own), testing::IsEmpty());

@@ -121,9 +121,11 @@ TEST_F(Faults, AKillLeavesOneExportOrTheNext) {
   for (int kills = 0; kills < 12; ++kills) {
     const pid_t child = fork();
     ASSERT_GE(child, 0);
-    for (int version = 2; child == 0; ++version) {
-      set_version(static_cast<float>(version));
-      export_model();
+    if (child == 0) {
+      for (int version = 2;; ++version) {
+        set_version(static_cast<float>(version));
+        export_model();
+      }
     }
     std::this_thread::sleep_for(std::chrono::microseconds(dice.below(30'000)));
     kill(child, SIGKILL);
