@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <exception>
 #include <string>
 #include <string_view>
@@ -88,7 +89,9 @@ struct ToStringFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   template <class T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    // Not fmt::format_to: Clang and GCC mangle the function behind it differently, so a program built with one would
+    // not link to fmt 9 built with the other.
+    return std::ranges::copy(std::string_view(to_string(value)), context.out()).out;
   }
 };
 
