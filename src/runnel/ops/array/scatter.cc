@@ -6,6 +6,7 @@
 
 #include "runnel/compute/map/folds.h"
 #include "runnel/compute/strided_copy.h"
+#include "runnel/compute/tuples.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
@@ -16,31 +17,6 @@ namespace runnel {
 namespace {
 
 Shape leading_axes(const Shape& indices) { return indices.slice(0, indices.rank() - 1); }
-
-/// Gives whether all the tuples were in range. `sizes` has one for each index of a tuple.
-template <class Index, size_t Depth>
-bool flatten(const Index* index, std::span<const int64_t, Depth> sizes, std::span<int64_t> places) {
-  bool all_in_range = true;
-  for (int64_t& place : places) {
-    uint64_t flat = 0;
-    bool in_range = true;
-#pragma GCC unroll 2
-    for (const uint64_t size : sizes) {
-      const auto at = static_cast<uint64_t>(*index++);
-      in_range &= at < size;
-      flat = flat * size + at;
-    }
-    place = in_range ? static_cast<int64_t>(flat) : -1;
-    all_in_range &= in_range;
-  }
-  return all_in_range;
-}
-
-template <class Index>
-bool flatten_tuples(const Index* index, std::span<const int64_t> sizes, std::span<int64_t> places) {
-  if (sizes.size() == 1) return flatten(index, sizes.first<1>(), places);
-  return sizes.size() == 2 ? flatten(index, sizes.first<2>(), places) : flatten(index, sizes, places);
-}
 
 void check_tuple(const Tensor& tuple, int64_t row, const Shape& array) {
   for (int64_t axis = 0; const int64_t index : tuple.as_indices()) {
@@ -141,6 +117,11 @@ Scatter::Loop loop_for(Combine combine, DType dtype) {
 
 }  // namespace
 
+ThreadPool& pool_for_preparing(size_t bytes, ThreadPool& pool) {
+  constexpr size_t own_cache = 1 << 20;
+  return bytes > own_cache ? pool : ThreadPool::serial();
+}
+
 Tensor flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad, ThreadPool& pool) {
   const int64_t depth = count == 0 ? 0 : indices.size() / count;
   const std::span<const int64_t> sizes = std::span(array.dims()).first(depth);
@@ -148,7 +129,7 @@ Tensor flat_places(const Tensor& indices, int64_t count, const Shape& array, boo
   Tensor result(DType::int64, {count});
   const std::span<int64_t> places = result.values<int64_t>();
   std::atomic<bool> all_in_range = true;
-  pool.for_ranges(count, 1 + depth, [&](int64_t first, int64_t last) {
+  pool.for_ranges(count, depth, [&](int64_t first, int64_t last) {
     dispatch<Indices>(tuples.dtype(), [&]<class Index>() {
       const Index* const own = tuples.values<Index>().data() + first * depth;
       if (!flatten_tuples(own, sizes, places.subspan(first, last - first))) all_in_range = false;
@@ -237,13 +218,16 @@ Scatter Scatter::at_tuples(Combine combine, const Shape& array, const Tensor& in
   check_tuple_updates(array, indices.shape(), updates.shape());
   if (updates.size() == 0) return {combine, Tensor(DType::int64, {0}), 0, updates};
   const int64_t count = leading_axes(as_tuples(indices.shape())).size();
-  return {combine, flat_places(indices, count, array, ignores_bad, pool), updates.size() / count, updates};
+  ThreadPool& preparing = pool_for_preparing(count * sizeof(int64_t), pool);
+  return {combine, flat_places(indices, count, array, ignores_bad, preparing), updates.size() / count, updates};
 }
 
 Scatter Scatter::at_rows(Combine combine, const Shape& array, const Tensor& indices, const Tensor& updates,
                          ThreadPool& pool) {
   check_row_updates(array, indices.shape(), updates.shape());
-  return {combine, flat_places(indices, indices.size(), array, false, pool), without_axis(array, 0).size(), updates};
+  ThreadPool& preparing = pool_for_preparing(indices.size() * sizeof(int64_t), pool);
+  return {combine, flat_places(indices, indices.size(), array, false, preparing), without_axis(array, 0).size(),
+          updates};
 }
 
 void Scatter::apply(Tensor& array, ThreadPool& pool) const {

@@ -18,6 +18,10 @@ bool ignores_bad_indices(const Attrs& attrs);
 /// The shape of the slices of `array` that the last axis of `indices` points to.
 Shape picked_shape(const Shape& array, const Shape& indices);
 
+/// The threads to write `bytes` that a `Scatter` will use. Each thread of a scatter reads all its places, and often
+/// there is one, so what fits in a core's cache costs more to fetch from another core than to write.
+ThreadPool& pool_for_preparing(size_t bytes, ThreadPool& pool);
+
 /// The number of the slice of `array` that each of `count` tuples of `indices` points to, as int64. One that is out of
 /// range is an error, or with `ignores_bad` gives -1.
 Tensor flat_places(const Tensor& indices, int64_t count, const Shape& array, bool ignores_bad, ThreadPool& pool);

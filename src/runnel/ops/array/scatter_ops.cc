@@ -25,7 +25,7 @@ void scatter_nd_rule(ShapeContext& c) {
 Kernel scatter_nd_kernel(const Attrs& attrs) {
   return [ignores_bad = ignores_bad_indices(attrs)](KernelContext& c) {
     Tensor& output = c.output(0);
-    fill_with(output, Tensor::zeros(output.dtype(), {}), c.pool());
+    fill_with(output, Tensor::zeros(output.dtype(), {}), pool_for_preparing(output.byte_size(), c.pool()));
     Scatter::at_tuples(Combine::add, output.shape(), c.input(0), c.input(1), ignores_bad, c.pool())
         .apply(output, c.pool());
   };
