@@ -175,6 +175,26 @@ TEST(Map, RoundsNarrowFloatsInTheMiddleOfAChainAndAtItsEnd) {
   }
 }
 
+TEST(Map, AChainTakesASignOrGivesItsOwn) {
+  std::vector<double> values(511);
+  std::vector<double> taken(values.size());
+  std::vector<double> given(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double value = values[i] = static_cast<double>(i) - 200;
+    taken[i] = std::copysign(value + 9, value) + 1;
+    given[i] = std::copysign(2, value + 9) + value;
+  }
+  for (const DType dtype : {DType::float32, DType::float64}) {
+    const Tensor x = from_doubles(dtype, values);
+    const auto take = [](const Expr& v) { return copy_sign(v + 9, v) + 1; };
+    const auto give = [&](const Expr& v) { return copy_sign(Expr::constant(2, dtype), v + 9) + v; };
+    for_each_instruction_set([&] {
+      EXPECT_IDENTICAL(map_unary(take, x), from_doubles(dtype, taken));
+      EXPECT_IDENTICAL(map_unary(give, x), from_doubles(dtype, given));
+    });
+  }
+}
+
 TEST(Map, ComputesOnComplexNumbers) {
   const Tensor z = vector_of({Complex(3, 4)});
   EXPECT_IDENTICAL(map_unary([](const Expr& x) { return abs(x); }, z), vector_of({5.0F}));

@@ -94,6 +94,8 @@ HWY_INLINE void run_links(const Link* link, void* const* slots, int64_t index, L
       RUNNEL_BINARY_LINK(div_into, hn::Div(y, x));
       RUNNEL_BINARY_LINK(max, vector_math::max(x, y));
       RUNNEL_BINARY_LINK(min, vector_math::min(x, y));
+      RUNNEL_BINARY_LINK(take_sign, hn::CopySign(x, y));
+      RUNNEL_BINARY_LINK(give_sign, hn::CopySign(y, x));
       case Link::code_of(Link::Op::mul_add, true):
         y = hn::Set(d, *operand);
         multiply_and_add<T>(*++link, slots, index, lanes, [&](int64_t) RUNNEL_VECTOR_LAMBDA { return y; }, x...);

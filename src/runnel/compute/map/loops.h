@@ -25,7 +25,8 @@ struct Link {
   /// `mul_add` is a `mul` that also does the `add` after it. `fused_mul_add` rounds the two only once.
   // clang-format off
   enum class Op : uint8_t {
-    load, add, sub, sub_from, mul, mul_add, fused_mul_add, div, div_into, max, min, sqrt, neg, abs, floor, round, store, stop
+    load, add, sub, sub_from, mul, mul_add, fused_mul_add, div, div_into, max, min, take_sign, give_sign,
+    sqrt, neg, abs, floor, round, store, stop
   };
   // clang-format on
 

@@ -98,6 +98,7 @@ std::optional<Link::Op> link_for(const Value& value, int held) {
     case ScalarOp::div: return held == 0 ? Op::div : Op::div_into;
     case ScalarOp::max: return held == 0 ? std::optional(Op::max) : std::nullopt;
     case ScalarOp::min: return held == 0 ? std::optional(Op::min) : std::nullopt;
+    case ScalarOp::copy_sign: return held == 0 ? Op::take_sign : Op::give_sign;
     case ScalarOp::multiply_add: return held == 0 ? std::optional(Op::fused_mul_add) : std::nullopt;
     case ScalarOp::sqrt: return Op::sqrt;
     case ScalarOp::neg: return Op::neg;

@@ -6,6 +6,14 @@
 #include "runnel/ops/array/moving.h"
 
 namespace runnel {
+namespace {
+
+/// Adding a whole half would round the number just below a half up to one.
+double nearly_half(DType dtype) {
+  return dtype == DType::float64 ? std::nextafter(0.5, 0.0) : std::nextafter(0.5F, 0.0F);
+}
+
+}  // namespace
 
 struct Formulas::MapBuilder {
   Map map;
@@ -159,11 +167,9 @@ Expr clamped(const Expr& x, const ExprOrNumber& low, const ExprOrNumber& high) {
   return max(min(x, high.beside(x)), low.beside(x));
 }
 
-Expr round_away(const Expr& x) {
-  // Adding a whole half would round the number just below a half up to one.
-  const double nearly_half = x.dtype() == DType::float64 ? std::nextafter(0.5, 0.0) : std::nextafter(0.5F, 0.0F);
-  return copy_sign(floor(abs(x) + nearly_half), x);
-}
+Expr round_away(const Expr& x) { return copy_sign(floor(abs(x) + nearly_half(x.dtype())), x); }
+
+Expr round_away_in_cast(const Expr& x) { return x + copy_sign(Expr::constant(nearly_half(x.dtype()), x.dtype()), x); }
 
 Expr round_towards_zero(const Expr& x) { return copy_sign(floor(abs(x)), x); }
 

@@ -120,6 +120,8 @@ inline Expr float_constant(double value) { return Expr::constant(value, DType::f
 Expr clamped(const Expr& x, const ExprOrNumber& low, const ExprOrNumber& high);
 /// To the nearest whole number, with halves going away from zero.
 Expr round_away(const Expr& x);
+/// What a cast to an integer, which drops the fraction, turns into `round_away(x)`. It takes fewer steps.
+Expr round_away_in_cast(const Expr& x);
 Expr round_towards_zero(const Expr& x);
 
 }  // namespace runnel

@@ -34,7 +34,7 @@ void quantize_scaled(Formulas& f, const CodeRange& range, bool rounds_to_even) {
   const Expr low = lowest / scale;
   const Expr high = range.codes.highest / scale;
   const Expr scaled = clamped(f.input(0), low, high) * scale;
-  f.set_outputs({rounds_to_even ? round(scaled) : round_away(scaled), low, high});
+  f.set_outputs({rounds_to_even ? round(scaled) : round_away_in_cast(scaled), low, high});
 }
 
 Expr encode_from_minimum(const Expr& real, const CodeRange& range) {
@@ -42,7 +42,7 @@ Expr encode_from_minimum(const Expr& real, const CodeRange& range) {
   const Expr offset = clamped(real, range.min, range.max) - range.min;
   // The cast to an unsigned code rounds down.
   if (range.codes.lowest == 0) return multiply_add(offset, scale, float_constant(0.5));
-  return round_away(multiply_add(offset, scale, float_constant(range.codes.lowest)));
+  return round_away_in_cast(multiply_add(offset, scale, float_constant(range.codes.lowest)));
 }
 
 void quantize(Formulas& f) {
