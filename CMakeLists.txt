@@ -23,7 +23,7 @@ set_target_properties(runnel PROPERTIES LINK_DEPENDS ${exports})
 
 # In the order of docs/architecture.md: each uses only those before it.
 foreach(layer base tensor compute graph formats autodiff ops compiler runtime
-              functions variables distributed nn rnn summary train data metrics learn cuda mpi grpc c_api cli)
+              functions variables distributed nn rnn summary train data metrics learn cuda mpi grpc c_api self_test cli)
   add_subdirectory(src/runnel/${layer})
 endforeach()
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 CORE = ("base", "tensor", "compute", "graph", "formats", "autodiff", "ops", "compiler", "runtime")
 LIBRARY = ("functions", "variables", "distributed", "nn", "rnn", "summary", "train", "data", "metrics", "learn")
-SHELLS = ("c_api", "cli")
+SHELLS = ("c_api", "self_test", "cli")
 ORDER = CORE + LIBRARY + SHELLS
 UMBRELLA = "runnel.h"
 # The generated typed API, runnel/api/<group>.h, belongs to `graph`.

@@ -10,7 +10,7 @@ set(CMAKE_CXX_COMPILE_OPTIONS_PIE ${CMAKE_CXX_COMPILE_OPTIONS_PIC})
 
 add_library(test_dependencies INTERFACE)
 target_include_directories(test_dependencies INTERFACE .)
-target_link_libraries(test_dependencies INTERFACE runnel runnel_internal GTest::gmock rapidcheck)
+target_link_libraries(test_dependencies INTERFACE runnel_self_test GTest::gmock rapidcheck)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})

@@ -1,37 +1,41 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <gtest/gtest.h>
 
-#include "runnel/compute/device.h"
-#include "support/tensor_testing.h"
+#include <memory>
+
+#include "device/host_device.h"
+#include "runnel/runtime/device_context.h"
 
 namespace runnel {
 
 /// Null if there is none.
-std::shared_ptr<Device> open_gpu(bool allow_tf32 = false);
+inline std::shared_ptr<Device> open_gpu(bool allow_tf32 = false) {
+  try {
+    return open_device("gpu", allow_tf32);
+  } catch (const Unavailable&) {
+    return nullptr;
+  }
+}
 
-struct PrimitiveCase {
-  std::string name;
-  Primitive primitive;
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;  // For their types and shapes.
-  std::optional<Tolerance> tolerance;
+/// That of tests/emulator, which runs the generated kernels but has neither cuBLASLt nor cuDNN.
+inline bool is_emulated(const Device& gpu) { return gpu.info().model == "Emulated GPU"; }
+
+/// Runs on the test device, and on a GPU if there is one.
+class OnBothDevices : public testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    if (!device_) GTEST_SKIP() << "there is no GPU";
+  }
+  const std::shared_ptr<Device>& device() const { return device_; }
+  SessionOptions options() const { return {.threads = 2, .custom_device = device_}; }
+
+ private:
+  std::shared_ptr<Device> device_ = GetParam() ? open_gpu() : std::make_shared<HostDevice>();
 };
 
-/// Every kind of primitive, at sizes that reach each of a GPU's ways of running it. The sums in the products are exact.
-std::vector<PrimitiveCase> map_cases();
-std::vector<PrimitiveCase> reduction_cases();
-std::vector<PrimitiveCase> moving_cases();
-std::vector<PrimitiveCase> pool_cases();
-std::vector<PrimitiveCase> softmax_cases();
-std::vector<PrimitiveCase> matmul_cases();
-std::vector<PrimitiveCase> conv_cases();
-/// Small, so a GPU would not choose Winograd's method for them.
-std::vector<PrimitiveCase> winograd_cases();
-
-/// `step` is the device's step for the case.
-void expect_same_as_cpu(const PrimitiveCase& sample, const Step& step, Device& device);
+#define RUN_ON_BOTH_DEVICES(suite)                          \
+  INSTANTIATE_TEST_SUITE_P(Devices, suite, testing::Bool(), \
+                           [](const auto& info) { return info.param ? "Gpu" : "Test"; })
 
 }  // namespace runnel

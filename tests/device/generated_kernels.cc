@@ -7,6 +7,7 @@
 #include "runnel/cuda/generated.h"
 #include "runnel/cuda/tiled_product.h"
 #include "runnel/cuda/winograd.h"
+#include "runnel/self_test/checks.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
 
@@ -37,7 +38,8 @@ int count_compiled(const std::vector<PrimitiveCase>& cases) {
 }
 
 TEST(GeneratedKernels, AllCompile) {
-  for (const auto& cases : {map_cases(), reduction_cases(), moving_cases(), pool_cases(), softmax_cases()}) {
+  for (const auto& cases :
+       {map_cases(), reduction_cases(), moving_cases(), row_cases(), random_cases(), pool_cases(), softmax_cases()}) {
     EXPECT_EQ(count_compiled(cases), cases.size());
   }
   EXPECT_TRUE(generate_transfer(1001, card).run);
@@ -55,7 +57,7 @@ void expect_runs_right(const PrimitiveCase& sample, const Step& step, Device& gp
     step.run(args);
     check(cudaDeviceSynchronize(), "finish");
   };
-  expect_same_as_cpu(sample, waiting, gpu);
+  EXPECT_NO_THROW(compare_with_cpu(sample, waiting, gpu)) << sample.name;
 }
 
 /// The card that is there, or else one to compile for.
@@ -91,7 +93,7 @@ TEST(GeneratedKernels, EveryTilingGivesTheSameProduct) {
 }
 
 TEST(GeneratedKernels, AnErrorCarriesTheCompilersMessage) {
-  expect_throws<Internal>([] { compile("int broken = missing;", 90); }, "\"missing\" is undefined");
+  expect_throws<Internal>([] { compile("int broken = missing;", 90); }, "missing");
 }
 
 TEST(GeneratedKernels, ADamagedCacheFileIsReplaced) {

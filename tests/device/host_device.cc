@@ -25,12 +25,13 @@ HostDevice::Side HostDevice::side_of(const void* address) {
   return block != blocks_.end() && block->second.first.get() <= address ? block->second.second : Side::host;
 }
 
-Device::Memory HostDevice::allocate(size_t bytes) { return add_block(bytes, Side::device); }
+Device::Memory HostDevice::allocate_new(size_t bytes) { return add_block(bytes, Side::device); }
 
 Device::Memory HostDevice::allocate_staging(size_t bytes) { return add_block(bytes, Side::staging); }
 
 void HostDevice::copy_now(void* to, const void* from, size_t bytes) {
   EXPECT_NE(side_of(to) == Side::device, side_of(from) == Side::device);
+  finish_queued_work();
   std::memcpy(to, from, bytes);
   ++immediate_copies;
 }
@@ -44,6 +45,7 @@ Step HostDevice::queuing(Step step, bool is_transfer) {
   step.run = [=, this, run = std::move(step.run)](const StepArgs& args) {
     std::ranges::for_each(args.inputs, check);
     std::ranges::for_each(args.outputs, check);
+    const std::scoped_lock lock(queue_mutex_);
     queued_.emplace_back([=, this, inputs = std::vector(args.inputs.begin(), args.inputs.end()),
                           outputs = std::vector(args.outputs.begin(), args.outputs.end()), scratch = args.scratch] {
       run({inputs, outputs, scratch, ThreadPool::serial()});
@@ -64,6 +66,8 @@ Step HostDevice::prepare_transfer(size_t bytes) {
 
 std::function<void()> HostDevice::record(std::span<const Command> commands) {
   ++recordings;
+  const std::scoped_lock lock(queue_mutex_);
+  Work earlier = std::exchange(queued_, {});
   std::vector<bool> is_queued(commands.size());
   const std::function<void(int)> queue = [&](int command) {
     if (is_queued[command]) return;
@@ -72,11 +76,19 @@ std::function<void()> HostDevice::record(std::span<const Command> commands) {
     commands[command].queue();
   };
   for (int command = static_cast<int>(commands.size()); command-- > 0;) queue(command);
-  return [this, work = std::exchange(queued_, {})] { std::ranges::copy(work, std::back_inserter(queued_)); };
+  return [this, work = std::exchange(queued_, std::move(earlier))] {
+    const std::scoped_lock replaying(queue_mutex_);
+    std::ranges::copy(work, std::back_inserter(queued_));
+  };
 }
 
 void HostDevice::synchronize() {
   ++waits;
+  finish_queued_work();
+}
+
+void HostDevice::finish_queued_work() {
+  const std::scoped_lock lock(queue_mutex_);
   for (const std::function<void()>& work : std::exchange(queued_, {})) work();
 }
 

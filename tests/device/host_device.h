@@ -12,8 +12,7 @@ namespace runnel {
 /// steps reach only its own memory, and a recording runs in the order least like the one that was given.
 class HostDevice final : public Device {
  public:
-  std::string name() const override { return "test"; }
-  Memory allocate(size_t bytes) override;
+  HostDevice() : Device({.model = "Test device", .memory_bytes = size_t{1} << 30}) {}
   Memory allocate_staging(size_t bytes) override;
   void copy_now(void* to, const void* from, size_t bytes) override;
   std::optional<Step> prepare(const Primitive& primitive, const StepOptions& options) override;
@@ -40,6 +39,8 @@ class HostDevice final : public Device {
   enum class Side : uint8_t { host, staging, device };
   using Work = std::vector<std::function<void()>>;
 
+  Memory allocate_new(size_t bytes) override;
+  void finish_queued_work();
   Memory add_block(size_t bytes, Side side);
   Side side_of(const void* address);
   Step queuing(Step step, bool is_transfer);
@@ -47,6 +48,7 @@ class HostDevice final : public Device {
   std::mutex mutex_;
   /// By end. None is freed, so no address changes sides.
   std::map<const std::byte*, std::pair<Memory, Side>> blocks_;
+  std::recursive_mutex queue_mutex_;
   Work queued_;
 };
 

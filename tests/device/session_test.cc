@@ -1,7 +1,6 @@
 #include <thread>
 
 #include "device/device_testing.h"
-#include "device/host_device.h"
 #include "runnel/runnel.h"
 #include "runnel/runtime/profile.h"
 #include "support/errors.h"
@@ -46,21 +45,8 @@ struct Classifier {
   Operation initialize;
 };
 
-/// Runs on the test device, and on a GPU if there is one.
-class OnDevice : public testing::TestWithParam<bool> {
- protected:
-  void SetUp() override {
-    options_.custom_device = GetParam() ? open_gpu() : std::make_shared<HostDevice>();
-    if (!options_.custom_device) GTEST_SKIP() << "there is no GPU";
-  }
-  const SessionOptions& options() const { return options_; }
-
- private:
-  SessionOptions options_{.threads = 2};
-};
-
-INSTANTIATE_TEST_SUITE_P(Devices, OnDevice, testing::Bool(),
-                         [](const auto& info) { return info.param ? "Gpu" : "Test"; });
+using OnDevice = OnBothDevices;
+RUN_ON_BOTH_DEVICES(OnDevice);
 
 TEST_P(OnDevice, AProfileHasTheStepsOnTheDevice) {
   Graph graph;

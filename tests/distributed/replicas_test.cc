@@ -91,7 +91,7 @@ TEST(AcrossRanks, TakesAMissingGradientForZerosAndKeepsRowsSparse) {
   const std::vector variables{used_by_one, unused, table};
   Tape tape;
   const AnyOperand loss = is_last_rank() ? table.gather({4, 4, 7}) + used_by_one : own_number(eager);
-  const std::vector<Gradient> gradients = train::Optimizer::compute_gradients(tape, loss, variables);
+  const std::vector<Gradient> gradients = train::SGD(1).compute_gradients(tape, loss, variables);
   const std::vector<Gradient> averages = average_gradients(gradients, variables);
   EXPECT_FALSE(averages[1].valid());
   expect_near(averages[2].slices().indices, tensor<int64_t>({4, 7}));

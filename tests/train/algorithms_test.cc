@@ -200,7 +200,7 @@ Tensor after_gathering(const Optimizer& optimizer, bool sparse, int step_count =
   Graph graph;
   const AnyVariable table(constant(graph, to_tensor(start, dtype).reshaped({3, 2})));
   const auto rows = placeholder<int32_t>(graph, "rows", {-1});
-  std::vector<Gradient> gradients = Optimizer::compute_gradients(math::square(gather(table, rows, 0)), {table});
+  std::vector<Gradient> gradients = optimizer.compute_gradients(math::square(gather(table, rows, 0)), {table});
   EXPECT_TRUE(gradients[0].is_sparse());
   if (!sparse) gradients[0] = gradients[0].dense();
   const Operation step = optimizer.apply_gradients(gradients, {table});

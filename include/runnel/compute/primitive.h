@@ -172,7 +172,50 @@ struct CrossEntropy {
   int64_t classes = 0;
 };
 
+/// (tables, picks) -> rows. The tables, of any plain type, are [batches, tables, length, width]. The picks are int64
+/// [batches, count], each a row of a table, or negative for a row of zeros. The result is [batches, tables, count,
+/// width].
+struct PickRows {
+  DType dtype;
+  int64_t batches = 1;
+  int64_t tables = 1;
+  int64_t length = 0;
+  int64_t count = 0;
+  int64_t width = 0;
+};
+
+/// (table, updates, moves) -> table, which may be the same memory as the first. The table is [length, width], the
+/// updates are [count, width], and there is a `Move` for each of those. All that go to one row are next to each other,
+/// so that no two threads meet and the order of the arithmetic is fixed.
+struct PlaceRows {
+  struct Move {
+    int64_t to;
+    int64_t from;
+    /// How many moves go to the same row, if this is the first of them. Otherwise, or to leave them out, it is zero.
+    int64_t run;
+  };
+
+  DType dtype;
+  int64_t length = 0;
+  int64_t count = 0;
+  int64_t width = 0;
+  /// An element's new value, from its old one and the update, which are inputs 0 and 1.
+  Expr combine;
+};
+
+/// (the key, stream and position of Philox as uint64[3]) -> `count` samples of float32 or float64.
+struct RandomFill {
+  enum class Kind : uint8_t { uniform, normal, truncated_normal };
+
+  DType dtype;
+  Kind kind = Kind::uniform;
+  int64_t count = 0;
+  /// The random bits in a uniform float32.
+  int bits = 23;
+};
+
 /// Work on raw buffers that the compiler can fuse and a device can run.
-using Primitive = std::variant<Map, Copy, ZeroPad, Concat, MatMul, Conv, Pool, Softmax, CrossEntropy>;
+using Primitive = std::variant<Map, Copy, ZeroPad, Concat, MatMul, Conv, Pool, Softmax, CrossEntropy, PickRows,
+                               PlaceRows, RandomFill>;
 
 }  // namespace runnel

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -88,5 +89,8 @@ class KernelContext {
   std::span<const ValueInfo> output_infos_;
   bool suspended_ = false;
 };
+
+/// Concurrent runs share a kernel, so it must not change itself.
+using Kernel = std::function<void(KernelContext&)>;
 
 }  // namespace runnel

@@ -17,9 +17,6 @@ namespace runnel {
 
 class GradientContext;
 
-/// Concurrent runs share a kernel, so it must not change itself.
-using Kernel = std::function<void(KernelContext&)>;
-
 /// The ways in which an op differs from one that reads dense inputs and writes fresh outputs.
 struct OpTraits {
   /// Each output is the input of the same number under the shape that the rule gives. It needs no kernel.
@@ -51,6 +48,9 @@ struct OpSpec {
   std::function<std::optional<Work>(const ShapeContext&)> work;
   /// Like `work`, for an op that is several primitives. If it has a kernel too, that serves where nothing is fused.
   std::function<std::optional<Stages>(const ShapeContext&)> stages;
+  /// Stages that only a session or an `Eager` with a GPU uses, for an op that is faster on the CPU as its kernel. They
+  /// may read and update variables. It is called only if every array is plain and not empty.
+  std::function<std::optional<Stages>(const ShapeContext&)> device_stages;
   /// Reads the attributes once, and gives the kernel.
   std::function<Kernel(const Attrs&)> kernel;
   /// Builds the inputs' gradients out of other ops.

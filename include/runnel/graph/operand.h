@@ -11,6 +11,7 @@
 
 namespace runnel {
 
+class DeviceTensor;
 class Environment;
 class Subscript;
 
@@ -43,6 +44,7 @@ class Operand<Any> {
   Operand() = default;
   explicit Operand(Endpoint endpoint);
   Operand(Environment& eager, std::shared_ptr<const Tensor> value);
+  Operand(Environment& eager, const std::shared_ptr<DeviceTensor>& value);
 
   bool valid() const { return environment_ != nullptr; }
   /// Throws `FailedPrecondition` once that has been destroyed.
@@ -56,11 +58,15 @@ class Operand<Any> {
   const Shape& shape() const { return value_ ? value_->shape() : endpoint().info().shape; }
 
   bool is_eager() const { return value_ != nullptr; }
-  /// An eager operand's value. Copies of the operand give the same address. Throws for a graph's.
-  const Tensor& tensor() const {
-    if (!value_) throw_no_value();
-    return *value_;
-  }
+  /// An eager operand's value, in the host's memory. One that is on a GPU is waited for and fetched, once. Throws for a
+  /// graph's operand.
+  const Tensor& tensor() const { return value_ && !on_device_ ? *value_ : fetched(); }
+  /// Whether an eager operand's value is in a GPU's memory.
+  bool is_on_gpu() const { return on_device_ != nullptr; }
+  /// Null unless it is.
+  std::shared_ptr<DeviceTensor> device_tensor() const { return {value_, on_device_}; }
+  /// The same for copies of an eager operand, and for no other while they live.
+  const void* identity() const { return value_.get(); }
   /// A graph operand's node and output. Throws for an eager one.
   Endpoint endpoint() const;
 
@@ -79,12 +85,14 @@ class Operand<Any> {
 
  private:
   [[noreturn]] void throw_no_environment() const;
-  [[noreturn]] void throw_no_value() const;
+  const Tensor& fetched() const;
 
   Environment* environment_ = nullptr;
   detail::Lifetime::Token lifetime_;
   Endpoint endpoint_;
+  /// For a value on a device it has only the type and the shape, and keeps `on_device_` alive.
   std::shared_ptr<const Tensor> value_;
+  DeviceTensor* on_device_ = nullptr;
 };
 
 /// An operand whose element type the compiler checks.

@@ -75,7 +75,8 @@ class NoControlDependencies : ScopeGuard {
   [[nodiscard]] explicit NoControlDependencies(Scope scope);
 };
 
-/// Asks for a device, such as "/device:CPU:0". An empty one leaves the choice open.
+/// Asks for a device. "/device:CPU:0" keeps ops off the GPU of a session or an `Eager` that has one, and an empty name
+/// leaves the choice open.
 class DeviceScope : ScopeGuard {
  public:
   [[nodiscard]] DeviceScope(Scope scope, std::string device);

@@ -29,6 +29,8 @@ struct SessionOptions {
   std::string device = "cpu";
   /// Lets a GPU round the factors of float32 products to ten bits of mantissa, which is several times as fast.
   bool allow_tf32 = false;
+  /// float16 or bfloat16 has a GPU do float32 products and convolutions in that type: mixed precision.
+  DType precision = DType::float32;
   /// With a GPU: tells the log callback, or else the standard error, where each step will run, whenever it plans.
   bool log_placement = false;
   /// Takes the place of `device`.

@@ -51,6 +51,13 @@ struct StepOptions {
   bool advance_global_step = true;
 };
 
+/// How `Optimizer::with_loss_scale` picks its scale.
+struct LossScaleOptions {
+  double initial = 32768;
+  /// The scale doubles after this many steps in a row that were not skipped. Zero keeps it fixed.
+  int64_t growth_interval = 2000;
+};
+
 /// Variables, as a vector or in braces. Unlike a vector, GCC never takes `{.regularize = true}` for one.
 struct VariableList : std::vector<AnyVariable> {
   VariableList(std::vector<AnyVariable> variables) : vector(std::move(variables)) {}
@@ -123,6 +130,10 @@ class Optimizer {
   Optimizer across_ranks(distributed::AveragingOptions options = {}) const;
   /// A copy whose steps also add a scalar summary of the learning rate to the store, for `summary::merge_all`.
   Optimizer with_rate_summary(std::string tag = "learning_rate") const;
+  /// A copy for training in float16, whose small gradients would round to zero. It multiplies the loss by a scale and
+  /// divides the gradients by it. A step with a gradient that is not finite changes no variable, and halves the scale.
+  /// That is the float64 slot "loss_scale" of the first variable.
+  Optimizer with_loss_scale(LossScaleOptions options = {}) const;
   /// The rate that later calls will use.
   const LearningRate& learning_rate() const { return learning_rate_; }
   /// For later calls. A graph's existing operations keep the rate that they were built with.
@@ -138,11 +149,11 @@ class Optimizer {
   void minimize(Tape& tape, const AnyOperand& loss, StepOptions options = {}) const;
 
   /// The first half of `minimize`: a gradient for each variable, which is sparse where it can be.
-  static std::vector<Gradient> compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
-                                                 StepOptions options = {});
+  std::vector<Gradient> compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                                          StepOptions options = {}) const;
   /// The same for an eager `loss`.
-  static std::vector<Gradient> compute_gradients(Tape& tape, const AnyOperand& loss,
-                                                 const std::vector<AnyVariable>& variables, StepOptions options = {});
+  std::vector<Gradient> compute_gradients(Tape& tape, const AnyOperand& loss, const std::vector<AnyVariable>& variables,
+                                          StepOptions options = {}) const;
   /// The second half. No variable changes until every gradient has been computed and transformed. One whose gradient
   /// is not valid stays as it is. Throws `InvalidArgument` if that goes for all of them.
   Operation apply_gradients(std::span<const Gradient> gradients, const std::vector<AnyVariable>& variables,
@@ -162,6 +173,7 @@ class Optimizer {
   Algorithm algorithm_;
   std::vector<GradientTransform> transforms_;
   std::string rate_tag_;
+  std::optional<LossScaleOptions> loss_scale_;
   std::shared_ptr<Replication> replication_;  // Null unless it works across ranks.
 };
 

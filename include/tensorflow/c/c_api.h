@@ -419,7 +419,7 @@ void TF_DeletePRunHandle(const char* handle);
 
 typedef struct TF_DeviceList TF_DeviceList;
 
-TF_DeviceList* TF_SessionListDevices(TF_Session*, TF_Status* status);
+TF_DeviceList* TF_SessionListDevices(TF_Session* session, TF_Status* status);
 void TF_DeleteDeviceList(TF_DeviceList* list);
 int TF_DeviceListCount(const TF_DeviceList* list);
 const char* TF_DeviceListName(const TF_DeviceList* list, int index, TF_Status* status);

@@ -79,7 +79,7 @@ std::vector<ForwardOp> ops_at_level(std::span<const Node* const> nodes, Frame le
 }  // namespace
 
 OperandId::OperandId(const AnyOperand& operand)
-    : source(operand.is_eager() ? static_cast<const void*>(&operand.tensor()) : operand.endpoint().node),
+    : source(operand.is_eager() ? operand.identity() : operand.endpoint().node),
       index(operand.is_eager() ? 0 : operand.endpoint().index) {}
 
 std::vector<ForwardOp> forward_ops(std::span<const AnyOperand> ys) {

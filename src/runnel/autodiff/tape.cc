@@ -93,7 +93,8 @@ void Tape::record(const Op& op, const Attrs& attrs, std::span<const AnyOperand> 
   // The caller may refill its memory before the gradient is taken. An identity gives a copy that tapes can follow.
   std::vector<AnyOperand> kept(inputs.begin(), inputs.end());
   for (AnyOperand& input : kept) {
-    if (input.tensor().is_borrowed() && !op.spec.traits.is_identity) input = apply_op("Identity", {input}).outputs[0];
+    const bool is_borrowed = !input.is_on_gpu() && input.tensor().is_borrowed();
+    if (is_borrowed && !op.spec.traits.is_identity) input = apply_op("Identity", {input}).outputs[0];
   }
   tape.ops.push_back({.op = &op,
                       .attrs = &tape.attrs.emplace_back(attrs),

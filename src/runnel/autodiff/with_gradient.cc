@@ -5,6 +5,7 @@
 
 #include "runnel/autodiff/reverse_sweep.h"
 #include "runnel/autodiff/structure_gradients.h"
+#include "runnel/compute/device_tensor.h"
 #include "runnel/graph/call.h"
 #include "runnel/graph/resources.h"
 #include "runnel/graph/structure_nodes.h"
@@ -77,7 +78,10 @@ Results detail::flat_with_gradient(const FlatFunction& function, FlatFunction gr
     results = apply_op("IdentityN", inputs, std::move(attrs));
   } else {
     attrs.set(gradient_attr, scalar(Variant{std::make_shared<Closure>(std::move(gradient))}));
-    for (const AnyOperand& y : ys) results.outputs.push_back(environment.constant(y.tensor().retained()));
+    for (const AnyOperand& y : ys) {
+      results.outputs.push_back(y.is_on_gpu() ? AnyOperand(environment, y.device_tensor()->reshaped(y.shape()))
+                                              : environment.constant(y.tensor().retained()));
+    }
     OpRecorder::record_in_all(op_named("IdentityN"), attrs, inputs, results.outputs);
   }
   results.outputs.resize(ys.size());

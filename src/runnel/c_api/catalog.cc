@@ -1,6 +1,4 @@
-// What the library can tell about itself: its ops, kernels and devices, and the services that it does not offer.
-
-#include <unistd.h>
+// What the library can tell about itself: its ops and kernels, and the services that it does not offer.
 
 #include "runnel/c_api/handles.h"
 
@@ -8,21 +6,8 @@ struct TF_ApiDefMap : runnel::ApiDefMap {
   using ApiDefMap::ApiDefMap;
 };
 
-/// Every list has the one CPU.
-struct TF_DeviceList {};
-
 namespace runnel {
 namespace {
-
-template <class T>
-T about_device(const TF_DeviceList* list, int index, TF_Status* status, T answer, T otherwise) {
-  const bool exists = with_status(status, [&] {
-    not_null(list, "the list");
-    if (index != 0) throw InvalidArgument("there is one device, and so none with index {}", index);
-    return true;
-  });
-  return exists ? answer : otherwise;
-}
 
 std::nullptr_t refuse(TF_Status* status, const char* reason) {
   if (status) TF_SetStatus(status, TF_UNIMPLEMENTED, reason);
@@ -32,9 +17,6 @@ std::nullptr_t refuse(TF_Status* status, const char* reason) {
 constexpr const char* no_servers = "Runnel has no distributed servers";
 
 }  // namespace
-
-TF_DeviceList* new_device_list() { return new TF_DeviceList(); }
-
 }  // namespace runnel
 
 using namespace runnel;
@@ -64,26 +46,6 @@ void TF_ApiDefMapPut(TF_ApiDefMap* map, const char* text, size_t length, TF_Stat
 TF_Buffer* TF_ApiDefMapGet(TF_ApiDefMap* map, const char* name, size_t length, TF_Status* status) {
   return with_status(status,
                      [&] { return new_buffer(not_null(map, "the map").at(std::string(bytes_of(name, length)))); });
-}
-
-TF_DeviceList* TF_SessionListDevices(TF_Session*, TF_Status* status) { return with_status(status, new_device_list); }
-void TF_DeleteDeviceList(TF_DeviceList* list) { delete list; }
-int TF_DeviceListCount(const TF_DeviceList* list) { return list ? 1 : 0; }
-
-const char* TF_DeviceListName(const TF_DeviceList* list, int index, TF_Status* status) {
-  return about_device<const char*>(list, index, status, cpu_device_name, nullptr);
-}
-
-const char* TF_DeviceListType(const TF_DeviceList* list, int index, TF_Status* status) {
-  return about_device<const char*>(list, index, status, "CPU", nullptr);
-}
-
-int64_t TF_DeviceListMemoryBytes(const TF_DeviceList* list, int index, TF_Status* status) {
-  return about_device<int64_t>(list, index, status, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), -1);
-}
-
-uint64_t TF_DeviceListIncarnation(const TF_DeviceList* list, int index, TF_Status* status) {
-  return about_device<uint64_t>(list, index, status, getpid(), 0);
 }
 
 TF_Library* TF_LoadLibrary(const char*, TF_Status* status) {

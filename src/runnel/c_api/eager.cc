@@ -1,25 +1,16 @@
 #include <algorithm>
-#include <atomic>
 #include <cstdio>
 
 #include "runnel/base/log.h"
 #include "runnel/c_api/description.h"
+#include "runnel/c_api/devices.h"
 #include "runnel/c_api/eager_context.h"
 #include "runnel/formats/session_config.h"
+#include "runnel/graph/scope.h"
 #include "tensorflow/c/eager/c_api.h"
 
 struct TFE_ContextOptions {
   runnel::SessionConfig config;
-};
-
-struct TFE_Context : runnel::EagerContext {
-  using EagerContext::EagerContext;
-
-  std::atomic<bool> logs_placement = false;
-};
-
-struct TFE_TensorHandle {
-  std::shared_ptr<const runnel::Tensor> value;
 };
 
 struct TFE_Op {
@@ -34,15 +25,12 @@ struct TFE_Op {
 namespace runnel {
 namespace {
 
-const Tensor& tensor_of(const TFE_TensorHandle* handle) { return *not_null(handle, "the tensor handle").value; }
 TFE_Context& context_of(TFE_Context* context) { return not_null(context, "the context"); }
 
-/// The name, if it is empty or means the CPU.
-std::string checked_device(const char* name) {
+std::string checked_device(const char* name, const TFE_Context& context) {
   std::string device = name ? name : "";
-  const auto ends_it = [&](const char* end) { return device.ends_with(end); };
-  if (device.empty() || std::ranges::any_of(std::array{"CPU:0", "cpu:0", "CPU:*", "CPU"}, ends_it)) return device;
-  throw InvalidArgument("there is no device '{}'. Eager ops run on {}.", device, cpu_device_name);
+  check_device_name(device, context.device());
+  return device;
 }
 
 TFE_Op new_op(TFE_Context* context, const char* name) {
@@ -67,7 +55,7 @@ void add_inputs(TFE_Op& op, std::span<TFE_TensorHandle* const> handles, std::opt
   constexpr size_t usual_inputs = 4;
   op.inputs.reserve(usual_inputs);
   for (const TFE_TensorHandle* handle : handles) {
-    op.inputs.emplace_back(op.context->eager(), handle->value);
+    op.inputs.push_back(handle->operand(op.context->eager()));
     op.input_types.push_back({handle->value->dtype()});
   }
   op.description.list_lengths.push_back(list_length);
@@ -84,8 +72,10 @@ std::pair<const Op*, Attrs> resolve(const TFE_Op& op) {
   return resolved;
 }
 
-void log_placement(const TFE_Op& op) {
-  const std::string line = fmt::format("{} runs on {}\n", op.description.op_name, cpu_device_name);
+void log_placement(const TFE_Op& op, std::span<const AnyOperand> outputs) {
+  const bool used_gpu = std::ranges::any_of(outputs, &AnyOperand::is_on_gpu);
+  const std::string line =
+      fmt::format("{} runs on {}\n", op.description.op_name, used_gpu ? gpu_device_name : cpu_device_name);
   if (!log_text(LogLevel::info, line)) std::fputs(line.c_str(), stderr);
 }
 
@@ -117,7 +107,8 @@ void TFE_ContextOptionsSetConfig(TFE_ContextOptions* options, const void* config
   with_status(status, [&] { not_null(options, "the options").config = parse_config_proto(bytes_of(config, length)); });
 }
 
-// Ops run at once, on one device, and a step has no state of its own, so these have nothing to change.
+// An op's errors come at once, its inputs go wherever it runs, and a step has no state, so these have nothing to
+// change.
 void TFE_ContextOptionsSetAsync(TFE_ContextOptions*, unsigned char) {}
 void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions*, TFE_ContextDevicePlacementPolicy) {}
 void TFE_ContextStartStep(TFE_Context*) {}
@@ -129,12 +120,16 @@ void TFE_ContextSetLogDevicePlacement(TFE_Context* context, unsigned char enable
 }
 
 TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status) {
-  return with_status(status, [&] { return new TFE_Context(options ? thread_count(options->config) : 0); });
+  return with_status(
+      status, [&] { return new TFE_Context(options_from_environment(options ? options->config : SessionConfig())); });
 }
 
 void TFE_DeleteContext(TFE_Context* context) { delete context; }
 void TFE_ContextClearCaches(TFE_Context* context) { context->forget_plans(); }
-TF_DeviceList* TFE_ContextListDevices(TFE_Context*, TF_Status* status) { return with_status(status, new_device_list); }
+
+TF_DeviceList* TFE_ContextListDevices(TFE_Context* context, TF_Status* status) {
+  return with_status(status, [&] { return new_device_list(context_of(context).device()); });
+}
 
 void TFE_ContextAddFunction(TFE_Context* context, TF_Function* function, TF_Status* status) {
   with_status(status, [&] { context_of(context).add_function(not_null(function, "the function")); });
@@ -152,59 +147,6 @@ unsigned char TFE_ContextHasFunction(TFE_Context* context, const char* name) {
   return name && context->library()->find_function(name);
 }
 
-TFE_TensorHandle* TFE_NewTensorHandle(const TF_Tensor* tensor, TF_Status* status) {
-  return with_status(status, [&] {
-    // The caller can still write to its tensor, so a variable must not adopt the elements.
-    return new TFE_TensorHandle{std::make_shared<const Tensor>(to_tensor(not_null(tensor, "the tensor")).borrowed())};
-  });
-}
-
-void TFE_DeleteTensorHandle(TFE_TensorHandle* handle) { delete handle; }
-TF_DataType TFE_TensorHandleDataType(TFE_TensorHandle* handle) { return to_data_type(handle->value->dtype()); }
-
-int TFE_TensorHandleNumDims(TFE_TensorHandle* handle, TF_Status* status) {
-  return size_with_status(status, [&] { return tensor_of(handle).rank(); });
-}
-
-int64_t TFE_TensorHandleNumElements(TFE_TensorHandle* handle, TF_Status* status) {
-  return size_with_status(status, [&] { return tensor_of(handle).size(); });
-}
-
-int64_t TFE_TensorHandleDim(TFE_TensorHandle* handle, int axis, TF_Status* status) {
-  return size_with_status(status, [&] {
-    const Tensor& tensor = tensor_of(handle);
-    if (axis < 0 || axis >= tensor.rank()) throw InvalidArgument("shape {} has no axis {}", tensor.shape(), axis);
-    return tensor.shape()[axis];
-  });
-}
-
-const char* TFE_TensorHandleDeviceName(TFE_TensorHandle* handle, TF_Status* status) {
-  return with_status(status, [&] {
-    tensor_of(handle);
-    return cpu_device_name;
-  });
-}
-
-const char* TFE_TensorHandleBackingDeviceName(TFE_TensorHandle* handle, TF_Status* status) {
-  return TFE_TensorHandleDeviceName(handle, status);
-}
-
-TF_Tensor* TFE_TensorHandleResolve(TFE_TensorHandle* handle, TF_Status* status) {
-  return with_status(status, [&] { return new_tensor_handle(Tensor(tensor_of(handle))); });
-}
-
-TFE_TensorHandle* TFE_TensorHandleCopySharingTensor(TFE_TensorHandle* handle, TF_Status* status) {
-  return TFE_TensorHandleCopyToDevice(handle, nullptr, cpu_device_name, status);
-}
-
-TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* handle, TFE_Context*, const char* device,
-                                               TF_Status* status) {
-  return with_status(status, [&] {
-    checked_device(device);
-    return new TFE_TensorHandle(not_null(handle, "the tensor handle"));
-  });
-}
-
 TFE_Op* TFE_NewOp(TFE_Context* context, const char* name, TF_Status* status) {
   return with_status(status, [&] { return new TFE_Op(new_op(context, name)); });
 }
@@ -212,7 +154,7 @@ TFE_Op* TFE_NewOp(TFE_Context* context, const char* name, TF_Status* status) {
 void TFE_OpReset(TFE_Op* op, const char* name, const char* device, TF_Status* status) {
   with_status(status, [&] {
     TFE_Op fresh = new_op(not_null(op, "the op").context, name);
-    fresh.description.spec.device = checked_device(device);
+    fresh.description.spec.device = checked_device(device, *fresh.context);
     *op = std::move(fresh);
   });
 }
@@ -228,7 +170,7 @@ TFE_Context* TFE_OpGetContext(const TFE_Op* op, TF_Status* status) {
 }
 
 void TFE_OpSetDevice(TFE_Op* op, const char* device, TF_Status* status) {
-  with_status(status, [&] { not_null(op, "the op").description.spec.device = checked_device(device); });
+  with_status(status, [&] { op->description.spec.device = checked_device(device, *not_null(op, "the op").context); });
 }
 
 const char* TFE_OpGetDevice(const TFE_Op* op, TF_Status* status) {
@@ -265,17 +207,19 @@ void TFE_Execute(TFE_Op* op, TFE_TensorHandle** results, int* count, TF_Status* 
   with_status(status, [&] {
     const std::span<TFE_TensorHandle*> room = checked_span(results, not_null(count, "the count"), "results");
     TFE_Context& context = *not_null(op, "the op").context;
-    if (context.logs_placement) log_placement(*op);
+    std::optional<DeviceScope> placement;
+    if (const std::string& device = op->description.spec.device; context.device() && !device.empty()) {
+      placement.emplace(context.eager(), device);
+    }
     start_next_run(*op);
     auto [resolved_op, attrs] = resolve(*op);
     const std::vector<AnyOperand> outputs = context.run(*resolved_op, op->inputs, op->input_types, std::move(attrs));
+    if (context.logs_placement) log_placement(*op, outputs);
     if (outputs.size() > room.size()) {
       throw InvalidArgument("{} has {} outputs, and there is room for {}", op->description.op_name, outputs.size(),
                             room.size());
     }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      room[i] = new TFE_TensorHandle{std::make_shared<const Tensor>(outputs[i].tensor())};
-    }
+    std::ranges::transform(outputs, room.begin(), TFE_TensorHandle::of);
     *count = static_cast<int>(outputs.size());
     op->inputs.clear();
     op->has_run = true;

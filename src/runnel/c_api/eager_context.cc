@@ -11,7 +11,7 @@ namespace runnel {
 struct EagerContext::Call {
   Call(std::shared_ptr<const Graph> functions, const Eager& eager, const Op& op, std::span<const ArgType> types,
        const Attrs& attrs)
-      : library(std::move(functions)), engine(*library, {}, host_of(eager)) {
+      : library(std::move(functions)), engine(*library, host_of(eager), use_for_function(eager)) {
     NodeSpec spec{.name = op.name(), .op = &op, .attrs = attrs};
     for (const ArgType& type : types) {
       function.arguments.push_back(&add_placeholder(function.body, function.body.unique_name("input"), type.dtype));
@@ -33,7 +33,16 @@ struct EagerContext::Call {
   std::unique_ptr<Plan> plan;
 };
 
-EagerContext::EagerContext(int threads) : eager_({.threads = threads}) {}
+EagerContext::EagerContext(const SessionOptions& options)
+    : eager_({.threads = options.threads,
+              .precision = options.precision,
+              .log_placement = options.log_placement,
+              .custom_device = options.custom_device}) {}
+
+Device* EagerContext::device() const {
+  const std::shared_ptr<DeviceContext>& context = host_of(eager_)->device;
+  return context ? context->device().get() : nullptr;
+}
 
 void EagerContext::add_function(const SerializedFunction& function) {
   const std::scoped_lock lock(mutex_);
@@ -66,7 +75,8 @@ std::shared_ptr<EagerContext::Call> EagerContext::call_for(const Op& op, std::sp
                                                            const Attrs& attrs) {
   const std::scoped_lock lock(mutex_);
   for (const std::shared_ptr<Call>& call : calls_) {
-    if (call->node().op == &op && call->node().attrs == attrs) return call;
+    if (call->node().op == &op && call->node().attrs == attrs && call->engine.use == use_for_function(eager_))
+      return call;
   }
   return calls_.emplace_back(std::make_shared<Call>(library_, eager_, op, types, attrs));
 }

@@ -29,8 +29,6 @@ namespace runnel {
 
 struct SessionConfig;
 
-inline constexpr const char* cpu_device_name = "/job:localhost/replica:0/task:0/device:CPU:0";
-
 /// Inside a `catch`: describes the current exception.
 void set_status_from_exception(TF_Status* status) noexcept;
 
@@ -124,7 +122,6 @@ std::string free_name(const std::string& name, const NameSet& taken);
 void check_functions_fit(const Graph& from, const Graph& to);
 void copy_functions(const Graph& from, Graph& to);
 
-TF_DeviceList* new_device_list();
 int thread_count(const SessionConfig& config);
 
 /// Plain elements are shared, and strings are copied.

@@ -2,6 +2,7 @@
 
 #include "runnel/base/error.h"
 #include "runnel/base/text.h"
+#include "runnel/c_api/devices.h"
 #include "runnel/formats/session_config.h"
 
 namespace runnel {
@@ -27,7 +28,7 @@ std::string run_metadata_of(const Profile& profile) {
   std::map<std::string, std::vector<NodeStats>> devices;
   for (const Profile::Call& call : profile.calls) {
     const Profile::Step& step = profile.steps[call.step];
-    devices[fmt::format("/job:localhost/replica:0/task:0/device:{}:0", step.device == "cpu" ? "CPU" : "GPU")].push_back(
+    devices[step.device == "cpu" ? cpu_device_name : gpu_device_name].push_back(
         {.name = step.nodes[0],
          .label = labels[call.step],
          .thread = call.thread,

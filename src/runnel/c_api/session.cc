@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <cstring>
 #include <memory_resource>
 #include <mutex>
 
 #include "runnel/base/lender.h"
-#include "runnel/c_api/handles.h"
+#include "runnel/c_api/devices.h"
 #include "runnel/c_api/run_metadata.h"
 #include "runnel/c_api/run_strings.h"
 #include "runnel/c_api/string_layout.h"
@@ -21,10 +20,14 @@ struct TF_SessionOptions {
 };
 
 struct TF_Session {
-  TF_Session(TF_Graph* owner, runnel::SessionOptions options, runnel::RunOptions defaults)
-      : graph(runnel::not_null(owner, "the graph").graph), session(*graph, options), defaults(defaults) {}
+  TF_Session(TF_Graph* owner, const runnel::SessionOptions& options, runnel::RunOptions defaults)
+      : graph(runnel::not_null(owner, "the graph").graph),
+        gpu(options.custom_device),
+        session(*graph, options),
+        defaults(defaults) {}
 
   std::shared_ptr<runnel::Graph> graph;
+  std::shared_ptr<runnel::Device> gpu;  // Null if it has none.
   runnel::Session session;
   runnel::RunOptions defaults;
   runnel::Lender<runnel::FedStrings> fed_strings;
@@ -36,25 +39,10 @@ struct TF_Session {
 namespace runnel {
 namespace {
 
-std::string environment(const char* name, const char* otherwise) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): Runnel never changes the environment.
-  return value && *value != '\0' ? value : otherwise;
-}
-
-/// The C API has no way to ask for a device, so the environment does.
-SessionOptions session_options(int threads) {
-  return {.threads = threads,
-          .check_feed_shapes = false,
-          .device = environment("RUNNEL_DEVICE", "cpu"),
-          .allow_tf32 = environment("RUNNEL_TF32", "0") == "1",
-          .log_placement = environment("RUNNEL_LOG_PLACEMENT", "0") == "1"};
-}
-
 std::unique_ptr<TF_Session> new_session(TF_Graph* graph, const TF_SessionOptions* options) {
   const SessionConfig config = options ? options->config : SessionConfig();
   if (options && options->is_remote) throw Unimplemented("Runnel has no remote sessions. Leave the target empty.");
-  return std::make_unique<TF_Session>(graph, session_options(thread_count(config)),
-                                      RunOptions{.timeout = config.timeout});
+  return std::make_unique<TF_Session>(graph, options_from_environment(config), RunOptions{.timeout = config.timeout});
 }
 
 /// `profile` is used only if the options ask for a trace.
@@ -177,6 +165,10 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
     *graph = loaded;
     return session.release();
   });
+}
+
+TF_DeviceList* TF_SessionListDevices(TF_Session* session, TF_Status* status) {
+  return with_status(status, [&] { return new_device_list(not_null(session, "the session").gpu.get()); });
 }
 
 void TF_CloseSession(TF_Session* session, TF_Status* status) {

@@ -5,7 +5,7 @@ pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(runnel_commands STATIC ${sources})
-target_link_libraries(runnel_commands PUBLIC runnel runnel_internal nlohmann_json::nlohmann_json PkgConfig::zip)
+target_link_libraries(runnel_commands PUBLIC runnel_self_test nlohmann_json::nlohmann_json PkgConfig::zip)
 
 add_library(runnel_main OBJECT main.cc)
 target_link_libraries(runnel_main PRIVATE runnel_commands CLI11::CLI11)

@@ -42,5 +42,6 @@ void bench(const ModelArguments& model_arguments, const BenchArguments& argument
 void profile(const ModelArguments& model_arguments, const ProfileArguments& arguments);
 void freeze(const ModelArguments& arguments, const std::string& output_file);
 void list_ops(bool as_tsv);
+void check_device(const std::string& name);
 
 }  // namespace runnel::cli

@@ -35,6 +35,15 @@ void add_call_options(CLI::App& command, ModelArguments& model, std::vector<std:
   command.add_option("--device", model.options.session.device, "Where to run: cpu, gpu or gpu:N (default: cpu)")
       ->type_name("NAME");
   command.add_flag("--tf32", model.options.session.allow_tf32, "Let a GPU multiply float32 at lower precision");
+  command
+      .add_option_function<std::string>(
+          "--precision",
+          [&](const std::string& name) {
+            model.options.session.precision = parse_dtype(name).value_or(DType::invalid);
+          },
+          "Have a GPU multiply in float16 or bfloat16 (default: float32)")
+      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}).description(""))
+      ->type_name("TYPE");
   command.add_flag("--log-placement", model.options.session.log_placement, "With a GPU, show where each step runs");
   command.add_option("-i,--input", inputs, input_help)->allow_extra_args(false)->type_name("[KEY=]FILE");
 }
@@ -123,6 +132,14 @@ void add_ops(CLI::App& app, bool& as_tsv) {
   command.callback([&] { list_ops(as_tsv); });
 }
 
+void add_self_test(CLI::App& app, ModelArguments& model) {
+  CLI::App& command = *app.add_subcommand("self-test", "Check that a GPU gives the answers that the CPU does");
+  command.add_option("--device", model.options.session.device, "The GPU to check: gpu or gpu:N (default: gpu)")
+      ->type_name("NAME");
+  command.preparse_callback([&](size_t) { model.options.session.device = "gpu"; });
+  command.callback([&] { check_device(model.options.session.device); });
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Runs TensorFlow SavedModels.", "runnel");
   app.get_formatter()->column_width(32);
@@ -141,6 +158,7 @@ int parse_and_run(int argc, char** argv) {
   add_profile(app, model, profile_arguments);
   add_freeze(app, model, frozen_file);
   add_ops(app, as_tsv);
+  add_self_test(app, model);
   app.footer("`runnel SUBCOMMAND --help` lists its options. The exit status is 1 on failure, and 2 on wrong usage.");
   try {
     app.parse(argc, argv);

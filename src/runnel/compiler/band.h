@@ -43,6 +43,10 @@ class Bands {
   Band operator[](Range units) const;
 
  private:
+  template <class Work>
+  static constexpr bool is_never_cut = std::is_same_v<Work, CrossEntropy> || std::is_same_v<Work, PickRows> ||
+                                       std::is_same_v<Work, PlaceRows> || std::is_same_v<Work, RandomFill>;
+
   Bands(const Trace& trace, const Task& task);
 
   bool cut(Map& map);
@@ -53,7 +57,11 @@ class Bands {
   bool cut(const Conv& conv);
   bool cut(const Pool& pool);
   bool cut(const Softmax& softmax);
-  static bool cut(const CrossEntropy& /*loss*/) { return false; }
+  template <class Other>
+    requires is_never_cut<Other>
+  static bool cut(Other& /*work*/) {
+    return false;
+  }
   void cut_strided(const Shape& shape, std::span<Strided* const> layouts);
   void cut_images(int64_t batch, const Window& window, int64_t row_unit);
   void share_epilogue(const Epilogue& epilogue);
@@ -66,7 +74,9 @@ class Bands {
   void narrow(Conv& conv, Range units, Band& band) const;
   void narrow(Pool& pool, Range units, Band& band) const;
   static void narrow(Softmax& softmax, Range units, Band& band);
-  static void narrow(CrossEntropy& /*loss*/, Range /*units*/, Band& /*band*/) {}
+  template <class Other>
+    requires is_never_cut<Other>
+  static void narrow(Other& /*work*/, Range /*units*/, Band& /*band*/) {}
   void narrow_images(int64_t& batch, Window& window, Range units, Band& band) const;
 
   Primitive primitive_;

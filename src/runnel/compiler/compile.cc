@@ -26,8 +26,9 @@ std::vector<std::string> missing_ops(const Program& program) {
 }
 
 Program compile(const Subgraph& subgraph, const Graph& library, Resources& resources, Resources& op_states,
-                ThreadPool& pool, bool optimize) {
+                ThreadPool& pool, bool optimize, bool for_device) {
   Program program = lower(subgraph, library);
+  program.is_for_device = for_device;
   schedule(program);
   if (const std::vector<std::string> missing = missing_ops(program); !missing.empty()) {
     throw Unimplemented("the run reaches {} no kernel: {}", missing.size() == 1 ? "an op that has" : "ops that have",

@@ -38,6 +38,12 @@ std::string text_of(const Concat& concat) {
 }
 std::string text_of(const Softmax& softmax) { return fmt::format("softmax {}x{}", softmax.rows, softmax.columns); }
 std::string text_of(const CrossEntropy& loss) { return fmt::format("cross-entropy {}x{}", loss.rows, loss.classes); }
+std::string text_of(const PlaceRows& place) { return fmt::format("scatter {}x{}", place.count, place.width); }
+std::string text_of(const RandomFill& fill) { return fmt::format("random {}", fill.count); }
+
+std::string text_of(const PickRows& pick) {
+  return fmt::format("gather {}x{}", pick.batches * pick.tables * pick.count, pick.width);
+}
 
 std::string text_of(const MatMul& product) {
   return fmt::format("matmul {}{}x{}x{}{}{}{}", product.batch.size() == 1 ? "" : to_string(product.batch), product.m,
@@ -78,10 +84,12 @@ double count_flops(const Task& task) {
 }
 
 double count_bytes(const Trace& trace, const Task& task) {
-  // A map or a copy may read only a slice of its input.
+  // Some touch only a part of an array.
   int64_t most = std::numeric_limits<int64_t>::max();
   if (const Map* map = task.as<Map>()) most = map->shape.size();
   if (const Copy* copy = task.as<Copy>()) most = copy->shape.size();
+  if (task.as<PickRows>()) most = trace.arrays[task.outputs[0]].shape.size();
+  if (const PlaceRows* place = task.as<PlaceRows>()) most = place->count * place->width;
   double bytes = 0;
   for (const std::vector<ArrayId>* arrays : {&task.inputs, &task.outputs}) {
     for (const ArrayId id : *arrays) {

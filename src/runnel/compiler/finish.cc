@@ -23,9 +23,14 @@ bool can_specialise(const Program& program, const Instruction& instruction) {
     return !type.is_ref && type.dtype != DType::resource && type.dtype != DType::variant;
   };
   const auto is_fixed_variable = [&](ValueId id) {
-    if (!variable_behind(program.values[id].constant)) return false;
+    const Value& handle = program.values[id];
+    // Outside a segment a variable would have to leave the device, so there a segment is made for each handle.
+    const bool can_be_guarded = program.is_for_device && handle.type.dtype == DType::resource && !handle.type.is_ref;
+    if (!variable_behind(handle.constant) && !can_be_guarded) return false;
+    const OpSpec& spec = instruction.source->spec;
     // A write to a ref shows through earlier reads, which nothing orders it with, so fusion must not move it.
-    return instruction.only_reads_variable() || (!program.values[id].type.is_ref && instruction.source->spec.work);
+    return instruction.only_reads_variable() ||
+           (!handle.type.is_ref && (spec.work || (program.is_for_device && spec.device_stages)));
   };
   return !instruction.blocks && std::ranges::all_of(instruction.outputs, is_array) &&
          std::ranges::all_of(instruction.inputs, [&](ValueId id) { return is_array(id) || is_fixed_variable(id); });

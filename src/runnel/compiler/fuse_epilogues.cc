@@ -182,7 +182,8 @@ class EpilogueBuilder {
     Map map = vectors_;
     map.outputs = {recipe};
     const ArrayId array = trace.add_array({Array::Source::computed, DType::float32, map.shape});
-    trace.mark_if_steady(tasks.emplace_back(Task{product.origin, {}, std::move(map), vector_arrays_, {array}}));
+    trace.mark_if_steady(tasks.emplace_back(
+        Task{.origin = product.origin, .primitive = std::move(map), .inputs = vector_arrays_, .outputs = {array}}));
     return array;
   }
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "runnel/compiler/fuse.h"
+#include "runnel/compiler/rewriting.h"
 
 namespace runnel {
 namespace {
@@ -31,7 +32,7 @@ class MapFuser {
         continue;
       }
       close_sources(task);
-      if (task.is_pinned) close(writing_group_);
+      if (has_effect(trace_, task)) close(writing_group_);
       trace_.tasks.push_back(std::move(tasks_[i]));
     }
     while (!open_.empty()) close(open_.begin()->first);

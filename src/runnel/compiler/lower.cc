@@ -9,6 +9,7 @@
 #include "runnel/compiler/passes.h"
 #include "runnel/compiler/program_size.h"
 #include "runnel/compiler/role.h"
+#include "runnel/graph/device_spec.h"
 #include "runnel/graph/extension.h"
 #include "runnel/graph/function_runner.h"
 
@@ -28,6 +29,8 @@ struct Lowering {
   InlinedSizes inlined_sizes;
   /// A copy of the library for kernels, made on first need.
   Tensor functions;
+  /// Whether the node that is being lowered asks for the CPU. The nodes of its functions do too, unless they say.
+  bool asks_for_cpu = false;
 };
 
 /// Lowers one graph, or one use of a function's body, into a region.
@@ -157,6 +160,7 @@ class GraphLowering {
             .source = node.op,
             .inputs = std::move(inputs),
             .after = std::move(after),
+            .asks_for_cpu = shared_.asks_for_cpu,
             .max_parallel_passes = node.attrs.get_or<int64_t>("parallel_iterations", 1)};
   }
 
@@ -250,7 +254,10 @@ class GraphLowering {
     for (const Node* control : node.control_inputs) after.push_back(token_of(*control));
     if (gate_ != no_value && node.inputs.empty() && after.empty()) after.push_back(gate_);
     std::vector<ValueId> inputs = lower_inputs(frame, node, after);
+    const bool outer_asks = shared_.asks_for_cpu;
+    if (!node.device.empty()) shared_.asks_for_cpu = names_cpu(node.device);
     nodes_.at(&node) = lower_role(frame, node, start(Kind::op, node, std::move(inputs), std::move(after)));
+    shared_.asks_for_cpu = outer_asks;
   }
 
   NodeValues lower_role(Frame& frame, const Node& node, Instruction instruction) {

@@ -13,6 +13,8 @@ constexpr int never = -1;
 constexpr int shared = 0;
 // A device runs small steps side by side unless they share memory, so its small blocks are not used twice.
 constexpr size_t min_reused_device_bytes = size_t{1} << 20;
+// That goes on only until they add up to this much, as those of an unrolled loop soon would.
+constexpr size_t max_unreused_device_bytes = size_t{256} << 20;
 
 Place::Kind choose_place(const Array& array, bool is_read) {
   if (array.whole != no_array) return Place::Kind::part;
@@ -140,8 +142,11 @@ class MemoryPlanner {
   }
 
   void release(int owner, bool on_device, size_t offset, size_t bytes) {
-    if (!on_device) layouts_[owner].release(offset);
-    if (on_device && bytes >= min_reused_device_bytes) device_arena_.release(offset);
+    if (!on_device) return layouts_[owner].release(offset);
+    if (bytes >= min_reused_device_bytes || unreused_device_bytes_ >= max_unreused_device_bytes) {
+      return device_arena_.release(offset);
+    }
+    unreused_device_bytes_ += bytes;
   }
 
   void place_output(int64_t position, ArrayId output, PlannedStep& allocator) {
@@ -150,7 +155,8 @@ class MemoryPlanner {
     const Array& array = arrays_[root];
     const PlannedStep& planned = steps_[position];
     if (!is_in_arena(root)) {
-      if (array.source == Array::Source::computed && planned.task.primitive) allocator.allocates.push_back(root);
+      const bool needs_tensor = array.source == Array::Source::computed && planned.task.primitive && !array.on_device;
+      if (needs_tensor) allocator.allocates.push_back(root);
       return;
     }
     const bool may_reuse = root == output && lives_[root].owner == owner_of(planned);
@@ -162,7 +168,7 @@ class MemoryPlanner {
   }
 
   /// A map can write over an input that it is the last to read, if it reads it only at the point that it writes.
-  /// So can the CPU's gradient of a maximum over windows that do not overlap.
+  /// So can the CPU's gradient of a maximum over windows that do not overlap. Rows are placed in their table.
   ArrayId input_to_overwrite(const Task& task, int64_t position, ArrayId output) const {
     const auto is_last_read = [&](ArrayId input) {
       const auto is_part_of_it = [&](ArrayId other) { return other != input && root_of(other) == input; };
@@ -170,7 +176,8 @@ class MemoryPlanner {
              !lives_[input].is_gone && std::ranges::none_of(task.inputs, is_part_of_it) &&
              std::ranges::none_of(task.outputs, is_part_of_it);
     };
-    if (const Pool* pool = task.as<Pool>(); pool && !arrays_[output].on_device && may_overwrite_input(*pool)) {
+    const Pool* pool = task.as<Pool>();
+    if (task.as<PlaceRows>() || (pool && !arrays_[output].on_device && may_overwrite_input(*pool))) {
       return is_last_read(task.inputs[0]) && task.inputs[0] != task.inputs[1] ? task.inputs[0] : no_array;
     }
     const Map* map = task.as<Map>();
@@ -199,6 +206,7 @@ class MemoryPlanner {
   std::vector<Life> lives_;
   std::vector<ArenaLayout> layouts_{1};  // By owner.
   ArenaLayout device_arena_;
+  size_t unreused_device_bytes_ = 0;
 };
 
 }  // namespace

@@ -14,11 +14,14 @@ namespace runnel {
 std::vector<std::optional<Step>> prepare_on_device(const Trace& trace, std::span<const StepOptions> options,
                                                    Device& device, ThreadPool& pool);
 
-/// For a device with a link: marks the outputs that need not come to the host, where collectives cut the region up.
-void choose_outputs_to_stay(Trace& trace, const Region& region);
+/// Makes each float32 product and convolution work in `precision`, between casts.
+void narrow_products(Trace& trace, DType precision);
 
-/// Whether the op takes a `DeviceTensor` as its first input. It then gives one.
-bool takes_device_tensor(const Instruction& instruction);
+/// Chooses where each output goes. The program's own results come to the host unless they are `for_eager`.
+void choose_sides_of_outputs(Trace& trace, const Program& program, const Device& device, bool for_eager);
+
+/// Whether the op takes a `DeviceTensor` of floats as its first input. It then gives one.
+bool takes_device_tensor(const Instruction& instruction, const Device& device);
 
 /// Leaves each step with only the arrays of its own side, and the device's steps in as few stages as it can.
 void add_transfers(Segment& segment);

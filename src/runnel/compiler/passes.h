@@ -45,7 +45,7 @@ void finish(Program& program);
 
 /// All of the above. Throws one `Unimplemented` for all the ops that have no kernel.
 Program compile(const Subgraph& subgraph, const Graph& library, Resources& resources, Resources& op_states,
-                ThreadPool& pool, bool optimize);
+                ThreadPool& pool, bool optimize, bool for_device = false);
 
 /// Throws the first shape error that every run of the program would reach, whatever its feeds and variables held.
 void throw_certain_error(const Program& program, const Graph& library);

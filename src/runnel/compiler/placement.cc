@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "runnel/compiler/offload.h"
-#include "runnel/compiler/overlap.h"
+#include "runnel/compute/device_tensor.h"
 #include "runnel/graph/variable_state.h"
 
 namespace runnel {
 namespace {
-
-// The host is through this many integers before a device has started on them.
-constexpr int64_t max_index_elements = 4096;
 
 bool any_array(const Trace& trace, const Task& task, FunctionRef<bool(const Array&)> test) {
   const auto passes = [&](ArrayId id) { return test(trace.arrays[id]); };
@@ -23,24 +21,68 @@ bool may_leave_host(const Trace& trace, const Task& task) {
            (array.replaces != no_array && trace.variables[array.variable].state->is_ref());
   };
   const bool fails_unforeseeably = task.is_pinned && !task.as<CrossEntropy>();
-  return task.primitive && !task.is_steady && !fails_unforeseeably && !any_array(trace, task, is_bound_to_host);
+  return task.primitive && !task.is_steady && !fails_unforeseeably && !task.origin->asks_for_cpu &&
+         !any_array(trace, task, is_bound_to_host);
 }
 
-/// Loop counters, sizes and labels, which the host is likely to need again.
-bool is_index_arithmetic(const Trace& trace, const Task& task) {
-  return !any_array(trace, task, [](const Array& array) {
-    return floats.contains(array.dtype) || array.shape.size() > max_index_elements ||
-           (array.source == Array::Source::variable && !array.is_steady);
-  });
+/// Work on a few integers or on single numbers: counters, sizes, seeds and rates.
+bool is_slight(const Trace& trace, const Task& task) {
+  return !any_array(
+      trace, task, [](const Array& array) { return array.shape.size() > 1 && suits_device(array.dtype, array.shape); });
+}
+
+bool touches_changing_variable(const Trace& trace, const Task& task) {
+  return any_array(trace, task,
+                   [](const Array& array) { return array.source == Array::Source::variable && !array.is_steady; });
+}
+
+/// For each task, whether it prepares indices or seeds that the host will read. On the device, each such result would
+/// cut a stage in two.
+std::vector<bool> find_work_for_host(const Trace& trace) {
+  std::vector<bool> is_for_host(trace.tasks.size());
+  std::vector<bool> is_wanted(trace.arrays.size());
+  std::vector<bool> is_variable_wanted(trace.variables.size());
+  const auto want = [&](ArrayId id) {
+    is_wanted[id] = true;
+    if (trace.arrays[id].source == Array::Source::variable) is_variable_wanted[trace.arrays[id].variable] = true;
+  };
+  const auto gives_what_is_wanted = [&](ArrayId id) {
+    return is_wanted[id] || (trace.arrays[id].replaces != no_array && is_variable_wanted[trace.arrays[id].variable]);
+  };
+  const auto is_float = [](const Array& array) { return floats.contains(array.dtype); };
+  // A variable is written after it is read, so its writers are found in a second pass.
+  for (int pass = 0; pass < 2; ++pass) {
+    for (size_t i = trace.tasks.size(); i-- > 0;) {
+      const Task& task = trace.tasks[i];
+      if (task.as<CrossEntropy>()) want(task.inputs[1]);
+      is_for_host[i] = !task.primitive || (std::ranges::any_of(task.outputs, gives_what_is_wanted) &&
+                                           (is_slight(trace, task) || !any_array(trace, task, is_float)));
+      if (is_for_host[i]) std::ranges::for_each(task.inputs, want);
+    }
+  }
+  return is_for_host;
+}
+
+/// Whether the task picks some rows of a table that would have to be uploaded, whole, in every run.
+bool picks_from_host(const Trace& trace, const Task& task, const std::vector<bool>& is_from_device) {
+  if (!task.as<PickRows>()) return false;
+  const Array& table = trace.arrays[task.inputs[0]];
+  return !is_from_device[task.inputs[0]] && !table.is_steady && table.source != Array::Source::variable &&
+         table.bytes() > trace.arrays[task.outputs[0]].bytes();
 }
 
 std::vector<size_t> find_candidates(const Trace& trace) {
-  std::vector<size_t> candidates;
+  const std::vector<bool> is_for_host = find_work_for_host(trace);
   std::vector<bool> is_from_device(trace.arrays.size());
+  std::transform(trace.arrays.begin(), trace.arrays.end(), is_from_device.begin(), std::mem_fn(&Array::on_device));
+  std::vector<size_t> candidates;
   for (size_t i = 0; i < trace.tasks.size(); ++i) {
     const Task& task = trace.tasks[i];
     const bool reads_device = std::ranges::any_of(task.inputs, [&](ArrayId id) { return is_from_device[id]; });
-    if (!may_leave_host(trace, task) || (!reads_device && is_index_arithmetic(trace, task))) continue;
+    const bool suits_host = is_for_host[i] || (is_slight(trace, task) && !touches_changing_variable(trace, task));
+    if (!may_leave_host(trace, task) || (suits_host && !reads_device) || picks_from_host(trace, task, is_from_device)) {
+      continue;
+    }
     candidates.push_back(i);
     for (const ArrayId output : task.outputs) is_from_device[output] = true;
   }
@@ -65,9 +107,29 @@ void keep_writers_together(const Trace& trace, std::vector<std::optional<Step>>&
   }
 }
 
+/// A table that changes is read on the side that writes it, as an embedding is under an optimizer that has only a
+/// kernel.
+void keep_picks_with_writers(const Trace& trace, std::vector<std::optional<Step>>& steps) {
+  std::vector<bool> is_on_device;
+  for (const Trace::Variable& variable : trace.variables)
+    is_on_device.push_back(variable.state->was_written_on_device());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (const ArrayId output : trace.tasks[i].outputs) {
+      const Array& array = trace.arrays[output];
+      if (array.replaces != no_array) is_on_device[array.variable] = steps[i].has_value();
+    }
+  }
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (!trace.tasks[i].as<PickRows>()) continue;
+    const Array& table = trace.arrays[trace.tasks[i].inputs[0]];
+    if (table.source == Array::Source::variable && !table.is_steady && !is_on_device[table.variable]) steps[i].reset();
+  }
+}
+
 std::string_view kind_of(const Trace& trace, const PlannedStep& planned) {
   constexpr std::array<std::string_view, std::variant_size_v<Primitive>> primitives{
-      "map", "copy", "pad", "concat", "matmul", "conv", "pool", "softmax", "cross-entropy"};
+      "map",  "copy",    "pad",           "concat", "matmul",  "conv",
+      "pool", "softmax", "cross-entropy", "gather", "scatter", "random"};
   const Task& task = planned.task;
   if (planned.is_transfer) {
     if (!planned.on_device) return "staging";
@@ -75,7 +137,7 @@ std::string_view kind_of(const Trace& trace, const PlannedStep& planned) {
     return trace.arrays[task.outputs[0]].on_device ? "snapshot" : "download";
   }
   if (task.primitive) return primitives[task.primitive->index()];
-  return planned.step.run ? "check" : "kernel";
+  return planned.step.run || task.stage_kernel ? "setup" : "kernel";
 }
 
 }  // namespace
@@ -94,22 +156,8 @@ std::vector<std::optional<Step>> prepare_on_device(const Trace& trace, std::span
     }
   });
   keep_writers_together(trace, steps);
+  keep_picks_with_writers(trace, steps);
   return steps;
-}
-
-bool takes_device_tensor(const Instruction& instruction) {
-  if (!is_collective(instruction)) return false;
-  const std::string_view op = instruction.source->name();
-  return op.starts_with("CollectiveReduce") || op.starts_with("CollectiveGather");
-}
-
-void choose_outputs_to_stay(Trace& trace, const Region& region) {
-  if (std::ranges::none_of(region.instructions, takes_device_tensor)) return;
-  for (Trace::Output& output : trace.outputs) {
-    // Integers may decide shapes, which only the host can do.
-    output.may_stay_on_device = floats.contains(trace.arrays[output.view.array].dtype) &&
-                                std::ranges::find(region.results, output.slot) == region.results.end();
-  }
 }
 
 std::string describe_placement(const Segment& segment) {

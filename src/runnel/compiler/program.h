@@ -96,6 +96,8 @@ struct Instruction {
   /// A value that is live once the instruction has run, for others to wait for.
   ValueId token = no_value;
   bool runs_when_dead = false;
+  /// Its node, or a call, loop or branch around it, names the CPU as its device.
+  bool asks_for_cpu = false;
 
   std::vector<ValueId> parameters;
   std::vector<Region> regions;
@@ -131,6 +133,8 @@ struct Program {
   std::vector<ValueId> arguments;
   Region main;
   bool blocks = false;
+  /// Its segments may use a GPU.
+  bool is_for_device = false;
   int site_count = 0;
   int split_loop_count = 0;
   /// The variables that it names by constant handles and may write.

@@ -123,17 +123,25 @@ void end_fork(std::vector<PlannedStep>& fork, Segment& segment) {
 /// An update reads its variable under the lock that it writes with, so that concurrent updates all count.
 void find_reads_in_place(const Trace& trace, PlannedStep& planned) {
   const Task& task = planned.task;
-  const Map& map = *task.as<Map>();
+  const Map* map = task.as<Map>();
   for (size_t i = 0; i < task.inputs.size(); ++i) {
     const auto overwrites_it = [&](ArrayId output) { return trace.arrays[output].replaces == task.inputs[i]; };
     planned.reads_in_place.push_back(std::ranges::any_of(task.outputs, overwrites_it) &&
-                                     is_dense(map.inputs[i].layout, map.shape));
+                                     (map ? is_dense(map->inputs[i].layout, map->shape) : i == 0));
   }
 }
 
 }  // namespace
 
-void optimize(Trace& trace) { fuse(trace, /*keeps_parts=*/false); }
+void optimize_for_device(Trace& trace, DType precision) {
+  drop_unused(trace);
+  merge_products(trace);
+  drop_unused(trace);
+  // Products take in their transpositions and padding before casts come between.
+  if (precision != DType::float32) fuse_inputs(trace, /*keeps_parts=*/false);
+  narrow_products(trace, precision);
+  fuse(trace, /*keeps_parts=*/false);
+}
 
 void optimize_for_cpu(Trace& trace, int threads) {
   drop_unused(trace);
@@ -178,7 +186,10 @@ Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Dev
     add(std::move(planned));
   }
   end_fork(fork, segment);
-  if (std::ranges::any_of(trace.arrays, &Array::on_device)) segment.device = device;
+  if (device && (std::ranges::any_of(trace.arrays, &Array::on_device) ||
+                 std::ranges::count(trace.outputs, Trace::Output::Side::device, &Trace::Output::side) > 0)) {
+    segment.device = device;
+  }
   segment.trace = std::move(trace);
   if (segment.device) {
     add_transfers(segment);

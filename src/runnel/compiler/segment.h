@@ -65,11 +65,11 @@ struct Segment {
   size_t device_arena_bytes = 0;
 };
 
-/// Fuses the trace's tasks, and drops those that nothing needs any more. This much suits any device.
-void optimize(Trace& trace);
-
-/// Does that and more, for a CPU with this many threads.
+/// Fuses the trace's tasks for a CPU with this many threads, and drops those that nothing needs any more.
 void optimize_for_cpu(Trace& trace, int threads);
+
+/// As much of that as suits a device. Float32 products are then done in `precision`.
+void optimize_for_device(Trace& trace, DType precision);
 
 /// Picks each task's algorithm, and plans the memory. Given a device, it gives that all the tasks that it can run.
 Segment prepare_segment(Trace trace, ThreadPool& pool, const std::shared_ptr<Device>& device);

@@ -57,11 +57,13 @@ class Tracer {
     for (int lists_needed_until = -1; position < stretch_.limit && instructions[position].is_traceable; ++position) {
       const Instruction& instruction = instructions[position];
       const size_t inputs_before = trace_.inputs.size();
+      const size_t variables_before = trace_.variables.size();
       const size_t tasks_before = trace_.tasks.size();
       if (!try_trace(instruction)) {
         if (trace_.tasks.size() > tasks_before) return std::nullopt;
         // What only the refused instruction reads must not guard the segment: its shape may change at every run.
         trace_.inputs.erase(trace_.inputs.begin() + static_cast<ptrdiff_t>(inputs_before), trace_.inputs.end());
+        trace_.variables.resize(variables_before);
         break;
       }
       for (const ValueId id : instruction.outputs) {
@@ -137,17 +139,50 @@ class Tracer {
   bool is_constant(const View& view) const { return trace_.arrays[view.array].source == Array::Source::constant; }
   Tensor constant_of(const View& view) const { return trace_.arrays[view.array].constant.reshaped(view.shape); }
 
+  /// Null unless the array is an input of the segment.
+  Trace::Input* input_of(ArrayId array) {
+    // It is nearly always among the latest.
+    const auto input = std::ranges::find(trace_.inputs.rbegin(), trace_.inputs.rend(), array, &Trace::Input::array);
+    return input == trace_.inputs.rend() ? nullptr : &*input;
+  }
+
+  /// Specialises on the variable that an input of the segment is a handle to, if it is one.
+  VariableState* guard(const View& handle) {
+    Trace::Input* input = input_of(handle.array);
+    VariableState* state = input ? variable_behind(slots_[input->slot]) : nullptr;
+    if (state) input->variable = slots_[input->slot].item<Resource>().object;
+    return state;
+  }
+
+  /// Gives the variable new contents, for a task to write over those that it has.
+  ArrayId overwrite(const View& handle) {
+    ArrayId& contents = *contents_of(handle);
+    if (trace_.arrays[contents].is_steady) throw Unimplemented("the variable is also read through a constant handle");
+    Array next = trace_.arrays[contents];
+    next.replaces = contents;
+    return contents = trace_.add_array(std::move(next));
+  }
+
+  /// The operand's array or, for a handle, its variable's contents.
+  ArrayId array_of(const View& operand) {
+    return trace_.arrays[operand.array].dtype == DType::resource ? *contents_of(operand) : operand.array;
+  }
+
   /// The contents that the variable behind `handle` has at this point, or nothing if it has none.
   ArrayId* contents_of(const View& handle) {
-    VariableState* state = variable_behind(trace_.arrays[handle.array].constant);
+    VariableState* state = is_constant(handle) ? variable_behind(trace_.arrays[handle.array].constant) : guard(handle);
+    if (!state) return nullptr;
     if (const auto found = contents_.find(state); found != contents_.end()) return &found->second;
     const TensorSpec held = state->spec();
     if (held.dtype == DType::invalid) return nullptr;
+    // What is derived from a steady variable is derived on the host, which would have to fetch each new value.
+    const bool is_steady = is_constant(handle) && !program_.written_variables.contains(state) &&
+                           !(program_.is_for_device && state->was_written_on_device());
     const ArrayId array = trace_.add_array({.source = Array::Source::variable,
                                             .dtype = held.dtype,
                                             .shape = held.shape,
                                             .variable = static_cast<int>(trace_.variables.size()),
-                                            .is_steady = !program_.written_variables.contains(state)});
+                                            .is_steady = is_steady});
     trace_.variables.push_back({state, array});
     return &(contents_[state] = array);
   }
@@ -181,7 +216,7 @@ class Tracer {
       define(instruction.outputs, take_inputs(instruction));
       return true;
     }
-    if (instruction.kind == Kind::branch) return stretch_.is_for_cpu && trace_branch(instruction);
+    if (instruction.kind == Kind::branch) return stretch_.optimizes && trace_branch(instruction);
     if (instruction.kind == Kind::loop) return stretch_.may_unroll && unroll(instruction);
     if (!is_list_op(instruction)) return instruction.reads_variable() ? trace_read(instruction) : trace_op(instruction);
     if (!stretch_.may_unroll) return false;
@@ -253,10 +288,8 @@ class Tracer {
   /// Specialises on the value of an input of the segment.
   bool pin(ValueId id) {
     const View view = view_of(id);
-    // It is nearly always among the latest.
-    const auto input =
-        std::ranges::find(trace_.inputs.rbegin(), trace_.inputs.rend(), view.array, &Trace::Input::array);
-    if (input == trace_.inputs.rend() || !TensorGuard::can_pin(slots_[input->slot])) return false;
+    Trace::Input* input = input_of(view.array);
+    if (!input || !TensorGuard::can_pin(slots_[input->slot])) return false;
     input->guard.pin(slots_[input->slot]);
     views_[id] = trace_.add_constant(slots_[input->slot].copy().reshaped(view.shape));
     return true;
@@ -276,7 +309,7 @@ class Tracer {
     }
     SmallVector<const ValueInfo*, 8> pointers;
     for (const ValueInfo& info : infos) pointers.push_back(&info);
-    return instruction.op->analyse(pointers);
+    return instruction.op->analyse(pointers, program_.is_for_device && !instruction.asks_for_cpu);
   }
 
   bool trace_op(const Instruction& instruction) {
@@ -290,6 +323,7 @@ class Tracer {
       const auto missing =
           std::ranges::find_if(analysis->consulted, [&](int i) { return !is_constant(task.operands[i]); });
       task.rechecks = missing != analysis->consulted.end();
+      if (task.rechecks && stretch_.pins_offsets && pin(instruction.inputs[*missing])) continue;
       // A value that only moves an offset stays a run-time argument of the kernel. One that decides more is pinned.
       if (analysis->knows_shapes() && (!task.rechecks || op.kernel())) return add_outputs(std::move(task), *analysis);
       if (!task.rechecks) return run_on_constants(task);
@@ -368,7 +402,8 @@ class Tracer {
     const bool has_work = analysis.work && !task.rechecks;
     const auto is_handle = [&](const View& view) { return trace_.arrays[view.array].dtype == DType::resource; };
     // A kernel that reads a variable keeps its place among the writes, which a device would run out of order.
-    const bool may_use_handle = has_work || (stretch_.is_for_cpu && instruction.only_reads_variable());
+    const bool may_use_handle =
+        has_work || (stretch_.optimizes && !program_.is_for_device && instruction.only_reads_variable());
     if (!may_use_handle && std::ranges::any_of(task.operands, is_handle)) return false;
 
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -392,43 +427,57 @@ class Tracer {
     }
     if (instruction.is_pure() && !task.rechecks) mark_if_steady(task);
     if (task.is_steady) task.recipe = recipe_of(task);
-    trace_.tasks.push_back(std::move(task));
+    add_task(std::move(task));
     return true;
   }
 
+  void add_task(Task task) {
+    // Fused with its neighbours, it would take them to the CPU or go with them to the device.
+    task.is_pinned |= program_.is_for_device && task.origin->asks_for_cpu;
+    trace_.tasks.push_back(std::move(task));
+  }
+
   void add_stages(const Task& whole, Stages stages, std::span<const ValueInfo> outputs) {
-    std::vector<ArrayId> arrays;
-    for (const View& operand : whole.operands) arrays.push_back(operand.array);
+    std::vector<View> arrays;
+    for (const View& operand : whole.operands) arrays.push_back({array_of(operand), operand.shape});
     for (Stages::Stage& stage : stages.list) {
-      Task task{.origin = whole.origin, .primitive = std::move(stage.primitive)};
-      for (const int input : stage.inputs) task.inputs.push_back(arrays[input]);
-      task.outputs = {trace_.add_array({Array::Source::computed, stage.result.dtype, stage.result.shape})};
-      mark_if_steady(task);
-      if (task.is_steady) {
-        task.operands = whole.operands;
-        task.recipe = fmt::format("{} stage {}", recipe_of(whole), arrays.size());
-        std::erase_if(task.operands, [&](const View& operand) { return !is_constant(operand); });
-      }
-      arrays.push_back(task.outputs[0]);
-      trace_.tasks.push_back(std::move(task));
+      arrays.push_back(stage.constant.valid() ? trace_.add_constant(std::move(stage.constant))
+                                              : add_stage(whole, std::move(stage), arrays));
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      views_[whole.origin->outputs[i]] = {arrays[stages.outputs[i]], outputs[i].shape};
+      views_[whole.origin->outputs[i]] = {arrays[stages.outputs[i]].array, outputs[i].shape};
     }
   }
 
+  View add_stage(const Task& whole, Stages::Stage stage, std::span<const View> arrays) {
+    const auto& [dtype, shape] = stage.result;
+    Task task{.origin = whole.origin};
+    for (const int input : stage.inputs) task.inputs.push_back(arrays[input].array);
+    task.outputs = {stage.is_update ? overwrite(whole.operands[stage.inputs[0]])
+                                    : trace_.add_array({Array::Source::computed, dtype, shape})};
+    if (stage.kernel) {
+      task.stage_kernel = std::move(stage.kernel);
+      for (const int input : stage.inputs) task.operands.push_back(arrays[input]);
+      task.output_infos = {{.dtype = dtype, .shape = shape}};
+      task.is_pinned = true;
+      if (whole.origin->is_pure() || whole.origin->only_reads_variable()) mark_if_steady(task);
+    } else {
+      task.primitive = std::move(stage.primitive);
+      mark_if_steady(task);
+    }
+    if (task.is_steady && task.primitive) {
+      task.operands = whole.operands;
+      task.recipe = fmt::format("{} stage {}", recipe_of(whole), arrays.size());
+      std::erase_if(task.operands, [&](const View& operand) { return !is_constant(operand); });
+    }
+    View result{task.outputs[0], shape};
+    add_task(std::move(task));
+    return result;
+  }
+
   void take_work(Task& task, Work work) {
-    for (const int input : work.inputs) {
-      const View& operand = task.operands[input];
-      task.inputs.push_back(trace_.arrays[operand.array].dtype == DType::resource ? *contents_of(operand)
-                                                                                  : operand.array);
-    }
-    for (const int input : work.updates) {
-      ArrayId& contents = *contents_of(task.operands[input]);
-      Array next = trace_.arrays[contents];
-      next.replaces = contents;
-      task.outputs.push_back(contents = trace_.add_array(std::move(next)));
-    }
+    for (const int input : work.inputs) task.inputs.push_back(array_of(task.operands[input]));
+    for (const int input : work.updates) task.outputs.push_back(overwrite(task.operands[input]));
     task.primitive = std::move(work.primitive);
     if (const Map* map = task.as<Map>()) task.is_pinned = std::ranges::any_of(map->outputs, can_fail);
     if (task.as<CrossEntropy>()) task.is_pinned = true;

@@ -58,8 +58,10 @@ struct Task {
   const Instruction* origin = nullptr;
   /// The other instructions whose work it has taken over.
   std::vector<const Instruction*> absorbed;
-  /// Without one, the task runs the origin's kernel on `operands`.
+  /// Without one, the task runs a kernel on `operands`.
   std::optional<Primitive> primitive;
+  /// Empty unless the task is a stage on the host, and so has not the origin's kernel.
+  Kernel stage_kernel;
   std::vector<ArrayId> inputs;
   std::vector<ArrayId> outputs;
   std::vector<View> operands;
@@ -75,6 +77,8 @@ struct Task {
   /// thread.
   int fork = no_fork;
   int lane = 0;
+
+  const Kernel& kernel() const { return stage_kernel ? stage_kernel : origin->op->kernel(); }
 
   void absorb(const Task& other) {
     absorbed.push_back(other.origin);
@@ -96,12 +100,16 @@ struct Trace {
     ValueId slot;
     ArrayId array;
     TensorGuard guard;
+    /// For a handle that the segment uses: its variable, which is not kept alive.
+    std::optional<std::weak_ptr<Object>> variable;
   };
   struct Output {
+    /// Where its slot gets it. On a device that is a `DeviceTensor`.
+    enum class Side : uint8_t { host, where_made, device };
+
     ValueId slot;
     View view;
-    /// If the device has it, its slot gets a `DeviceTensor`.
-    bool may_stay_on_device = false;
+    Side side = Side::host;
   };
   struct Variable {
     VariableState* state;
@@ -137,10 +145,12 @@ struct Stretch {
   const Region& region;
   int begin;
   int limit;
-  /// It may take in branches whose choice is constant, and kernels that read a variable.
-  bool is_for_cpu = false;
+  /// It may take in branches whose choice is constant and, with no device, kernels that read a variable.
+  bool optimizes = false;
   /// It may take in lists, and loops whose number of passes the shapes decide.
   bool may_unroll = false;
+  /// It is specialised even on a value that only moves an offset, if that turns a kernel into primitives.
+  bool pins_offsets = false;
 };
 
 /// Runs the shape rules over the stretch on the values in `slots`, until it ends or a size depends on data.

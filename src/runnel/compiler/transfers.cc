@@ -2,6 +2,7 @@
 // segment's host arena, which is staging memory, so a stage's addresses are the same in every run.
 
 #include <algorithm>
+#include <map>
 
 #include "runnel/compiler/offload.h"
 #include "runnel/compute/staging.h"
@@ -9,6 +10,8 @@
 
 namespace runnel {
 namespace {
+
+using Side = Trace::Output::Side;
 
 ArrayId add_twin(Trace& trace, ArrayId array, bool on_device) {
   return trace.add_array(
@@ -37,7 +40,7 @@ class TransferPlanner {
         add_on_host(std::move(planned));
       }
     }
-    bring_outputs_home();
+    deliver_outputs();
     end_stage();
   }
 
@@ -56,6 +59,10 @@ class TransferPlanner {
         array.on_device = planned.on_device;
         if (array.replaces != no_array) (planned.on_device ? is_used : is_written_on_host)[array.variable] = true;
       }
+    }
+    for (const Trace::Output& output : trace_.outputs) {
+      const Array& array = trace_.arrays[output.view.array];
+      if (output.side == Side::device && array.source == Array::Source::variable) is_used[array.variable] = true;
     }
     for (size_t i = 0; i < trace_.variables.size(); ++i) {
       Array& initial = trace_.arrays[trace_.variables[i].initial];
@@ -130,31 +137,37 @@ class TransferPlanner {
     return twin;
   }
 
-  /// Gives the output memory that outlasts the device's arena.
-  void keep_on_device(View& output) {
-    const ArrayId kept = trace_.add_array(
-        {.dtype = trace_.arrays[output.array].dtype, .shape = output.shape, .escapes = true, .on_device = true});
-    trace_.arrays[output.array].escapes = false;
-    stage_.push_back(device_transfer(segment_, std::exchange(output.array, kept), kept, origin_));
+  /// The same elements on the device, in memory that nothing writes after the segment.
+  ArrayId kept_on_device(ArrayId array) {
+    const ArrayId source = on_device(array);
+    const Array& original = trace_.arrays[source];
+    if (original.source != Array::Source::variable && !original.is_steady) return source;
+    const ArrayId copy = add_twin(trace_, source, true);
+    stage_.push_back(device_transfer(segment_, source, copy, origin_));
+    return copy;
   }
 
-  void bring_outputs_home() {
-    for (Trace::Output& output : trace_.outputs) {
-      if (output.may_stay_on_device && trace_.arrays[output.view.array].on_device) {
-        keep_on_device(output.view);
-      } else {
-        on_host(output.view.array);
-      }
+  void deliver_outputs() {
+    const auto stays = [&](const Trace::Output& output) {
+      return output.side == Side::device ||
+             (output.side == Side::where_made && trace_.arrays[output.view.array].on_device);
+    };
+    // Every transfer joins the last stage before a copy out of staging memory ends that.
+    std::map<ArrayId, ArrayId> kept;
+    for (const Trace::Output& output : trace_.outputs) {
+      const ArrayId array = output.view.array;
+      if (!stays(output)) on_host(array);
+      if (stays(output) && !kept.contains(array)) kept[array] = kept_on_device(array);
     }
-    std::vector<ArrayId> homes(twins_.size(), no_array);
+    std::map<ArrayId, ArrayId> homes;
     for (Trace::Output& output : trace_.outputs) {
       const ArrayId array = output.view.array;
-      if (!trace_.arrays[array].on_device || output.may_stay_on_device) continue;
-      if (homes[array] == no_array) homes[array] = copy_on_host(twins_[array], NextReader::host);
-      output.view.array = homes[array];
+      if (!trace_.arrays[array].on_device && !stays(output)) continue;
+      if (!stays(output) && !homes.contains(array)) homes[array] = copy_on_host(twins_[array], NextReader::host);
+      output.view.array = (stays(output) ? kept : homes).at(array);
       trace_.arrays[array].escapes = false;
-      trace_.arrays[homes[array]].escapes = true;
     }
+    for (const Trace::Output& output : trace_.outputs) trace_.arrays[output.view.array].escapes = true;
   }
 
   Segment& segment_;

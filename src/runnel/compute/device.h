@@ -18,11 +18,20 @@ namespace runnel {
 /// Every array that a device's step is given starts at a multiple of this, and so does its scratch memory.
 inline constexpr size_t device_alignment = 256;
 
-/// A device's steps only queue their work, in order, and one thread at a time may queue, record or synchronize.
+/// A device's steps only queue their work, in order, and one thread at a time may queue or record.
 /// Any thread may call the other functions at any time.
-class Device {
+class Device : public std::enable_shared_from_this<Device> {
  public:
+  /// It is not freed before the work that was queued until then has ended.
   using Memory = std::shared_ptr<std::byte>;
+
+  struct Info {
+    /// The number that CUDA knows it by.
+    int index = 0;
+    /// Such as "NVIDIA H100 80GB HBM3".
+    std::string model;
+    size_t memory_bytes = 0;
+  };
 
   struct Command {
     /// Runs one step.
@@ -31,17 +40,25 @@ class Device {
     std::vector<int> after;
   };
 
-  Device() = default;
-  virtual ~Device() = default;
+  explicit Device(Info info);
+  virtual ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
-  virtual std::string name() const = 0;
+  const Info& info() const { return info_; }
+  /// Such as "gpu:0".
+  std::string name() const;
 
-  /// These throw `ResourceExhausted`. Staging memory is the host's, and is the only kind that transfers can reach.
-  virtual Memory allocate(size_t bytes) = 0;
+  // These three throw `ResourceExhausted`.
+
+  Memory allocate(size_t bytes);
+  /// For short-lived arrays. The block is kept for reuse once it is let go of, which takes no wait, and so a steady run
+  /// has steady addresses. Such blocks are freed when the device is full.
+  Memory borrow(size_t bytes);
+  /// Staging memory is the host's, and is the only kind that transfers can reach.
   virtual Memory allocate_staging(size_t bytes) = 0;
-  /// Between the device and any memory of the host. It returns when it is done, and does not wait for queued work.
+
+  /// From or to the device, and any memory of the host. It follows the queued work, and returns when it is done.
   virtual void copy_now(void* to, const void* from, size_t bytes) = 0;
 
   /// Nothing if the device lacks this form of the primitive. No array is empty, and nothing in the run can fail.
@@ -54,11 +71,22 @@ class Device {
   virtual std::function<void()> record(std::span<const Command> commands) = 0;
   /// Waits for the queued work.
   virtual void synchronize() = 0;
+  /// The same for destructors. A device that has failed has no work left, and says so at its next use.
+  void drain() noexcept;
 
   /// Whether it can exchange arrays with the devices of other ranks, without the host.
   virtual bool can_link() const { return false; }
   /// Only if it can. The link may outlive it, and serves every device of the same name.
   virtual std::unique_ptr<DeviceLink> open_link() { return nullptr; }
+
+ private:
+  class SpareBlocks;
+
+  /// The memory may outlive the device.
+  virtual Memory allocate_new(size_t bytes) = 0;
+
+  Info info_;
+  std::shared_ptr<SpareBlocks> spare_blocks_;
 };
 
 struct DeviceOptions {
@@ -69,6 +97,6 @@ struct DeviceOptions {
 /// A module exports one function of this type. The number in its name changes whenever this file, the link or a
 /// primitive does.
 using OpenDevice = void(const DeviceOptions& options, std::shared_ptr<Device>& device);
-inline constexpr const char* open_device_symbol = "runnel_open_device_4";
+inline constexpr const char* open_device_symbol = "runnel_open_device_5";
 
 }  // namespace runnel

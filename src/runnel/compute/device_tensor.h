@@ -1,8 +1,7 @@
 #pragma once
 
-// Values that stay in a device's memory between the segments of a run, on their way to and from collectives.
+// Values that stay in a device's memory: between the segments of a run, and as the results of eager ops.
 
-#include <map>
 #include <memory>
 #include <mutex>
 
@@ -11,47 +10,41 @@
 
 namespace runnel {
 
-class DeviceHeap;
+/// Whether an array is better left on a device that has made it. A few integers or flags are more likely to decide a
+/// shape or a branch, which only the host can do, and it is through them before a device has started.
+bool suits_device(DType dtype, const Shape& shape);
 
-/// A run holds it in a scalar variant, so that whatever takes it for an array of the host meets an error of type.
+/// Plain elements, at least one, that never change. The work that makes them may still be queued.
 class DeviceTensor final : public Object {
  public:
-  DeviceTensor(std::shared_ptr<DeviceHeap> heap, DType dtype, Shape shape);
+  DeviceTensor(Device& device, DType dtype, Shape shape, Device::Memory memory);
+  static std::shared_ptr<DeviceTensor> allocate(Device& device, DType dtype, const Shape& shape);
+  static std::shared_ptr<DeviceTensor> upload(Device& device, const Tensor& tensor);
+
+  /// A run holds one in a scalar variant, so that whatever takes it for an array of the host meets an error of type.
+  static Tensor boxed(std::shared_ptr<DeviceTensor> tensor) { return scalar(Variant{std::move(tensor)}); }
   /// Null unless `value` holds one.
   static const DeviceTensor* in(const Tensor& value);
 
   std::string kind() const override { return "tensor on a device"; }
-  DeviceHeap& heap() const { return *heap_; }
-  DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
-  std::byte* address() const { return memory_.get(); }
-  Tensor download() const;
-
- private:
-  std::shared_ptr<DeviceHeap> heap_;
-  DType dtype_;
-  Shape shape_;
-  Device::Memory memory_;
-};
-
-/// It keeps its blocks, since freeing one waits for the whole device, and so that a steady run has steady addresses.
-class DeviceHeap : public std::enable_shared_from_this<DeviceHeap> {
- public:
-  explicit DeviceHeap(std::shared_ptr<Device> device) : device_(std::move(device)) {}
-
   Device& device() const { return *device_; }
-  /// These give a value that holds a `DeviceTensor`, which must not be empty.
-  Tensor allocate(DType dtype, Shape shape);
-  Tensor upload(const Tensor& tensor);
+  /// A tensor of the same type and shape, whose elements must not be touched.
+  const Tensor& outline() const { return outline_; }
+  DType dtype() const { return outline_.dtype(); }
+  const Shape& shape() const { return outline_.shape(); }
+  std::byte* address() const { return memory_.get(); }
+
+  /// The same memory, under a shape of the same size.
+  std::shared_ptr<DeviceTensor> reshaped(Shape shape) const;
+  /// The first call waits for the device and fetches the elements.
+  const Tensor& on_host() const;
 
  private:
-  friend DeviceTensor;
-  Device::Memory take_block(size_t bytes);
-
   std::shared_ptr<Device> device_;
-  std::mutex mutex_;
-  /// By size, which is a power of two. One that nothing else holds is free.
-  std::multimap<size_t, Device::Memory> blocks_;
+  Tensor outline_;
+  Device::Memory memory_;
+  mutable std::mutex mutex_;
+  mutable Tensor on_host_;
 };
 
 }  // namespace runnel

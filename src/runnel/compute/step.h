@@ -57,6 +57,9 @@ Step prepare(const Conv& conv, const StepOptions& options);
 Step prepare(const Pool& pool, const StepOptions& options);
 Step prepare(const Softmax& softmax, const StepOptions& options);
 Step prepare(const CrossEntropy& loss, const StepOptions& options);
+Step prepare(const PickRows& pick, const StepOptions& options);
+Step prepare(const PlaceRows& place, const StepOptions& options);
+Step prepare(const RandomFill& fill, const StepOptions& options);
 Step prepare_primitive(const Primitive& primitive, const StepOptions& options);
 
 /// Takes the labels alone, and throws what the whole step would throw.

@@ -1,6 +1,7 @@
 // The module's one entry point, and the device behind it.
 
 #include <algorithm>
+#include <mutex>
 
 #include "runnel/base/ranks.h"
 #include "runnel/compute/device.h"
@@ -15,16 +16,8 @@
 namespace runnel::cuda {
 namespace {
 
-// Up to this size, a kernel that reads or writes the host's memory is done before a copy engine has started.
-constexpr size_t max_kernel_transfer_bytes = size_t{256} << 10;
-
-int attribute(cudaDeviceAttr which, int index) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, index), "describe itself");
-  return value;
-}
-
-Queue open_queue(int index) {
+/// Makes it the calling thread's card.
+cudaDeviceProp open_card(int index) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
@@ -33,9 +26,13 @@ Queue open_queue(int index) {
   if (status != cudaSuccess) throw Unavailable("there is no GPU to use: {}", cudaGetErrorString(status));
   if (index >= count) throw Unavailable("there is no device 'gpu:{}': the last is 'gpu:{}'", index, count - 1);
   check(cudaSetDevice(index), "start");
-  Queue queue{.architecture = 10 * attribute(cudaDevAttrComputeCapabilityMajor, index) +
-                              attribute(cudaDevAttrComputeCapabilityMinor, index),
-              .multiprocessors = attribute(cudaDevAttrMultiProcessorCount, index)};
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, index), "describe itself");
+  return card;
+}
+
+Queue open_queue(const cudaDeviceProp& card) {
+  Queue queue{.architecture = 10 * card.major + card.minor, .multiprocessors = card.multiProcessorCount};
   check(cudaStreamCreateWithFlags(&queue.stream, cudaStreamNonBlocking), "make a stream");
   return queue;
 }
@@ -63,35 +60,42 @@ bool suits_library(const TiledProduct& product) {
              min_multiplications;
 }
 
+/// What memory needs in order to wait for the work that may use it, even after the device is gone.
+struct Stream {
+  explicit Stream(cudaStream_t stream) : handle(share(stream, cudaStreamDestroy)) {}
+
+  cudaError_t wait() {
+    const std::scoped_lock lock(not_recording);
+    return cudaStreamSynchronize(handle.get());
+  }
+
+  std::shared_ptr<std::remove_pointer_t<cudaStream_t>> handle;
+  /// Waiting on a stream that is recording would spoil the recording, and a copy would become part of it.
+  std::mutex not_recording;
+};
+
 class Gpu final : public Device {
  public:
-  explicit Gpu(const DeviceOptions& options)
-      : options_(options),
-        queue_(open_queue(options.index)),
-        stream_(share(queue_.stream, cudaStreamDestroy)),
+  Gpu(const DeviceOptions& options, const cudaDeviceProp& card)
+      : Device({options.index, std::data(card.name), card.totalGlobalMem}),
+        options_(options),
+        queue_(open_queue(card)),
+        stream_(std::make_shared<Stream>(queue_.stream)),
         blas_(queue_, options.allow_tf32),
         dnn_(queue_, options.allow_tf32) {}
-
-  std::string name() const override { return fmt::format("gpu:{}", options_.index); }
-
-  Memory allocate(size_t bytes) override {
-    select();
-    void* memory = nullptr;
-    check(cudaMalloc(&memory, bytes), fmt::format("allocate {} bytes", bytes));
-    return {static_cast<std::byte*>(memory), cudaFree};
-  }
 
   Memory allocate_staging(size_t bytes) override {
     select();
     void* memory = nullptr;
     check(cudaMallocHost(&memory, bytes), fmt::format("pin {} bytes of the host's", bytes));
-    return {static_cast<std::byte*>(memory), cudaFreeHost};
+    return owned(memory, cudaFreeHost);
   }
 
   void copy_now(void* to, const void* from, size_t bytes) override {
     select();
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, cudaStreamPerThread), "copy");
-    check(cudaStreamSynchronize(cudaStreamPerThread), "copy");
+    const std::scoped_lock lock(stream_->not_recording);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue_.stream), "copy");
+    check(cudaStreamSynchronize(queue_.stream), "copy");
   }
 
   std::optional<Step> prepare(const Primitive& primitive, const StepOptions& options) override {
@@ -103,15 +107,11 @@ class Gpu final : public Device {
     }
   }
 
-  Step prepare_transfer(size_t bytes) override {
-    if (bytes <= max_kernel_transfer_bytes) return selecting(generate_transfer(bytes, queue_));
-    return selecting({.run = [bytes, stream = queue_.stream](const StepArgs& args) {
-      check(cudaMemcpyAsync(args.outputs[0], args.inputs[0], bytes, cudaMemcpyDefault, stream), "copy");
-    }});
-  }
+  Step prepare_transfer(size_t bytes) override { return selecting(generate_transfer(bytes, queue_)); }
 
   std::function<void()> record(std::span<const Command> commands) override {
     select();
+    const std::scoped_lock lock(stream_->not_recording);
     check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "start recording");
     cudaGraph_t graph = nullptr;
     try {
@@ -130,12 +130,26 @@ class Gpu final : public Device {
     };
   }
 
-  void synchronize() override { check(cudaStreamSynchronize(queue_.stream), "finish its work"); }
+  void synchronize() override { check(stream_->wait(), "finish its work"); }
 
   bool can_link() const override { return rank_count() > 1 && uses_nccl(); }
   std::unique_ptr<DeviceLink> open_link() override { return open_nccl_link(options_.index); }
 
  private:
+  Memory allocate_new(size_t bytes) override {
+    select();
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, bytes), fmt::format("allocate {} bytes", bytes));
+    return owned(memory, cudaFree);
+  }
+
+  Memory owned(void* memory, cudaError_t (*release)(void*)) const {
+    return {static_cast<std::byte*>(memory), [stream = stream_, release](std::byte* done) {
+              stream->wait();
+              release(done);
+            }};
+  }
+
   /// CUDA keeps a current device for each thread.
   void select() const { check(cudaSetDevice(options_.index), "start"); }
 
@@ -150,19 +164,6 @@ class Gpu final : public Device {
   template <class Work>
   Step step_for(const Work& work, const StepOptions& /*options*/) {
     return generate(work, queue_);
-  }
-
-  /// Only arrays laid end to end, as gradients are in a bucket that would otherwise leave the card on its way to NCCL.
-  Step step_for(const Concat& concat, const StepOptions& /*options*/) {
-    if (concat.rows != 1 || !can_link()) throw Unimplemented("joining arrays is left to the CPU");
-    return {.run = [concat, stream = queue_.stream](const StepArgs& args) {
-      auto* to = static_cast<std::byte*>(args.outputs[0]);
-      for (size_t i = 0; i < args.inputs.size(); ++i) {
-        const size_t bytes = concat.widths[i] * size_of(concat.dtype);
-        check(cudaMemcpyAsync(to, args.inputs[i], bytes, cudaMemcpyDefault, stream), "copy");
-        to += bytes;
-      }
-    }};
   }
 
   Step step_for(const MatMul& product, const StepOptions& /*options*/) {
@@ -208,7 +209,7 @@ class Gpu final : public Device {
 
   DeviceOptions options_;
   Queue queue_;
-  std::shared_ptr<void> stream_;
+  std::shared_ptr<Stream> stream_;
   Blas blas_;
   Dnn dnn_;
 };
@@ -216,8 +217,8 @@ class Gpu final : public Device {
 }  // namespace
 }  // namespace runnel::cuda
 
-extern "C" runnel::OpenDevice runnel_open_device_4;
+extern "C" runnel::OpenDevice runnel_open_device_5;
 
-void runnel_open_device_4(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
-  device = std::make_shared<runnel::cuda::Gpu>(options);
+void runnel_open_device_5(const runnel::DeviceOptions& options, std::shared_ptr<runnel::Device>& device) {
+  device = std::make_shared<runnel::cuda::Gpu>(options, runnel::cuda::open_card(options.index));
 }

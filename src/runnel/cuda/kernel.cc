@@ -141,18 +141,19 @@ std::string compile(const std::string& source, int architecture) {
   return code;
 }
 
-Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, int threads, bool starts_early) {
-  return {.run = [program = Program::of(source, queue.architecture), queue, grid, threads,
-                  starts_early](const StepArgs& args) {
+Step kernel_step(const Queue& queue, const std::string& source, const Launch& launch) {
+  return {.run = [program = Program::of(source, queue.architecture), queue, launch](const StepArgs& args) {
     SmallVector<const void*, 8> pointers(args.inputs);
     for (const void* output : args.outputs) pointers.push_back(output);
     SmallVector<void*, 8> arguments;
     for (const void*& pointer : pointers) arguments.push_back(static_cast<void*>(&pointer));
+    Dims numbers = launch.numbers;
+    for (int64_t& number : numbers) arguments.push_back(&number);
     cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t launch{
-        grid, dim3(threads), 0, queue.stream, &early, queue.architecture >= hopper && starts_early ? 1U : 0U};
-    check(cudaLaunchKernelExC(&launch, program->kernel(), arguments.data()), "launch a kernel");
+    const unsigned attributes = queue.architecture >= hopper && launch.starts_early ? 1 : 0;
+    const cudaLaunchConfig_t config{launch.grid, dim3(launch.threads), 0, queue.stream, &early, attributes};
+    check(cudaLaunchKernelExC(&config, program->kernel(), arguments.data()), "launch a kernel");
   }};
 }
 

@@ -16,11 +16,18 @@ std::string cache_path(const std::string& source, int architecture);
 /// Machine code for `source`, from the cache if it is there.
 std::string compile(const std::string& source, int architecture);
 
-/// A step that launches `run` of `source`, whose arguments are the step's inputs and then its outputs. The source may
-/// use `prelude`, and must call its `start_kernel`. Only running the step needs a GPU. Launching a kernel takes longer
-/// than many take to run, so one that `starts_early` is launched while the one before it runs.
-Step kernel_step(const Queue& queue, const std::string& source, dim3 grid, int threads = block_threads,
-                 bool starts_early = true);
+struct Launch {
+  dim3 grid;
+  int threads = block_threads;
+  /// Launching a kernel takes longer than many take to run, so it is launched while the one before it runs.
+  bool starts_early = true;
+  /// Sizes that would otherwise each need a kernel of their own. Each is an `i64`.
+  Dims numbers;
+};
+
+/// A step that launches `run` of `source`, whose arguments are the step's inputs, its outputs and then the numbers. The
+/// source may use `prelude`, and must call its `start_kernel`. Only running the step needs a GPU.
+Step kernel_step(const Queue& queue, const std::string& source, const Launch& launch);
 
 /// The blocks that give one thread to each of `count` items.
 dim3 grid_for(int64_t count);

@@ -13,6 +13,8 @@ namespace {
 
 // A launch takes 4 KiB of arguments.
 constexpr size_t max_arrays = 500;
+// The elements that a thread loads at once.
+constexpr int max_lanes = 4;
 
 /// A map's shape with the axes merged that every array walks as one. The last array stands for the dense outputs.
 struct Loops {
@@ -104,21 +106,21 @@ std::vector<DType> output_types(const Map& map) {
 }
 
 /// No pointer is restricted, since an output may be an input.
-std::string signature(const Map& map, std::span<const DType> outputs) {
+std::string signature(const Map& map, std::span<const DType> outputs, std::string_view numbers = "") {
   std::string list;
   for (size_t i = 0; i < map.inputs.size(); ++i)
     list += fmt::format("const {}* in{}, ", type_name(map.inputs[i].dtype), i);
   for (size_t i = 0; i < outputs.size(); ++i) list += fmt::format("{}* out{}, ", type_name(outputs[i]), i);
   list.resize(list.size() - 2);
-  return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) run({}) {{\nstart_kernel();\n", block_threads,
-                     list);
+  return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) run({}{}) {{\nstart_kernel();\n",
+                     block_threads, list, numbers);
 }
 
 Step generate_elementwise(const Map& map, const Queue& queue) {
   const Loops loops(map);
   // Until every multiprocessor has work, more threads finish sooner than wider ones.
-  const bool is_large = map.shape.size() >= int64_t{4} * block_threads * queue.multiprocessors;
-  const int lanes = is_large && loops.axes.back().size % 4 == 0 ? 4 : 1;
+  const bool is_large = map.shape.size() >= int64_t{max_lanes} * block_threads * queue.multiprocessors;
+  const int lanes = is_large && loops.axes.back().size % max_lanes == 0 ? max_lanes : 1;
   const std::vector<DType> types = output_types(map);
 
   std::string loads;
@@ -139,12 +141,13 @@ Step generate_elementwise(const Map& map, const Queue& queue) {
     stores += fmt::format("store(out{0} + kept, y{0});\n", i);
   }
   const std::string source =
-      index_types(loops.reach()) + constants({{"lanes", lanes}, {"points", map.shape.size()}}) + signature(map, types) +
+      index_types(loops.reach()) + constants({{"lanes", lanes}}) + signature(map, types, ", i64 points") +
       "const Index kept = (Index(blockIdx.x) * 256 + threadIdx.x) * lanes;\n"
-      "if (kept >= points) return;\n" +
+      "if (kept >= Index(points)) return;\n" +
       loops.coordinates() + loads + "#pragma unroll\nfor (int lane = 0; lane < lanes; ++lane) {\n" + body.statements +
       "}\n" + stores + "}\n";
-  return kernel_step(queue, source, grid_for(map.shape.size() / lanes));
+  // The outermost size is in the source nowhere else, so one kernel serves every batch size.
+  return kernel_step(queue, source, {.grid = grid_for(map.shape.size() / lanes), .numbers = {map.shape.size()}});
 }
 
 /// How a reduction is shared out. Neighbouring threads read neighbouring points.
@@ -231,7 +234,7 @@ Step reduction_kernel(const Map& map, const Loops& loops, const Shares& shares, 
       fmt::format("total = combine(total, {});", body.results[last]) + std::string(reduction_end) +
       (result.divisor == 1 ? "" : fmt::format("total /= Total({});\n", result.divisor)) +
       fmt::format("out{}[blockIdx.y * totals + kept] = convert<{}>(total);\n}}\n", last, type_name(result.dtype));
-  return kernel_step(queue, source, dim3(grid_for(shares.blocks * block_threads).x, shares.parts));
+  return kernel_step(queue, source, {dim3(grid_for(shares.blocks * block_threads).x, shares.parts)});
 }
 
 /// The order of the terms depends on the shape and the card alone, so a result can be repeated.
@@ -257,15 +260,35 @@ Step generate_reduction(const Map& map, DType total, Result result, const Queue&
   return {.run = run, .scratch_bytes = bytes + second.scratch_bytes};
 }
 
-}  // namespace
-
-Step generate(const Map& map, const Queue& queue) {
-  if (map.inputs.size() + map.outputs.size() > max_arrays) throw Unimplemented("too many arrays for one kernel");
+Step generate_map(const Map& map, const Queue& queue) {
   if (!map.reduction) return generate_elementwise(map, queue);
   const DType dtype = unquantized(map.outputs.back().dtype());
   const ReduceOp op = map.reduction->op;
   const int64_t divisor = op == ReduceOp::mean ? Loops(map).count(true) : 1;
   return generate_reduction(map, map::total_type_of(op, dtype), {dtype, divisor}, queue);
+}
+
+}  // namespace
+
+// Offsets go into the pointers, in whole packs, so that the slices of all the passes of a loop share one kernel.
+Step generate(const Map& map, const Queue& queue) {
+  if (map.inputs.size() + map.outputs.size() > max_arrays) throw Unimplemented("too many arrays for one kernel");
+  Map rebased = map;
+  std::vector<size_t> skipped_bytes;
+  skipped_bytes.reserve(map.inputs.size());
+  for (auto& [dtype, layout] : rebased.inputs) {
+    skipped_bytes.push_back(layout.offset / max_lanes * max_lanes * size_of(dtype));
+    layout.offset %= max_lanes;
+  }
+  Step step = generate_map(rebased, queue);
+  step.run = [skipped_bytes, run = std::move(step.run)](const StepArgs& args) {
+    SmallVector<const void*, 8> inputs;
+    for (size_t i = 0; i < args.inputs.size(); ++i) {
+      inputs.push_back(static_cast<const std::byte*>(args.inputs[i]) + skipped_bytes[i]);
+    }
+    run({inputs, args.outputs, args.scratch, args.pool});
+  };
+  return step;
 }
 
 Step generate(const Copy& copy, const Queue& queue) {
@@ -274,15 +297,23 @@ Step generate(const Copy& copy, const Queue& queue) {
 }
 
 Step generate_transfer(size_t bytes, const Queue& queue) {
-  const std::string source = index_types(static_cast<int64_t>(bytes)) + constants({{"bytes", bytes}}) + R"cuda(
-extern "C" __global__ void run(const u8* from, u8* to) {
+  // Up to this size, a kernel that reads or writes the host's memory is done before a copy engine has started.
+  constexpr size_t max_kernel_bytes = size_t{256} << 10;
+  if (bytes > max_kernel_bytes) {
+    return {.run = [bytes, stream = queue.stream](const StepArgs& args) {
+      check(cudaMemcpyAsync(args.outputs[0], args.inputs[0], bytes, cudaMemcpyDefault, stream), "copy");
+    }};
+  }
+  const std::string source = R"cuda(
+extern "C" __global__ void run(const u8* from, u8* to, i64 bytes) {
   start_kernel();
-  const Index at = Index(blockIdx.x) * 256 + threadIdx.x;
-  if (at < bytes / 16) store(reinterpret_cast<u32*>(to) + 4 * at, load<4>(reinterpret_cast<const u32*>(from) + 4 * at));
-  if (at < bytes % 16) to[bytes / 16 * 16 + at] = from[bytes / 16 * 16 + at];
+  const u32 at = blockIdx.x * 256 + threadIdx.x, packs = u32(bytes) / 16;
+  if (at < packs) store(reinterpret_cast<u32*>(to) + 4 * at, load<4>(reinterpret_cast<const u32*>(from) + 4 * at));
+  if (at < u32(bytes) % 16) to[16 * packs + at] = from[16 * packs + at];
 }
 )cuda";
-  return kernel_step(queue, source, grid_for(ceil_div<int64_t>(static_cast<int64_t>(bytes), 16)));
+  const auto count = static_cast<int64_t>(bytes);
+  return kernel_step(queue, source, {.grid = grid_for(ceil_div<int64_t>(count, 16)), .numbers = {count}});
 }
 
 Step generate(const ZeroPad& pad, const Queue& queue) {
@@ -302,7 +333,7 @@ Step generate(const ZeroPad& pad, const Queue& queue) {
                               "Index c = 0, from = 0;\nbool is_inside = true;\n{1}"
                               "if (at < {2}) out[at] = is_inside ? in[from] : 0;\n}}\n",
                               type_name(bits_of(pad.dtype)), body, size);
-  return kernel_step(queue, source, grid_for(size));
+  return kernel_step(queue, source, {grid_for(size)});
 }
 
 }  // namespace runnel::cuda

@@ -147,7 +147,7 @@ Step generate(const Pool& pool, const Queue& queue) {
       index_types(std::max(inputs, outputs)) + axes +
       constants({{"batch", pool.batch}, {"channels", pool.channels}, {"lanes", lanes}, {"gates", pool.gate_by_input}}) +
       fmt::format("using T = {};{}{}", type_name(pool.dtype), window_source, kernels[static_cast<size_t>(pool.pass)]);
-  return kernel_step(queue, source, grid_for((is_gradient ? inputs : outputs) / lanes));
+  return kernel_step(queue, source, {grid_for((is_gradient ? inputs : outputs) / lanes)});
 }
 
 }  // namespace runnel::cuda

@@ -65,7 +65,7 @@ Step row_kernel(DType dtype, int64_t rows, int64_t columns, const std::string& k
       index_types(rows * columns) + constants({{"rows", rows}, {"columns", columns}, {"team", team}}) +
       fmt::format("using T = {};\nusing Wide = {};", type_name(dtype), type_name(map::computed_type(dtype))) +
       std::string(row_source) + kernel;
-  return kernel_step(queue, source, grid_for(rows * team));
+  return kernel_step(queue, source, {grid_for(rows * team)});
 }
 
 }  // namespace

@@ -151,7 +151,7 @@ Step tile_kernel(const TiledProduct& product, const Tiling& tiling, int64_t part
   const int64_t parts = ceil_div(product.k, part_size);
   // Blocks that start early crowd onto whichever multiprocessors are free, and leave the rest idle.
   const bool starts_early = 2 * tiles * parts * product.batch <= queue.multiprocessors;
-  return kernel_step(queue, source, dim3(tiles, parts, product.batch), tiling.threads(), starts_early);
+  return kernel_step(queue, source, {dim3(tiles, parts, product.batch), tiling.threads(), starts_early});
 }
 
 /// Adds up the parts and applies the epilogue. Its first `reads` inputs are all the array of parts.

@@ -189,10 +189,10 @@ std::optional<Step> generate_winograd(const Conv& conv, double microseconds_to_b
                                         {"outputs", outputs},
                                         {"is_gradient", conv.pass != Conv::Pass::forward}}) +
                              std::string(common_source);
-  const Step inward = kernel_step(queue, common + std::string(inward_source), grid_for(sizes[0] + sizes[1]));
+  const Step inward = kernel_step(queue, common + std::string(inward_source), {grid_for(sizes[0] + sizes[1])});
   const Step multiply = generate(*product, tiling, queue);
   const Step outward = kernel_step(
-      queue, common + epilogue_macros(conv.epilogue, outputs, 1) + std::string(outward_source), grid_for(sizes[2]));
+      queue, common + epilogue_macros(conv.epilogue, outputs, 1) + std::string(outward_source), {grid_for(sizes[2])});
   std::array<size_t, 4> offsets{};
   for (size_t i = 0; i < sizes.size(); ++i)
     offsets[i + 1] = offsets[i] + round_up(points * sizes[i] * sizeof(float), device_alignment);

@@ -32,9 +32,11 @@ void stats_to_proto(const NodeStats& call, proto::RunMetadata::NodeExecStats& me
 SessionConfig parse_config_proto(std::string_view bytes) {
   proto::ConfigProto message;
   if (!parse_message(bytes, message)) throw InvalidArgument("the {} bytes are not a binary ConfigProto", bytes.size());
+  const auto gpus = message.device_count().find("GPU");
   return {.intra_op_threads = std::max(message.intra_op_parallelism_threads(), 0),
           .inter_op_threads = std::max(message.inter_op_parallelism_threads(), 0),
-          .timeout = timeout_from(message.operation_timeout_in_ms())};
+          .timeout = timeout_from(message.operation_timeout_in_ms()),
+          .refuses_gpu = gpus != message.device_count().end() && gpus->second == 0};
 }
 
 RunConfig parse_run_options(std::string_view bytes) {

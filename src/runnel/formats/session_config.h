@@ -13,6 +13,8 @@ struct SessionConfig {
   int intra_op_threads = 0;
   int inter_op_threads = 0;
   std::chrono::milliseconds timeout{0};
+  /// Its `device_count` allows none.
+  bool refuses_gpu = false;
 };
 
 /// What it uses of a `RunOptions`.

@@ -36,6 +36,17 @@ void run_step(const Step& step, std::span<const void* const> from, std::span<voi
   step.run({from, to, step.scratch_bytes > 0 ? scratch.reserve(step.scratch_bytes) : nullptr, pool});
 }
 
+/// Whether each value, or the variable that it is a handle to, has plain elements, and at least one.
+bool has_only_plain_arrays(std::span<const ValueInfo* const> inputs, std::span<const ValueInfo> outputs) {
+  const auto is_plain_array = [](const ValueInfo& value) {
+    const bool is_variable = value.dtype == DType::resource && !value.contents.empty();
+    const TensorSpec array = is_variable ? value.contents[0] : TensorSpec{value.dtype, value.shape};
+    return !value.is_ref && is_plain(array.dtype) && array.shape.size() > 0;
+  };
+  return std::ranges::all_of(inputs, [&](const ValueInfo* input) { return is_plain_array(*input); }) &&
+         std::ranges::all_of(outputs, is_plain_array);
+}
+
 [[noreturn]] void throw_no_kernel(const Op& op) {
   if (op.signature.build_only) throw Unimplemented("the op cannot run: it {}", why_build_only(op));
   if (op.spec.traits.is_structure) throw Unimplemented("the op runs only in a graph");
@@ -71,6 +82,23 @@ ValueInfo describe_tensor(const Tensor& tensor, ArgType type) {
     if (contents.dtype != DType::invalid) info.contents.push_back(std::move(contents));
   }
   return info;
+}
+
+bool call_kernel(const Kernel& kernel, const KernelContext::Site& site, Inputs inputs, std::span<Tensor> outputs,
+                 std::span<const ValueInfo> output_infos) {
+  if (!kernel) throw Unimplemented("the op has no kernel for these types and attributes");
+  KernelContext context(site, inputs, outputs, output_infos);
+  kernel(context);
+  if (context.suspended()) return false;
+  for (int i = 0; i < context.output_count(); ++i) {
+    const ValueInfo& info = output_infos[i];
+    if (!outputs[i].valid() && info.shape.size() == 0) context.output(i);
+    // Later steps trust the type, so it is checked even where it came out of a list or a queue.
+    if (outputs[i].dtype() != (info.is_ref ? DType::resource : info.dtype)) {
+      throw InvalidArgument("output {} should be {}, but it is {}", i, info.dtype, outputs[i]);
+    }
+  }
+  return true;
 }
 
 bool BoundOp::Analysis::knows_shapes() const {
@@ -136,7 +164,7 @@ BoundOp::BoundOp(const Op& op, Attrs attrs)
 
 BoundOp::~BoundOp() = default;
 
-BoundOp::Analysis BoundOp::analyse(std::span<const ValueInfo* const> inputs) const {
+BoundOp::Analysis BoundOp::analyse(std::span<const ValueInfo* const> inputs, bool for_device) const {
   if (attrs_error_) std::rethrow_exception(attrs_error_);
   Analysis analysis{.outputs = unknown_values(output_types_)};
   ShapeContext context(attrs_, inputs, analysis.outputs, /*running=*/true);
@@ -147,6 +175,9 @@ BoundOp::Analysis BoundOp::analyse(std::span<const ValueInfo* const> inputs) con
     }
     if (op_.spec.work && !analysis.knows_values()) analysis.work = op_.spec.work(context);
     if (op_.spec.stages) analysis.stages = op_.spec.stages(context);
+    if (for_device && op_.spec.device_stages && !analysis.work && has_only_plain_arrays(inputs, analysis.outputs)) {
+      analysis.stages = op_.spec.device_stages(context);
+    }
   }
   for (int i = 0; i < context.input_count(); ++i) {
     if (context.consulted(i)) analysis.consulted.push_back(i);
@@ -236,7 +267,7 @@ bool BoundOp::run(const KernelContext::Site& site, Inputs inputs, std::span<Tens
         run_stages(*prepared, site.pool, inputs, outputs);
         return true;
       case Prepared::Method::kernel:
-        return run_kernel(site, inputs, outputs, infos);
+        return call_kernel(kernel_, site, inputs, outputs, infos);
       case Prepared::Method::step:
         if (run_work(*prepared, site.pool, inputs, outputs)) return true;
     }
@@ -290,23 +321,6 @@ void BoundOp::run_stages(const Prepared& prepared, ThreadPool& pool, Inputs inpu
   for (size_t i = 0; i < outputs.size(); ++i) {
     outputs[i] = arrays[stages.outputs[i]].reshaped(prepared.analysis.outputs[i].shape);
   }
-}
-
-bool BoundOp::run_kernel(const KernelContext::Site& site, Inputs inputs, std::span<Tensor> outputs,
-                         std::span<const ValueInfo> output_infos) const {
-  if (!kernel_) throw Unimplemented("the op has no kernel for these types and attributes");
-  KernelContext context(site, inputs, outputs, output_infos);
-  kernel_(context);
-  if (context.suspended()) return false;
-  for (int i = 0; i < context.output_count(); ++i) {
-    const ValueInfo& info = output_infos[i];
-    if (!outputs[i].valid() && info.shape.size() == 0) context.output(i);
-    // Later steps trust the type, so it is checked even where it came out of a list or a queue.
-    if (outputs[i].dtype() != (info.is_ref ? DType::resource : info.dtype)) {
-      throw InvalidArgument("output {} should be {}, but it is {}", i, info.dtype, outputs[i]);
-    }
-  }
-  return true;
 }
 
 std::optional<std::vector<Tensor>> BoundOp::fold(std::vector<Tensor> inputs, size_t max_bytes,

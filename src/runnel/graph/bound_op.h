@@ -24,6 +24,11 @@ ValueInfo describe_tensor(const Tensor& tensor, ArgType type);
 /// The variable that `tensor` is a handle to, or null.
 VariableState* variable_behind(const Tensor& tensor);
 
+/// Runs a kernel on inputs that have been analysed. `outputs` may already hold the memory to fill. Returns false if it
+/// suspended.
+bool call_kernel(const Kernel& kernel, const KernelContext::Site& site, std::span<const KernelContext::Input> inputs,
+                 std::span<Tensor> outputs, std::span<const ValueInfo> output_infos);
+
 /// An op with its attributes, ready to run on tensors of any shape. Eager calls, constant folding and the parts of a
 /// plan that are not specialised all go through it. It remembers what it prepared for the last few shapes.
 class BoundOp {
@@ -52,14 +57,12 @@ class BoundOp {
   const Kernel& kernel() const { return kernel_; }
 
   /// Runs the shape rule, and `work` or `stages`, on inputs whose shapes are all known.
-  Analysis analyse(std::span<const ValueInfo* const> inputs) const;
+  /// `for_device` lets `device_stages` give the stages.
+  Analysis analyse(std::span<const ValueInfo* const> inputs, bool for_device = false) const;
 
   /// Fills `outputs`, which come in invalid. Returns false if the kernel suspended.
   bool run(const KernelContext::Site& site, std::span<const KernelContext::Input> inputs,
            std::span<Tensor> outputs) const;
-  /// Runs the kernel alone, on inputs that have been analysed. `outputs` may already hold the memory to fill.
-  bool run_kernel(const KernelContext::Site& site, std::span<const KernelContext::Input> inputs,
-                  std::span<Tensor> outputs, std::span<const ValueInfo> output_infos) const;
 
   /// Runs the op ahead of time on inputs that are all known. Gives nothing if it fails, so that the error waits for a
   /// real run, or if its outputs might take more than `max_bytes`.

@@ -160,7 +160,7 @@ ValueInfo describe_operand(const AnyOperand& operand) {
   ValueInfo info{.dtype = operand.dtype(), .shape = operand.shape()};
   if (!operand.is_eager()) {
     info.contents = operand.endpoint().info().contents;
-  } else if (const VariableState* variable = variable_behind(operand.tensor())) {
+  } else if (const VariableState* variable = operand.is_on_gpu() ? nullptr : variable_behind(operand.tensor())) {
     info.contents = {variable->declared()};
   }
   return info;
@@ -168,7 +168,7 @@ ValueInfo describe_operand(const AnyOperand& operand) {
 
 bool same_operand(const AnyOperand& a, const AnyOperand& b) {
   if (a.is_eager() != b.is_eager()) return false;
-  return a.is_eager() ? &a.tensor() == &b.tensor() : a.endpoint() == b.endpoint();
+  return a.is_eager() ? a.identity() == b.identity() : a.endpoint() == b.endpoint();
 }
 
 bool only_reads_variable(const Op& op) {

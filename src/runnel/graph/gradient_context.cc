@@ -10,7 +10,12 @@ namespace runnel {
 namespace {
 
 DType variable_dtype(const AnyOperand& handle) {
-  if (handle.is_eager()) return object_of<VariableState>(handle.tensor()).read().dtype();
+  if (handle.is_eager()) {
+    const VariableState& variable = object_of<VariableState>(handle.tensor());
+    const DType dtype = variable.spec().dtype;
+    if (dtype == DType::invalid) variable.throw_unset();
+    return dtype;
+  }
   const std::vector<TensorSpec>& contents = handle.endpoint().info().contents;
   if (contents.empty()) throw InvalidArgument("{} has no zero gradient, since what it names is not known", handle);
   return contents[0].dtype;

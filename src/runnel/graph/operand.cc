@@ -2,6 +2,7 @@
 
 #include <ostream>
 
+#include "runnel/compute/device_tensor.h"
 #include "runnel/graph/graph.h"
 
 namespace runnel {
@@ -18,6 +19,9 @@ namespace {
 
 AnyOperand::Operand(Environment& eager, std::shared_ptr<const Tensor> value)
     : environment_(&eager), lifetime_(eager.lifetime()), value_(std::move(value)) {}
+
+AnyOperand::Operand(Environment& eager, const std::shared_ptr<DeviceTensor>& value)
+    : environment_(&eager), lifetime_(eager.lifetime()), value_(value, &value->outline()), on_device_(value.get()) {}
 
 AnyOperand::Operand(Endpoint endpoint) : endpoint_(endpoint) {
   if (!endpoint.node) return;
@@ -51,7 +55,8 @@ void AnyOperand::throw_no_environment() const {
       *this);
 }
 
-void AnyOperand::throw_no_value() const {
+const Tensor& AnyOperand::fetched() const {
+  if (on_device_) return on_device_->on_host();
   if (!valid()) throw_no_environment();
   throw FailedPrecondition("{} is in a graph, so it has no value yet. Fetch it with a Session.", *this);
 }

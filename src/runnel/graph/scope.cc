@@ -125,8 +125,8 @@ NoControlDependencies::NoControlDependencies(Scope scope) : ScopeGuard(scope, bu
   if (settings()) settings()->control_inputs.clear();
 }
 
-DeviceScope::DeviceScope(Scope scope, std::string device) : ScopeGuard(scope, builds_graph(scope)) {
-  if (settings()) settings()->device = std::move(device);
+DeviceScope::DeviceScope(Scope scope, std::string device) : ScopeGuard(scope, true) {
+  settings()->device = std::move(device);
 }
 
 ColocateWith::ColocateWith(Scope scope, NodeRef node) : ScopeGuard(scope, builds_graph(scope)) {

@@ -25,6 +25,11 @@ TensorSpec VariableState::spec() const {
   return value_.valid() ? TensorSpec{value_.dtype(), value_.shape()} : TensorSpec{};
 }
 
+bool VariableState::was_written_on_device() const {
+  const std::scoped_lock lock(mutex_);
+  return device_copy_.was_written && device_copy_.version == version();
+}
+
 void VariableState::download() const {
   if (!value_.is_unique()) value_ = Tensor(value_.dtype(), value_.shape());
   device_copy_.device->copy_now(value_.data(), device_copy_.memory.get(), device_copy_.bytes);
@@ -97,6 +102,7 @@ void* VariableLock::on_device(VariableState& variable, const std::shared_ptr<Dev
     }
     device->copy_now(copy.memory.get(), value.data(), copy.bytes);
     copy.version = variable.version();
+    copy.was_written = false;
   }
   return copy.memory.get();
 }
@@ -104,7 +110,7 @@ void* VariableLock::on_device(VariableState& variable, const std::shared_ptr<Dev
 void VariableLock::note_device_write(VariableState& variable) {
   check_held(variable);
   variable.version_ = variable.device_copy_.version = next_version();
-  variable.host_is_stale_ = true;
+  variable.host_is_stale_ = variable.device_copy_.was_written = true;
 }
 
 void VariableLock::check_held(const VariableState& variable) const {

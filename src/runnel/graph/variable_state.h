@@ -41,6 +41,8 @@ class VariableState final : public Object {
   Snapshot snapshot() const;
   /// The value's type and shape, which never takes a transfer. The type is invalid if there is no value.
   TensorSpec spec() const;
+  /// Whether a device made the latest write, so that the value is best used there.
+  bool was_written_on_device() const;
   /// Throws `FailedPrecondition` if there is no value.
   Tensor read() const;
   [[noreturn]] void throw_unset() const;
@@ -53,6 +55,7 @@ class VariableState final : public Object {
     std::shared_ptr<std::byte> memory;
     size_t bytes = 0;
     uint64_t version = 0;
+    bool was_written = false;
   };
 
   const Tensor& host_value() const {
@@ -90,7 +93,7 @@ class VariableLock {
   void assign(VariableState& variable, Tensor value);
 
   /// The address on `device` of a resource variable's plain elements, or null if they are not of that type and shape.
-  /// The device must have finished with them before the lock is let go.
+  /// All work on them must have been queued before the lock is let go.
   void* on_device(VariableState& variable, const std::shared_ptr<Device>& device, DType dtype, const Shape& shape);
   /// Declares that the elements that `on_device` gave are being changed.
   void note_device_write(VariableState& variable);

@@ -7,6 +7,23 @@ int Stages::add(Primitive primitive, std::vector<int> inputs, TensorSpec result)
   return input_count + static_cast<int>(list.size()) - 1;
 }
 
+int Stages::add_on_host(Kernel kernel, std::vector<int> inputs, TensorSpec result) {
+  const int number = add({}, std::move(inputs), std::move(result));
+  list.back().kernel = std::move(kernel);
+  return number;
+}
+
+int Stages::add_constant(Tensor value) {
+  const int number = add({}, {}, {value.dtype(), value.shape()});
+  list.back().constant = std::move(value);
+  return number;
+}
+
+void Stages::add_update(PlaceRows primitive, std::vector<int> inputs) {
+  add(std::move(primitive), std::move(inputs), {});
+  list.back().is_update = true;
+}
+
 Work elementwise(const ShapeContext& context, const Shape& shape, std::vector<int> inputs,
                  FunctionRef<std::vector<Expr>(std::span<const Expr>)> recipes) {
   Map map{.shape = shape};

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "runnel/base/memory.h"
 #include "runnel/base/module.h"
 
 namespace runnel {
@@ -32,18 +33,36 @@ std::shared_ptr<Device> open_device(const std::string& name, bool allow_tf32) {
   return device;
 }
 
-std::unique_ptr<DeviceContext> DeviceContext::open(const SessionOptions& options) {
+std::shared_ptr<DeviceContext> DeviceContext::open(const SessionOptions& options) {
+  if (!(DType::float32 | DType::float16 | DType::bfloat16).contains(options.precision)) {
+    throw InvalidArgument("the precision cannot be {}. Use float32, float16 or bfloat16.", options.precision);
+  }
   std::shared_ptr<Device> device =
       options.custom_device ? options.custom_device : open_device(options.device, options.allow_tf32);
-  return device ? std::make_unique<DeviceContext>(std::move(device)) : nullptr;
+  return device ? std::make_shared<DeviceContext>(std::move(device), options) : nullptr;
 }
 
-std::byte* DeviceContext::reserve(Buffer& buffer, Device::Memory (Device::*allocate)(size_t), size_t bytes) {
-  if (bytes > buffer.bytes) {
-    buffer = {};  // The old and the new may not both fit.
-    buffer = {(*device_.*allocate)(bytes), bytes};
+std::byte* DeviceContext::reserve_arena(size_t bytes) {
+  grow(arena_, &Device::allocate, bytes);
+  return arena_.memory.get();
+}
+
+std::byte* DeviceContext::reserve_staging(size_t bytes, bool may_not_wait) {
+  // Room for the scalars and small arrays of thousands of eager ops, between two waits.
+  constexpr size_t min_shared_bytes = size_t{1} << 20;
+  bytes = round_up(bytes, device_alignment);
+  if (busy_staging_bytes_ > 0 && (!may_not_wait || busy_staging_bytes_ + bytes > staging_.bytes)) {
+    device_->synchronize();
+    busy_staging_bytes_ = 0;
   }
-  return buffer.memory.get();
+  grow(staging_, &Device::allocate_staging, may_not_wait ? std::max(bytes, min_shared_bytes) : bytes);
+  return staging_.memory.get() + std::exchange(busy_staging_bytes_, may_not_wait ? busy_staging_bytes_ + bytes : 0);
+}
+
+void DeviceContext::grow(Buffer& buffer, Device::Memory (Device::*allocate)(size_t), size_t bytes) {
+  if (bytes <= buffer.bytes) return;
+  buffer = {};  // The old and the new may not both fit.
+  buffer = {(*device_.*allocate)(bytes), bytes};
 }
 
 }  // namespace runnel

@@ -11,35 +11,39 @@ namespace runnel {
 /// Loads the module for a name such as "gpu:1". Null for "cpu".
 std::shared_ptr<Device> open_device(const std::string& name, bool allow_tf32);
 
-/// A session's device, and the memory that its segments take turns to use.
+/// The device of a session or an eager context, and the memory that its segments take turns to use.
 class DeviceContext {
  public:
-  /// Null if the session has only the CPU.
-  static std::unique_ptr<DeviceContext> open(const SessionOptions& options);
-  explicit DeviceContext(std::shared_ptr<Device> device)
-      : device_(std::move(device)), heap_(device_->can_link() ? std::make_shared<DeviceHeap>(device_) : nullptr) {}
+  /// Null if the options ask only for the CPU.
+  static std::shared_ptr<DeviceContext> open(const SessionOptions& options);
+  DeviceContext(std::shared_ptr<Device> device, const SessionOptions& options)
+      : device_(std::move(device)), precision_(options.precision), logs_placement_(options.log_placement) {}
 
   const std::shared_ptr<Device>& device() const { return device_; }
-  /// Null unless values stay on the device between segments, which they do only if it has a link.
-  DeviceHeap* heap() const { return heap_.get(); }
-  /// Held for the whole of a segment, and taken before any variable's lock.
+  DType precision() const { return precision_; }
+  bool logs_placement() const { return logs_placement_; }
+
+  /// Held for the whole of a segment, and taken before any variable's lock. Only its holder may reserve.
   std::mutex& turn() { return turn_; }
-  /// Both only grow, and lose their contents when they do.
-  std::byte* reserve_arena(size_t bytes) { return reserve(arena_, &Device::allocate, bytes); }
-  std::byte* reserve_staging(size_t bytes) { return reserve(staging_, &Device::allocate_staging, bytes); }
+  /// It only grows, and loses its contents when it does.
+  std::byte* reserve_arena(size_t bytes);
+  /// Memory that no queued work uses. It is the same each time, unless the caller `may_not_wait` for its own work.
+  std::byte* reserve_staging(size_t bytes, bool may_not_wait);
 
  private:
   struct Buffer {
     Device::Memory memory;
     size_t bytes = 0;
   };
-  std::byte* reserve(Buffer& buffer, Device::Memory (Device::*allocate)(size_t), size_t bytes);
+  void grow(Buffer& buffer, Device::Memory (Device::*allocate)(size_t), size_t bytes);
 
   std::shared_ptr<Device> device_;
-  std::shared_ptr<DeviceHeap> heap_;
+  DType precision_;
+  bool logs_placement_;
   std::mutex turn_;
   Buffer arena_;
   Buffer staging_;
+  size_t busy_staging_bytes_ = 0;
 };
 
 }  // namespace runnel

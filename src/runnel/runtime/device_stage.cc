@@ -8,6 +8,11 @@
 namespace runnel {
 namespace {
 
+// The values that a loop carries take turns in two or three blocks of memory.
+constexpr size_t max_recordings = 4;
+// Every command of this many stands between all those before and all those after, so that ordering them is linear.
+constexpr int max_overlapping_commands = 256;
+
 struct Access {
   uintptr_t begin;
   uintptr_t end;
@@ -30,11 +35,6 @@ void keep_distinct(std::vector<T>& values) {
   values.erase(std::unique(values.begin(), values.end()), values.end());
 }
 
-template <class T>
-bool update(T& known, T now) {
-  return std::exchange(known, now) != now;
-}
-
 }  // namespace
 
 DeviceStage::DeviceStage(const Segment& segment, std::span<const PlannedStep> steps)
@@ -54,63 +54,67 @@ DeviceStage::DeviceStage(const Segment& segment, std::span<const PlannedStep> st
     for (const ArrayId output : planned.task.outputs) {
       const Array& array = trace.arrays[output];
       if (array.replaces != no_array) written_.push_back(trace.variables[array.variable].state);
+      downloads_ |= !array.on_device;
     }
   }
   keep_distinct(variable_numbers_);
   keep_distinct(written_);
   keep_distinct(outside_);
   for (const int number : variable_numbers_) variables_.push_back(trace.variables[number].state);
-  outside_addresses_.resize(outside_.size());
 }
 
 void DeviceStage::run(std::span<void* const> addresses, std::byte* arena, Profiler* profiler) {
+  run_locked(arena, /*waits=*/true, [&] { profiler ? run_timed(addresses, *profiler) : queue_or_replay(addresses); });
+}
+
+void DeviceStage::start(std::span<void* const> addresses, std::byte* arena) {
+  run_locked(arena, downloads_, [&] {
+    for (const PlannedStep& planned : steps_) queue_step(planned, addresses);
+  });
+}
+
+void DeviceStage::run_locked(std::byte* arena, bool waits, FunctionRef<void()> queue) {
   VariableLock lock(variables_);
-  const bool had_run = std::exchange(has_run_, false);
-  bool has_moved = update(arena_, arena) || !had_run;
-  for (size_t i = 0; i < outside_.size(); ++i) has_moved |= update(outside_addresses_[i], addresses[outside_[i]]);
+  arena_ = arena;
   for (const int number : variable_numbers_) {
     const Trace::Variable& variable = segment_.trace.variables[number];
     const Array& array = segment_.trace.arrays[variable.initial];
-    void* address = lock.on_device(*variable.state, segment_.device, array.dtype, array.shape);
-    if (!address) throw_variable_changed(*variable.state);
-    has_moved |= update(variable_addresses_[number], address);
+    variable_addresses_[number] = lock.on_device(*variable.state, segment_.device, array.dtype, array.shape);
+    if (!variable_addresses_[number]) throw_variable_changed(*variable.state);
   }
   for (VariableState* variable : written_) lock.note_device_write(*variable);
   try {
-    if (has_moved) replay_ = nullptr;
-    if (profiler) {
-      run_timed(addresses, *profiler);
-    } else {
-      queue(addresses, has_moved);
-    }
+    queue();
   } catch (...) {
-    segment_.device->synchronize();  // What was queued must end before the variables are let go.
+    segment_.device->drain();  // The next run will use the staging memory.
     throw;
   }
-  segment_.device->synchronize();
-  has_run_ = true;
+  if (waits) segment_.device->synchronize();
 }
 
-void DeviceStage::queue(std::span<void* const> addresses, bool has_moved) {
-  if (has_moved) {
-    for (const Device::Command& command : commands(addresses)) command.queue();
+void DeviceStage::queue_or_replay(std::span<void* const> addresses) {
+  all_addresses_ = variable_addresses_;
+  all_addresses_.push_back(arena_);
+  for (const ArrayId array : outside_) all_addresses_.push_back(addresses[array]);
+  const auto known = std::ranges::find(recordings_, all_addresses_, &Recording::addresses);
+  if (known == recordings_.end()) {
+    for (const PlannedStep& planned : steps_) queue_step(planned, addresses);
+    if (recordings_.size() == max_recordings) recordings_.pop_back();
+    recordings_.insert(recordings_.begin(), {all_addresses_});
     return;
   }
-  if (!replay_) {
-    std::vector<Device::Command> all = commands(addresses);
-    order(all, addresses);
-    replay_ = segment_.device->record(all);
-  }
-  replay_();
+  std::rotate(recordings_.begin(), known, known + 1);
+  std::function<void()>& replay = recordings_.front().replay;
+  if (!replay) replay = segment_.device->record(ordered_commands(addresses));
+  replay();
 }
 
 void DeviceStage::run_timed(std::span<void* const> addresses, Profiler& profiler) const {
-  const std::vector<Device::Command> all = commands(addresses);
-  for (size_t i = 0; i < all.size(); ++i) {
+  for (const PlannedStep& planned : steps_) {
     const Profiler::Clock::time_point start = Profiler::Clock::now();
-    all[i].queue();
+    queue_step(planned, addresses);
     segment_.device->synchronize();
-    profiler.record(segment_, steps_[i], start, 1, [&](ArrayId array) { return address_of(array, addresses); });
+    profiler.record(segment_, planned, start, 1, [&](ArrayId array) { return address_of(array, addresses); });
   }
 }
 
@@ -121,41 +125,39 @@ void* DeviceStage::address_of(ArrayId array, std::span<void* const> addresses) c
   return addresses[array];
 }
 
-std::vector<Device::Command> DeviceStage::commands(std::span<void* const> addresses) const {
-  std::vector<Device::Command> commands;
-  commands.reserve(steps_.size());
-  for (const PlannedStep& planned : steps_) {
-    commands.push_back({.queue = [this, &planned, addresses] {
-      SmallVector<const void*, 8> from;
-      SmallVector<void*, 4> to;
-      for (const ArrayId input : planned.task.inputs) from.push_back(address_of(input, addresses));
-      for (const ArrayId output : planned.task.outputs) to.push_back(address_of(output, addresses));
-      try {
-        planned.step.run({from, to, arena_ + planned.scratch_offset, ThreadPool::serial()});
-      } catch (...) {
-        rethrow_with_context(planned.task.origin->describe());
-      }
-    }});
+void DeviceStage::queue_step(const PlannedStep& planned, std::span<void* const> addresses) const {
+  SmallVector<const void*, 8> from;
+  SmallVector<void*, 4> to;
+  for (const ArrayId input : planned.task.inputs) from.push_back(address_of(input, addresses));
+  for (const ArrayId output : planned.task.outputs) to.push_back(address_of(output, addresses));
+  try {
+    planned.step.run({from, to, arena_ + planned.scratch_offset, ThreadPool::serial()});
+  } catch (...) {
+    rethrow_with_context(planned.task.origin->describe());
   }
-  return commands;
 }
 
 /// A command waits for those that write what it touches or read what it writes, unless it already does through another.
-void DeviceStage::order(std::span<Device::Command> commands, std::span<void* const> addresses) const {
+std::vector<Device::Command> DeviceStage::ordered_commands(std::span<void* const> addresses) const {
+  std::vector<Device::Command> commands;
+  commands.reserve(steps_.size());
   std::vector<Accesses> accesses(steps_.size());
-  for (size_t i = 0; i < steps_.size(); ++i) {
+  for (int i = 0; i < std::ssize(steps_); ++i) {
+    const PlannedStep& planned = steps_[i];
+    commands.push_back({.queue = [this, &planned, addresses] { queue_step(planned, addresses); }});
     const auto note = [&](const void* start, size_t bytes, bool writes) {
       const auto begin = reinterpret_cast<uintptr_t>(start);
       if (bytes > 0) accesses[i].push_back({begin, begin + bytes, writes});
     };
     const std::vector<Array>& arrays = segment_.trace.arrays;
-    for (const ArrayId id : steps_[i].task.inputs) note(address_of(id, addresses), arrays[id].bytes(), false);
-    for (const ArrayId id : steps_[i].task.outputs) note(address_of(id, addresses), arrays[id].bytes(), true);
-    note(arena_ + steps_[i].scratch_offset, steps_[i].step.scratch_bytes, true);
-  }
-  for (int i = 0; i < std::ssize(commands); ++i) {
+    for (const ArrayId id : planned.task.inputs) note(address_of(id, addresses), arrays[id].bytes(), false);
+    for (const ArrayId id : planned.task.outputs) note(address_of(id, addresses), arrays[id].bytes(), true);
+    note(arena_ + planned.scratch_offset, planned.step.scratch_bytes, true);
+    if (i > 0 && i % max_overlapping_commands == 0) note(nullptr, SIZE_MAX, true);
+
+    const int first = std::max(i - 1, 0) / max_overlapping_commands * max_overlapping_commands;
     std::vector<bool> is_awaited(i);
-    for (int earlier = i; earlier-- > 0;) {
+    for (int earlier = i; earlier-- > first;) {
       if (!is_awaited[earlier]) {
         if (!conflict(accesses[i], accesses[earlier])) continue;
         commands[i].after.push_back(earlier);
@@ -163,6 +165,7 @@ void DeviceStage::order(std::span<Device::Command> commands, std::span<void* con
       for (const int further : commands[earlier].after) is_awaited[further] = true;
     }
   }
+  return commands;
 }
 
 std::vector<DeviceStage> find_stages(const Segment& segment) {

@@ -9,7 +9,7 @@
 #include "runnel/graph/bound_op.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/variable_state.h"
-#include "runnel/runtime/engine.h"
+#include "runnel/runtime/eager_plan.h"
 #include "runnel/tensor/spare_strings.h"
 
 namespace runnel {
@@ -29,18 +29,37 @@ struct Entry {
   InputTypes input_types;
   BoundOp bound;
   OpState* state = nullptr;
+  /// Null unless there is a device that the op may use.
+  std::unique_ptr<OpPlan> on_device;
 };
+
+std::shared_ptr<Host> make_host(const EagerOptions& options) {
+  auto host = std::make_shared<Host>(options.threads);
+  host->device = DeviceContext::open({.device = options.device,
+                                      .allow_tf32 = options.allow_tf32,
+                                      .precision = options.precision,
+                                      .log_placement = options.log_placement,
+                                      .custom_device = options.custom_device});
+  return host;
+}
+
+/// Whether the op is made of primitives, or has no need of the elements that it is given.
+bool may_use_device(const Op& op) {
+  const OpSpec& spec = op.spec;
+  return !spec.traits.blocks && (spec.work || spec.stages || spec.device_stages || spec.traits.views_input ||
+                                 spec.traits.reads_only_shapes || op.name() == "ReadVariableOp");
+}
 
 }  // namespace
 
 struct Eager::State {
-  explicit State(const EagerOptions& options) : host(std::make_shared<Host>(options.threads)) {}
+  explicit State(const EagerOptions& options) : host(make_host(options)) {}
 
   std::shared_ptr<const Entry> entry_for(const Op& op, std::span<const AnyOperand> inputs, Attrs& attrs) {
     InputTypes types;
     size_t hash = hash_combine(reinterpret_cast<uintptr_t>(&op), attrs.empty() ? 0 : attrs.hash());
     for (const AnyOperand& input : inputs) {
-      types.push_back(input.tensor().dtype());
+      types.push_back(input.dtype());
       hash = hash_combine(hash, static_cast<size_t>(types.back()));
     }
     const std::scoped_lock lock(mutex);
@@ -68,6 +87,9 @@ struct Eager::State {
       for (const auto& [name, value] : entry->bound.attrs()) key += fmt::format(" {}={}", name, value);
       entry->state = &resources.op_state(key);
     }
+    if (host->device && may_use_device(op)) {
+      entry->on_device = std::make_unique<OpPlan>(host, entry->bound, entry->state);
+    }
     return entry;
   }
 
@@ -86,6 +108,20 @@ struct Eager::State {
     }
   }
 
+  void run_on_cpu(const Entry& entry, std::span<const AnyOperand> inputs, Eager& eager,
+                  std::vector<AnyOperand>& results) {
+    const size_t count = entry.bound.output_types().size();
+    results.reserve(count);
+    Tensor only;
+    std::vector<Tensor> several(count == 1 ? 0 : count);
+    const std::span<Tensor> outputs = count == 1 ? std::span(&only, 1) : several;
+    run(entry, inputs, outputs);
+    if (count == 1 && entry.bound.output_types()[0].is_ref) only = object_of<VariableState>(only).read();
+    for (Tensor& output : outputs) {
+      results.emplace_back(eager, std::make_shared<const Tensor>(std::move(output).retained()));
+    }
+  }
+
   const std::shared_ptr<Host> host;
   ThreadPool& pool = host->pool;
   Resources& resources = host->resources;
@@ -93,7 +129,7 @@ struct Eager::State {
   std::unordered_multimap<size_t, std::shared_ptr<const Entry>> entries;
 };
 
-Eager::Eager(EagerOptions options) : state_(std::make_unique<State>(options)) {}
+Eager::Eager(const EagerOptions& options) : state_(std::make_unique<State>(options)) {}
 
 Eager::~Eager() {
   state_.reset();
@@ -104,21 +140,15 @@ Results Eager::apply(const Op& op, std::span<const AnyOperand> inputs, Attrs att
   if (FunctionBuilder* builder = FunctionBuilder::tracing(*this)) return builder->apply(op, inputs, std::move(attrs));
   Results results;
   std::shared_ptr<const Entry> entry;
+  bool is_for_device = false;
   try {
     entry = state_->entry_for(op, inputs, attrs);
-    const size_t count = entry->bound.output_types().size();
-    results.outputs.reserve(count);
-    Tensor only;
-    std::vector<Tensor> several(count == 1 ? 0 : count);
-    const std::span<Tensor> outputs = count == 1 ? std::span(&only, 1) : several;
-    state_->run(*entry, inputs, outputs);
-    if (count == 1 && entry->bound.output_types()[0].is_ref) only = object_of<VariableState>(only).read();
-    for (Tensor& output : outputs) {
-      results.outputs.emplace_back(*this, std::make_shared<const Tensor>(std::move(output).retained()));
-    }
+    is_for_device = entry->on_device && uses_device(*this);
+    if (!is_for_device) state_->run_on_cpu(*entry, inputs, *this, results.outputs);
   } catch (...) {
     rethrow_with_context(op.name());
   }
+  if (is_for_device) results.outputs = entry->on_device->run(*this, inputs);  // A plan names the op itself.
   OpRecorder::record_in_all(op, entry->bound.attrs(), inputs, results.outputs);
   return results;
 }

@@ -4,6 +4,15 @@
 
 namespace runnel {
 
+Engine::Engine(const Graph& graph, const SessionOptions& options)
+    : graph(graph),
+      options(options),
+      host(std::make_shared<Host>(options.threads)),
+      device(DeviceContext::open(options)) {}
+
+Engine::Engine(const Graph& graph, std::shared_ptr<Host> shared, Use use)
+    : graph(graph), use(use), host(std::move(shared)), device(is_eager() ? host->device : nullptr) {}
+
 Plan& Engine::plan_of(const FunctionName& function) {
   const AttrValue key(function);
   const std::scoped_lock lock(mutex_);

@@ -31,12 +31,26 @@ struct Host {
   ThreadPool pool;
   Resources resources;
   const std::shared_ptr<FunctionRunner> functions;
+  /// Null unless it is that of an eager context with a device.
+  std::shared_ptr<DeviceContext> device;
 };
 
 /// What all the plans and runs of one session share.
 struct Engine {
-  Engine(const Graph& graph, const SessionOptions& options, std::shared_ptr<Host> shared = nullptr)
-      : graph(graph), options(options), host(shared ? std::move(shared) : std::make_shared<Host>(options.threads)) {}
+  enum class Use : uint8_t {
+    session,
+    /// For a dataset's functions, and for eager ones with no device to use.
+    host_only,
+    // The results of these two stay on the device.
+    eager_function,
+    /// Every set of shapes is specialised, and a run does not wait for the device unless it has to.
+    eager_op,
+  };
+
+  Engine(const Graph& graph, const SessionOptions& options);
+  Engine(const Graph& graph, std::shared_ptr<Host> shared, Use use);
+
+  bool is_eager() const { return use == Use::eager_function || use == Use::eager_op; }
 
   /// The plan of a function that calls itself.
   Plan& plan_of(const FunctionName& function);
@@ -46,12 +60,13 @@ struct Engine {
   void check_can_run() const;
 
   const Graph& graph;
+  const Use use = Use::session;
   const SessionOptions options;
   const std::shared_ptr<Host> host;
   ThreadPool& pool = host->pool;
   Resources& resources = host->resources;
-  /// Null if the session has only the CPU.
-  const std::unique_ptr<DeviceContext> device = DeviceContext::open(options);
+  /// Null if it has only the CPU.
+  const std::shared_ptr<DeviceContext> device;
   WeightCache weights;
   Lender<ScratchBuffer> arenas;
   std::atomic<bool> is_closed = false;

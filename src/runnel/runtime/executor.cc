@@ -48,7 +48,7 @@ auto blaming(const Instruction& instruction, const Body& body) {
 bool run_on_device_tensor(const BoundOp& op, const KernelContext::Site& site,
                           std::span<const KernelContext::Input> inputs, std::span<Tensor> outputs) {
   const ValueInfo output{.dtype = DType::variant, .shape = {}};
-  return op.run_kernel(site, inputs, outputs, {&output, 1});
+  return call_kernel(op.kernel(), site, inputs, outputs, {&output, 1});
 }
 
 }  // namespace
@@ -98,13 +98,15 @@ void Executor::finish() try {
 }
 
 std::vector<Tensor> Executor::take_results() {
+  if (!run_.engine.is_eager()) {
+    for (const ValueId id : plan_.program().main.results) bring_home(id);
+  }
   gather_results(plan_.program().main);
   is_clean_ = true;
   return std::move(results_);
 }
 
 std::span<Tensor> Executor::gather_results(const Region& region) {
-  if (has_device_tensors_) std::ranges::for_each(region.results, [&](ValueId id) { bring_home(id); });
   results_.clear();
   results_.reserve(region.results.size());
   for (const ValueId id : region.results) results_.push_back(id == no_value ? Tensor() : slots_[id]);
@@ -113,12 +115,18 @@ std::span<Tensor> Executor::gather_results(const Region& region) {
 }
 
 void Executor::bring_home(ValueId id) {
-  if (id == no_value) return;
-  if (const DeviceTensor* tensor = DeviceTensor::in(slots_[id])) slots_[id] = tensor->download();
+  if (!has_device_tensors_ || id == no_value) return;
+  if (const DeviceTensor* tensor = DeviceTensor::in(slots_[id])) slots_[id] = Tensor(tensor->on_host());
 }
 
 void Executor::bring_inputs_home(const Instruction& instruction) {
-  if (!takes_device_tensor(instruction)) for_each_use(instruction, [&](ValueId id) { bring_home(id); });
+  if (instruction.kind == Kind::branch) bring_home(instruction.inputs[0]);
+  if (instruction.kind == Kind::split) bring_home(instruction.inputs[1]);
+  if (instruction.kind != Kind::op) return;
+  Device& device = *run_.engine.device->device();
+  const bool keeps_first = takes_device_tensor(instruction, device);
+  if (keeps_first) device.synchronize();  // A link does not wait for the work of eager ops.
+  for (const ValueId id : std::span(instruction.inputs).subspan(keeps_first ? 1 : 0)) bring_home(id);
 }
 
 void Executor::release(std::span<const ValueId> values) {
@@ -291,6 +299,7 @@ void Executor::check_still_wanted() const {
 /// Whether the test, which has just run, holds.
 bool Executor::take_verdict(const Instruction& loop) {
   const Region& test = loop.regions[Instruction::test];
+  bring_home(test.results[0]);
   const bool holds = blaming(loop, [&] { return is_true(slots_[test.results[0]]); });
   release(test.leftovers);
   return holds;

@@ -22,7 +22,7 @@ class Executor {
   bool advance();
   /// Runs to the end, sleeping while everything waits.
   void finish();
-  /// A dead result is invalid.
+  /// A dead result is invalid. For eager code, one may hold a `DeviceTensor`.
   std::vector<Tensor> take_results();
 
  private:
@@ -62,8 +62,8 @@ class Executor {
   std::vector<Tensor> results_;
   /// Null unless it does the work of a pass for a `Wave`.
   const std::atomic<bool>* is_unwanted_ = nullptr;
-  /// Whether a slot may hold a `DeviceTensor`, which only segments and some collectives can read.
-  const bool has_device_tensors_ = run_.engine.device && run_.engine.device->heap();
+  /// Whether a slot may hold a `DeviceTensor`, which of the ops outside segments only some collectives can read.
+  const bool has_device_tensors_ = run_.engine.device != nullptr;
   bool is_clean_ = false;
 };
 

@@ -16,7 +16,7 @@ class FunctionPlan final : public PreparedFunction {
   FunctionPlan(std::shared_ptr<const Graph> library, const FunctionName& name, Host& host)
       : library_(std::move(library)),
         function_(library_->function(name)),
-        engine_(*library_, {}, {std::shared_ptr<void>(), &host}),
+        engine_(*library_, {std::shared_ptr<void>(), &host}, Engine::Use::host_only),
         plan_(Subgraph::of(*function_, name.name + "/"), engine_, &op_states_) {}
 
   void call(std::vector<Tensor>& values, const Caller& caller) override {

@@ -26,9 +26,9 @@ class Plan {
  public:
   /// Its ops keep their own state in `op_states`, or if that is null with the engine's resources.
   Plan(const Subgraph& subgraph, Engine& engine, Resources* op_states = nullptr)
-      : program_(compile(subgraph, engine.graph, engine.resources, op_states ? *op_states : engine.resources,
-                         engine.pool, engine.options.optimize)),
-        segments_(program_.site_count) {}
+      : Plan(compile(subgraph, engine.graph, engine.resources, op_states ? *op_states : engine.resources, engine.pool,
+                     engine.options.optimize, engine.device != nullptr)) {}
+  explicit Plan(Program program) : program_(std::move(program)), segments_(program_.site_count) {}
 
   const Program& program() const { return program_; }
   SegmentCache& segments_at(int site) { return segments_[site]; }

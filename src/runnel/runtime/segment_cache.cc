@@ -30,8 +30,27 @@ int64_t cost_in_runs(const Trace& trace) {
 /// Of the shapes that `slots` have where the trace has its inputs.
 size_t hash_of_inputs(const Trace& trace, std::span<const Tensor> slots) {
   size_t hash = 0;
-  for (const Trace::Input& input : trace.inputs) hash = hash_with_shape(hash, slots[input.slot]);
+  for (const Trace::Input& input : trace.inputs) {
+    const DeviceTensor* on_device = DeviceTensor::in(slots[input.slot]);
+    hash = hash_with_shape(hash, on_device ? on_device->outline() : slots[input.slot]);
+  }
   return hash;
+}
+
+Segment prepare_for_device(Trace trace, const Program& program, Engine& engine) {
+  const DeviceContext& context = *engine.device;
+  if (engine.options.optimize) {
+    optimize_for_device(trace, context.precision());
+  } else {
+    narrow_products(trace, context.precision());
+  }
+  choose_sides_of_outputs(trace, program, *context.device(), engine.is_eager());
+  Segment segment = prepare_segment(std::move(trace), engine.pool, context.device());
+  if (context.logs_placement() && !segment.steps.empty()) {
+    const std::string text = describe_placement(segment);
+    if (!log_text(LogLevel::info, text)) std::fputs(text.c_str(), stderr);
+  }
+  return segment;
 }
 
 }  // namespace
@@ -53,29 +72,23 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   if (std::ranges::any_of(candidates(slots, std::exchange(memory.hits, 0)), try_run))
     return {true, memory.runner->end()};
   const Verdict verdict = judge(stretch, slots);
-  if (!verdict.specialises) return {false, verdict.usual_end};
-
   Engine& engine = run.engine;
+  const bool is_eager_op = engine.use == Engine::Use::eager_op;
+  if (!verdict.specialises && !is_eager_op) return {false, verdict.usual_end};
+
   const bool is_for_cpu = engine.options.optimize && !engine.device;
   Stretch wanted = stretch;
-  wanted.is_for_cpu = is_for_cpu;
-  wanted.may_unroll = is_for_cpu && verdict.may_unroll;
+  wanted.optimizes = engine.options.optimize;
+  wanted.may_unroll = wanted.optimizes && verdict.may_unroll;
+  wanted.pins_offsets = is_eager_op;
   Trace traced = trace(wanted, slots, engine.resources);
   note_tracing(traced, is_for_cpu && traced.end != stretch.begin);
   const int end = traced.end;
   if (end == stretch.begin) return {false, end + 1};
-  if (is_for_cpu) {
-    optimize_for_cpu(traced, engine.pool.threads());
-  } else if (engine.options.optimize) {
-    optimize(traced);
-  }
+  if (is_for_cpu) optimize_for_cpu(traced, engine.pool.threads());
   refused = nullptr;
-  if (engine.device && engine.device->heap()) choose_outputs_to_stay(traced, stretch.region);
-  Segment segment = prepare_segment(std::move(traced), engine.pool, engine.device ? engine.device->device() : nullptr);
-  if (engine.device && engine.options.log_placement) {
-    const std::string text = describe_placement(segment);
-    if (!log_text(LogLevel::info, text)) std::fputs(text.c_str(), stderr);
-  }
+  Segment segment = engine.device ? prepare_for_device(std::move(traced), stretch.program, engine)
+                                  : prepare_segment(std::move(traced), engine.pool, nullptr);
   return {try_run(std::make_shared<SharedSegment>(std::move(segment))), end};
 }
 

@@ -13,9 +13,14 @@ void* address_of(const Tensor& tensor) { return const_cast<void*>(tensor.data())
 
 }  // namespace
 
+SharedSegment::~SharedSegment() {
+  if (segment_.device) segment_.device->drain();  // Its kernels go with it.
+}
+
 bool SharedSegment::accepts(std::span<const Tensor> slots) const {
   return std::ranges::all_of(segment_.trace.inputs, [&](const Trace::Input& input) {
     if (!input.guard.matches(slots[input.slot])) return false;
+    if (input.variable && input.variable->lock() != slots[input.slot].item<Resource>().object) return false;
     // The guard sees only the variant around a tensor on a device.
     const DeviceTensor* held = segment_.device ? DeviceTensor::in(slots[input.slot]) : nullptr;
     return !held || held->shape() == segment_.trace.arrays[input.array].shape;
@@ -128,17 +133,21 @@ void SegmentRunner::release_held() {
 Tensor SegmentRunner::tensor_of(const View& view) const {
   const Tensor* whole = tensors_[view.array];
   if (!whole) return Tensor::wrap(trace_.arrays[view.array].dtype, view.shape, addresses_[view.array]);
-  return whole->shape() == view.shape || trace_.arrays[view.array].on_device ? *whole : whole->reshaped(view.shape);
+  if (trace_.arrays[view.array].on_device) return DeviceTensor::boxed(DeviceTensor::in(*whole)->reshaped(view.shape));
+  return whole->shape() == view.shape ? *whole : whole->reshaped(view.shape);
 }
 
-void SegmentRunner::bind_device_tensors(DeviceHeap& heap) {
+void SegmentRunner::bind_device_tensors() {
   const auto bind_if_on_device = [&](ArrayId id) {
     if (id != no_array && trace_.arrays[id].on_device) bind(id, DeviceTensor::in(*tensors_[id])->address());
   };
   for (const Trace::Input& input : trace_.inputs) bind_if_on_device(input.array);
   for (const Trace::Output& output : trace_.outputs) {
     const Array& array = trace_.arrays[output.view.array];
-    if (array.on_device) held_[output.view.array] = heap.allocate(array.dtype, array.shape);
+    if (Tensor& held = held_[output.view.array];
+        array.on_device && array.source != Array::Source::input && !held.valid()) {
+      held = DeviceTensor::boxed(DeviceTensor::allocate(*segment_.device, array.dtype, array.shape));
+    }
     bind_if_on_device(output.view.array);
   }
 }
@@ -147,14 +156,15 @@ void SegmentRunner::run_with_device(const Run& run) {
   DeviceContext& context = *run.engine.device;
   const std::scoped_lock turn(context.turn());
   try {
-    if (std::byte* arena = context.reserve_staging(segment_.arena_bytes); arena != arena_) bind_arena(arena);
+    const bool is_one_op = run.engine.use == Engine::Use::eager_op;
+    if (std::byte* arena = context.reserve_staging(segment_.arena_bytes, is_one_op); arena != arena_) bind_arena(arena);
     std::byte* device_arena = context.reserve_arena(segment_.device_arena_bytes);
-    if (context.heap()) bind_device_tensors(*context.heap());
+    bind_device_tensors();
     const PlannedStep* next = segment_.steps.data();
     for (DeviceStage& stage : shared_->stages()) {
       run_steps({next, stage.steps().data()}, run);
       if (run.deadline) run.check_still_wanted();
-      stage.run(addresses_, device_arena, run.profiler);
+      is_one_op ? stage.start(addresses_, device_arena) : stage.run(addresses_, device_arena, run.profiler);
       next = std::to_address(stage.steps().end());
     }
     run_steps({next, std::to_address(segment_.steps.end())}, run);
@@ -283,7 +293,7 @@ void SegmentRunner::run_kernel(const PlannedStep& planned, const Run& run) {
   if (task.rechecks) {
     origin.op->run(site, inputs, outputs);
   } else {
-    origin.op->run_kernel(site, inputs, outputs, task.output_infos);
+    call_kernel(task.kernel(), site, inputs, outputs, task.output_infos);
   }
 
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -14,6 +14,9 @@ namespace runnel {
 class SharedSegment {
  public:
   explicit SharedSegment(Segment segment) : segment_(std::move(segment)), stages_(find_stages(segment_)) {}
+  ~SharedSegment();
+  SharedSegment(const SharedSegment&) = delete;
+  SharedSegment& operator=(const SharedSegment&) = delete;
 
   const Segment& segment() const { return segment_; }
   bool accepts(std::span<const Tensor> slots) const;
@@ -48,7 +51,7 @@ class SegmentRunner {
   void bind(ArrayId root, void* address);
   void hold(ArrayId array, Tensor tensor);
   Tensor tensor_of(const View& view) const;
-  void bind_device_tensors(DeviceHeap& heap);
+  void bind_device_tensors();
   void run_with_device(const Run& run);
   void run_steps(std::span<const PlannedStep> steps, const Run& run);
   void allocate_for(const PlannedStep& planned);

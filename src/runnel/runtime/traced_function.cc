@@ -9,29 +9,6 @@
 #include "runnel/graph/function_builder.h"
 #include "runnel/graph/recording.h"
 #include "runnel/runtime/eager_plan.h"
-#include "runnel/runtime/executor.h"
-
-namespace runnel {
-
-Operands run_eagerly(Plan& plan, Engine& engine, Eager& eager, std::span<const AnyOperand> arguments,
-                     std::span<const AnyOperand> captures) {
-  const FlushDenormals flush;
-  const Lender<ScratchBuffer>::Loan arena = engine.arenas.borrow();
-  const Run run{engine, *arena, std::nullopt};
-  Executor executor(plan, run);
-  size_t next = 0;
-  for (const AnyOperand& argument : arguments) executor.set_argument(next++, argument.tensor().borrowed());
-  for (const AnyOperand& handle : captures) executor.set_argument(next++, handle.tensor().borrowed());
-  executor.finish();
-  Operands results;
-  for (Tensor& value : executor.take_results()) {
-    if (!value.valid()) throw InvalidArgument("result {} is on a branch that was not taken", results.size());
-    results.push_back(eager.constant(value.is_unique() ? std::move(value) : value.copy()));
-  }
-  return results;
-}
-
-}  // namespace runnel
 
 namespace runnel::detail {
 namespace {
@@ -51,7 +28,7 @@ bool same_type(const ValueInfo& a, const ValueInfo& b) {
 class TracedPlan {
  public:
   TracedPlan(Eager& eager, const std::string& name, const FlatFunction& function, std::vector<ValueInfo> parameters)
-      : parameters_(std::move(parameters)), engine_(library_, {}, host_of(eager)) {
+      : parameters_(std::move(parameters)), engine_(library_, host_of(eager), use_for_function(eager)) {
     FunctionBuilder builder(eager, library_);
     builder.trace(parameters_, function);
     captures_ = builder.captured();
@@ -64,7 +41,8 @@ class TracedPlan {
   }
 
   bool serves(const Eager& eager, std::span<const ValueInfo> parameters) const {
-    return engine_.host == host_of(eager) && std::ranges::equal(parameters, parameters_, same_type);
+    return engine_.host == host_of(eager) && engine_.use == use_for_function(eager) &&
+           std::ranges::equal(parameters, parameters_, same_type);
   }
 
   Operands run(Eager& eager, const Operands& arguments) {

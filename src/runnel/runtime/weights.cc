@@ -57,7 +57,7 @@ void run_steady_step(const Segment& segment, const PlannedStep& planned, Arrays&
     for (const View& operand : task.operands) {
       inputs.push_back({&operands.emplace_back(arrays[operand.array]->reshaped(operand.shape)), false});
     }
-    task.origin->op->run_kernel({pool, resources, task.origin->name}, inputs, outputs, task.output_infos);
+    call_kernel(task.kernel(), {pool, resources, task.origin->name}, inputs, outputs, task.output_infos);
   }
   for (size_t i = 0; i < outputs.size(); ++i)
     arrays[task.outputs[i]] = std::make_shared<Tensor>(std::move(outputs[i]).retained());
@@ -103,6 +103,7 @@ std::shared_ptr<const SteadyArrays> WeightCache::derive(const Segment& segment, 
   for (const Trace::Variable& variable : trace.variables) {
     const Array& array = trace.arrays[variable.initial];
     if (!array.is_steady) continue;
+    if (segment.device && variable.state->was_written_on_device()) return nullptr;
     auto [value, version] = variable.state->snapshot();
     if (!array.fits(value)) return nullptr;
     weights->versions.emplace_back(variable.state, version);

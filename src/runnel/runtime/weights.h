@@ -25,7 +25,8 @@ struct SteadyArrays {
 /// Lets all the plans of a session share each derived array, for as long as one of them holds it.
 class WeightCache {
  public:
-  /// Null if a variable no longer has the type and shape that the segment was made for, or if a step fails.
+  /// Null if a step fails, or if a variable no longer has the type and shape that the segment was made for, or has
+  /// since been trained on the segment's device.
   std::shared_ptr<const SteadyArrays> derive(const Segment& segment, ThreadPool& pool, Resources& resources);
 
  private:

@@ -4,8 +4,10 @@
 
 #include "runnel/autodiff/forward_ops.h"
 #include "runnel/distributed/shares.h"
+#include "runnel/graph/control_flow.h"
 #include "runnel/graph/function_builder.h"
 #include "runnel/summary/summaries.h"
+#include "runnel/train/loss_scale.h"
 #include "runnel/train/numbers.h"
 #include "runnel/train/replication.h"
 #include "runnel/variables/store.h"
@@ -179,6 +181,14 @@ Optimizer Optimizer::with_rate_summary(std::string tag) const {
   return copy;
 }
 
+Optimizer Optimizer::with_loss_scale(LossScaleOptions options) const {
+  check_positive(options.initial, "the initial loss scale");
+  check_at_least(options.growth_interval, 0, "growth_interval");
+  Optimizer copy = *this;
+  copy.loss_scale_ = options;
+  return copy;
+}
+
 Operation Optimizer::minimize(const AnyOperand& loss, const VariableList& variables, StepOptions options) const {
   const std::vector<Gradient> gradients = compute_gradients(loss, variables, options);
   // The loss may read variables in ways that no gradient depends on.
@@ -199,14 +209,25 @@ void Optimizer::minimize(Tape& tape, const AnyOperand& loss, StepOptions options
 }
 
 std::vector<Gradient> Optimizer::compute_gradients(const AnyOperand& loss, const std::vector<AnyVariable>& variables,
-                                                   StepOptions options) {
+                                                   StepOptions options) const {
   const HoldExactName hold(loss.scope());
-  return sparse_gradients(losses_for(loss, options), handles_of(variables));
+  const std::vector<AnyOperand> losses = losses_for(loss, options);
+  const auto differentiate = [&](std::span<const AnyOperand> upstream) {
+    return sparse_gradients(losses, handles_of(variables), upstream);
+  };
+  if (!loss_scale_ || variables.empty()) return differentiate({});
+  return LossScale(Step(slots_, variables, {}), *loss_scale_).gradients(losses, differentiate);
 }
 
 std::vector<Gradient> Optimizer::compute_gradients(Tape& tape, const AnyOperand& loss,
-                                                   const std::vector<AnyVariable>& variables, StepOptions options) {
-  return tape.sparse_gradient(losses_for(loss, options), handles_of(variables));
+                                                   const std::vector<AnyVariable>& variables,
+                                                   StepOptions options) const {
+  const std::vector<AnyOperand> losses = losses_for(loss, options);
+  const auto differentiate = [&](std::span<const AnyOperand> upstream) {
+    return tape.sparse_gradient(losses, handles_of(variables), upstream);
+  };
+  if (!loss_scale_ || variables.empty()) return differentiate({});
+  return LossScale(Step(slots_, variables, {}), *loss_scale_).gradients(losses, differentiate);
 }
 
 Operation Optimizer::apply_gradients(const std::vector<AnyOperand>& gradients,
@@ -234,6 +255,8 @@ Operation Optimizer::apply_gradients(std::span<const Gradient> gradients, const 
 void Optimizer::add_updates(Step& step) const {
   const Scope scope = step.scope();
   const HoldExactName hold(scope);
+  // Clipping would hide an overflow, so this comes first.
+  const AnyOperand is_finite = loss_scale_ ? LossScale(step, *loss_scale_).judge(step) : AnyOperand();
   for (const GradientTransform& transform : transforms_) step.changes_ = transformed(step.changes_, transform);
   step.rate_ = learning_rate_.operand(scope, [&]() -> AnyOperand {
     VariableStore* store = VariableStore::current(scope);
@@ -241,7 +264,10 @@ void Optimizer::add_updates(Step& step) const {
   });
   if (!rate_tag_.empty()) summary::scalar(rate_tag_, step.rate_);
   const ControlDependencies after_gradients(scope, {when_ready(step)});
-  algorithm_(step);
+  if (!loss_scale_) return algorithm_(step);
+  // A branch runs its own updates, and nothing outside it can wait for them.
+  Step guarded = step;
+  step.add(cond(is_finite, [&] { algorithm_(guarded); }, [] {}));
 }
 
 AnyVariable Optimizer::slot(const AnyVariable& variable, std::string_view name) const {

@@ -29,7 +29,7 @@ void TFE_ContextOptionsSetConfig(TFE_ContextOptions* options, const void* config
 TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status);
 void TFE_DeleteContext(TFE_Context* context);
 void TFE_ContextClearCaches(TFE_Context* context);
-TF_DeviceList* TFE_ContextListDevices(TFE_Context*, TF_Status* status);
+TF_DeviceList* TFE_ContextListDevices(TFE_Context* context, TF_Status* status);
 void TFE_ContextAddFunction(TFE_Context* context, TF_Function* function, TF_Status* status);
 void TFE_ContextAddFunctionDef(TFE_Context* context, const char* message, size_t length, TF_Status* status);
 void TFE_ContextRemoveFunction(TFE_Context* context, const char* name, TF_Status* status);
@@ -55,7 +55,7 @@ const char* TFE_TensorHandleDeviceName(TFE_TensorHandle* handle, TF_Status* stat
 const char* TFE_TensorHandleBackingDeviceName(TFE_TensorHandle* handle, TF_Status* status);
 TF_Tensor* TFE_TensorHandleResolve(TFE_TensorHandle* handle, TF_Status* status);
 TFE_TensorHandle* TFE_TensorHandleCopySharingTensor(TFE_TensorHandle* handle, TF_Status* status);
-TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* handle, TFE_Context*, const char* device,
+TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* handle, TFE_Context* context, const char* device,
                                                TF_Status* status);
 
 /* Ops. `name` is that of an op or of one of the context's functions. */

@@ -1,11 +1,13 @@
 // Ops that make a tensor out of one or two repeated elements.
 
 #include "runnel/api/math.h"
+#include "runnel/compute/expr_math.h"
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/containers/tensor_list.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -85,6 +87,26 @@ Kernel one_hot_kernel(const Attrs& attrs) {
   };
 }
 
+std::optional<Stages> one_hot_stages(const ShapeContext& c) {
+  const DType dtype = c.output_dtype(0);
+  if (!(real_numbers | DType::boolean).contains(dtype)) return std::nullopt;
+  const Shape& shape = c.output(0);
+  const int axis = normalize_axis(c.attr<int64_t>("axis"), shape.rank());
+  Strided along_axis = broadcast_strides({}, shape);
+  const Strided everywhere = along_axis;
+  along_axis.strides[axis] = 1;
+  const Expr is_hot = cast(Expr::input(0, c.dtype(0)), DType::int64) == Expr::input(1, DType::int64);
+  const Map map{.shape = shape,
+                .inputs = {{c.dtype(0), broadcast_strides(with_size(shape, axis, 1), shape)},
+                           {DType::int64, along_axis},
+                           {dtype, everywhere},
+                           {dtype, everywhere}},
+                .outputs = {select(is_hot, Expr::input(2, dtype), Expr::input(3, dtype))}};
+  Stages stages(c);
+  stages.outputs = {stages.add(map, {0, add_counting(stages, shape[axis]), 2, 3}, {dtype, shape})};
+  return stages;
+}
+
 }  // namespace
 
 OpTable fill_ops() {
@@ -107,7 +129,11 @@ OpTable fill_ops() {
        .shape = [](ShapeContext& c) { c.set_output(0, c.new_shape(0)); },
        .kernel = plain_kernel(empty_kernel),
        .gradient = no_gradient},
-      {.name = "OneHot", .shape = one_hot_rule, .kernel = one_hot_kernel, .gradient = no_gradient},
+      {.name = "OneHot",
+       .shape = one_hot_rule,
+       .device_stages = one_hot_stages,
+       .kernel = one_hot_kernel,
+       .gradient = no_gradient},
   };
 }
 

@@ -9,6 +9,7 @@
 #include "runnel/graph/variable_state.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
+#include "runnel/ops/array/stages.h"
 
 namespace runnel {
 namespace {
@@ -64,18 +65,44 @@ void resource_gather_rule(ShapeContext& c) {
   c.set_output(0, resource_gather_shape(c.variable(0), c.output_dtype(0), c.shape(1), batch_dims_attr(c.attrs())));
 }
 
+/// Gives them as int64.
+Tensor checked_indices(const Tensor& indices, const Shape& params, int axis, ThreadPool& pool) {
+  Tensor wide = wide_indices(indices, pool);
+  const auto rows = wide.values<int64_t>();
+  const auto bad =
+      std::ranges::find_if(rows, [length = params[axis]](int64_t row) { return row < 0 || row >= length; });
+  if (bad == rows.end()) return wide;
+  throw InvalidArgument("index {}, at position {}, is out of range for axis {} of shape {}", *bad, bad - rows.begin(),
+                        axis, params);
+}
+
 void gather_from(const Tensor& params, int axis, int64_t batch_dims, KernelContext& c) {
   Tensor& output = c.output(0);
   if (output.size() == 0) return;
   const Tensor indices = c.input(1).dtype() == DType::int32 ? c.input(1) : wide_indices(c.input(1), c.pool());
   const int64_t batches = AroundAxis(params.shape(), count_batch_axes(batch_dims, indices.shape())).outer;
   const AroundAxis layout(params.shape(), axis);
-  if (gather_rows_in_batches(params, layout, indices, batches, output, c.pool())) return;
-  const Tensor wide = wide_indices(indices, c.pool());
-  const auto rows = wide.values<int64_t>();
-  const auto bad = std::ranges::find_if(rows, [&](int64_t row) { return row < 0 || row >= layout.length; });
-  throw InvalidArgument("index {}, at position {}, is out of range for axis {} of shape {}", *bad, bad - rows.begin(),
-                        axis, params.shape());
+  if (!gather_rows_in_batches(params, layout, indices, batches, output, c.pool())) {
+    checked_indices(indices, params.shape(), axis, c.pool());
+  }
+}
+
+std::optional<Stages> gather_stages(const ShapeContext& c) {
+  const bool is_variable = c.dtype(0) == DType::resource;
+  const Shape params = is_variable ? c.variable(0).shape : c.shape(0);
+  const int batch_axes = count_batch_axes(batch_dims_attr(c.attrs()), c.shape(1));
+  const int64_t given = c.input_count() > axis_input ? c.index(axis_input).value_or(0) : is_variable ? batch_axes : 0;
+  const int axis = normalize_axis(given, params.rank());
+  const int64_t batches = AroundAxis(params, batch_axes).outer;
+  const AroundAxis layout(params, axis);
+  Stages stages(c);
+  const int picks = add_picks(stages, 1, c.shape(1).size(), [=](const Tensor& indices, ThreadPool& pool) {
+    return checked_indices(indices, params, axis, pool);
+  });
+  const PickRows pick{c.output_dtype(0),           batches,     layout.outer / batches, layout.length,
+                      c.shape(1).size() / batches, layout.inner};
+  stages.outputs = {stages.add(pick, {0, picks}, {pick.dtype, c.output(0)})};
+  return stages;
 }
 
 Kernel gather_kernel(const Attrs& attrs) {
@@ -140,6 +167,7 @@ void resource_gather_gradient(GradientContext& g) {
 OpSpec gather_op(std::string_view name) {
   return {.name = name,
           .shape = gather_rule,
+          .device_stages = gather_stages,
           .kernel = gather_kernel,
           .gradient = gather_gradient,
           .traits = {.rearranges = true}};
@@ -152,6 +180,7 @@ OpTable gather_ops() {
           gather_op("GatherV2"),
           {.name = "ResourceGather",
            .shape = resource_gather_rule,
+           .device_stages = gather_stages,
            .kernel = resource_gather_kernel,
            .gradient = resource_gather_gradient}};
 }

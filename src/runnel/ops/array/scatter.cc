@@ -4,12 +4,14 @@
 #include <atomic>
 #include <functional>
 
+#include "runnel/compute/expr_math.h"
 #include "runnel/compute/map/folds.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/compute/tuples.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
 #include "runnel/ops/array/row_copier.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/math/arithmetic.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -113,6 +115,23 @@ Scatter::Loop loop_for(Combine combine, DType dtype) {
     default:
       return replace_slices;
   }
+}
+
+/// What `combined` does, for real numbers and anything but a division.
+Expr recipe_for(Combine combine, DType dtype) {
+  const Expr held = Expr::input(0, dtype);
+  Expr update = Expr::input(1, dtype);
+  if (combine == Combine::add) return held + update;
+  if (combine == Combine::subtract) return held - update;
+  if (combine == Combine::multiply) return held * update;
+  if (combine == Combine::replace) return update;
+  return select(combine == Combine::min ? update < held : held < update, update, held);
+}
+
+FindRows flat_rows(const ShapeContext& c, int64_t count, const Shape& array) {
+  return [=, ignores_bad = ignores_bad_indices(c.attrs())](const Tensor& indices, ThreadPool& pool) {
+    return flat_places(indices, count, array, ignores_bad, pool);
+  };
 }
 
 }  // namespace
@@ -244,6 +263,37 @@ void check_row_updates(const Shape& array, const Shape& indices, const Shape& up
     throw InvalidArgument("updates has shape {}, but indices {} into {} need {} or a scalar", updates, indices, array,
                           expected);
   }
+}
+
+Stages gather_slices_stages(const ShapeContext& c, const Shape& array) {
+  const int64_t count = leading_axes(c.shape(1)).size();
+  const int64_t width = c.output(0).size() / count;
+  const PickRows pick{.dtype = c.output_dtype(0), .length = array.size() / width, .count = count, .width = width};
+  Stages stages(c);
+  const int picks = add_picks(stages, 1, count, flat_rows(c, count, array));
+  stages.outputs = {stages.add(pick, {0, picks}, {pick.dtype, c.output(0)})};
+  return stages;
+}
+
+std::optional<Stages> scatter_stages(const ShapeContext& c, Stages stages, Combine combine, Indexing indexing,
+                                     int array, int indices) {
+  int updates = indices + 1;
+  const DType dtype = c.dtype(updates);
+  if (combine == Combine::divide || !real_numbers.contains(dtype)) return std::nullopt;
+  const bool is_variable = spec_of_array(c, stages, array).dtype == DType::resource;
+  const Shape shape = is_variable ? c.variable(array).shape : spec_of_array(c, stages, array).shape;
+  const bool takes_rows = indexing == Indexing::rows;
+  const int64_t count = (takes_rows ? c.shape(indices) : leading_axes(as_tuples(c.shape(indices)))).size();
+  const int64_t width = takes_rows ? without_axis(shape, 0).size() : c.shape(updates).size() / count;
+  if (c.shape(updates).is_scalar()) updates = add_fill(c, stages, updates, {count, width});
+  const PlaceRows place{dtype, shape.size() / width, count, width, recipe_for(combine, dtype)};
+  const std::vector inputs{array, updates, add_moves(stages, indices, count, flat_rows(c, count, shape))};
+  if (is_variable) {
+    stages.add_update(place, inputs);
+  } else {
+    stages.outputs = {stages.add(place, inputs, {dtype, shape})};
+  }
+  return stages;
 }
 
 Tensor& output_from_input(KernelContext& c) {

@@ -72,6 +72,17 @@ class Scatter {
   Loop loop_;
 };
 
+/// How the indices of a `Scatter` are read.
+enum class Indexing : uint8_t { rows, tuples };
+
+/// `gather_slices` for a device, from input 0, which has this shape, at input 1.
+Stages gather_slices_stages(const ShapeContext& c, const Shape& array);
+
+/// A `Scatter` for a device, whose updates are the input after `indices`. `array` is a stage's result, an input or a
+/// variable. Nothing where it has to stay on the CPU.
+std::optional<Stages> scatter_stages(const ShapeContext& c, Stages stages, Combine combine, Indexing indexing,
+                                     int array, int indices);
+
 /// Gives the first input as the first output, to be changed. It is copied only if something else can see it.
 Tensor& output_from_input(KernelContext& c);
 

@@ -6,6 +6,7 @@
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/scatter.h"
+#include "runnel/ops/array/stages.h"
 
 namespace runnel {
 namespace {
@@ -29,6 +30,12 @@ Kernel scatter_nd_kernel(const Attrs& attrs) {
     Scatter::at_tuples(Combine::add, output.shape(), c.input(0), c.input(1), ignores_bad, c.pool())
         .apply(output, c.pool());
   };
+}
+
+std::optional<Stages> scatter_nd_stages(const ShapeContext& c) {
+  Stages stages(c);
+  const int zeros = add_fill(c, stages, stages.add_constant(Tensor::zeros(c.dtype(1), {})), c.output(0));
+  return scatter_stages(c, std::move(stages), Combine::add, Indexing::tuples, zeros, 0);
 }
 
 std::string policy_of(const GradientContext& g) { return g.attrs().get_or<std::string>("bad_indices_policy", ""); }
@@ -90,7 +97,10 @@ OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient
       scatter.apply(output_from_input(c), c.pool());
     };
   };
-  return {.name = name, .shape = tensor_scatter_rule, .kernel = kernel, .gradient = gradient};
+  const auto stages = [combine](const ShapeContext& c) {
+    return scatter_stages(c, Stages(c), combine, Indexing::tuples, 0, 1);
+  };
+  return {.name = name, .shape = tensor_scatter_rule, .device_stages = stages, .kernel = kernel, .gradient = gradient};
 }
 
 void row_update_rule(ShapeContext& c) {
@@ -122,10 +132,12 @@ OpTable scatter_ops() {
   return {
       {.name = "GatherNd",
        .shape = [](ShapeContext& c) { c.set_output(0, picked_shape(c.shape(0), c.shape(1))); },
+       .device_stages = [](const ShapeContext& c) { return gather_slices_stages(c, c.shape(0)); },
        .kernel = gather_nd_kernel,
        .gradient = [](GradientContext& g) { g.set(0, gather_nd_gradient(g, shape<int64_t>(g.input(0)))); }},
       {.name = "ScatterNd",
        .shape = scatter_nd_rule,
+       .device_stages = scatter_nd_stages,
        .kernel = scatter_nd_kernel,
        .gradient = [](GradientContext& g) { g.set(1, written_slices(g, g.upstream(), g.input(0))); }},
       {.name = "InplaceUpdate", .shape = row_update_rule, .kernel = plain_kernel(row_update_kernel<Combine::replace>)},

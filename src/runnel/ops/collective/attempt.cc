@@ -109,7 +109,7 @@ void Attempt::start_rounds(bool may_link) {
   } else {
     route_ = Route::host;
     source_ = task_.kind == Kind::broadcast && input_.valid() ? membership_.index() : -1;
-    rounds_.emplace(task_, on_device ? on_device->download() : input_, membership_.index(), ticket_.size);
+    rounds_.emplace(task_, on_device ? on_device->on_host() : input_, membership_.index(), ticket_.size);
     membership_.receive_into(rounds_->result());
   }
   start_round();
@@ -241,7 +241,7 @@ Tensor Attempt::conclude() {
   if (!complaint_.empty()) fail(Code::invalid_argument, complaint_);
   const Tensor result = rounds_->result().reshaped(result_shape_);
   const DeviceTensor* on_device = DeviceTensor::in(input_);
-  return on_device ? on_device->heap().upload(result) : result;
+  return on_device ? DeviceTensor::boxed(DeviceTensor::upload(on_device->device(), result)) : result;
 }
 
 void Attempt::check_time() {

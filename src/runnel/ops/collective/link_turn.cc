@@ -37,7 +37,7 @@ bool LinkTurn::can_carry(const Task& task, const DeviceTensor& input) {
   // Only sums, since NCCL does not promise to keep the NaN in a minimum or a maximum.
   const bool sums = (task.kind == Kind::reduce || task.kind == Kind::reduce_scatter) && task.merge == Merge::add;
   if (!sums && task.kind != Kind::gather) return false;
-  Device& device = input.heap().device();
+  Device& device = input.device();
   SharedLink& shared = SharedLink::get();
   const std::scoped_lock lock(shared.mutex);
   if (!shared.device_name) {
@@ -80,7 +80,7 @@ Tensor LinkTurn::advance(const Call& call, const Shape& result_shape) {
 void LinkTurn::start(DeviceLink& link, const Shape& result_shape) {
   using LinkKind = DeviceLink::Exchange::Kind;
   const DeviceTensor& input = *DeviceTensor::in(input_);
-  result_ = input.heap().allocate(task_.dtype, result_shape);
+  result_ = DeviceTensor::boxed(DeviceTensor::allocate(input.device(), task_.dtype, result_shape));
   const LinkKind reduction = task_.kind == Kind::reduce ? LinkKind::all_reduce : LinkKind::reduce_scatter;
   link.start({.kind = task_.kind == Kind::gather ? LinkKind::all_gather : reduction,
               .averages = task_.averages,

@@ -1,10 +1,12 @@
 // Where along an axis the largest or the smallest element lies.
 
 #include <algorithm>
+#include <cfloat>
 
 #include "runnel/base/memory.h"
 #include "runnel/compute/extremes.h"
 #include "runnel/ops/array/moving.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/math/elementwise.h"
 
 namespace runnel {
@@ -69,16 +71,51 @@ void arg_extreme_kernel(KernelContext& c) {
   c.set_output(0, converted(places, c.output_dtype(0), places.shape(), c.pool()));
 }
 
+/// Two reductions: the extreme, and the first place that has it. The rules are those of `find_extremes`.
+template <bool Largest>
+std::optional<Stages> arg_extreme_stages(const ShapeContext& c) {
+  if (!real_numbers.contains(c.dtype(0))) return std::nullopt;
+  const AroundAxis around(c.shape(0), normalize_axis(c.index(1).value_or(0), c.shape(0).rank()));
+  const DType dtype = searched_type(c.dtype(0), around);
+  const Shape shape{around.outer, around.length, around.inner};
+  const Map::Input whole{c.dtype(0), broadcast_strides(shape, shape)};
+  const Expr x = cast(Expr::input(0, c.dtype(0)), dtype);
+  const double worst = (Largest ? -1 : 1) * (dtype == DType::float32 ? FLT_MAX : DBL_MAX);
+  const Expr counts = !floats.contains(dtype) ? Expr::constant(1, DType::boolean) : Largest ? x > worst : x < worst;
+  const auto reduce = [&](Stages& stages, Map map, ReduceOp op, std::vector<int> inputs) {
+    const TensorSpec result{map.outputs[0].dtype(), c.output(0)};
+    map.reduction = {op, {false, true, false}};
+    return stages.add(std::move(map), std::move(inputs), result);
+  };
+
+  Stages stages(c);
+  const int extremes = reduce(stages, {shape, {whole}, {floats.contains(dtype) ? select(counts, x, worst) : x}},
+                              Largest ? ReduceOp::max : ReduceOp::min, {0});
+  const auto nowhere = static_cast<double>(around.length);
+  const Map finding{shape,
+                    {whole, {dtype, {0, {around.inner, 0, 1}}}, {DType::int64, {0, {0, 1, 0}}}},
+                    {select(counts && x == Expr::input(1, dtype), Expr::input(2, DType::int64), nowhere)}};
+  const int places = reduce(stages, finding, ReduceOp::min, {0, extremes, add_counting(stages, around.length)});
+  const Expr place = Expr::input(0, DType::int64);
+  const Map finish{c.output(0),
+                   {{DType::int64, broadcast_strides(c.output(0), c.output(0))}},
+                   {cast(select(place < nowhere, place, 0), c.output_dtype(0))}};
+  stages.outputs = {stages.add(finish, {places}, {c.output_dtype(0), c.output(0)})};
+  return stages;
+}
+
 }  // namespace
 
 OpTable arg_extreme_ops() {
   return {
       {.name = "ArgMax",
        .shape = arg_extreme_shape,
+       .device_stages = arg_extreme_stages<true>,
        .kernel = plain_kernel(arg_extreme_kernel<true>),
        .gradient = no_gradient},
       {.name = "ArgMin",
        .shape = arg_extreme_shape,
+       .device_stages = arg_extreme_stages<false>,
        .kernel = plain_kernel(arg_extreme_kernel<false>),
        .gradient = no_gradient},
   };

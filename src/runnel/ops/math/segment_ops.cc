@@ -11,6 +11,7 @@
 #include "runnel/graph/operators.h"
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/array/picking.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/math/segments.h"
 #include "runnel/tensor/dispatch.h"
@@ -40,7 +41,8 @@ Tensor extreme_value(DType dtype, bool greatest) {
 }
 
 /// What a segment with no rows holds. The ops that are not told the number of segments give zero for an extreme.
-Tensor empty_value(const KernelContext& c, ReduceOp op) {
+template <class Context>
+Tensor empty_value(const Context& c, ReduceOp op) {
   const bool is_extreme = op == ReduceOp::max || op == ReduceOp::min;
   if (is_extreme && c.input_count() > 2) return extreme_value(c.output_dtype(0), op == ReduceOp::min);
   const DType dtype = map::computed_type(c.output_dtype(0));
@@ -157,6 +159,23 @@ void unsorted_kernel(KernelContext& c, ReduceOp op) {
   c.set_output(0, converted(totals.tensor(), c.output_dtype(0), shape, c.pool()));
 }
 
+std::optional<Stages> unsorted_stages(const ShapeContext& c, ReduceOp op) {
+  if (!real_numbers.contains(c.dtype(0))) return std::nullopt;
+  const Shape& shape = c.output(0);
+  const DType dtype = map::computed_type(c.dtype(0));
+  const Expr combine = Expr::apply(combiner_of(op), dtype, {Expr::input(0, dtype), Expr::input(1, dtype)});
+  const PlaceRows place{dtype, shape[0], c.shape(1).size(), shape.size() / shape[0], combine};
+  Stages stages(c);
+  const int moves = add_moves(stages, 1, place.count, [count = place.length](const Tensor& ids, ThreadPool& pool) {
+    check_highest_id(highest_index(ids), count);
+    return wide_indices(ids, pool);
+  });
+  const int data = add_cast(c, stages, 0, dtype);
+  const int empty = add_fill(c, stages, add_cast(c, stages, stages.add_constant(empty_value(c, op)), dtype), shape);
+  stages.outputs = {add_cast(c, stages, stages.add(place, {empty, data, moves}, {dtype, shape}), c.dtype(0))};
+  return stages;
+}
+
 void divide_by_row_counts(Tensor& totals, std::span<const int64_t> ids, ThreadPool& pool) {
   const int64_t segments = totals.shape()[0];
   const std::vector<int64_t> counts = count_ids(ids, 0, segments);
@@ -268,6 +287,7 @@ OpTable segment_ops() {
       ops.push_back(segment_op(name, op, sorted_rule, sorted_kernel));
     }
     ops.push_back(segment_op(unsorted, op, unsorted_segment_rule, unsorted_kernel));
+    ops.back().device_stages = [op](const ShapeContext& c) { return unsorted_stages(c, op); };
   };
   add(ReduceOp::sum, "SegmentSum", "SegmentSumV2", "UnsortedSegmentSum");
   add(ReduceOp::product, "SegmentProd", "SegmentProdV2", "UnsortedSegmentProd");

@@ -17,11 +17,6 @@ bool reads_input(const Expr& value, int input) {
 
 }  // namespace
 
-TensorSpec spec_of_array(const ShapeContext& c, const Stages& stages, int array) {
-  return array < c.input_count() ? TensorSpec{c.dtype(array), c.shape(array)}
-                                 : stages.list[array - c.input_count()].result;
-}
-
 Expr MatrixStages::read(int array, int64_t block) {
   reads_.push_back({converted(array, computed), block});
   return Expr::input(static_cast<int>(reads_.size()) - 1, computed);
@@ -64,13 +59,6 @@ Stages MatrixStages::finish(std::initializer_list<Expr> values) {
     stages_.outputs.push_back(converted(array_of(value), c_.output_dtype(static_cast<int>(stages_.outputs.size()))));
   }
   return std::move(stages_);
-}
-
-int MatrixStages::converted(int array, DType dtype) {
-  const auto [from, shape] = spec_of(array);
-  if (from == dtype) return array;
-  return stages_.add(Map{shape, {{from, broadcast_strides(shape, shape)}}, {cast(Expr::input(0, from), dtype)}},
-                     {array}, {dtype, shape});
 }
 
 }  // namespace runnel

@@ -4,12 +4,9 @@
 #include <initializer_list>
 #include <vector>
 
-#include "runnel/graph/work.h"
+#include "runnel/ops/array/stages.h"
 
 namespace runnel {
-
-/// Of an input of the op, or of the result of a stage.
-TensorSpec spec_of_array(const ShapeContext& c, const Stages& stages, int array);
 
 /// Writes an op as stages over matrices with the same number of rows, in float. The `Expr`s that it gives stand for the
 /// elements of arrays, of which a vector is the same for every row.
@@ -38,7 +35,7 @@ class MatrixStages {
   };
 
   TensorSpec spec_of(int array) const { return spec_of_array(c_, stages_, array); }
-  int converted(int array, DType dtype);
+  int converted(int array, DType dtype) { return add_cast(c_, stages_, array, dtype); }
 
   const ShapeContext& c_;
   Shape shape_;

@@ -1,10 +1,11 @@
 // Uniform and normal samples. Given seeds, they are the ones that TensorFlow draws, on any number of threads.
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "runnel/base/memory.h"
+#include "runnel/compute/sampling.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/random/seeding.h"
 #include "runnel/tensor/dispatch.h"
 
@@ -12,95 +13,35 @@ namespace runnel {
 namespace {
 
 using Block = Philox::Block;
+using Kind = RandomFill::Kind;
 
-/// The samples that one block makes: each takes one word, or two if it has 64 bits.
-template <class T>
-constexpr int64_t group_size = sizeof(Block) / sizeof(T);
-
-constexpr int64_t batch_groups = 128;
-template <class T>
-constexpr int64_t batch_size = batch_groups * group_size<T>;
-
-constexpr int64_t uniform_group_cycles = 6;
 constexpr int64_t integer_group_cycles = 16;
-constexpr int64_t normal_group_cycles = 24;
-constexpr int64_t truncated_group_cycles = 64;
 
-/// Fills `output` by calling `make(start, samples)` for each batch. Groups start `step` blocks apart.
-template <class T, class Make>
-void fill_batches(const Draw& draw, Tensor& output, uint64_t step, int64_t group_cycles, const Make& make) {
-  const Philox start = draw.reserve_for_output();
-  const std::span samples(static_cast<T*>(output.data()), output.size());
-  const int64_t batches = ceil_div(output.size(), batch_size<T>);
-  draw.context().pool().for_ranges(batches, batch_groups * group_cycles, [&](int64_t first, int64_t last) {
-    for (int64_t batch = first; batch < last; ++batch) {
-      const int64_t offset = batch * batch_size<T>;
-      make(start.skipped(batch * batch_groups * step),
-           samples.subspan(offset, std::min(batch_size<T>, output.size() - offset)));
-    }
-  });
-}
-
-void draw_uniform(const Draw& draw) {
-  const DType dtype = draw.context().output_dtype(0);
+/// The 16-bit floats are drawn as float32 and then rounded. Uniform ones have only as many random bits as they keep.
+RandomFill real_fill(Kind kind, DType dtype, int64_t count) {
   const int bits = dtype == DType::float16 ? 10 : dtype == DType::bfloat16 ? 7 : Philox::float_bits;
+  return {dtype == DType::float64 ? dtype : DType::float32, kind, count, bits};
+}
+
+template <Kind Which>
+void draw_reals(const Draw& draw) {
   fill_widened(draw, [&]<class Real>(Tensor& output) {
-    fill_batches<Real>(draw, output, 1, uniform_group_cycles, [&](Philox start, std::span<Real> samples) {
-      if constexpr (std::is_same_v<Real, float>) {
-        start.uniform(samples, bits);
-      } else {
-        start.uniform(samples);
-      }
-    });
+    const RandomFill fill = real_fill(Which, draw.context().output_dtype(0), output.size());
+    draw_samples(fill, draw.reserve_for_output(), output.data(), draw.context().pool());
   });
 }
 
-void draw_normal(const Draw& draw) {
-  fill_widened(draw, [&]<class Real>(Tensor& output) {
-    fill_batches<Real>(draw, output, 1, normal_group_cycles, [](Philox start, auto samples) { start.normal(samples); });
-  });
+template <Kind Which>
+void add_real_stages(const ShapeContext& c, int stream, Stages& stages) {
+  const RandomFill fill = real_fill(Which, c.output_dtype(0), c.output(0).size());
+  const int drawn = stages.add(fill, {stream}, {fill.dtype, c.output(0)});
+  stages.outputs = {add_cast(c, stages, drawn, c.output_dtype(0))};
 }
 
-/// A group of truncated samples has a stretch of the stream to itself, of 256 words for each.
-template <class T>
-constexpr uint64_t truncated_step = group_size<T> * 256 / std::tuple_size_v<Block>;
-
-/// Each group keeps the first normal samples of its stretch that lie within two deviations.
-template <class Real>
-void make_truncated(Philox start, std::span<Real> samples) {
-  constexpr int64_t size = group_size<Real>;
-  // Two blocks are enough for all but one group in 200,000 of floats, and one in 2,700 of doubles.
-  constexpr int64_t blocks_ahead = 2;
-  const int64_t groups = ceil_div(std::ssize(samples), size);
-  std::array<std::array<Real, batch_size<Real>>, blocks_ahead> ahead;
-  for (int64_t i = 0; i < blocks_ahead; ++i) {
-    start.skipped(i).normal(std::span(ahead[i]).first(groups * size), truncated_step<Real>);
-  }
-  // What a group keeps beyond its share is overwritten by the next group.
-  std::array<Real, batch_size<Real> + blocks_ahead * size> kept;
-  for (int64_t group = 0; group < groups; ++group) {
-    int64_t end = group * size;
-    const auto keep = [&](const Real* candidates) {
-      for (int64_t i = 0; i < size; ++i) {
-        kept[end] = candidates[i];
-        end += std::abs(candidates[i]) < 2 ? 1 : 0;
-      }
-    };
-    for (const auto& candidates : ahead) keep(&candidates[group * size]);
-    uint64_t block = blocks_ahead;
-    while (end < (group + 1) * size) {
-      std::array<Real, size> candidates;
-      start.skipped(group * truncated_step<Real> + block++).normal(candidates);
-      keep(candidates.data());
-    }
-  }
-  std::copy_n(kept.begin(), samples.size(), samples.begin());
-}
-
-void draw_truncated_normal(const Draw& draw) {
-  fill_widened(draw, [&]<class Real>(Tensor& output) {
-    fill_batches<Real>(draw, output, truncated_step<Real>, truncated_group_cycles, make_truncated<Real>);
-  });
+template <class Bits, class Make>
+void fill_integers(const Draw& draw, int64_t group_cycles, const Make& make) {
+  const std::span samples(static_cast<Bits*>(draw.output().data()), draw.output().size());
+  fill_batches(draw.reserve_for_output(), samples, 1, group_cycles, draw.context().pool(), make);
 }
 
 template <class Bits>
@@ -113,7 +54,7 @@ void make_bits(Philox start, std::span<Bits> samples) {
 void draw_bits(const Draw& draw) {
   dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
     using Bits = std::make_unsigned_t<T>;
-    fill_batches<Bits>(draw, draw.output(), 1, uniform_group_cycles, make_bits<Bits>);
+    fill_integers<Bits>(draw, uniform_group_cycles, make_bits<Bits>);
   });
 }
 
@@ -133,7 +74,7 @@ void bring_into_range(std::span<uint32_t> samples, uint32_t low, uint32_t count)
 
 template <class Bits>
 void fill_range(const Draw& draw, Bits low, Bits high) {
-  fill_batches<Bits>(draw, draw.output(), 1, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
+  fill_integers<Bits>(draw, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
     make_bits(start, samples);
     bring_into_range(samples, low, high - low);
   });
@@ -155,9 +96,13 @@ void fill_rule(ShapeContext& c, const Seeding& seeding) {
   c.set_output(0, c.new_shape(seeding.subject_input));
 }
 
-constexpr Distribution uniform{fill_rule, draw_uniform};
-constexpr Distribution normal{fill_rule, draw_normal};
-constexpr Distribution truncated_normal{fill_rule, draw_truncated_normal};
+constexpr Distribution uniform{
+    .shape = fill_rule, .draw = draw_reals<Kind::uniform>, .add_stages = add_real_stages<Kind::uniform>};
+constexpr Distribution normal{
+    .shape = fill_rule, .draw = draw_reals<Kind::normal>, .add_stages = add_real_stages<Kind::normal>};
+constexpr Distribution truncated_normal{.shape = fill_rule,
+                                        .draw = draw_reals<Kind::truncated_normal>,
+                                        .add_stages = add_real_stages<Kind::truncated_normal>};
 constexpr Distribution integers_in_range{fill_rule, draw_integers};
 constexpr Distribution any_integers{fill_rule, draw_bits};
 

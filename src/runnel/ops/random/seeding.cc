@@ -1,5 +1,8 @@
 #include "runnel/ops/random/seeding.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "runnel/ops/variables/variable_update.h"
 
 namespace runnel {
@@ -58,6 +61,23 @@ Philox advance_variable(const KernelContext& c, bool is_tagged, uint64_t blocks)
   return start;
 }
 
+NodeSeeds seeds_of(const Attrs& attrs, const Seeding& seeding) {
+  return seeding.source == Source::attributes ? NodeSeeds(attrs) : NodeSeeds();
+}
+
+/// The host finds where the stream starts, and moves it on, as the kernel would.
+Stages random_stages(const ShapeContext& c, const Distribution& distribution, const Seeding& seeding) {
+  const auto reserve = [seeding, seeds = seeds_of(c.attrs(), seeding), count = c.output(0).size()](KernelContext& k) {
+    const Philox start = Draw(k, seeding, seeds).reserve(blocks_per_sample * count);
+    std::ranges::copy(std::array{start.key, start.stream, start.position}, k.output(0).values<uint64_t>().begin());
+  };
+  std::vector<int> inputs(c.input_count());
+  std::iota(inputs.begin(), inputs.end(), 0);
+  Stages stages(c);
+  distribution.add_stages(c, stages.add_on_host(reserve, std::move(inputs), {DType::uint64, {3}}), stages);
+  return stages;
+}
+
 }  // namespace
 
 Philox Draw::reserve(uint64_t blocks) const {
@@ -86,11 +106,16 @@ OpSpec random_op(std::string_view name, const Distribution& distribution, const 
                     distribution.shape(c, seeding);
                   },
               .kernel = [distribution, seeding](const Attrs& attrs) -> Kernel {
-                const NodeSeeds seeds = seeding.source == Source::attributes ? NodeSeeds(attrs) : NodeSeeds();
+                const NodeSeeds seeds = seeds_of(attrs, seeding);
                 return [draw = distribution.draw, seeding, seeds](KernelContext& c) { draw(Draw(c, seeding, seeds)); };
               },
               .gradient = no_gradient};
   if (distribution.gradient) spec.gradient = [=](GradientContext& g) { distribution.gradient(g, seeding); };
+  if (distribution.add_stages && seeding.source != Source::variable && seeding.source != Source::tagged_variable) {
+    spec.device_stages = [=](const ShapeContext& c) {
+      return floats.contains(c.output_dtype(0)) ? std::optional(random_stages(c, distribution, seeding)) : std::nullopt;
+    };
+  }
   return spec;
 }
 

@@ -79,6 +79,8 @@ struct Distribution {
   void (*shape)(ShapeContext&, const Seeding&);
   void (*draw)(const Draw&);
   void (*gradient)(GradientContext&, const Seeding&) = nullptr;
+  /// For a device: what `draw` does, given the array that holds the start of the stream.
+  void (*add_stages)(const ShapeContext&, int stream, Stages&) = nullptr;
 };
 
 OpSpec random_op(std::string_view name, const Distribution& distribution, const Seeding& seeding);

@@ -9,8 +9,6 @@
 namespace runnel {
 namespace {
 
-enum class Indexing : uint8_t { rows, tuples };
-
 OpSpec scatter_op(std::string_view name, Indexing indexing, Combine combine) {
   const auto rule = [indexing](ShapeContext& c) {
     const auto check = indexing == Indexing::rows ? check_row_updates : check_tuple_updates;
@@ -34,7 +32,8 @@ OpSpec scatter_op(std::string_view name, Indexing indexing, Combine combine) {
       if (c.output_count() > 0) c.set_output(0, c.input(0));
     };
   };
-  return {.name = name, .shape = rule, .kernel = kernel, .gradient = no_gradient};
+  const auto stages = [=](const ShapeContext& c) { return scatter_stages(c, Stages(c), combine, indexing, 0, 1); };
+  return {.name = name, .shape = rule, .device_stages = stages, .kernel = kernel, .gradient = no_gradient};
 }
 
 void gather_rule(ShapeContext& c) {

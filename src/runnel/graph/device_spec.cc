@@ -1,4 +1,4 @@
-#include "runnel/functions/device_spec.h"
+#include "runnel/graph/device_spec.h"
 
 #include <charconv>
 #include <utility>
@@ -75,6 +75,14 @@ std::string to_string(const DeviceSpec& device) {
   if (device.type)
     name += fmt::format("/device:{}:{}", *device.type, device.index ? std::to_string(*device.index) : "*");
   return name;
+}
+
+bool names_cpu(std::string_view name) {
+  try {
+    return DeviceSpec::parse(name).type == "CPU";
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace runnel

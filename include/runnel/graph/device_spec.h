@@ -28,4 +28,7 @@ struct DeviceSpec {
 /// The name, as a `DeviceScope` takes it.
 std::string to_string(const DeviceSpec& device);
 
+/// Whether `name` is a device's name whose type is CPU.
+bool names_cpu(std::string_view name);
+
 }  // namespace runnel

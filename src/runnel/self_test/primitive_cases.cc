@@ -1,15 +1,12 @@
-#include "device/device_testing.h"
+#include "runnel/self_test/primitive_cases.h"
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
-#include "runnel/base/memory.h"
 #include "runnel/compute/expr_functions.h"
 #include "runnel/compute/strided_copy.h"
 #include "runnel/compute/window/geometry.h"
-#include "runnel/runtime/device_context.h"
-#include "support/tensor_testing.h"
 
 namespace runnel {
 namespace {
@@ -44,8 +41,10 @@ std::vector<Expr> arithmetic(const Expr& a, const Expr& b) {
 }
 
 std::vector<Expr> functions(const Expr& a, const Expr& b) {
-  return {a / b,    floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a),     sigmoid(a),     pow(a, b),
-          round(a), expm1(a),        erfc(a),  sin(a),  cos(a), tan(a), atan2(a, b), copy_sign(a, b)};
+  std::vector results{a / b, floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a), sigmoid(a), pow(a, b), round(a), expm1(a), erfc(a),
+  sin(a), cos(a), tan(a), atan2(a, b), copy_sign(a, b), log1p(a), asin(a), acos(a), atan(a), rsqrt(a)};
+  if (a.dtype() == float32) results.insert(results.end(), {erf(a), next_after(a, b)});
+  return results;
 }
 
 std::vector<Expr> bit_operations(const Expr& a, const Expr& b) {
@@ -124,14 +123,6 @@ constexpr Epilogue bias_and_relu{.bias = true, .activation = Epilogue::Activatio
 
 }  // namespace
 
-std::shared_ptr<Device> open_gpu(bool allow_tf32) {
-  try {
-    return open_device("gpu", allow_tf32);
-  } catch (const Unavailable&) {
-    return nullptr;
-  }
-}
-
 std::vector<PrimitiveCase> map_cases() {
   std::vector<PrimitiveCase> cases;
   for (const DType dtype : {float32, float64, float16, bfloat16, int8, uint16, int32, int64, uint64}) {
@@ -172,13 +163,78 @@ std::vector<PrimitiveCase> moving_cases() {
                          {random_tensor(dtype, {200000}, 1)},
                          {Tensor(dtype, shape)}};
   };
-  return {copy_case(float32, {33, 65}, {0, {1, 33}}),
+  const auto concat_case = [](DType dtype, int64_t rows, const Dims& widths) {
+    PrimitiveCase sample{fmt::format("joining {} arrays of {}", widths.size(), dtype), Concat{dtype, rows, widths}};
+    int64_t total = 0;
+    for (const int64_t width : widths) sample.inputs.push_back(random_tensor(dtype, {rows, width}, total += width));
+    sample.outputs.emplace_back(dtype, Shape{rows, total});
+    return sample;
+  };
+  return {concat_case(float32, 70, {8, 4, 16}),
+          concat_case(uint8, 3, {5, 300, 1}),
+          concat_case(complex128, 1, {2, 3}),
+          concat_case(float16, 2, Dims(150, 6)),
+          copy_case(float32, {33, 65}, {0, {1, 33}}),
           copy_case(uint8, {4, 5, 6}, {29, {0, -6, -1}}),
           copy_case(complex64, {2200, 64}, {2, {68, 1}}),
           {"padding",
            ZeroPad{float16, {3, 4, 5}, {0, 2, 1}, {1, 0, 3}},
            {random_tensor(float16, {3, 4, 5}, 1)},
            {Tensor(float16, {4, 6, 9})}}};
+}
+
+std::vector<PrimitiveCase> row_cases() {
+  std::vector<PrimitiveCase> cases;
+  for (const PickRows& pick :
+       {PickRows{float32, 1, 1, 50, 70, 12}, PickRows{int8, 2, 3, 5, 4, 3}, PickRows{float64, 1, 4, 9, 300, 1}}) {
+    const int64_t tables = pick.batches * pick.tables;
+    cases.push_back({fmt::format("picking rows of {}", pick.dtype),
+                     pick,
+                     {random_tensor(pick.dtype, {tables, pick.length, pick.width}, 1),
+                      random_tensor(int64, {pick.batches, pick.count}, 2, -1, static_cast<double>(pick.length))},
+                     {Tensor(pick.dtype, {tables, pick.count, pick.width})}});
+  }
+  // Twenty updates to row 4, one to row 0, and two that are left out.
+  constexpr int64_t count = 23;
+  Tensor moves(int64, {count, 3});
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t to = i < 20 ? 4 : i == 20 ? 0 : -1;
+    static_cast<PlaceRows::Move*>(moves.data())[i] = {to, i * 7 % count, i == 0 ? 20 : i == 20 ? 1 : 0};
+  }
+  for (const auto& [dtype, length] : {std::pair(float32, 6), std::pair(float16, 6), std::pair(int64, 2000)}) {
+    const Expr held = Expr::input(0, dtype);
+    const Expr update = Expr::input(1, dtype);
+    const Tensor table = random_tensor(dtype, {length, 37}, 1);
+    for (const Expr& combine : {held - update, update}) {
+      cases.push_back({fmt::format("placing rows of {}", dtype),
+                       PlaceRows{dtype, length, count, 37, combine},
+                       {table, random_tensor(dtype, {count, 37}, 2), moves},
+                       {table}});
+    }
+  }
+  return cases;
+}
+
+std::vector<PrimitiveCase> random_cases() {
+  using enum RandomFill::Kind;
+  constexpr int64_t count = 5003;
+  // The position carries into the high half of the counter.
+  const std::array<uint64_t, 3> start{0x0123456789abcdef, 7, ~uint64_t{0} - 100};
+  std::vector<PrimitiveCase> cases;
+  for (const RandomFill& fill : std::initializer_list<RandomFill>{{float32, uniform, count},
+                                                                  {float32, uniform, count, 10},
+                                                                  {float64, uniform, count},
+                                                                  {float32, normal, count},
+                                                                  {float64, normal, count},
+                                                                  {float32, truncated_normal, count},
+                                                                  {float64, truncated_normal, count}}) {
+    cases.push_back({fmt::format("{} samples of kind {}", fill.dtype, static_cast<int>(fill.kind)),
+                     fill,
+                     {Tensor::from<uint64_t>(start, {3})},
+                     {Tensor(fill.dtype, {count})},
+                     fill.kind == uniform ? std::optional(Tolerance{}) : std::nullopt});
+  }
+  return cases;
 }
 
 std::vector<PrimitiveCase> pool_cases() {
@@ -254,6 +310,18 @@ std::vector<PrimitiveCase> conv_cases() {
   return cases;
 }
 
+std::vector<PrimitiveCase> full_precision_cases() {
+  std::vector<PrimitiveCase> cases = matmul_cases();
+  std::ranges::copy(conv_cases(), std::back_inserter(cases));
+  std::erase_if(cases, [](const PrimitiveCase& sample) { return sample.outputs[0].dtype() != float32; });
+  for (PrimitiveCase& sample : cases) {
+    // TF32 would drop the last bit, and float32 still sums exactly.
+    sample.inputs[0] = sample.inputs[0].copy();
+    std::ranges::replace(sample.inputs[0].values<float>(), 2.F, 2049.F);
+  }
+  return cases;
+}
+
 std::vector<PrimitiveCase> winograd_cases() {
   std::vector<PrimitiveCase> cases;
   add_conv_passes(cases, {float32,
@@ -271,46 +339,6 @@ std::vector<PrimitiveCase> winograd_cases() {
   cases.back().inputs[0].values<float>()[100] = HUGE_VALF;
   for (PrimitiveCase& sample : cases) sample.tolerance = {1e-3};
   return cases;
-}
-
-void expect_same_as_cpu(const PrimitiveCase& sample, const Step& step, Device& device) {
-  SCOPED_TRACE(sample.name);
-  std::vector<Device::Memory> memory;
-  const auto upload = [&](const void* data, size_t bytes) {
-    device.copy_now(memory.emplace_back(device.allocate(bytes)).get(), data, bytes);
-    return memory.back().get();
-  };
-  std::vector<const void*> host_inputs;
-  std::vector<const void*> inputs;
-  for (const Tensor& input : sample.inputs) {
-    host_inputs.push_back(input.data());
-    inputs.push_back(upload(input.data(), input.byte_size()));
-  }
-  ScratchBuffer scratch;
-  if (step.packing) {
-    std::byte* packed = scratch.reserve(step.packing->bytes);
-    step.packing->pack(host_inputs[1], packed, ThreadPool::serial());
-    if (step.packing->needs_original) inputs.push_back(inputs[1]);
-    inputs[1] = upload(packed, step.packing->bytes);
-  }
-  std::vector<Tensor> expected;
-  std::vector<void*> host_outputs;
-  std::vector<void*> outputs;
-  for (const Tensor& output : sample.outputs) {
-    host_outputs.push_back(expected.emplace_back(output.dtype(), output.shape()).data());
-    outputs.push_back(upload(std::memset(host_outputs.back(), 0x7b, output.byte_size()), output.byte_size()));
-  }
-  const Step on_cpu = prepare_primitive(sample.primitive, {});
-  on_cpu.run({host_inputs, host_outputs, scratch.reserve(on_cpu.scratch_bytes), ThreadPool::serial()});
-
-  const Device::Memory device_scratch = step.scratch_bytes > 0 ? device.allocate(step.scratch_bytes) : nullptr;
-  step.run({inputs, outputs, device_scratch.get(), ThreadPool::serial()});
-  device.synchronize();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    Tensor actual(expected[i].dtype(), expected[i].shape());
-    device.copy_now(actual.data(), outputs[i], actual.byte_size());
-    EXPECT_TRUE(is_near(actual, expected[i], sample.tolerance)) << "output " << i;
-  }
 }
 
 }  // namespace runnel
