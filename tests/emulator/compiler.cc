@@ -27,6 +27,7 @@ namespace {
 
 constexpr std::string_view built_ins = R"(
 #define __global__
+#define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ static
 #define threadIdx emulated_thread

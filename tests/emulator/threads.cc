@@ -1,9 +1,13 @@
 // The threads of a block take turns on one of the host's, and each runs until it ends or meets a barrier.
 
+// A fortified longjmp refuses to change stacks, and swapcontext makes a system call each time.
+#undef _FORTIFY_SOURCE
+
 #include <ucontext.h>
 
 #include <algorithm>
 #include <array>
+#include <csetjmp>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -26,18 +30,24 @@ constexpr unsigned max_threads = 1024;
 
 enum class State : uint8_t { ready, at_block_barrier, at_warp_barrier, ended };
 
+[[gnu::noinline]] void switch_stacks(std::jmp_buf& from, std::jmp_buf& to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
 struct Thread {
-  ucontext_t context;
+  std::jmp_buf context;
   State state;
   uint64_t offered;
-  alignas(16) std::array<std::byte, size_t{64} << 10> stack;
+  // Not a power of two, or the stacks would all compete for the same lines of the cache.
+  alignas(16) std::array<std::byte, 40'000> stack;
 };
 
 /// The block that is running. The runtime's lock guards it.
 struct Block {
   const Kernel* kernel = nullptr;
   const void* const* arguments = nullptr;
-  ucontext_t scheduler{};
+  std::jmp_buf scheduler{};
+  unsigned started = 0;
   std::unique_ptr<Thread[]> threads = std::make_unique_for_overwrite<Thread[]>(max_threads);
 
   static Block& get() {
@@ -48,7 +58,7 @@ struct Block {
   Thread& current() const { return threads[emulated_thread.x]; }
   void pause(State state) {
     current().state = state;
-    swapcontext(&current().context, &scheduler);
+    switch_stacks(current().context, scheduler);
   }
 
   /// Returns whether the threads from `first` on had all come to the barrier, and lets them go if so.
@@ -66,22 +76,32 @@ struct Block {
     for (bool goes_on = true; goes_on; goes_on = release(first, count, State::at_warp_barrier)) {
       for (unsigned lane = 0; lane < count; ++lane) {
         emulated_thread.x = first + (backwards ? count - 1 - lane : lane);
-        if (current().state == State::ready) swapcontext(&scheduler, &current().context);
+        if (current().state == State::ready) switch_stacks(scheduler, current().context);
       }
     }
   }
 
-  void run(unsigned count, bool backwards) {
-    for (Thread& thread : std::span(threads.get(), count)) {
-      getcontext(&thread.context);
-      thread.context.uc_stack = {.ss_sp = thread.stack.data(), .ss_size = thread.stack.size()};
-      thread.state = State::ready;
-      const auto body = [] {
-        get().kernel->run_thread(get().arguments);
+  /// Leaves the current thread ready for the first kernel, which it runs whenever it is next switched to.
+  [[gnu::noinline]] void start_thread() {
+    const auto body = [] {
+      while (true) {
         get().pause(State::ended);
-      };
-      makecontext(&thread.context, +body, 0);
+        get().kernel->run_thread(get().arguments);
+      }
+    };
+    ucontext_t first{};
+    getcontext(&first);
+    first.uc_stack = {.ss_sp = current().stack.data(), .ss_size = current().stack.size()};
+    makecontext(&first, +body, 0);
+    if (_setjmp(scheduler) == 0) setcontext(&first);
+  }
+
+  void run(unsigned count, bool backwards) {
+    for (; started < count; ++started) {
+      emulated_thread.x = started;
+      start_thread();
     }
+    for (Thread& thread : std::span(threads.get(), count)) thread.state = State::ready;
     const unsigned warps = (count + warp_size - 1) / warp_size;
     for (bool goes_on = true; goes_on; goes_on = release(0, count, State::at_block_barrier)) {
       for (unsigned i = 0; i < warps; ++i) {

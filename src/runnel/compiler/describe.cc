@@ -73,6 +73,7 @@ double product_of(std::initializer_list<int64_t> factors) {
 }  // namespace
 
 std::string describe_work(const Task& task) {
+  if (task.stage_kernel) return "set up " + task.origin->source->name();
   if (!task.primitive) return task.recipe.empty() ? task.origin->source->name() : "pack " + task.recipe;
   return std::visit([](const auto& primitive) { return text_of(primitive); }, *task.primitive);
 }
