@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "device/host_device.h"
 #include "runnel/runtime/device_context.h"
+#include "support/host_device.h"
 
 namespace runnel {
 

@@ -4,6 +4,7 @@
 
 #include "device/device_testing.h"
 #include "runnel/base/file.h"
+#include "runnel/cuda/depthwise.h"
 #include "runnel/cuda/generated.h"
 #include "runnel/cuda/tiled_product.h"
 #include "runnel/cuda/winograd.h"
@@ -18,6 +19,9 @@ constexpr Queue card{.architecture = 90, .multiprocessors = 132};
 
 template <class Work>
 bool compiles(const Work& work) {
+  if constexpr (std::is_same_v<Work, Conv>) {
+    if (generate_depthwise(work, card)) return true;
+  }
   if constexpr (requires { as_tiled(work); }) {
     const std::optional<TiledProduct> product = as_tiled(work);
     return product && generate(*product, choose_tiling(*product, card), card).run;
@@ -47,7 +51,7 @@ TEST(GeneratedKernels, AllCompile) {
 
 TEST(GeneratedKernels, CoverFloat32Products) {
   EXPECT_EQ(count_compiled(matmul_cases()), 7);
-  EXPECT_EQ(count_compiled(conv_cases()), 12);
+  EXPECT_EQ(count_compiled(conv_cases()), 16);
 }
 
 /// The step is not on the device's own stream.

@@ -3,6 +3,7 @@
 #include "device/device_testing.h"
 #include "runnel/runnel.h"
 #include "runnel/runtime/profile.h"
+#include "runnel/self_test/checks.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
 
@@ -83,6 +84,10 @@ TEST_P(OnDevice, TrainsAndPredictsAsTheCpuDoes) {
       if (i % 3 == 0) expect_near(model.predict(device), model.predict(cpu), Tolerance{1e-3});
     }
   }
+}
+
+TEST_P(OnDevice, ModelsTrainAsOnTheCpuInEachPrecision) {
+  for (const DeviceCheck& check : program_checks()) EXPECT_NO_THROW(EXPECT_TRUE(check.run(device()))) << check.name;
 }
 
 TEST_P(OnDevice, ABadLabelFailsBeforeAnyUpdate) {
@@ -175,7 +180,7 @@ TEST_P(OnDevice, LargeAndEmptyArraysPassThrough) {
   }
 }
 
-TEST(Placement, ASteadyTrainingStepMovesOnlyItsFeedsAndItsLoss) {
+TEST(Transfers, ASteadyTrainingStepMovesOnlyItsFeedsAndItsLoss) {
   Graph graph;
   const Classifier model(graph);
   const auto device = std::make_shared<HostDevice>();
@@ -191,7 +196,7 @@ TEST(Placement, ASteadyTrainingStepMovesOnlyItsFeedsAndItsLoss) {
   EXPECT_GT(device->steps_run, 10);
 }
 
-TEST(Placement, PlansShareWeightsThatWereUploadedOnce) {
+TEST(Transfers, PlansShareWeightsThatWereUploadedOnce) {
   Graph graph;
   const Variable<float> scale(graph, {1, 2});
   const auto x = placeholder<float>(graph, "x", {-1, 2});
@@ -203,7 +208,7 @@ TEST(Placement, PlansShareWeightsThatWereUploadedOnce) {
   EXPECT_EQ(device->immediate_copies, 1);
 }
 
-TEST(Placement, AVariableWithAWriterOnTheCpuStaysThere) {
+TEST(Transfers, AVariableWithAWriterOnTheCpuStaysThere) {
   Graph graph;
   const Classifier model(graph);
   const auto device = std::make_shared<HostDevice>();
@@ -220,16 +225,16 @@ TEST(Placement, AVariableWithAWriterOnTheCpuStaysThere) {
   EXPECT_GT(device->steps_run, 0);
 }
 
-TEST(Placement, AFullDeviceIsAnError) {
+TEST(Transfers, AFullDeviceIsAnError) {
   Graph graph;
   const Classifier model(graph);
   const auto device = std::make_shared<HostDevice>();
   Session session(graph, {.custom_device = device});
   session.run({}, model.initialize);
-  device->max_allocation = 8;
+  device->capacity = 8;
   expect_throws<ResourceExhausted>([&] { model.predict(session); }, "no room");
   expect_throws<ResourceExhausted>([&] { model.train(session, 1); }, "no room");
-  device->max_allocation = SIZE_MAX;
+  device->capacity = SIZE_MAX;
   EXPECT_GT(model.train(session, 1).item<float>(), 0);
 }
 

@@ -4,7 +4,6 @@
 
 #include <future>
 
-#include "device/host_device.h"
 #include "ops/collective/members.h"
 #include "ranks/shared_memory_link.h"
 #include "runnel/base/log.h"
@@ -13,6 +12,7 @@
 #include "runnel/runtime/session.h"
 #include "runnel/variables/variable.h"
 #include "support/errors.h"
+#include "support/host_device.h"
 #include "support/tensor_testing.h"
 
 namespace runnel {

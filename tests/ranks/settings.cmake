@@ -5,7 +5,7 @@ if(TARGET runnel_mpi AND MPIRUN)
 endif()
 
 add_executable(rank_program ${CMAKE_CURRENT_LIST_DIR}/rank_program.cc)
-add_executable(linked_rank ${CMAKE_CURRENT_LIST_DIR}/linked_rank.cc device/host_device.cc)
+add_executable(linked_rank ${CMAKE_CURRENT_LIST_DIR}/linked_rank.cc)
 set_target_properties(rank_program linked_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(rank_program PRIVATE test_dependencies)
 target_link_libraries(linked_rank PRIVATE test_support GTest::gtest_main)

@@ -9,6 +9,7 @@
 #include "reliability/random_program.h"
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
+#include "support/host_device.h"
 #include "support/tensor_testing.h"
 
 namespace runnel {
@@ -33,26 +34,35 @@ void check_program(uint64_t seed) {
           .run({}, traced.initialize);
     }
   }
+  sessions.emplace_back(traced.graph, SessionOptions{.optimize = seed % 4 != 0, .custom_device = device_for_tests()})
+      .run({}, traced.initialize);
+  Eager with_device({.custom_device = device_for_tests()});
+  const RandomProgram on_device(with_device, seed);
   for (int run = 0; run < runs; ++run) {
     std::vector<AnyOperand> constants;
+    std::vector<AnyOperand> for_device;
     std::vector<Feed> feeds;
     for (const Tensor& value : eagerly.inputs(run)) {
       constants.push_back(eager.constant(value));
+      for_device.push_back(with_device.constant(value));
       feeds.emplace_back(traced.inputs[feeds.size()], value);
     }
     const std::vector<AnyOperand> expected = eagerly.run(constants);
-    for (size_t way = 0; way < sessions.size(); ++way) {
-      const std::vector<Tensor> actual = sessions[way].run(feeds, traced.outputs);
+    std::vector<std::vector<Tensor>> ways(1);
+    for (const AnyOperand& result : on_device.run(for_device)) ways[0].push_back(result.tensor());
+    for (Session& session : sessions) ways.push_back(session.run(feeds, traced.outputs));
+    for (size_t way = 0; way < ways.size(); ++way) {
+      const std::vector<Tensor>& actual = ways[way];
       for (size_t i = 0; i < actual.size(); ++i) {
         ASSERT_TRUE(is_near(actual[i], expected[i].tensor(), tolerance_for(expected[i].tensor())))
-            << "in run " << run << ", session " << way << ", output " << i;
+            << "in run " << run << ", way " << way << ", output " << i;
       }
     }
     for (size_t i = 0; i < feeds.size(); ++i) ASSERT_TRUE(identical(feeds[i].value, eagerly.inputs(run)[i]));
   }
 }
 
-TEST(RandomPrograms, GiveTheSameResultsOptimizedAsWrittenAndEagerlyOnOneThreadOrTwo) {
+TEST(RandomPrograms, GiveTheSameResultsOptimizedAsWrittenAndEagerlyOnOneThreadOrTwoOrADevice) {
   const int64_t first = setting("RUNNEL_SEED", 1);
   for (int64_t seed = first; seed < first + setting("RUNNEL_PROGRAMS", 60); ++seed) {
     SCOPED_TRACE(fmt::format("RUNNEL_SEED={}", seed));

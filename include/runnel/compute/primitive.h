@@ -203,7 +203,7 @@ struct PlaceRows {
   Expr combine;
 };
 
-/// (the key, stream and position of Philox as uint64[3]) -> `count` samples of float32 or float64.
+/// (the key, stream and position of Philox as uint64[3]) -> `count` floats, or uniform integers of 32 or 64 bits.
 struct RandomFill {
   enum class Kind : uint8_t { uniform, normal, truncated_normal };
 

@@ -31,9 +31,12 @@ bool is_slight(const Trace& trace, const Task& task) {
       trace, task, [](const Array& array) { return array.shape.size() > 1 && suits_device(array.dtype, array.shape); });
 }
 
-bool touches_changing_variable(const Trace& trace, const Task& task) {
-  return any_array(trace, task,
-                   [](const Array& array) { return array.source == Array::Source::variable && !array.is_steady; });
+/// A counter goes where the work that it counts is, so that the two are one atomic change. Alone, it stays where it is.
+bool touches_counter_on_device(const Trace& trace, const Task& task, bool has_other_work) {
+  return any_array(trace, task, [&](const Array& array) {
+    return array.source == Array::Source::variable && !array.is_steady &&
+           (has_other_work || trace.variables[array.variable].state->was_written_on_device());
+  });
 }
 
 /// For each task, whether it prepares indices or seeds that the host will read. On the device, each such result would
@@ -75,11 +78,14 @@ std::vector<size_t> find_candidates(const Trace& trace) {
   const std::vector<bool> is_for_host = find_work_for_host(trace);
   std::vector<bool> is_from_device(trace.arrays.size());
   std::transform(trace.arrays.begin(), trace.arrays.end(), is_from_device.begin(), std::mem_fn(&Array::on_device));
+  const bool has_other_work =
+      std::ranges::any_of(trace.tasks, [&](const Task& task) { return !task.is_steady && !is_slight(trace, task); });
   std::vector<size_t> candidates;
   for (size_t i = 0; i < trace.tasks.size(); ++i) {
     const Task& task = trace.tasks[i];
     const bool reads_device = std::ranges::any_of(task.inputs, [&](ArrayId id) { return is_from_device[id]; });
-    const bool suits_host = is_for_host[i] || (is_slight(trace, task) && !touches_changing_variable(trace, task));
+    const bool suits_host =
+        is_for_host[i] || (is_slight(trace, task) && !touches_counter_on_device(trace, task, has_other_work));
     if (!may_leave_host(trace, task) || (suits_host && !reads_device) || picks_from_host(trace, task, is_from_device)) {
       continue;
     }

@@ -32,10 +32,12 @@ class TransferPlanner {
 
   void run() {
     mark_arrays_on_device();
+    auto steps_left = std::ranges::count(segment_.steps, true, &PlannedStep::on_device);
     for (PlannedStep& planned : std::exchange(segment_.steps, {})) {
       origin_ = planned.task.origin;
       if (planned.on_device) {
         add_on_device(std::move(planned));
+        if (--steps_left == 0) download_outputs();  // Before a step on the host ends the stage.
       } else {
         add_on_host(std::move(planned));
       }
@@ -88,7 +90,9 @@ class TransferPlanner {
     if (!planned.step.run) {
       for (View& operand : task.operands) operand.array = on_host(operand.array);
     }
-    const bool has_effect = task.is_pinned || planned.writes_variable;
+    // A pure op's bad index may as well be found before the updates as after them.
+    const bool only_checks = (task.stage_kernel || (planned.step.run && !task.primitive)) && task.origin->is_pure();
+    const bool has_effect = (task.is_pinned && !only_checks) || planned.writes_variable;
     if ((has_effect && stage_writes_variable_) ||
         std::ranges::find_first_of(task.inputs, stage_downloads_) != task.inputs.end()) {
       end_stage();
@@ -147,16 +151,23 @@ class TransferPlanner {
     return copy;
   }
 
+  bool stays(const Trace::Output& output) const {
+    return output.side == Side::device ||
+           (output.side == Side::where_made && trace_.arrays[output.view.array].on_device);
+  }
+
+  void download_outputs() {
+    for (const Trace::Output& output : trace_.outputs) {
+      if (!stays(output)) on_host(output.view.array);
+    }
+  }
+
   void deliver_outputs() {
-    const auto stays = [&](const Trace::Output& output) {
-      return output.side == Side::device ||
-             (output.side == Side::where_made && trace_.arrays[output.view.array].on_device);
-    };
     // Every transfer joins the last stage before a copy out of staging memory ends that.
+    download_outputs();
     std::map<ArrayId, ArrayId> kept;
     for (const Trace::Output& output : trace_.outputs) {
       const ArrayId array = output.view.array;
-      if (!stays(output)) on_host(array);
       if (stays(output) && !kept.contains(array)) kept[array] = kept_on_device(array);
     }
     std::map<ArrayId, ArrayId> homes;

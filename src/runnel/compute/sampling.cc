@@ -7,6 +7,7 @@ namespace {
 
 using Block = Philox::Block;
 
+constexpr int64_t uniform_group_cycles = 6;
 constexpr int64_t normal_group_cycles = 24;
 constexpr int64_t truncated_group_cycles = 64;
 
@@ -64,6 +65,12 @@ void draw_reals(const RandomFill& fill, Philox first, void* output, ThreadPool& 
   });
 }
 
+template <class Bits>
+void draw_bits(const RandomFill& fill, Philox first, void* output, ThreadPool& pool) {
+  fill_batches(first, std::span(static_cast<Bits*>(output), fill.count), 1, uniform_group_cycles, pool,
+               make_bits<Bits>);
+}
+
 }  // namespace
 
 uint64_t group_step(const RandomFill& fill) {
@@ -72,7 +79,10 @@ uint64_t group_step(const RandomFill& fill) {
 }
 
 void draw_samples(const RandomFill& fill, Philox start, void* samples, ThreadPool& pool) {
-  (fill.dtype == DType::float64 ? draw_reals<double> : draw_reals<float>)(fill, start, samples, pool);
+  const bool is_wide = size_of(fill.dtype) == sizeof(double);
+  if (integers.contains(fill.dtype))
+    return (is_wide ? draw_bits<uint64_t> : draw_bits<uint32_t>)(fill, start, samples, pool);
+  (is_wide ? draw_reals<double> : draw_reals<float>)(fill, start, samples, pool);
 }
 
 Step prepare(const RandomFill& fill, const StepOptions& /*options*/) {

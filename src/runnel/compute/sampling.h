@@ -3,6 +3,7 @@
 // Filling arrays from a Philox stream, with the same samples on any number of threads.
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "runnel/base/memory.h"
@@ -19,8 +20,6 @@ inline constexpr int64_t batch_groups = 128;
 template <class T>
 inline constexpr int64_t batch_size = batch_groups * group_size<T>;
 
-inline constexpr int64_t uniform_group_cycles = 6;
-
 /// Calls `make(start, samples)` for each batch. Groups start `step` blocks apart.
 template <class T, class Make>
 void fill_batches(Philox start, std::span<T> samples, uint64_t step, int64_t group_cycles, ThreadPool& pool,
@@ -32,6 +31,14 @@ void fill_batches(Philox start, std::span<T> samples, uint64_t step, int64_t gro
       make(start.skipped(batch * batch_groups * step), samples.subspan(offset, std::min(batch_size<T>, size - offset)));
     }
   });
+}
+
+/// Fills one batch with the stream's own bits.
+template <class Bits>
+void make_bits(Philox start, std::span<Bits> samples) {
+  std::array<Philox::Block, batch_groups> blocks;
+  start.generate(std::span(blocks).first(ceil_div(samples.size_bytes(), sizeof(Philox::Block))));
+  std::memcpy(samples.data(), blocks.data(), samples.size_bytes());
 }
 
 /// How many blocks apart the fill's groups start.

@@ -7,6 +7,7 @@
 #include "runnel/compute/device.h"
 #include "runnel/compute/window/geometry.h"
 #include "runnel/cuda/blas.h"
+#include "runnel/cuda/depthwise.h"
 #include "runnel/cuda/dnn.h"
 #include "runnel/cuda/generated.h"
 #include "runnel/cuda/nccl_link.h"
@@ -174,6 +175,7 @@ class Gpu final : public Device {
 
   Step step_for(const Conv& conv, const StepOptions& options) {
     if (const std::optional<MatMul> product = as_matrix_product(conv)) return step_for(*product, options);
+    if (std::optional<Step> step = generate_depthwise(conv, queue_)) return *std::move(step);
     const std::optional<TiledProduct> own = as_tiled(conv);
     if (!own || options_.allow_tf32) return dnn_.prepare(conv, options);
     const Tiling tiling = choose_tiling(*own, queue_);

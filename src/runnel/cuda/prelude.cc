@@ -82,6 +82,11 @@ template <class T> T op_floor_mod(T a, T b) {
   return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
 }
 template <class T> T op_rsqrt(T x) { return T(1) / sqrt(x); }
+// The CPU's formula, so that the two round alike near one, where the gradient 1 - y * y magnifies the last bit.
+template <class T> T op_tanh(T x) {
+  const T e = expm1(2 * op_min(fabs(x), T(20)));
+  return copysign(e / (e + 2), x);
+}
 template <class T> T op_sigmoid(T x) { return T(1) / (T(1) + exp(-x)); }
 template <class T> bool op_equal(T a, T b) { return a == b; }
 template <class T> bool op_less(T a, T b) { return a < b; }

@@ -23,18 +23,19 @@ Pack<u32, 4> block_at(const u64* start, u64 skipped) {
   return b;
 }
 
-Group uniform(Pack<u32, 4> b) {
+template <class T> Group uniform(Pack<u32, 4> b) {
   Group samples;
   UNROLL for (int i = 0; i < group_size; ++i) {
     if constexpr (same<T, float>) samples.at[i] = from_bits<T>(0x3f800000 | (b.at[i] << (23 - bits) & 0x7fffff)) - 1;
-    else samples.at[i] = from_bits<T>(u64(0x3ff00000 | (b.at[2 * i % 4] & 0xfffff)) << 32 | b.at[(2 * i + 1) % 4]) - 1;
+    else if constexpr (sizeof(T) == 4) samples.at[i] = T(b.at[i]);
+    else if constexpr (!is_real<T>) samples.at[i] = T(u64(b.at[2 * i + 1]) << 32 | b.at[2 * i]);
+    else samples.at[i] = from_bits<T>(u64(0x3ff00000 | (b.at[2 * i] & 0xfffff)) << 32 | b.at[2 * i + 1]) - 1;
   }
   return samples;
 }
 
-Group normal(Pack<u32, 4> b) {
-  Group samples = uniform(b);
-  UNROLL for (int i = 0; i < group_size; i += 2) {
+template <class T> Pack<T, group_size> shaped(Pack<T, group_size> samples) {
+  if constexpr (is_real<T> && !is_uniform) UNROLL for (int i = 0; i < group_size; i += 2) {
     const T radius = sqrt(T(log(double(op_max(samples.at[i], T(1e-7))))) * -2);
     const double angle = T(samples.at[i + 1] * 6.283185307179586);
     samples.at[i] = radius * T(sin(angle));
@@ -49,10 +50,10 @@ extern "C" __global__ void run(const u64* start, T* __restrict__ out, i64 count)
   i64 at = group * group_size;
   const i64 end = op_min(at + group_size, count);
   for (u64 block = group * group_step; at < end; ++block) {
-    const Group samples = is_uniform ? uniform(block_at(start, block)) : normal(block_at(start, block));
+    const Group samples = shaped(uniform<T>(block_at(start, block)));
     if (!is_truncated && end - at == group_size) return store(out + at, samples);
     UNROLL for (int i = 0; i < group_size; ++i) {
-      if (at < end && (!is_truncated || fabs(samples.at[i]) < 2)) out[at++] = samples.at[i];
+      if (at < end && (!is_truncated || op_abs(samples.at[i]) < 2)) out[at++] = samples.at[i];
     }
   }
 }
@@ -71,7 +72,7 @@ Step generate(const RandomFill& fill, const Queue& queue) {
                  {"is_truncated", fill.kind == Kind::truncated_normal}}) +
       fmt::format("constexpr u32 factor0 = {}, factor1 = {}, key_step0 = {}, key_step1 = {};\nusing T = {};{}",
                   PHILOX_M4x32_0, PHILOX_M4x32_1, PHILOX_W32_0, PHILOX_W32_1, type_name(fill.dtype), random_source);
-  const int64_t groups = ceil_div(fill.count, fill.dtype == DType::float64 ? group_size<double> : group_size<float>);
+  const int64_t groups = ceil_div(fill.count, static_cast<int64_t>(sizeof(Philox::Block) / size_of(fill.dtype)));
   return kernel_step(queue, source, {.grid = grid_for(groups), .numbers = {fill.count}});
 }
 

@@ -44,7 +44,7 @@ std::string_view function_of(const map::Value& value) {
       case rsqrt: return "op_rsqrt";
       case exp: return "exp";
       case log: return "log";
-      case tanh: return "tanh";
+      case tanh: return "op_tanh";
       case sigmoid: return "op_sigmoid";
       case pow: return "pow";
       case round: return "rint";

@@ -41,8 +41,9 @@ std::vector<Expr> arithmetic(const Expr& a, const Expr& b) {
 }
 
 std::vector<Expr> functions(const Expr& a, const Expr& b) {
-  std::vector results{a / b, floor_mod(a, b), floor(a), sqrt(a), exp(a), log(a), tanh(a), sigmoid(a), pow(a, b), round(a), expm1(a), erfc(a),
-  sin(a), cos(a), tan(a), atan2(a, b), copy_sign(a, b), log1p(a), asin(a), acos(a), atan(a), rsqrt(a)};
+  std::vector results{a / b,           floor_mod(a, b), floor(a), sqrt(a), exp(a),  log(a),  tanh(a), sigmoid(a),
+                      pow(a, b),       round(a),        expm1(a), erfc(a), sin(a),  cos(a),  tan(a),  atan2(a, b),
+                      copy_sign(a, b), log1p(a),        asin(a),  acos(a), atan(a), rsqrt(a)};
   if (a.dtype() == float32) results.insert(results.end(), {erf(a), next_after(a, b)});
   return results;
 }
@@ -224,6 +225,8 @@ std::vector<PrimitiveCase> random_cases() {
   for (const RandomFill& fill : std::initializer_list<RandomFill>{{float32, uniform, count},
                                                                   {float32, uniform, count, 10},
                                                                   {float64, uniform, count},
+                                                                  {int32, uniform, count},
+                                                                  {uint64, uniform, count},
                                                                   {float32, normal, count},
                                                                   {float64, normal, count},
                                                                   {float32, truncated_normal, count},
@@ -303,6 +306,8 @@ std::vector<PrimitiveCase> conv_cases() {
            {float32, forward, 2, 3, 5, 1, {sliding(4, 2), sliding(5, 3, 1, 1, 1), sliding(7, 1, 2)}},
            {float32, forward, 2, 16, 8, 1, {flat, sliding(5, 1), sliding(6, 1)}, everything},
            {float32, forward, 2, 6, 12, 3, {flat, sliding(8, 3, 2, 0, 1), sliding(7, 3, 1, 1, 1)}, everything},
+           {float32, forward, 2, 8, 8, 8, {flat, sliding(10, 3, 2, 0, 1), sliding(9, 5, 1, 4, 4, 2)}, everything},
+           {float32, forward, 3, 5, 5, 5, {sliding(3, 2), sliding(4, 3, 1, 1, 1), sliding(7, 2, 3)}},
            {float64, forward, 2, 3, 4, 1, {flat, sliding(6, 3, 1, 1, 1), sliding(7, 2)}},
            {float16, forward, 1, 8, 8, 1, {flat, sliding(6, 3), sliding(6, 3)}}}) {
     add_conv_passes(cases, conv);

@@ -1,9 +1,5 @@
 // Uniform and normal samples. Given seeds, they are the ones that TensorFlow draws, on any number of threads.
 
-#include <algorithm>
-#include <cstring>
-
-#include "runnel/base/memory.h"
 #include "runnel/compute/sampling.h"
 #include "runnel/ops/array/stages.h"
 #include "runnel/ops/random/seeding.h"
@@ -12,7 +8,6 @@
 namespace runnel {
 namespace {
 
-using Block = Philox::Block;
 using Kind = RandomFill::Kind;
 
 constexpr int64_t integer_group_cycles = 16;
@@ -38,24 +33,16 @@ void add_real_stages(const ShapeContext& c, int stream, Stages& stages) {
   stages.outputs = {add_cast(c, stages, drawn, c.output_dtype(0))};
 }
 
-template <class Bits, class Make>
-void fill_integers(const Draw& draw, int64_t group_cycles, const Make& make) {
-  const std::span samples(static_cast<Bits*>(draw.output().data()), draw.output().size());
-  fill_batches(draw.reserve_for_output(), samples, 1, group_cycles, draw.context().pool(), make);
-}
-
-template <class Bits>
-void make_bits(Philox start, std::span<Bits> samples) {
-  std::array<Block, batch_groups> blocks;
-  start.generate(std::span(blocks).first(ceil_div(samples.size_bytes(), sizeof(Block))));
-  std::memcpy(samples.data(), blocks.data(), samples.size_bytes());
-}
-
 void draw_bits(const Draw& draw) {
-  dispatch<WideIntegers>(draw.output().dtype(), [&]<class T>() {
-    using Bits = std::make_unsigned_t<T>;
-    fill_integers<Bits>(draw, uniform_group_cycles, make_bits<Bits>);
-  });
+  Tensor& output = draw.output();
+  if (!WideIntegers::dtypes.contains(output.dtype())) throw_unsupported(output.dtype(), WideIntegers::dtypes);
+  draw_samples({.dtype = output.dtype(), .count = output.size()}, draw.reserve_for_output(), output.data(),
+               draw.context().pool());
+}
+
+void add_bits_stage(const ShapeContext& c, int stream, Stages& stages) {
+  const RandomFill fill{.dtype = c.output_dtype(0), .count = c.output(0).size()};
+  stages.outputs = {stages.add(fill, {stream}, {fill.dtype, c.output(0)})};
 }
 
 /// Replaces random bits with `low` plus their remainder by `count`.
@@ -74,10 +61,12 @@ void bring_into_range(std::span<uint32_t> samples, uint32_t low, uint32_t count)
 
 template <class Bits>
 void fill_range(const Draw& draw, Bits low, Bits high) {
-  fill_integers<Bits>(draw, integer_group_cycles, [=](Philox start, std::span<Bits> samples) {
-    make_bits(start, samples);
-    bring_into_range(samples, low, high - low);
-  });
+  const std::span all(static_cast<Bits*>(draw.output().data()), draw.output().size());
+  fill_batches(draw.reserve_for_output(), all, 1, integer_group_cycles, draw.context().pool(),
+               [=](Philox start, std::span<Bits> samples) {
+                 make_bits(start, samples);
+                 bring_into_range(samples, low, high - low);
+               });
 }
 
 void draw_integers(const Draw& draw) {
@@ -104,7 +93,8 @@ constexpr Distribution truncated_normal{.shape = fill_rule,
                                         .draw = draw_reals<Kind::truncated_normal>,
                                         .add_stages = add_real_stages<Kind::truncated_normal>};
 constexpr Distribution integers_in_range{fill_rule, draw_integers};
-constexpr Distribution any_integers{fill_rule, draw_bits};
+constexpr Distribution any_integers{
+    .shape = fill_rule, .draw = draw_bits, .add_stages = add_bits_stage, .staged_types = WideIntegers::dtypes};
 
 }  // namespace
 

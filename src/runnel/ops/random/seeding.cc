@@ -113,7 +113,9 @@ OpSpec random_op(std::string_view name, const Distribution& distribution, const 
   if (distribution.gradient) spec.gradient = [=](GradientContext& g) { distribution.gradient(g, seeding); };
   if (distribution.add_stages && seeding.source != Source::variable && seeding.source != Source::tagged_variable) {
     spec.device_stages = [=](const ShapeContext& c) {
-      return floats.contains(c.output_dtype(0)) ? std::optional(random_stages(c, distribution, seeding)) : std::nullopt;
+      return distribution.staged_types.contains(c.output_dtype(0))
+                 ? std::optional(random_stages(c, distribution, seeding))
+                 : std::nullopt;
     };
   }
   return spec;

@@ -81,6 +81,7 @@ struct Distribution {
   void (*gradient)(GradientContext&, const Seeding&) = nullptr;
   /// For a device: what `draw` does, given the array that holds the start of the stream.
   void (*add_stages)(const ShapeContext&, int stream, Stages&) = nullptr;
+  DTypeSet staged_types = floats;
 };
 
 OpSpec random_op(std::string_view name, const Distribution& distribution, const Seeding& seeding);

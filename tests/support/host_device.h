@@ -26,7 +26,7 @@ class HostDevice final : public Device {
 
   /// It has no step for a primitive that this accepts.
   std::function<bool(const Primitive&)> lacks = [](const Primitive&) { return false; };
-  size_t max_allocation = SIZE_MAX;
+  size_t capacity = SIZE_MAX;
   std::function<std::unique_ptr<DeviceLink>()> make_link;
 
   std::atomic<int> steps_run = 0;
@@ -46,10 +46,18 @@ class HostDevice final : public Device {
   Step queuing(Step step, bool is_transfer);
 
   std::mutex mutex_;
-  /// By end. None is freed, so no address changes sides.
-  std::map<const std::byte*, std::pair<Memory, Side>> blocks_;
+  struct Block {
+    const std::byte* start;
+    Side side;
+    std::weak_ptr<std::byte> lent;
+  };
+  /// By end. Freed ones are dropped at the next allocation.
+  std::map<const std::byte*, Block> blocks_;
   std::recursive_mutex queue_mutex_;
   Work queued_;
 };
+
+/// The one that RUNNEL_TEST_DEVICE names, such as "gpu", or else a new `HostDevice`.
+std::shared_ptr<Device> device_for_tests();
 
 }  // namespace runnel

@@ -1,28 +1,37 @@
-#include "device/host_device.h"
+#include "support/host_device.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cstring>
 
+#include "runnel/base/denormals.h"
 #include "runnel/base/memory.h"
+#include "runnel/runtime/device_context.h"
 
 namespace runnel {
 
 Device::Memory HostDevice::add_block(size_t bytes, Side side) {
-  if (bytes > max_allocation) throw ResourceExhausted("the test device has no room for {} bytes", bytes);
   bytes = round_up(bytes, device_alignment);
-  Memory memory(static_cast<std::byte*>(std::aligned_alloc(device_alignment, bytes)), std::free);
-  std::memset(memory.get(), 0xff, bytes);
   const std::scoped_lock lock(mutex_);
-  blocks_[memory.get() + bytes] = {memory, side};
+  std::erase_if(blocks_, [](const auto& entry) { return entry.second.lent.expired(); });
+  size_t used = 0;
+  for (const auto& [end, block] : blocks_) used += block.side == Side::device ? end - block.start : 0;
+  void* start = side == Side::device && used + bytes > capacity ? nullptr : std::aligned_alloc(device_alignment, bytes);
+  if (!start) throw ResourceExhausted("the test device has no room for {} bytes", bytes);
+  Memory memory(static_cast<std::byte*>(std::memset(start, 0xff, bytes)), [device = weak_from_this()](std::byte* done) {
+    if (const std::shared_ptr<Device> owner = device.lock()) static_cast<HostDevice&>(*owner).finish_queued_work();
+    std::free(done);
+  });
+  blocks_[memory.get() + bytes] = {memory.get(), side, memory};
   return memory;
 }
 
 HostDevice::Side HostDevice::side_of(const void* address) {
   const std::scoped_lock lock(mutex_);
-  const auto block = blocks_.upper_bound(static_cast<const std::byte*>(address));
-  return block != blocks_.end() && block->second.first.get() <= address ? block->second.second : Side::host;
+  const auto next = blocks_.upper_bound(static_cast<const std::byte*>(address));
+  const bool is_inside = next != blocks_.end() && next->second.start <= address && !next->second.lent.expired();
+  return is_inside ? next->second.side : Side::host;
 }
 
 Device::Memory HostDevice::allocate_new(size_t bytes) { return add_block(bytes, Side::device); }
@@ -57,7 +66,11 @@ Step HostDevice::queuing(Step step, bool is_transfer) {
 
 std::optional<Step> HostDevice::prepare(const Primitive& primitive, const StepOptions& options) {
   if (lacks(primitive)) return std::nullopt;
-  return queuing(prepare_primitive(primitive, {.steady_weights = options.steady_weights}), false);
+  try {
+    return queuing(prepare_primitive(primitive, {.steady_weights = options.steady_weights}), false);
+  } catch (const Unimplemented&) {
+    return std::nullopt;
+  }
 }
 
 Step HostDevice::prepare_transfer(size_t bytes) {
@@ -89,7 +102,13 @@ void HostDevice::synchronize() {
 
 void HostDevice::finish_queued_work() {
   const std::scoped_lock lock(queue_mutex_);
+  const FlushDenormals flush;
   for (const std::function<void()>& work : std::exchange(queued_, {})) work();
+}
+
+std::shared_ptr<Device> device_for_tests() {
+  const char* name = std::getenv("RUNNEL_TEST_DEVICE");  // NOLINT(concurrency-mt-unsafe): no test changes it.
+  return name ? open_device(name, /*allow_tf32=*/false) : std::make_shared<HostDevice>();
 }
 
 }  // namespace runnel
