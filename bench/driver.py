@@ -45,7 +45,8 @@ def measure_each(
 ) -> list[Record]:
     """Gives the driver's figures and the answers for each workload, or else an error. driver.cc lists the options.
 
-    The workloads share a process, so only the first has a true peak of memory and time to the first answer.
+    The workloads share a process, so only the first has a true peak of memory and time to the first answer. Each
+    has that process's standard error as its "log".
     """
     if not workloads:
         return []
@@ -65,6 +66,7 @@ def measure_each(
     runs: list[Record] = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     for number, run in enumerate(runs):
         run["answer"] = np.fromfile(f"{answer}{number}", FLOAT_PARTS.get(run["dtype"], np.uint8))
+        run["log"] = done.stderr
     if done.returncode:
         runs.append({"error": (done.stderr.strip().splitlines() or [f"exit {done.returncode}"])[-1][:150]})
     return runs + measure_each(driver, library, workloads[len(runs) :], env, **options)
