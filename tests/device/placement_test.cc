@@ -55,9 +55,9 @@ TEST_F(Placement, NodesThatAskForTheCpuStayThereAndSoDoTheirFunctions) {
 TEST_F(Placement, AModelWithEmbeddingsDropoutAndALoopTrainsInOneStage) {
   VariableStore store(graph, {.seed = 1});
   const auto tokens = placeholder<int32_t>(graph, "tokens", {4, 5});
-  const Variable<float> table(graph, random_tensor<float>({100, 8}));
+  const Variable<float> table(graph, random_tensor<float>({100, 512}));
   const Variable<float> weights(graph, random_tensor<float>({8, 8}));
-  const auto words = nn::dropout(table.gather(tokens), 0.25);
+  const auto words = math::reduce_mean(reshape(nn::dropout(table.gather(tokens), 0.25), {4, 5, 8, 64}), 3);
   const auto [count, state] = while_loop(
       std::tuple{constant(graph, 0), x}, [](auto step, auto) { return step < 5; },
       [&](auto step, auto last) {

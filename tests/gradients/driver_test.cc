@@ -14,6 +14,7 @@
 #include "runnel/runtime/eager.h"
 #include "runnel/runtime/session.h"
 #include "support/differences.h"
+#include "support/host_device.h"
 
 namespace runnel::gradient_table {
 namespace {
@@ -23,11 +24,17 @@ using Tensors = std::vector<Tensor>;
 constexpr DTypeSet single_types = DType::float32 | DType::complex64;
 constexpr DTypeSet smooth_types = single_types | DType::float64 | DType::complex128;
 
-enum class Mode { eager, known_shapes, unknown_shapes, unoptimized };
+enum class Mode { eager, known_shapes, unknown_shapes, unoptimized, eager_with_device, with_device };
+
+bool is_eager(Mode mode) { return mode == Mode::eager || mode == Mode::eager_with_device; }
 
 const char* describe(Mode mode) {
-  constexpr std::array names{"on a tape", "in a graph with known shapes", "in a graph with unknown shapes",
-                             "in a graph that is not optimized"};
+  constexpr std::array names{"on a tape",
+                             "in a graph with known shapes",
+                             "in a graph with unknown shapes",
+                             "in a graph that is not optimized",
+                             "on a tape with a device",
+                             "in a graph with a device"};
   return names[static_cast<int>(mode)];
 }
 
@@ -66,7 +73,7 @@ class Trial {
   }
 
   const Operands& sources() const { return sources_; }
-  Environment& environment() { return mode_ == Mode::eager ? static_cast<Environment&>(eager_) : graph_; }
+  Environment& environment() { return is_eager(mode_) ? static_cast<Environment&>(eager_) : graph_; }
 
   Operands apply(const RowFunction& function) const {
     Operands arguments = sources_;
@@ -89,8 +96,8 @@ class Trial {
     for (const AnyOperand& operand : operands) {
       operand.is_eager() ? found.push_back(operand.tensor().copy()) : fetches.push_back(operand.endpoint());
     }
-    if (mode_ == Mode::eager) return found;
-    Session session(graph_, {.threads = 1, .optimize = mode_ != Mode::unoptimized});
+    if (is_eager(mode_)) return found;
+    Session session(graph_, {.threads = 1, .optimize = mode_ != Mode::unoptimized, .custom_device = device_});
     if (!initializers_.empty()) session.run(feeds_, {}, initializers_);
     return session.run(feeds_, fetches);
   }
@@ -101,7 +108,7 @@ class Trial {
   }
 
   AnyOperand fed(const Tensor& value) {
-    if (mode_ == Mode::eager) return eager_.constant(value.copy());
+    if (is_eager(mode_)) return eager_.constant(value.copy());
     AnyOperand input = placeholder(graph_, fmt::format("input{}", sources_.size()), value.dtype(), stated_shape(value));
     feeds_.emplace_back(input, value);
     return input;
@@ -120,7 +127,8 @@ class Trial {
 
   const Row& row_;
   Mode mode_;
-  Eager eager_{{.threads = 1}};
+  std::shared_ptr<Device> device_ = mode_ >= Mode::eager_with_device ? device_for_tests() : nullptr;
+  Eager eager_{{.threads = 1, .custom_device = device_}};
   Graph graph_;
   Operands sources_;
   std::vector<Feed> feeds_;
@@ -171,14 +179,15 @@ class RowCheck {
     const Tensors expected = row_.expected_gradients ? given_gradients() : differences();
     ASSERT_EQ(expected.size(), xs_.size()) << "the reference must give one gradient for each differentiated input";
     const Tolerance tolerance = difference_tolerance(is_single_);
-    for (const Mode mode : {Mode::eager, Mode::known_shapes, Mode::unknown_shapes, Mode::unoptimized}) {
-      if (mode == Mode::eager && !row_.runs_eagerly) continue;
+    for (const Mode mode : {Mode::eager, Mode::known_shapes, Mode::unknown_shapes, Mode::unoptimized,
+                            Mode::eager_with_device, Mode::with_device}) {
+      if (is_eager(mode) && !row_.runs_eagerly) continue;
       SCOPED_TRACE(describe(mode));
       const Witness witness(row_);
       Tensors actual;
       ASSERT_NO_THROW(actual = computed_gradients(mode));
       // Eager control flow is plain C++, and has no op to differentiate.
-      const bool is_op = mode != Mode::eager || !op_named(row_.op_names[0]).spec.traits.is_structure;
+      const bool is_op = !is_eager(mode) || !op_named(row_.op_names[0]).spec.traits.is_structure;
       ASSERT_TRUE(!is_op || witness.unseen().empty())
           << "the gradient of " << *witness.unseen().begin() << " never ran";
       for (size_t i = 0; i < xs_.size(); ++i) {
@@ -222,7 +231,7 @@ class RowCheck {
     const Operands xs = pick(trial.sources(), xs_);
     const Operands dys = pick(trial.constants(weights_), ys_);
     Operands dxs;
-    if (mode == Mode::eager) {
+    if (is_eager(mode)) {
       Tape tape;
       for (const AnyOperand& x : xs) tape.watch(x);
       dxs = tape.gradient(pick(trial.apply(row_.function), ys_), xs, dys);

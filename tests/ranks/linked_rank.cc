@@ -133,7 +133,7 @@ TEST_F(Linked, ATrainingStepTakesNothingToTheHost) {
   const int before = shared().controls.exchanges;
   const Tensor on_device = train({.threads = 1, .log_placement = true, .custom_device = shared().device});
   EXPECT_EQ(shared().controls.exchanges - before, 2 * (1 + runs));
-  EXPECT_THAT(placement, testing::AllOf(HasSubstr("test concat"), testing::Not(HasSubstr("download"))));
+  EXPECT_THAT(placement, testing::AllOf(HasSubstr("gpu:0 concat"), testing::Not(HasSubstr("download"))));
   expect_near(on_device, train({.threads = 1}));
 }
 

@@ -3,6 +3,7 @@
 #include "runnel/autodiff/gradients.h"
 #include "support/differences.h"
 #include "support/fed_graph.h"
+#include "support/host_device.h"
 
 namespace runnel::op_testing {
 namespace {
@@ -52,7 +53,7 @@ class WeightedSum {
 };
 
 std::vector<Tensor> symbolic_slopes(const Case& test, GraphMode mode, std::span<const Tensor> weights,
-                                    std::span<const size_t> inputs) {
+                                    std::span<const size_t> inputs, const std::shared_ptr<Device>& device) {
   FedGraph fed(test, mode.knows_shapes);
   std::vector<AnyOperand> ys;
   std::vector<AnyOperand> dys;
@@ -69,7 +70,7 @@ std::vector<Tensor> symbolic_slopes(const Case& test, GraphMode mode, std::span<
     const Tensor& x = test.inputs[inputs[i]];
     if (!dxs[i].valid()) dxs[i] = fed.graph.constant(Tensor::zeros(x.dtype(), x.shape()));
   }
-  Session session(fed.graph, {.optimize = mode.optimize});
+  Session session(fed.graph, {.optimize = mode.optimize, .custom_device = device});
   return fed.run(session, test.inputs, dxs);
 }
 
@@ -86,13 +87,15 @@ void check_gradient(const Case& test) {
     expected.push_back(sum.slopes(i));
   }
   ASSERT_FALSE(inputs.empty()) << "no input is of single or double precision";
-  for (const GraphMode mode : graph_modes) {
-    const std::vector<Tensor> actual = symbolic_slopes(test, mode, sum.weights(), inputs);
+  const auto check = [&](GraphMode mode, const std::shared_ptr<Device>& device) {
+    const std::vector<Tensor> actual = symbolic_slopes(test, mode, sum.weights(), inputs, device);
     for (size_t i = 0; i < inputs.size(); ++i) {
       ASSERT_TRUE(is_near(actual[i], expected[i], test.tolerance.value_or(sum.tolerance())))
-          << "for input " << inputs[i] << ", " << to_string(mode);
+          << "for input " << inputs[i] << ", " << to_string(mode) << (device ? " and a device" : "");
     }
-  }
+  };
+  for (const GraphMode mode : graph_modes) check(mode, nullptr);
+  check({.knows_shapes = true, .optimize = true}, device_for_tests());
 }
 
 }  // namespace runnel::op_testing

@@ -49,7 +49,7 @@ struct OpSpec {
   /// Like `work`, for an op that is several primitives. If it has a kernel too, that serves where nothing is fused.
   std::function<std::optional<Stages>(const ShapeContext&)> stages;
   /// Stages that only a session or an `Eager` with a GPU uses, for an op that is faster on the CPU as its kernel. They
-  /// may read and update variables. It is called only if every array is plain and not empty.
+  /// may read and update variables. It is called only if the elements of every array are plain.
   std::function<std::optional<Stages>(const ShapeContext&)> device_stages;
   /// Reads the attributes once, and gives the kernel.
   std::function<Kernel(const Attrs&)> kernel;

@@ -38,7 +38,7 @@ void narrow_products(Trace& trace, DType precision) {
   std::map<ArrayId, ArrayId> narrowed;
   for (Task& task : std::exchange(trace.tasks, {})) {
     DType* dtype = product_type(task);
-    if (!dtype || *dtype != DType::float32 || task.is_steady || task.origin->asks_for_cpu) {
+    if (!dtype || *dtype != DType::float32 || task.inputs.size() > 2 || task.is_steady || task.origin->asks_for_cpu) {
       trace.tasks.push_back(std::move(task));
       continue;
     }

@@ -36,12 +36,11 @@ void run_step(const Step& step, std::span<const void* const> from, std::span<voi
   step.run({from, to, step.scratch_bytes > 0 ? scratch.reserve(step.scratch_bytes) : nullptr, pool});
 }
 
-/// Whether each value, or the variable that it is a handle to, has plain elements, and at least one.
+/// Whether each value, or the variable that it is a handle to, has plain elements.
 bool has_only_plain_arrays(std::span<const ValueInfo* const> inputs, std::span<const ValueInfo> outputs) {
   const auto is_plain_array = [](const ValueInfo& value) {
     const bool is_variable = value.dtype == DType::resource && !value.contents.empty();
-    const TensorSpec array = is_variable ? value.contents[0] : TensorSpec{value.dtype, value.shape};
-    return !value.is_ref && is_plain(array.dtype) && array.shape.size() > 0;
+    return !value.is_ref && is_plain(is_variable ? value.contents[0].dtype : value.dtype);
   };
   return std::ranges::all_of(inputs, [&](const ValueInfo* input) { return is_plain_array(*input); }) &&
          std::ranges::all_of(outputs, is_plain_array);

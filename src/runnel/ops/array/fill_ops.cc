@@ -131,7 +131,7 @@ OpTable fill_ops() {
        .gradient = no_gradient},
       {.name = "OneHot",
        .shape = one_hot_rule,
-       .device_stages = one_hot_stages,
+       .device_stages = unless_empty(one_hot_stages),
        .kernel = one_hot_kernel,
        .gradient = no_gradient},
   };

@@ -167,7 +167,7 @@ void resource_gather_gradient(GradientContext& g) {
 OpSpec gather_op(std::string_view name) {
   return {.name = name,
           .shape = gather_rule,
-          .device_stages = gather_stages,
+          .device_stages = unless_empty(gather_stages),
           .kernel = gather_kernel,
           .gradient = gather_gradient,
           .traits = {.rearranges = true}};
@@ -180,7 +180,7 @@ OpTable gather_ops() {
           gather_op("GatherV2"),
           {.name = "ResourceGather",
            .shape = resource_gather_rule,
-           .device_stages = gather_stages,
+           .device_stages = unless_empty(gather_stages),
            .kernel = resource_gather_kernel,
            .gradient = resource_gather_gradient}};
 }

@@ -100,7 +100,11 @@ OpSpec tensor_scatter_op(std::string_view name, Combine combine, void (*gradient
   const auto stages = [combine](const ShapeContext& c) {
     return scatter_stages(c, Stages(c), combine, Indexing::tuples, 0, 1);
   };
-  return {.name = name, .shape = tensor_scatter_rule, .device_stages = stages, .kernel = kernel, .gradient = gradient};
+  return {.name = name,
+          .shape = tensor_scatter_rule,
+          .device_stages = unless_empty(stages),
+          .kernel = kernel,
+          .gradient = gradient};
 }
 
 void row_update_rule(ShapeContext& c) {
@@ -132,12 +136,12 @@ OpTable scatter_ops() {
   return {
       {.name = "GatherNd",
        .shape = [](ShapeContext& c) { c.set_output(0, picked_shape(c.shape(0), c.shape(1))); },
-       .device_stages = [](const ShapeContext& c) { return gather_slices_stages(c, c.shape(0)); },
+       .device_stages = unless_empty([](const ShapeContext& c) { return gather_slices_stages(c, c.shape(0)); }),
        .kernel = gather_nd_kernel,
        .gradient = [](GradientContext& g) { g.set(0, gather_nd_gradient(g, shape<int64_t>(g.input(0)))); }},
       {.name = "ScatterNd",
        .shape = scatter_nd_rule,
-       .device_stages = scatter_nd_stages,
+       .device_stages = unless_empty(scatter_nd_stages),
        .kernel = scatter_nd_kernel,
        .gradient = [](GradientContext& g) { g.set(1, written_slices(g, g.upstream(), g.input(0))); }},
       {.name = "InplaceUpdate", .shape = row_update_rule, .kernel = plain_kernel(row_update_kernel<Combine::replace>)},

@@ -1,6 +1,6 @@
 #pragma once
 
-// Stages that many ops share. Each function gives the number of the array that it adds.
+// Stages that many ops share. Each `add` function gives the number of its result.
 
 #include <functional>
 
@@ -10,6 +10,11 @@ namespace runnel {
 
 /// The types that a device can compute with.
 inline constexpr DTypeSet real_numbers = floats | integers;
+
+using MakeStages = std::function<std::optional<Stages>(const ShapeContext&)>;
+
+/// Leaves the op to its kernel where an input, a variable or an output is empty.
+MakeStages unless_empty(MakeStages make);
 
 /// Of an input of the op, or of the result of a stage.
 TensorSpec spec_of_array(const ShapeContext& c, const Stages& stages, int array);

@@ -110,12 +110,12 @@ OpTable arg_extreme_ops() {
   return {
       {.name = "ArgMax",
        .shape = arg_extreme_shape,
-       .device_stages = arg_extreme_stages<true>,
+       .device_stages = unless_empty(arg_extreme_stages<true>),
        .kernel = plain_kernel(arg_extreme_kernel<true>),
        .gradient = no_gradient},
       {.name = "ArgMin",
        .shape = arg_extreme_shape,
-       .device_stages = arg_extreme_stages<false>,
+       .device_stages = unless_empty(arg_extreme_stages<false>),
        .kernel = plain_kernel(arg_extreme_kernel<false>),
        .gradient = no_gradient},
   };

@@ -287,7 +287,7 @@ OpTable segment_ops() {
       ops.push_back(segment_op(name, op, sorted_rule, sorted_kernel));
     }
     ops.push_back(segment_op(unsorted, op, unsorted_segment_rule, unsorted_kernel));
-    ops.back().device_stages = [op](const ShapeContext& c) { return unsorted_stages(c, op); };
+    ops.back().device_stages = unless_empty([op](const ShapeContext& c) { return unsorted_stages(c, op); });
   };
   add(ReduceOp::sum, "SegmentSum", "SegmentSumV2", "UnsortedSegmentSum");
   add(ReduceOp::product, "SegmentProd", "SegmentProdV2", "UnsortedSegmentProd");

@@ -4,6 +4,8 @@
 //
 // The classes are prepared once and run at each step of a sequence. To them, a tensor of rank 3 is a matrix for each
 // step, a matrix is the same at every step, and a vector is the same for every row.
+//
+// A kernel that touches elements only through these can be recorded for a device: see stage_recorder.h.
 
 #include <cstdint>
 #include <optional>
@@ -31,6 +33,17 @@ Tensor as_matrix(const Tensor& tensor);
 
 /// The elements of `parts`, one after another, under `shape`.
 Tensor joined(std::span<const Tensor> parts, Shape shape);
+
+/// Between tensors of one type and size.
+void copy_into(const Tensor& from, Tensor to);
+Tensor copied(const Tensor& tensor);
+Tensor zeros_of(DType dtype, const Shape& shape);
+
+/// For each row that is not marked in `is_kept`, gives `target` that row of `source`, or zeros if that is invalid.
+void replace_rows(Tensor target, const Tensor& source, const Tensor& is_kept);
+
+/// `compute(input)`, which must give a `result`, for a little work that is not made of primitives.
+Tensor computed_on_host(const Tensor& input, const TensorSpec& result, std::function<Tensor(const Tensor&)> compute);
 
 /// Elementwise arithmetic over a matrix.
 class MatrixMap {
@@ -61,6 +74,7 @@ class MatrixMap {
     StridedCopy interleave;
   };
 
+  void record(int64_t step) const;
   Tensor run_once(const Expr& value, std::optional<Map::Reduction> reduction, Shape shape) const;
 
   Map map_;
@@ -94,6 +108,7 @@ class MatrixProduct {
   Tensor right_;
   Tensor bias_;
   Tensor result_;
+  MatMul description_;
   ThreadPool& pool_;
   Step step_;
   ScratchBuffer scratch_;

@@ -12,6 +12,7 @@
 #include "runnel/ops/array/moving.h"
 #include "runnel/ops/math/elementwise.h"
 #include "runnel/ops/nn/recurrent.h"
+#include "runnel/ops/nn/stage_recorder.h"
 #include "runnel/ops/random/random_stream.h"
 
 namespace runnel {
@@ -244,6 +245,19 @@ std::array<Shape, 3> check_network(const ShapeContext& c) {
   return {with_size(x, 2, multiply_sizes(h[2], directions_of(c.attrs()))), h, is_lstm(c.attrs()) ? cells : Shape()};
 }
 
+Tensor steps_within(const Tensor& lengths, int64_t steps) {
+  Tensor is_within(DType::boolean, {steps, lengths.size()});
+  for (int64_t sequence = 0; const int64_t length : lengths.as_indices()) {
+    if (length < 0 || length > steps) {
+      throw InvalidArgument("sequence_lengths has {}, but each must be from 0 to the {} steps.", length, steps);
+    }
+    for (int64_t step = 0; step < steps; ++step)
+      is_within.values<bool>()[step * lengths.size() + sequence] = step < length;
+    ++sequence;
+  }
+  return is_within;
+}
+
 /// One run of a network. Its arrays are time-major, and those that it takes and gives are in the op's own layout.
 class Network {
  public:
@@ -271,14 +285,14 @@ class Network {
       for (int64_t pass = layer * layout_.directions(); pass < (layer + 1) * layout_.directions(); ++pass) {
         const LayerTrace trace = run_layer(layer_of(pass), x, state_of(initial_, pass), keeps_traces, pool_);
         outputs.push_back(trace.h.after());
-        last.push_back({trace.h.last().copy(), trace.c.valid() ? trace.c.last().copy() : Tensor()});
+        last.push_back({copied(trace.h.last()), trace.c.valid() ? copied(trace.c.last()) : Tensor()});
         if (keeps_traces) traces_.push_back(trace);
       }
       if (!keeps_traces) sequences_.clear();
       // A trace's own padding holds the states, which must stay.
-      sequences_.push_back(outputs.size() == 1 && (lengths_.empty() || !keeps_traces) ? outputs[0]
-                                                                                      : side_by_side(outputs));
-      clear_padding(sequences_.back(), lengths_);
+      sequences_.push_back(outputs.size() == 1 && (!is_within_.valid() || !keeps_traces) ? outputs[0]
+                                                                                         : side_by_side(outputs));
+      clear_padding(sequences_.back(), is_within_);
     }
     return results(sequences_.back(), last);
   }
@@ -326,25 +340,22 @@ class Network {
       Tensors parts;
       for (const LayerState& state : passes) parts.push_back(state.*member);
       tensors.push_back(parts[0].valid() ? swapped(joined(parts, (initial_.*member).shape()))
-                                         : Tensor::zeros(sequence.dtype(), {}));
+                                         : zeros_of(sequence.dtype(), {}));
     }
     return tensors;
   }
 
   void read_lengths(const Tensor& lengths) {
-    lengths_ = lengths.as_indices();
     Tensor& x = sequences_.front();
-    for (const int64_t length : lengths_) {
-      if (length >= 0 && length <= x.shape()[0]) continue;
-      throw InvalidArgument("sequence_lengths has {}, but each must be from 0 to the {} steps.", length, x.shape()[0]);
-    }
+    is_within_ = computed_on_host(lengths, {DType::boolean, x.shape().slice(0, 2)},
+                                  [steps = x.shape()[0]](const Tensor& given) { return steps_within(given, steps); });
     // The padding may hold anything, and a NaN there must not reach the weights' gradients.
-    if (major_axis_ == 0) x = x.copy();
-    clear_padding(x, lengths_);
+    if (major_axis_ == 0) x = copied(x);
+    clear_padding(x, is_within_);
   }
 
   RecurrentLayer layer_of(int64_t pass) const {
-    return {layout_.cell(), layout_.weights(params_, pass), pass % layout_.directions() == 1, lengths_};
+    return {layout_.cell(), layout_.weights(params_, pass), pass % layout_.directions() == 1, is_within_};
   }
 
   Tensor side_by_side(const Tensors& parts) const {
@@ -376,9 +387,9 @@ class Network {
     return map.evaluate(select(map.read(kept), map.read(sequence) / (1.0 - dropout_), 0)).reshaped(sequence.shape());
   }
 
-  static void store(const LayerWeights& from, LayerWeights to) {
-    const auto copy = [](const Tensor& source, Tensor& target) {
-      if (source.valid()) std::copy_n(source.bytes().data(), source.byte_size(), target.bytes().data());
+  static void store(const LayerWeights& from, const LayerWeights& to) {
+    const auto copy = [](const Tensor& source, const Tensor& target) {
+      if (source.valid()) copy_into(source, target);
     };
     copy(from.input.matrix, to.input.matrix);
     copy(from.recurrent.matrix, to.recurrent.matrix);
@@ -394,7 +405,7 @@ class Network {
   LayerState initial_;
   /// The input of each layer, and then the output.
   Tensors sequences_;
-  Dims lengths_;
+  Tensor is_within_;
   float dropout_;
   std::optional<RandomNumbers> random_;
   /// Which inputs of each layer after the first were not dropped.
@@ -425,6 +436,19 @@ Kernel forward_kernel(const Attrs& attrs) {
   });
 }
 
+/// Whether a device should have the network, with a few steps of its own for each step of each pass.
+bool suits_recording(const ShapeContext& c) {
+  constexpr int64_t max_steps = 8192;
+  const int major = major_axis(c.attrs());
+  return c.shape(sequence_input).size() > 0 && c.shape(sequence_input)[major] * c.shape(h_input)[major] <= max_steps;
+}
+
+std::optional<Stages> forward_stages(const ShapeContext& c) {
+  if (drops(c.attrs()) || !suits_recording(c)) return std::nullopt;
+  StageRecorder recorder(c);
+  return recorder.finish(Network(c.attrs(), recorder.inputs(), std::nullopt, ThreadPool::serial()).run(false));
+}
+
 OpSpec forward_op(std::string_view name, std::string_view backprop) {
   const auto gradient = [backprop](GradientContext& g) {
     std::vector<AnyOperand> inputs;
@@ -438,7 +462,11 @@ OpSpec forward_op(std::string_view name, std::string_view backprop) {
     const Results gradients = apply_op(backprop, inputs, std::move(attrs));
     for (int i = 0; i <= params_input; ++i) g.set(i, gradients.outputs[i]);
   };
-  return {.name = name, .shape = forward_shape, .kernel = forward_kernel, .gradient = gradient};
+  return {.name = name,
+          .shape = forward_shape,
+          .device_stages = forward_stages,
+          .kernel = forward_kernel,
+          .gradient = gradient};
 }
 
 void backprop_shape(ShapeContext& c) {
@@ -463,15 +491,24 @@ std::optional<Philox> recorded_stream(const Tensor& reserve, ThreadPool& pool) {
   return std::bit_cast<Philox>(bytes);
 }
 
+Tensors gradients_of(const Attrs& attrs, const Tensors& inputs, ThreadPool& pool) {
+  const std::span<const Tensor> later = std::span(inputs).subspan(forward_input_count(attrs));
+  Network network(attrs, inputs, recorded_stream(later[reserve_input], pool), pool);
+  network.run(true);
+  Tensors gradients = network.backpropagate(later);
+  if (!is_lstm(attrs)) gradients[c_input] = zeros_of(inputs[c_input].dtype(), inputs[c_input].shape());
+  return gradients;
+}
+
 Kernel backprop_kernel(const Attrs& attrs) {
-  return widened_kernel([attrs](const Tensors& inputs, KernelContext& c) {
-    const std::span<const Tensor> later = std::span(inputs).subspan(forward_input_count(attrs));
-    Network network(attrs, inputs, recorded_stream(later[reserve_input], c.pool()), c.pool());
-    network.run(true);
-    Tensors gradients = network.backpropagate(later);
-    if (!is_lstm(attrs)) gradients[c_input] = Tensor::zeros(c.output_dtype(c_input), c.output_shape(c_input));
-    return gradients;
-  });
+  return widened_kernel(
+      [attrs](const Tensors& inputs, KernelContext& c) { return gradients_of(attrs, inputs, c.pool()); });
+}
+
+std::optional<Stages> backprop_stages(const ShapeContext& c) {
+  if (c.shape(forward_input_count(c.attrs()) + reserve_input).size() > 0 || !suits_recording(c)) return std::nullopt;
+  StageRecorder recorder(c);
+  return recorder.finish(gradients_of(c.attrs(), recorder.inputs(), ThreadPool::serial()));
 }
 
 }  // namespace
@@ -484,7 +521,8 @@ OpTable cudnn_rnn_ops() {
                                        {"CudnnRNNV2", "CudnnRNNBackpropV2"},
                                        {"CudnnRNNV3", "CudnnRNNBackpropV3"}}) {
     table.push_back(forward_op(name, backprop));
-    table.push_back({.name = backprop, .shape = backprop_shape, .kernel = backprop_kernel});
+    table.push_back(
+        {.name = backprop, .shape = backprop_shape, .device_stages = backprop_stages, .kernel = backprop_kernel});
   }
   for (const char* name : {"CudnnRNNParamsToCanonical", "CudnnRNNParamsToCanonicalV2"}) {
     table.push_back({.name = name, .shape = to_canonical_shape, .kernel = plain_kernel(to_canonical_kernel)});

@@ -1,7 +1,5 @@
 #include "runnel/ops/nn/recurrent.h"
 
-#include <algorithm>
-
 namespace runnel {
 namespace {
 
@@ -144,10 +142,10 @@ class BackwardSteps {
       cell_.run(step);
       recurrence_.run(step);
       if (bypass_) bypass_->run(step);
-      dh_.hold(step, layer_.lengths);
-      dc_.hold(step, layer_.lengths);
+      dh_.hold(step, layer_.is_within);
+      dc_.hold(step, layer_.is_within);
     });
-    for (const Tensor& sequence : {gates_.input, gates_.state, projected_}) clear_padding(sequence, layer_.lengths);
+    for (const Tensor& sequence : {gates_.input, gates_.state, projected_}) clear_padding(sequence, layer_.is_within);
   }
 
   const GateGradients& gates() const { return gates_; }
@@ -219,17 +217,11 @@ Tensor input_gradient(const RecurrentLayer& layer, const Tensor& x, const Tensor
   return map.evaluate(sum).reshaped(x.shape());
 }
 
-/// The bytes of one sequence at one step.
-std::span<std::byte> row_of(Tensor& sequences, int64_t step, int64_t sequence) {
-  const size_t bytes = sequences.shape()[2] * size_of(sequences.dtype());
-  return sequences.bytes().subspan((step * sequences.shape()[1] + sequence) * bytes, bytes);
-}
-
 }  // namespace
 
 History::History(const Tensor& initial, int64_t steps, bool runs_backwards)
     : states_(initial.dtype(), concatenate({steps + 1}, initial.shape())), runs_backwards_(runs_backwards) {
-  std::copy_n(initial.bytes().data(), initial.byte_size(), state(runs_backwards ? steps : 0).bytes().data());
+  copy_into(initial, state(runs_backwards ? steps : 0));
 }
 
 History::History(const Tensor& initial, const Tensor& states)
@@ -239,24 +231,14 @@ Tensor History::state(int64_t index) const {
   return states_.rows(index, index + 1).reshaped(states_.shape().slice(1, states_.rank()));
 }
 
-void History::hold(int64_t step, std::span<const int64_t> lengths) {
-  if (!valid()) return;
-  const int64_t from = runs_backwards_ ? step + 1 : step;
-  const int64_t to = runs_backwards_ ? step : step + 1;
-  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
-    if (step < lengths[i]) continue;
-    const std::span<std::byte> row = row_of(states_, from, i);
-    std::copy_n(row.data(), row.size(), row_of(states_, to, i).data());
-  }
+void History::hold(int64_t step, const Tensor& is_within) {
+  if (!valid() || !is_within.valid()) return;
+  replace_rows(state(runs_backwards_ ? step : step + 1), state(runs_backwards_ ? step + 1 : step),
+               is_within.rows(step, step + 1));
 }
 
-void clear_padding(Tensor sequences, std::span<const int64_t> lengths) {
-  if (sequences.size() == 0) return;
-  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
-    for (int64_t step = lengths[i]; step < sequences.shape()[0]; ++step) {
-      std::ranges::fill(row_of(sequences, step, i), std::byte{0});
-    }
-  }
+void clear_padding(const Tensor& sequences, const Tensor& is_within) {
+  if (is_within.valid()) replace_rows(sequences, {}, is_within);
 }
 
 LayerTrace run_layer(const RecurrentLayer& layer, const Tensor& x, const LayerState& initial, bool keeps_records,
@@ -283,8 +265,8 @@ LayerTrace run_layer(const RecurrentLayer& layer, const Tensor& x, const LayerSt
     recurrence.run(step);
     cell.run(step);
     if (projection) projection->run(step);
-    trace.h.hold(step, layer.lengths);
-    trace.c.hold(step, layer.lengths);
+    trace.h.hold(step, layer.is_within);
+    trace.c.hold(step, layer.is_within);
   });
   return trace;
 }

@@ -39,8 +39,9 @@ struct RecurrentLayer {
   RecurrentCell cell;
   LayerWeights weights;
   bool runs_backwards = false;
-  /// If given, the state of each sequence stays as it is at the steps past its length.
-  std::span<const int64_t> lengths;
+  /// If it is valid: whether each step is within each sequence, as [steps, batch]. At the others the state stays as it
+  /// is.
+  Tensor is_within;
 };
 
 /// A state around each step of a sequence.
@@ -58,7 +59,7 @@ class History {
   Tensor last() const { return state(runs_backwards_ ? 0 : steps()); }
 
   /// Undoes a step for the sequences that are too short to have it.
-  void hold(int64_t step, std::span<const int64_t> lengths);
+  void hold(int64_t step, const Tensor& is_within);
 
  private:
   int64_t steps() const { return states_.shape()[0] - 1; }
@@ -104,7 +105,7 @@ LayerGradients backpropagate_layer(const RecurrentLayer& layer, const Tensor& x,
                                    const LayerState& each, const LayerState& last, ThreadPool& pool);
 
 /// Zeroes the steps of each sequence that are past its length.
-void clear_padding(Tensor sequences, std::span<const int64_t> lengths);
+void clear_padding(const Tensor& sequences, const Tensor& is_within);
 
 // The parts of the cells that the ops for a single step need.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/variables/variable_update.h"
 
 namespace runnel {
@@ -112,11 +113,11 @@ OpSpec random_op(std::string_view name, const Distribution& distribution, const 
               .gradient = no_gradient};
   if (distribution.gradient) spec.gradient = [=](GradientContext& g) { distribution.gradient(g, seeding); };
   if (distribution.add_stages && seeding.source != Source::variable && seeding.source != Source::tagged_variable) {
-    spec.device_stages = [=](const ShapeContext& c) {
+    spec.device_stages = unless_empty([=](const ShapeContext& c) {
       return distribution.staged_types.contains(c.output_dtype(0))
                  ? std::optional(random_stages(c, distribution, seeding))
                  : std::nullopt;
-    };
+    });
   }
   return spec;
 }

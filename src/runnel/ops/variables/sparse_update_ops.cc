@@ -4,6 +4,7 @@
 #include "runnel/graph/gradient_context.h"
 #include "runnel/graph/variable_state.h"
 #include "runnel/ops/array/scatter.h"
+#include "runnel/ops/array/stages.h"
 #include "runnel/ops/variables/variable_update.h"
 
 namespace runnel {
@@ -33,7 +34,8 @@ OpSpec scatter_op(std::string_view name, Indexing indexing, Combine combine) {
     };
   };
   const auto stages = [=](const ShapeContext& c) { return scatter_stages(c, Stages(c), combine, indexing, 0, 1); };
-  return {.name = name, .shape = rule, .device_stages = stages, .kernel = kernel, .gradient = no_gradient};
+  return {
+      .name = name, .shape = rule, .device_stages = unless_empty(stages), .kernel = kernel, .gradient = no_gradient};
 }
 
 void gather_rule(ShapeContext& c) {
