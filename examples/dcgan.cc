@@ -37,7 +37,7 @@ Operand<std::string> contact_sheet(const AnyOperand& images) {
   return image::encode_png(cast<uint8_t>(runnel::reshape(rows, {grid * side, grid * side, 1}) * 127.5 + 127.5));
 }
 
-void train_and_draw(int steps, const std::string& folder, const std::string& output) {
+void train_and_draw(int steps, const std::string& folder, const std::string& output, const std::string& device) {
   Graph graph;
   const VariableStore store(graph, {.seed = 1});
   const Tensor photos = data::load_fashion_mnist(folder).train.inputs;
@@ -63,7 +63,7 @@ void train_and_draw(int steps, const std::string& folder, const std::string& out
   const Operation generator_step = adam.named("generator_adam").minimize(generator_loss, store.trainable("generator"));
   const auto picture = contact_sheet(generator(random::normal(graph, {grid * grid, noise_size}), Mode::inference));
 
-  Session session(graph);
+  Session session(graph, {.device = device});
   session.run({}, initialize_variables(graph), batches.initializer());
   for (int step = 1; step <= steps; ++step) {
     const auto [loss, rival] = session.run({}, discriminator_loss, generator_loss, discriminator_step, generator_step);
@@ -79,9 +79,11 @@ int main(int argc, char** argv) {
   int steps = 1500;
   std::string folder = "/usr/share/datasets/fashion-mnist";
   std::string output = "dcgan.png";
+  std::string device = "cpu";
   return example::run(argc, argv, "Trains a GAN to draw clothes.",
                       {{"--steps", &steps, "How many batches to train on"},
                        {"--data", &folder, "The folder of Fashion-MNIST's or MNIST's files"},
-                       {"--output", &output, "The PNG file to write the samples to"}},
-                      [&] { train_and_draw(steps, folder, output); });
+                       {"--output", &output, "The PNG file to write the samples to"},
+                       example::device_flag(device)},
+                      [&] { train_and_draw(steps, folder, output, device); });
 }

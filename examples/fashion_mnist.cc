@@ -16,6 +16,7 @@ struct Options {
   int steps = 0;
   std::string folder;
   std::string export_folder;
+  std::string device = "cpu";
 };
 
 void train_and_test(const Options& options) {
@@ -30,13 +31,14 @@ void train_and_test(const Options& options) {
                         max_pool() >> flatten() >>
                         dense(128, {.activation = relu, .kernel_initializer = init::he_normal()}) >> dense(10);
   const auto rate = 0.004 * train::linear_warm_up(steps / 10 + 1) * train::polynomial_decay(steps);
-  Estimator model({.network = network,
-                   .loss = sparse_softmax_cross_entropy(),
-                   .optimizer = train::Adam(rate),
-                   .metrics = {metrics::Accuracy()},
-                   .inputs = {{"image"}},
-                   .outputs = {"logits"}},
-                  {.folder = options.folder, .seed = 1, .checkpoints = {.epochs = 1}});
+  Estimator model(
+      {.network = network,
+       .loss = sparse_softmax_cross_entropy(),
+       .optimizer = train::Adam(rate),
+       .metrics = {metrics::Accuracy()},
+       .inputs = {{"image"}},
+       .outputs = {"logits"}},
+      {.folder = options.folder, .seed = 1, .checkpoints = {.epochs = 1}, .session = {.device = options.device}});
 
   const History history = model.train(batches, {.steps = steps});
   const Scores scores = model.evaluate(data::from_slices({test.inputs, test.labels}).batch(batch_size));
@@ -53,6 +55,7 @@ int main(int argc, char** argv) {
                        {"--epochs", &options.epochs, "How many passes to make over the data"},
                        {"--steps", &options.steps, "How many batches to train on, in place of epochs"},
                        {"--folder", &options.folder, "Keep checkpoints and curves here, and resume from them"},
-                       {"--export", &options.export_folder, "Write the trained network here as a SavedModel"}},
+                       {"--export", &options.export_folder, "Write the trained network here as a SavedModel"},
+                       example::device_flag(options.device)},
                       [&] { train_and_test(options); });
 }

@@ -37,7 +37,7 @@ data::ImageSet load(const std::string& set, const std::string& folder) {
   throw InvalidArgument("--set must be fashion-mnist, cifar10 or stl10, not '{}'", set);
 }
 
-void train_and_test(const data::ImageSet& pictures, int steps) {
+void train_and_test(const data::ImageSet& pictures, int steps, const std::string& device) {
   const auto& [training, test, classes] = pictures;
   const auto batches = data::from_slices<uint8_t, int64_t>(training.inputs, training.labels)
                            .shuffle(training.size())
@@ -52,7 +52,7 @@ void train_and_test(const data::ImageSet& pictures, int steps) {
                    .loss = sparse_softmax_cross_entropy(),
                    .optimizer = train::AdamW(rate),
                    .metrics = {metrics::Accuracy()}},
-                  {.seed = 1});
+                  {.seed = 1, .session = {.device = device}});
   model.train(batches, {.steps = steps}, {loss_logger({.steps = 50})});
   fmt::print("test: {}\n", model.evaluate(data::from_slices({test.inputs, test.labels}).batch(batch_size)));
 }
@@ -63,9 +63,11 @@ int main(int argc, char** argv) {
   int steps = 3000;
   std::string set = "fashion-mnist";
   std::string folder = "/usr/share/datasets/fashion-mnist";
+  std::string device = "cpu";
   return example::run(argc, argv, "Trains a residual network to classify pictures.",
                       {{"--steps", &steps, "How many batches to train on"},
                        {"--set", &set, "Which data set: fashion-mnist, cifar10 or stl10"},
-                       {"--data", &folder, "The folder of its files"}},
-                      [&] { train_and_test(load(set, folder), steps); });
+                       {"--data", &folder, "The folder of its files"},
+                       example::device_flag(device)},
+                      [&] { train_and_test(load(set, folder), steps, device); });
 }

@@ -48,7 +48,7 @@ Tensor encode(const std::vector<Date>& dates, std::string Date::* text, int widt
   return tensor<int32_t>(codes, {std::ssize(dates), width});
 }
 
-void train_and_translate(int steps) {
+void train_and_translate(int steps, const std::string& device) {
   Graph graph;
   const VariableStore store(graph, {.seed = 1});
   const auto source = placeholder<int32_t>(graph, "source", {-1, -1});
@@ -75,7 +75,7 @@ void train_and_translate(int steps) {
       decoder, start,
       {.initial_state = summary, .max_length = 20, .width = 3, .length_penalty = rnn::google_penalty(0.6)});
 
-  Session session(graph);
+  Session session(graph, {.device = device});
   session.run({}, initialize_variables(graph));
   std::mt19937 random(1);
   std::vector<Date> dates(batch_size);
@@ -103,6 +103,8 @@ void train_and_translate(int steps) {
 
 int main(int argc, char** argv) {
   int steps = 400;
-  return example::run(argc, argv, "Learns to rewrite dates.", {{"--steps", &steps, "How many batches to train on"}},
-                      [&] { train_and_translate(steps); });
+  std::string device = "cpu";
+  return example::run(argc, argv, "Learns to rewrite dates.",
+                      {{"--steps", &steps, "How many batches to train on"}, example::device_flag(device)},
+                      [&] { train_and_translate(steps, device); });
 }

@@ -22,12 +22,12 @@ Layer block() {
                             residual(layer_norm() >> feed_forward >> dropout(dropped)));
 }
 
-void train_and_write(const example::Text& text, const StopCriteria& stop) {
+void train_and_write(const example::Text& text, const StopCriteria& stop, const std::string& device) {
   const int64_t characters = text.alphabet_size();
   const Layer network = embedding(characters, width) >> positional_embedding(example::Text::length) >>
                         dropout(dropped) >> block() >> block() >> layer_norm() >> dense(characters);
   Estimator model({.network = network, .loss = sparse_softmax_cross_entropy(), .optimizer = train::Adam(0.002)},
-                  {.seed = 1});
+                  {.seed = 1, .session = {.device = device}});
   model.train(text.batches(batch_size), stop);
   fmt::print("{}\n", text.sample(model));
 }
@@ -38,9 +38,11 @@ int main(int argc, char** argv) {
   int epochs = 10;
   int steps = 1'000'000;
   std::string path = example::licences;
+  std::string device = "cpu";
   return example::run(argc, argv, "Trains a transformer to write text, a character at a time.",
                       {{"--epochs", &epochs, "How many passes to make over the text"},
                        {"--steps", &steps, "The most batches to train on"},
-                       {"--text", &path, "A text file, or a folder of them"}},
-                      [&] { train_and_write(example::Text(path), {.epochs = epochs, .steps = steps}); });
+                       {"--text", &path, "A text file, or a folder of them"},
+                       example::device_flag(device)},
+                      [&] { train_and_write(example::Text(path), {.epochs = epochs, .steps = steps}, device); });
 }

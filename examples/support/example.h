@@ -17,6 +17,8 @@ struct Flag {
   std::string help;
 };
 
+inline Flag device_flag(std::string& device) { return {"--device", &device, "Where to train: cpu, gpu or gpu:N"}; }
+
 /// Sets the flags' variables and then calls `body`. It prints any error, and gives the program's exit status.
 int run(int argc, char** argv, const std::string& purpose, const std::vector<Flag>& flags,
         const std::function<void()>& body);

@@ -49,6 +49,15 @@ TEST(GeneratedKernels, AllCompile) {
   EXPECT_TRUE(generate_transfer(1001, card).run);
 }
 
+TEST(GeneratedKernels, CompileForTheOldestAndNewestCards) {
+  for (const int architecture : {75, 121}) {
+    const Queue other{.architecture = architecture, .multiprocessors = 20};
+    EXPECT_TRUE(generate(std::get<Map>(reduction_cases()[7].primitive), other).run);
+    const TiledProduct product = as_tiled(std::get<MatMul>(matmul_cases()[1].primitive)).value_or(TiledProduct());
+    EXPECT_TRUE(generate(product, choose_tiling(product, other), other).run);
+  }
+}
+
 TEST(GeneratedKernels, CoverFloat32Products) {
   EXPECT_EQ(count_compiled(matmul_cases()), 7);
   EXPECT_EQ(count_compiled(conv_cases()), 16);
@@ -97,7 +106,7 @@ TEST(GeneratedKernels, EveryTilingGivesTheSameProduct) {
 }
 
 TEST(GeneratedKernels, AnErrorCarriesTheCompilersMessage) {
-  expect_throws<Internal>([] { compile("int broken = missing;", 90); }, "missing");
+  expect_throws<Internal>([] { compile("int broken = missing;", 90); }, "\"missing\" is undefined");
 }
 
 TEST(GeneratedKernels, ADamagedCacheFileIsReplaced) {

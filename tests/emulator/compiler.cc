@@ -1,4 +1,4 @@
-// A kernel's machine code is a shared library for the host, after its own length.
+// NVRTC has to accept each kernel, but the machine code is a shared library for the host, after its own length.
 
 #include <dlfcn.h>
 #include <nvrtc.h>
@@ -108,6 +108,24 @@ class TemporaryFolder {
   std::string path_ = std::filesystem::temp_directory_path() / "cuda_emulator_XXXXXX";
 };
 
+/// Whether NVIDIA's own compiler takes the source. If not, its message is left in the log.
+bool passes_real_compiler(_nvrtcProgram& emulated, int option_count, const char* const* options) {
+  static void* const library = dlopen(NVRTC_LIBRARY, RTLD_NOW);
+  if (!library) fail("it cannot load " NVRTC_LIBRARY);
+  const auto real = []<class Function>(Function* /*own*/, const char* name) {
+    return reinterpret_cast<Function*>(dlsym(library, name));
+  };
+  nvrtcProgram program = nullptr;
+  real(nvrtcCreateProgram, "nvrtcCreateProgram")(&program, emulated.source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  const nvrtcResult result = real(nvrtcCompileProgram, "nvrtcCompileProgram")(program, option_count, options);
+  size_t size = 0;
+  real(nvrtcGetProgramLogSize, "nvrtcGetProgramLogSize")(program, &size);
+  emulated.log.resize(size);
+  real(nvrtcGetProgramLog, "nvrtcGetProgramLog")(program, emulated.log.data());
+  real(nvrtcDestroyProgram, "nvrtcDestroyProgram")(&program);
+  return result == NVRTC_SUCCESS;
+}
+
 nvrtcResult copy_out(const std::string& text, char* to) {
   std::ranges::copy(text, to);
   return NVRTC_SUCCESS;
@@ -139,7 +157,8 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
   return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int /*option_count*/, const char* const* /*options*/) {
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char* const* options) {
+  if (!passes_real_compiler(*program, option_count, options)) return NVRTC_ERROR_COMPILATION;
   const TemporaryFolder folder;
   write_file(folder / "kernel.cc", {for_host(program->source)});
   const int status = std::system(

@@ -3,8 +3,8 @@
 // Stands in for the CUDA runtime and NVRTC when it is preloaded, so that the real module runs its own kernels on the
 // CPU. It is strict where a GPU is: the host cannot touch the card's memory, nor a kernel the host's or a misaligned
 // address; work is done only when it is waited for; and threads, blocks and graphs run in orders that a correct program
-// allows. It shows nothing about speed, about NVIDIA's compiler, or about cuBLASLt and cuDNN, which it says are not
-// supported.
+// allows. It shows nothing about speed, about the code that NVRTC makes, or about cuBLASLt and cuDNN, which it says are
+// not supported.
 
 #include <cuda_runtime_api.h>
 
