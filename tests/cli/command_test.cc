@@ -274,6 +274,7 @@ TEST_F(Command, OpsListsTheRegistry) {
   EXPECT_EQ(runnel("ops --tsv"), 0);
   EXPECT_THAT(out, AllOf(StartsWith("op\tkernel\tgradient\n"), HasSubstr("\nMul\tyes\tyes\n"),
                          HasSubstr("\nShape\tyes\tnone\n"), HasSubstr("\nPyFunc\tno\tno\n")));
+  EXPECT_EQ(runnel("self-test --device cpu"), 1);
   EXPECT_EQ(runnel("ops"), 0);
   EXPECT_THAT(out, AllOf(HasSubstr("  needs a TPU\n"), HasSubstr("  needs XLA\n"), HasSubstr("  calls Python\n")));
 }

@@ -77,7 +77,7 @@ const auto& outcome(const Args&... args) {
 /// `expect_op(f, inputs..., expected[, tolerance])`, where `expected` is a `Tensor` or a vector of them.
 ///
 /// Runs `f` eagerly and in graphs, optimized and not, whose placeholders have known shapes and unknown ones, on each
-/// instruction set. The shapes that a graph infers must fit the results, and the inputs must be left as they were.
+/// instruction set and with a device. Inferred shapes must fit the results, and the inputs must be left as they were.
 template <class F, class... Args>
 void expect_op(const F& f, const Args&... args) {
   op_testing::Case test = op_testing::make_case<1>(f, args...);
