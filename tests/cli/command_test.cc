@@ -270,11 +270,15 @@ TEST_F(Command, ProfileWritesATraceAndAGraph) {
   expect_failure(runnel("profile chain --seconds 0 --graph absent/plan.dot"), "absent/plan.dot");
 }
 
+TEST_F(Command, TheSelfTestNeedsAGpu) {
+  expect_failure(runnel("self-test --device cpu"), "compares a GPU with the CPU");
+  expect_failure(runnel("self-test --device gpu:999"), "Unavailable");
+}
+
 TEST_F(Command, OpsListsTheRegistry) {
   EXPECT_EQ(runnel("ops --tsv"), 0);
   EXPECT_THAT(out, AllOf(StartsWith("op\tkernel\tgradient\n"), HasSubstr("\nMul\tyes\tyes\n"),
                          HasSubstr("\nShape\tyes\tnone\n"), HasSubstr("\nPyFunc\tno\tno\n")));
-  EXPECT_EQ(runnel("self-test --device cpu"), 1);
   EXPECT_EQ(runnel("ops"), 0);
   EXPECT_THAT(out, AllOf(HasSubstr("  needs a TPU\n"), HasSubstr("  needs XLA\n"), HasSubstr("  calls Python\n")));
 }

@@ -47,6 +47,16 @@ TEST_F(Gpu, RefusesACardThatIsNotThere) {
   expect_throws<Unavailable>([] { open_device("gpu:999", false); }, "there is no device 'gpu:999'");
 }
 
+TEST(SelfTest, NoticesAWrongAnswer) {
+  const auto device = std::make_shared<HostDevice>();
+  const PrimitiveCase sample = softmax_cases()[0];
+  Softmax other = std::get<Softmax>(sample.primitive);
+  compare_with_cpu(sample, device->prepare(other, {}).value_or(Step()), *device);
+  --other.rows;
+  expect_throws<Internal>([&] { compare_with_cpu(sample, device->prepare(other, {}).value_or(Step()), *device); },
+                          "10 of 370 elements differ");
+}
+
 TEST(OpenDevice, RefusesUnknownNames) {
   for (const char* name : {"", "tpu", "gpu:", "gpu:-1", "gpu:1x", "gpu:99999999999"}) {
     expect_throws([&] { open_device(name, false); }, "Use 'cpu', 'gpu' or 'gpu:N'");
