@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "device/device_testing.h"
+#include "runnel/graph/custom_op.h"
 #include "runnel/runnel.h"
 #include "support/errors.h"
 #include "support/tensor_testing.h"
@@ -101,13 +102,22 @@ TEST_P(EagerOnDevice, ATracedFunctionSharesVariablesWithEagerOps) {
   }
 }
 
+TEST_P(EagerOnDevice, AUsersKernelMayRunEagerOps) {
+  const auto negate = [this](KernelContext& c) { c.set_output(0, (-eager.constant(c.input(0))).tensor()); };
+  const std::string name = GetParam() ? "NegatedOnGpu" : "NegatedOnTestDevice";
+  register_op(name + "(x: float32) -> (y: float32)", {.shape = [](ShapeContext& c) { c.set_output(0, c.shape(0)); },
+                                                      .kernel = [=](const Attrs&) { return negate; }});
+  const TracedFunction around([&](const Operand<float>& y) { return apply_op(name, {y * 2}).outputs[0] * 3; });
+  expect_near(around(x), (x * -6).tensor());
+}
+
 TEST_P(EagerOnDevice, AValueOutlivesItsContextAndServesAnother) {
   Operand<float> kept;
   {
     Eager other({.custom_device = GetParam() ? open_gpu() : std::make_shared<HostDevice>()});
     kept = -constant(other, x.tensor()).as<float>();
   }
-  expect_near(x + constant(eager, kept.tensor()), zeros<float>({2, 3}));
+  expect_near(x + AnyOperand(eager, kept.device_tensor()), zeros<float>({2, 3}));
 }
 
 TEST_P(EagerOnDevice, ThreadsShareIt) {
@@ -170,6 +180,23 @@ TEST(EagerPlacement, ATrainingStepWaitsForNothingAndFetchesNothing) {
   EXPECT_EQ(device->immediate_copies, 0);
 }
 
+TEST(EagerPlacement, ARateThatAnOpChecksIsNotCompiledInAtEveryStep) {
+  const auto device = std::make_shared<HostDevice>();
+  int prepared = 0;
+  device->lacks = [&](const Primitive& /*primitive*/) { return ++prepared < 0; };
+  Eager eager({.threads = 1, .custom_device = device});
+  const Variable<float> v(eager, {0, 0});
+  const Variable<float> sums(eager, {1, 1});
+  const AnyOperand zero = constant(eager, 0.F);
+  for (int step = 1; step <= 100; ++step) {
+    apply_op("ResourceApplyProximalAdagrad",
+             {v.handle(), sums.handle(), constant(eager, 1.F / static_cast<float>(step)), zero, zero,
+              constant(eager, {1.F, 1.F})});
+  }
+  EXPECT_LT(prepared, 20);
+  expect_near(sums.read(), tensor<float>({101, 101}));
+}
+
 TEST(EagerPlacement, PlansDoNotKeepVariablesAlive) {
   Eager eager({.custom_device = std::make_shared<HostDevice>()});
   std::weak_ptr<Object> state;
@@ -188,6 +215,37 @@ TEST(DeviceMemory, BlocksAreReusedAndGivenUpWhenTheDeviceIsFull) {
   EXPECT_EQ(device->borrow(59'000).get(), first);
   const Device::Memory held = device->allocate(80'000);
   expect_throws<ResourceExhausted>([&] { device->borrow(60'000); }, "no room");
+}
+
+TEST(DeviceMemory, SpareBlocksGoWithTheirContextOrWhenAnotherDeviceIsFull) {
+  const auto device = std::make_shared<HostDevice>();
+  const void* spare = device->borrow(1000).get();
+  const auto full = std::make_shared<HostDevice>();
+  full->capacity = 0;
+  expect_throws<ResourceExhausted>([&] { full->allocate(1); }, "no room");
+  EXPECT_FALSE(device->holds(spare));
+  std::optional<Eager> eager(std::in_place, EagerOptions{.custom_device = device});
+  spare = (-constant(*eager, {1.F, 2.F})).device_tensor()->address();
+  EXPECT_TRUE(device->holds(spare));
+  eager.reset();
+  EXPECT_FALSE(device->holds(spare));
+}
+
+TEST(EagerPlacement, ManyVariablesArePlannedOnce) {
+  const auto device = std::make_shared<HostDevice>();
+  int prepared = 0;
+  device->lacks = [&](const Primitive& /*primitive*/) { return ++prepared < 0; };
+  Eager eager({.threads = 1, .custom_device = device});
+  const auto one = constant(eager, {1.F, 1.F});
+  std::vector<Variable<float>> variables;
+  variables.reserve(600);
+  while (variables.size() < 600) variables.emplace_back(one);
+  for (int pass = 0; pass < 2; ++pass) {
+    prepared = 0;
+    for (const Variable<float>& v : variables) v.assign_add(one);
+  }
+  EXPECT_EQ(prepared, 0);
+  expect_near(variables[7].read(), tensor<float>({3, 3}));
 }
 
 }  // namespace

@@ -21,7 +21,8 @@ class Gpu : public testing::Test {
 };
 
 void expect_passes(const DeviceCheck& check, const std::shared_ptr<Device>& gpu) {
-  const bool may_need_library = check.group == "products" || check.group == "convolutions" || check.group == "full float32";
+  const bool may_need_library = check.group == "products" || check.group == "convolutions" ||
+                                check.group == "full float32" || check.group == "TF32";
   EXPECT_NO_THROW(EXPECT_TRUE(check.run(gpu) || (may_need_library && is_emulated(*gpu))) << check.name) << check.name;
 }
 
@@ -31,9 +32,7 @@ TEST_F(Gpu, PrimitivesMatchTheCpu) {
 
 TEST_F(Gpu, Tf32IsExactOnSmallWholeNumbers) {
   const std::shared_ptr<Device> loose = open_gpu(true);
-  for (const DeviceCheck& check : primitive_checks()) {
-    if (check.group == "products" || check.group == "convolutions") expect_passes(check, loose);
-  }
+  for (const DeviceCheck& check : tf32_checks()) expect_passes(check, loose);
 }
 
 TEST_F(Gpu, LeavesComplexArithmeticToTheCpu) { EXPECT_FALSE(gpu()->prepare(MatMul{DType::complex64, 2, 2, 2}, {})); }

@@ -119,6 +119,14 @@ TEST_F(Placement, InferenceBetweenStepsReadsTheWeightsWhereTheyAre) {
   EXPECT_EQ(device->immediate_copies, 0);
 }
 
+TEST_F(Placement, TheLogSaysWhenChangingShapesRunOnTheCpu) {
+  const auto any = placeholder<float>(graph, "any", {-1});
+  const auto doubled = any + any;
+  Session session(graph, options());
+  for (int64_t size = 2; size < 20; ++size) session.run({{any, zeros<float>({size})}}, doubled);
+  EXPECT_THAT(log.text, HasSubstr("cpu unspecialised [] node 'AddV2'"));
+}
+
 TEST_F(Placement, ALongStageKeepsItsOrder) {
   AnyOperand a = x;
   AnyOperand b = x;

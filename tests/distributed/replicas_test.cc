@@ -159,6 +159,17 @@ TEST(ShardedTable, IsNeitherAveragedNorSteppedByAdafactor) {
                                "needs all of table 'biases'");
 }
 
+TEST(ShardedTable, AnOverflowInOneShardMakesEveryRankSkipTheStep) {
+  Eager eager;
+  const VariableStore store(eager);
+  const AnyVariable shard = ShardedTable(eager, "biases", {6}).shard();
+  const AnyOperand before = shard.read();
+  const auto sgd = train::SGD(1).with_loss_scale({.initial = 8}).across_ranks();
+  sgd.apply_gradients({ones_like(before) * (is_last_rank() ? INFINITY : 1)}, {shard});
+  expect_near(shard.read(), before.tensor());
+  expect_near(sgd.slot(shard, "loss_scale").read(), scalar(4.0));
+}
+
 TEST(ShardedTable, LooksUpAndLearnsAsAWholeOneAndRestoresFromIt) {
   const JobFolder folder;
   Eager eager;

@@ -62,6 +62,7 @@ struct Card {
 
   std::recursive_mutex mutex;
   std::map<uintptr_t, Block> blocks;  // By the address that the program has.
+  size_t used_bytes = 0;
   CUstream_st default_stream;
   std::set<cudaStream_t> streams{&default_stream};
 };
@@ -70,7 +71,8 @@ CUstream_st& stream_of(cudaStream_t stream) { return stream ? *stream : Card::ge
 
 /// A block ends where a page that faults begins, as nearly as its alignment allows, and starts full of NaN.
 cudaError_t allocate(void** address, size_t bytes, uintptr_t tag) {
-  if (bytes > card_bytes) return cudaErrorMemoryAllocation;
+  const std::scoped_lock lock(Card::get().mutex);
+  if (bytes > card_bytes - Card::get().used_bytes) return cudaErrorMemoryAllocation;
   const auto page = static_cast<size_t>(getpagesize());
   const size_t used = round_up(bytes, 256);
   const size_t mapped = round_up(used, page) + page;
@@ -80,7 +82,7 @@ cudaError_t allocate(void** address, size_t bytes, uintptr_t tag) {
   mprotect(start + mapped - page, page, PROT_NONE);
   const uintptr_t given = reinterpret_cast<uintptr_t>(std::memset(start + mapped - page - used, 0xff, used)) | tag;
   *address = reinterpret_cast<void*>(given);  // NOLINT(performance-no-int-to-ptr)
-  const std::scoped_lock lock(Card::get().mutex);
+  Card::get().used_bytes += bytes;
   Card::get().blocks[given] = {{start, mapped}, bytes};
   return cudaSuccess;
 }
@@ -90,6 +92,7 @@ cudaError_t release(void* address) {
   const std::scoped_lock lock(Card::get().mutex);
   const auto block = Card::get().blocks.extract(reinterpret_cast<uintptr_t>(address));
   if (block.empty()) fail("memory was freed that was never allocated");
+  Card::get().used_bytes -= block.mapped().bytes;
   munmap(block.mapped().mapping.data(), block.mapped().mapping.size());
   return cudaSuccess;
 }

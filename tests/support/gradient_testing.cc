@@ -87,15 +87,16 @@ void check_gradient(const Case& test) {
     expected.push_back(sum.slopes(i));
   }
   ASSERT_FALSE(inputs.empty()) << "no input is of single or double precision";
-  const auto check = [&](GraphMode mode, const std::shared_ptr<Device>& device) {
+  const auto compare = [&](GraphMode mode, const std::shared_ptr<Device>& device) {
     const std::vector<Tensor> actual = symbolic_slopes(test, mode, sum.weights(), inputs, device);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      ASSERT_TRUE(is_near(actual[i], expected[i], test.tolerance.value_or(sum.tolerance())))
-          << "for input " << inputs[i] << ", " << to_string(mode) << (device ? " and a device" : "");
+      testing::AssertionResult result = is_near(actual[i], expected[i], test.tolerance.value_or(sum.tolerance()));
+      if (!result) return result << "\nfor input " << inputs[i] << ", " << to_string(mode);
     }
+    return testing::AssertionSuccess();
   };
-  for (const GraphMode mode : graph_modes) check(mode, nullptr);
-  check({.knows_shapes = true, .optimize = true}, device_for_tests());
+  for (const GraphMode mode : graph_modes) ASSERT_TRUE(compare(mode, nullptr));
+  ASSERT_TRUE(compare({.knows_shapes = true, .optimize = true}, device_for_tests())) << "with a device";
 }
 
 }  // namespace runnel::op_testing

@@ -73,8 +73,19 @@ TEST_P(LossScaling, ASkippedStepLeavesTheOptimizersStateAlone) {
   EXPECT_NE(broken.back().first, 0);
 }
 
+TEST(LossScale, WithNoStoreASchedulesCountLeavesOutSkippedSteps) {
+  const Variable<float> w(constant(0.F));
+  const Optimizer sgd = SGD(1.0 * linear_warm_up(4)).with_loss_scale();
+  for (const float slope : {INFINITY, 1.F, NAN, 1.F}) sgd.apply_gradients({constant(slope)}, {w});
+  EXPECT_EQ(sgd.slot(w, "steps").read().tensor().item<double>(), 2);
+  const Schedule rate = linear_warm_up(4);
+  EXPECT_FLOAT_EQ(w.read().item(), -rate.at(0) - rate.at(1));
+}
+
 TEST(LossScale, RefusesBadOptions) {
-  expect_throws([] { SGD(1).with_loss_scale({.initial = 0}); }, "the initial loss scale must be above 0");
+  for (const double initial : {0.25, HUGE_VAL, std::nan("")}) {
+    expect_throws([&] { SGD(1).with_loss_scale({.initial = initial}); }, "must be finite and at least 1");
+  }
   expect_throws([] { SGD(1).with_loss_scale({.growth_interval = -1}); }, "growth_interval must be at least 0");
 }
 

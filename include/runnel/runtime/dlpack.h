@@ -13,8 +13,8 @@ namespace runnel {
 /// makes them has finished. Nothing may write to them. Throws `InvalidArgument` for a type that DLPack lacks.
 DLManagedTensor* to_dlpack(const AnyOperand& operand);
 
-/// An operand of an `Eager` that reads `tensor`, and calls its `deleter` when it no longer needs to. The work that
-/// makes the elements must have finished. They are copied if they are not dense and aligned. If this throws, the
+/// An operand of an `Eager` that reads `tensor`, and calls its `deleter` when it no longer needs to. On a GPU it first
+/// waits for all the card's work. The elements are copied if they are not dense and aligned. If this throws, the
 /// caller still owns `tensor`.
 AnyOperand from_dlpack(Scope eager, DLManagedTensor* tensor);
 

@@ -131,7 +131,7 @@ class Optimizer {
   /// A copy whose steps also add a scalar summary of the learning rate to the store, for `summary::merge_all`.
   Optimizer with_rate_summary(std::string tag = "learning_rate") const;
   /// A copy for training in float16, whose small gradients would round to zero. It multiplies the loss by a scale and
-  /// divides the gradients by it. A step with a gradient that is not finite changes no variable, and halves the scale.
+  /// divides the gradients by it. A step with a gradient that is not finite trains nothing, and halves the scale.
   /// That is the float64 slot "loss_scale" of the first variable.
   Optimizer with_loss_scale(LossScaleOptions options = {}) const;
   /// The rate that later calls will use.

@@ -22,15 +22,8 @@ void run_check(const DeviceCheck& check, const std::shared_ptr<Device>& device, 
   }
 }
 
-}  // namespace
-
-void check_device(const std::string& name) {
-  const std::shared_ptr<Device> device = open_device(name, /*allow_tf32=*/false);
-  if (!device) throw InvalidArgument("the self-test compares a GPU with the CPU. Use --device gpu or gpu:N.");
-  fmt::print("{}: {}, {:.1f} GiB\n", device->name(), device->info().model,
-             static_cast<double>(device->info().memory_bytes) / (1 << 30));
-  std::vector<DeviceCheck> checks = primitive_checks();
-  std::ranges::move(program_checks(), std::back_inserter(checks));
+/// Prints a line for each group, and gives the number of checks that failed.
+int run_checks(const std::vector<DeviceCheck>& checks, const std::shared_ptr<Device>& device) {
   int failed = 0;
   for (size_t next = 0; next < checks.size();) {
     const std::string& group = checks[next].group;
@@ -42,10 +35,21 @@ void check_device(const std::string& name) {
     std::fflush(stdout);
     failed += tally.failed;
   }
-  if (failed > 0) {
-    throw Internal("{} of {} checks failed on {}. Do not rely on its answers: use the CPU.", failed, checks.size(),
-                   device->name());
-  }
+  return failed;
+}
+
+}  // namespace
+
+void check_device(const std::string& name) {
+  const std::shared_ptr<Device> device = open_device(name, /*allow_tf32=*/false);
+  if (!device) throw InvalidArgument("the self-test compares a GPU with the CPU. Use --device gpu or gpu:N.");
+  fmt::print("{}: {}, {:.1f} GiB\n", device->name(), device->info().model,
+             static_cast<double>(device->info().memory_bytes) / (1 << 30));
+  int failed = run_checks(primitive_checks(), device);
+  failed += run_checks(tf32_checks(), open_device(name, /*allow_tf32=*/true));
+  failed += run_checks(program_checks(), device);
+  if (failed > 0)
+    throw Internal("{} checks failed on {}. Do not rely on its answers: use the CPU.", failed, device->name());
 }
 
 }  // namespace runnel::cli

@@ -405,6 +405,8 @@ class Tracer {
     const bool may_use_handle =
         has_work || (stretch_.optimizes && !program_.is_for_device && instruction.only_reads_variable());
     if (!may_use_handle && std::ranges::any_of(task.operands, is_handle)) return false;
+    // A segment has the device to itself, so a user's kernel in it could not use that.
+    if (!has_work && program_.is_for_device && is_custom(*instruction.source)) return false;
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       const ValueInfo& info = analysis.outputs[i];

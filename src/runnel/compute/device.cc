@@ -17,6 +17,22 @@ size_t block_size_for(size_t bytes) { return round_up(bytes, std::max(std::bit_f
 
 class Device::SpareBlocks {
  public:
+  static std::shared_ptr<SpareBlocks> make() {
+    const std::scoped_lock lock(Registry::get().mutex);
+    std::erase_if(Registry::get().all, [](const auto& blocks) { return blocks.expired(); });
+    auto blocks = std::make_shared<SpareBlocks>();
+    Registry::get().all.push_back(blocks);
+    return blocks;
+  }
+
+  /// Sessions and eager contexts may share a card.
+  static void free_those_of_every_device() {
+    const std::scoped_lock lock(Registry::get().mutex);
+    for (const std::weak_ptr<SpareBlocks>& entry : Registry::get().all) {
+      if (const std::shared_ptr<SpareBlocks> blocks = entry.lock()) blocks->free_all();
+    }
+  }
+
   /// The one at the lowest address, so that the same requests get the same blocks. Null if there is none.
   Memory take(size_t bytes) {
     const std::scoped_lock lock(mutex_);
@@ -35,11 +51,21 @@ class Device::SpareBlocks {
   }
 
  private:
+  struct Registry {
+    static Registry& get() {
+      static auto* const registry = new Registry;  // Never destroyed, since static objects may use devices.
+      return *registry;
+    }
+
+    std::mutex mutex;
+    std::vector<std::weak_ptr<SpareBlocks>> all;
+  };
+
   std::mutex mutex_;
   std::map<std::pair<size_t, uintptr_t>, Memory> blocks_;  // By size and address.
 };
 
-Device::Device(Info info) : info_(std::move(info)), spare_blocks_(std::make_shared<SpareBlocks>()) {}
+Device::Device(Info info) : info_(std::move(info)), spare_blocks_(SpareBlocks::make()) {}
 
 Device::~Device() = default;
 
@@ -49,7 +75,7 @@ Device::Memory Device::allocate(size_t bytes) {
   try {
     return allocate_new(bytes);
   } catch (const ResourceExhausted&) {
-    spare_blocks_->free_all();
+    SpareBlocks::free_those_of_every_device();
     return allocate_new(bytes);
   }
 }
@@ -61,9 +87,11 @@ Device::Memory Device::borrow(size_t bytes) {
   return {block.get(), [spare_blocks = spare_blocks_, bytes, block](std::byte*) { spare_blocks->put(bytes, block); }};
 }
 
-void Device::drain() noexcept {
+void Device::free_spare_blocks() { spare_blocks_->free_all(); }
+
+void Device::drain(void (Device::*wait)()) noexcept {
   try {
-    synchronize();
+    (this->*wait)();
   } catch (...) {
     return;
   }

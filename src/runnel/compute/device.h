@@ -18,8 +18,8 @@ namespace runnel {
 /// Every array that a device's step is given starts at a multiple of this, and so does its scratch memory.
 inline constexpr size_t device_alignment = 256;
 
-/// A device's steps only queue their work, in order, and one thread at a time may queue or record.
-/// Any thread may call the other functions at any time.
+/// A device's steps only queue their work, in order, and one thread at a time may queue or record, so it serves one
+/// session or eager context at a time. Any thread may call the other functions at any time.
 class Device : public std::enable_shared_from_this<Device> {
  public:
   /// It is not freed before the work that was queued until then has ended.
@@ -53,10 +53,12 @@ class Device : public std::enable_shared_from_this<Device> {
 
   Memory allocate(size_t bytes);
   /// For short-lived arrays. The block is kept for reuse once it is let go of, which takes no wait, and so a steady run
-  /// has steady addresses. Such blocks are freed when the device is full.
+  /// has steady addresses. The spare blocks of all devices are freed when one is full.
   Memory borrow(size_t bytes);
   /// Staging memory is the host's, and is the only kind that transfers can reach.
   virtual Memory allocate_staging(size_t bytes) = 0;
+
+  void free_spare_blocks();
 
   /// From or to the device, and any memory of the host. It follows the queued work, and returns when it is done.
   virtual void copy_now(void* to, const void* from, size_t bytes) = 0;
@@ -71,8 +73,10 @@ class Device : public std::enable_shared_from_this<Device> {
   virtual std::function<void()> record(std::span<const Command> commands) = 0;
   /// Waits for the queued work.
   virtual void synchronize() = 0;
-  /// The same for destructors. A device that has failed has no work left, and says so at its next use.
-  void drain() noexcept;
+  /// Also for the work that other libraries of the process have queued on the same card.
+  virtual void synchronize_card() { synchronize(); }
+  /// Either, for destructors. A device that has failed has no work left, and says so at its next use.
+  void drain(void (Device::*wait)() = &Device::synchronize) noexcept;
 
   /// Whether it can exchange arrays with the devices of other ranks, without the host.
   virtual bool can_link() const { return false; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <shared_mutex>
 
 #include "runnel/base/ranks.h"
 #include "runnel/compute/device.h"
@@ -75,6 +76,12 @@ struct Stream {
   std::mutex not_recording;
 };
 
+/// Recordings share it, since waiting for a whole card is an error while any of its streams records.
+std::shared_mutex& recordings_mutex() {
+  static auto* const mutex = new std::shared_mutex;  // Never destroyed, since static objects may use devices.
+  return *mutex;
+}
+
 class Gpu final : public Device {
  public:
   Gpu(const DeviceOptions& options, const cudaDeviceProp& card)
@@ -112,6 +119,7 @@ class Gpu final : public Device {
 
   std::function<void()> record(std::span<const Command> commands) override {
     select();
+    const std::shared_lock recording(recordings_mutex());
     const std::scoped_lock lock(stream_->not_recording);
     check(cudaStreamBeginCapture(queue_.stream, cudaStreamCaptureModeRelaxed), "start recording");
     cudaGraph_t graph = nullptr;
@@ -125,13 +133,22 @@ class Gpu final : public Device {
     const auto owner = share(graph, cudaGraphDestroy);
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph), "prepare a recording");
-    return [this, recording = share(executable, cudaGraphExecDestroy)] {
+    return [this, replay = share(executable, cudaGraphExecDestroy)] {
       select();
-      check(cudaGraphLaunch(recording.get(), queue_.stream), "replay a recording");
+      check(cudaGraphLaunch(replay.get(), queue_.stream), "replay a recording");
     };
   }
 
-  void synchronize() override { check(stream_->wait(), "finish its work"); }
+  void synchronize() override {
+    select();
+    check(stream_->wait(), "finish its work");
+  }
+
+  void synchronize_card() override {
+    select();
+    const std::scoped_lock lock(recordings_mutex());
+    check(cudaDeviceSynchronize(), "finish all its work");
+  }
 
   bool can_link() const override { return rank_count() > 1 && uses_nccl(); }
   std::unique_ptr<DeviceLink> open_link() override { return open_nccl_link(options_.index); }

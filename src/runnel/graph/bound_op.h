@@ -15,6 +15,9 @@ namespace runnel {
 /// Whether running the op twice on the same inputs, or not at all, makes no difference.
 bool is_pure(const Op& op, std::span<const ArgType> inputs, std::span<const ArgType> outputs);
 
+/// Whether it comes from `register_op`.
+bool is_custom(const Op& op);
+
 /// Outputs of these types, of which nothing else is known.
 std::vector<ValueInfo> unknown_values(std::span<const ArgType> types);
 

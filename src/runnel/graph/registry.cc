@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "runnel/base/name_table.h"
+#include "runnel/graph/bound_op.h"
 #include "runnel/graph/custom_op.h"
 #include "runnel/graph/signature_table.h"
 
@@ -145,6 +146,8 @@ const Op* find_op(std::string_view name) {
   const std::optional<int> index = index_of(name);
   return index ? &op_at(*index) : CustomOps::instance().find(name);
 }
+
+bool is_custom(const Op& op) { return CustomOps::instance().find(op.name()) != nullptr; }
 
 const Op& op_named(std::string_view name) {
   const Op* op = find_op(name);

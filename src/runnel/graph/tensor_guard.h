@@ -16,6 +16,8 @@ class TensorGuard {
     return tensor.size() <= max_elements && (is_plain(tensor.dtype()) || tensor.dtype() == DType::string);
   }
   void pin(const Tensor& tensor) { value_ = tensor.copy(); }
+  /// Invalid unless the elements are assumed.
+  DType pinned_type() const { return value_.dtype(); }
 
   bool matches(const Tensor& tensor) const {
     if (tensor.dtype() != dtype_) return false;

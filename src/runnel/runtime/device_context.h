@@ -18,6 +18,10 @@ class DeviceContext {
   static std::shared_ptr<DeviceContext> open(const SessionOptions& options);
   DeviceContext(std::shared_ptr<Device> device, const SessionOptions& options)
       : device_(std::move(device)), precision_(options.precision), logs_placement_(options.log_placement) {}
+  /// A result may keep the device for longer.
+  ~DeviceContext() { device_->free_spare_blocks(); }
+  DeviceContext(const DeviceContext&) = delete;
+  DeviceContext& operator=(const DeviceContext&) = delete;
 
   const std::shared_ptr<Device>& device() const { return device_; }
   DType precision() const { return precision_; }

@@ -37,6 +37,15 @@ DType dtype_of_dlpack(DLDataType type) {
 }
 
 struct Lent {
+  explicit Lent(const AnyOperand& value)
+      : operand(value), sizes(value.shape().dims()), strides(dense_strides(value.shape())) {}
+  /// The receiver may have let go with its work still queued, and the memory is about to be used again.
+  ~Lent() {
+    if (operand.is_on_gpu()) operand.device_tensor()->device().drain(&Device::synchronize_card);
+  }
+  Lent(const Lent&) = delete;
+  Lent& operator=(const Lent&) = delete;
+
   DLManagedTensor managed{};
   AnyOperand operand;
   Dims sizes;
@@ -95,6 +104,7 @@ Tensor import_to_host(const Layout& layout, const std::shared_ptr<Loan>& loan, T
 std::shared_ptr<DeviceTensor> import_to_device(const Layout& layout, const std::shared_ptr<Loan>& loan,
                                                DeviceContext& context) {
   Device& device = *(loan->device = context.device());
+  device.synchronize_card();  // DLPack does not say which stream makes the elements.
   Copy copy = layout.copy;
   if (layout.can_share(device_alignment)) {
     return std::make_shared<DeviceTensor>(device, copy.dtype, copy.shape, Device::Memory(loan, layout.start));
@@ -141,8 +151,7 @@ DLManagedTensor* to_dlpack(const AnyOperand& operand) {
   const std::optional<DLDataType> type = dlpack_type_of(operand.dtype());
   if (!type) throw InvalidArgument("DLPack has no type for {}", operand.dtype());
   if (on_device) on_device->device().synchronize();
-  auto lent = std::make_unique<Lent>(
-      Lent{.operand = operand, .sizes = operand.shape().dims(), .strides = dense_strides(operand.shape())});
+  auto lent = std::make_unique<Lent>(operand);
   lent->managed = {
       .dl_tensor = {.data = const_cast<void*>(data),
                     .device = on_device ? DLDevice{kDLCUDA, on_device->device().info().index} : DLDevice{kDLCPU, 0},

@@ -21,11 +21,11 @@ AnyOperand as_result(Tensor value, Eager& eager) {
   return eager.constant(value.is_unique() ? std::move(value) : value.copy());
 }
 
-Program program_of(const BoundOp& op, OpState* state) {
+Program program_of(const std::shared_ptr<const BoundOp>& op, OpState* state) {
   Program program{.is_for_device = true};
-  Instruction instruction{.source = &op.op(), .op = std::make_shared<BoundOp>(op.op(), op.attrs()), .state = state};
-  for (const ArgType type : op.input_types()) instruction.inputs.push_back(program.add_value({.type = type}));
-  for (const ArgType type : op.output_types()) instruction.outputs.push_back(program.add_value({.type = type}));
+  Instruction instruction{.source = &op->op(), .op = op, .state = state};
+  for (const ArgType type : op->input_types()) instruction.inputs.push_back(program.add_value({.type = type}));
+  for (const ArgType type : op->output_types()) instruction.outputs.push_back(program.add_value({.type = type}));
   program.arguments = instruction.inputs;
   program.main.results = instruction.outputs;
   program.main.instructions.push_back(std::move(instruction));
@@ -60,6 +60,26 @@ std::vector<AnyOperand> run_eagerly(Plan& plan, Engine& engine, Eager& eager, st
 }
 
 OpPlan::OpPlan(std::shared_ptr<Host> host, const BoundOp& op, OpState* state)
-    : engine_(no_functions_, std::move(host), Engine::Use::eager_op), plan_(program_of(op, state)) {}
+    : engine_(no_functions_, std::move(host), Engine::Use::eager_op),
+      op_(std::make_shared<BoundOp>(op.op(), op.attrs())),
+      state_(state) {}
+
+std::vector<AnyOperand> OpPlan::run(Eager& eager, std::span<const AnyOperand> inputs) {
+  return run_eagerly(*plan_for(inputs), engine_, eager, inputs);
+}
+
+std::shared_ptr<Plan> OpPlan::plan_for(std::span<const AnyOperand> inputs) {
+  const bool has_variable = !inputs.empty() && !inputs[0].is_on_gpu() && variable_behind(inputs[0].tensor());
+  const std::shared_ptr<Object> variable = has_variable ? inputs[0].tensor().values<Resource>()[0].object : nullptr;
+  const std::scoped_lock lock(mutex_);
+  if (plans_.size() > next_sweep_) {
+    std::erase_if(plans_, [](const auto& entry) { return entry.first && entry.second.variable.expired(); });
+    next_sweep_ = 2 * plans_.size();
+  }
+  ForVariable& known = plans_[variable.get()];
+  if (!known.plan || known.variable.lock() != variable)
+    known = {variable, std::make_shared<Plan>(program_of(op_, state_))};
+  return known.plan;
+}
 
 }  // namespace runnel

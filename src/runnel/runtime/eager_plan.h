@@ -2,7 +2,10 @@
 
 // Plans that run on eager operands.
 
+#include <memory>
+#include <mutex>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "runnel/runtime/eager.h"
@@ -26,14 +29,25 @@ class OpPlan {
  public:
   OpPlan(std::shared_ptr<Host> host, const BoundOp& op, OpState* state);
 
-  std::vector<AnyOperand> run(Eager& eager, std::span<const AnyOperand> inputs) {
-    return run_eagerly(plan_, engine_, eager, inputs);
-  }
+  std::vector<AnyOperand> run(Eager& eager, std::span<const AnyOperand> inputs);
 
  private:
+  struct ForVariable {
+    std::weak_ptr<Object> variable;
+    std::shared_ptr<Plan> plan;
+  };
+
+  std::shared_ptr<Plan> plan_for(std::span<const AnyOperand> inputs);
+
   Graph no_functions_;
   Engine engine_;
-  Plan plan_;
+  std::shared_ptr<const BoundOp> op_;
+  OpState* state_;
+  std::mutex mutex_;
+  /// A segment serves one variable, and a plan keeps only so many, so each variable has a plan. Other calls are under
+  /// null.
+  std::unordered_map<const Object*, ForVariable> plans_;
+  size_t next_sweep_ = 0;
 };
 
 }  // namespace runnel

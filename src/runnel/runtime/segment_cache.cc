@@ -37,6 +37,10 @@ size_t hash_of_inputs(const Trace& trace, std::span<const Tensor> slots) {
   return hash;
 }
 
+void log_placement(const std::string& text) {
+  if (!log_text(LogLevel::info, text)) std::fputs(text.c_str(), stderr);
+}
+
 Segment prepare_for_device(Trace trace, const Program& program, Engine& engine) {
   const DeviceContext& context = *engine.device;
   if (engine.options.optimize) {
@@ -46,10 +50,7 @@ Segment prepare_for_device(Trace trace, const Program& program, Engine& engine) 
   }
   choose_sides_of_outputs(trace, program, *context.device(), engine.is_eager());
   Segment segment = prepare_segment(std::move(trace), engine.pool, context.device());
-  if (context.logs_placement() && !segment.steps.empty()) {
-    const std::string text = describe_placement(segment);
-    if (!log_text(LogLevel::info, text)) std::fputs(text.c_str(), stderr);
-  }
+  if (context.logs_placement() && !segment.steps.empty()) log_placement(describe_placement(segment));
   return segment;
 }
 
@@ -74,7 +75,12 @@ SegmentCache::Outcome SegmentCache::run(const Stretch& stretch, std::span<Tensor
   const Verdict verdict = judge(stretch, slots);
   Engine& engine = run.engine;
   const bool is_eager_op = engine.use == Engine::Use::eager_op;
-  if (!verdict.specialises && !is_eager_op) return {false, verdict.usual_end};
+  if (!verdict.specialises && (!is_eager_op || verdict.pins_floats)) {
+    if (verdict.used_device && engine.device->logs_placement()) {
+      log_placement(fmt::format("cpu unspecialised [] {}\n", stretch.region.instructions[stretch.begin].describe()));
+    }
+    return {false, verdict.usual_end};
+  }
 
   const bool is_for_cpu = engine.options.optimize && !engine.device;
   Stretch wanted = stretch;
@@ -106,6 +112,11 @@ SegmentCache::Verdict SegmentCache::judge(const Stretch& stretch, std::span<cons
   const Trace* latest = recent_.empty() ? nullptr : &recent_.front()->segment().trace;
   return {.specialises = budget_.should_specialise(latest ? hash_of_inputs(*latest, slots) : 0),
           .may_unroll = budget_.may_unroll(),
+          .used_device = latest && recent_.front()->segment().device,
+          .pins_floats = latest && std::ranges::any_of(latest->inputs,
+                                                       [](const Trace::Input& input) {
+                                                         return floats.contains(input.guard.pinned_type());
+                                                       }),
           .usual_end = latest ? latest->end : stretch.begin + 1};
 }
 

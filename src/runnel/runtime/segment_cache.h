@@ -34,6 +34,10 @@ class SegmentCache {
   struct Verdict {
     bool specialises = false;
     bool may_unroll = false;
+    // These two are of the latest segment.
+    bool used_device = false;
+    /// Such as a rate that an op checks. Under a schedule, a device would compile a kernel at every step.
+    bool pins_floats = false;
     /// How far to go unspecialised otherwise.
     int usual_end = 0;
   };

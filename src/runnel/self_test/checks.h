@@ -20,6 +20,8 @@ struct DeviceCheck {
 
 /// One for each case of each primitive.
 std::vector<DeviceCheck> primitive_checks();
+/// For a device that may use TF32, which is exact on these cases.
+std::vector<DeviceCheck> tf32_checks();
 /// Small models, trained in a session and eagerly.
 std::vector<DeviceCheck> program_checks();
 

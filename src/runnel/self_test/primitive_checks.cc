@@ -72,4 +72,12 @@ std::vector<DeviceCheck> primitive_checks() {
   return checks;
 }
 
+std::vector<DeviceCheck> tf32_checks() {
+  std::vector<DeviceCheck> checks = primitive_checks();
+  std::erase_if(checks,
+                [](const DeviceCheck& check) { return check.group != "products" && check.group != "convolutions"; });
+  for (DeviceCheck& check : checks) check.group = "TF32";
+  return checks;
+}
+
 }  // namespace runnel

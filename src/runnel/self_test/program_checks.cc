@@ -50,6 +50,13 @@ AnyOperand text_loss(const std::vector<AnyVariable>& weights, const AnyOperand& 
   return mean_loss(state);
 }
 
+/// It is large enough for its feed to go by a copy engine.
+AnyOperand lstm_loss(const std::vector<AnyVariable>& weights, const AnyOperand& signal) {
+  const AnyOperand sequences = math::reduce_mean(signal, 3) * 100;
+  const AnyOperand start = constant(signal.scope(), zeros<float>({1, batch, 4}));
+  return mean_loss(apply_op("CudnnRNN", {sequences, start, start, weights[0].read()}).outputs[1][0]);
+}
+
 std::vector<Problem> problems() {
   const auto weights = [](const Shape& shape) { return random_tensor<float>(shape, shape.size(), -0.3, 0.3); };
   return {{"an image model",
@@ -57,6 +64,11 @@ std::vector<Problem> problems() {
            {batch, 6, 6, 2},
            image_loss,
            []() -> train::Optimizer { return train::Adam(0.01); }},
+          {"an LSTM",
+           {weights({128})},
+           {3, batch, 2, 4096},
+           lstm_loss,
+           []() -> train::Optimizer { return train::SGD(1, {.momentum = 0.5}); }},
           {"a text model", {weights({10, 8}), weights({16, 8})}, {batch, 3}, text_loss, []() -> train::Optimizer {
              return train::SGD(0.1);
            }}};
@@ -126,7 +138,7 @@ std::vector<DeviceCheck> program_checks() {
            {std::pair("sessions", &train_in_session), std::pair("eager ops", &train_eagerly)}) {
         const auto run = [problem, precision, tolerance, train = train](const std::shared_ptr<Device>& device) {
           require_near(train(problem, device, precision), train(problem, nullptr, DType::float32), tolerance);
- return true;
+          return device->prepare(MatMul{precision, 8, 8, 8}, {}).has_value();
         };
         checks.push_back({group, fmt::format("training {} in {}", problem.name, precision), run});
       }

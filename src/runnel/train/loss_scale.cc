@@ -1,5 +1,6 @@
 #include "runnel/train/loss_scale.h"
 
+#include "runnel/distributed/collectives.h"
 #include "runnel/train/numbers.h"
 
 namespace runnel::train {
@@ -25,13 +26,15 @@ std::vector<Gradient> LossScale::gradients(std::span<const AnyOperand> losses, D
   return found;
 }
 
-AnyOperand LossScale::judge(Step& step) const {
+AnyOperand LossScale::judge(Step& step, bool is_across_ranks) const {
   AnyOperand is_finite = constant(step.scope(), true);
   for (const auto& [variable, gradient] : step.changes()) {
     const AnyOperand values = gradient.is_sparse() ? gradient.slices().values : gradient.dense();
     const AnyOperand real = complexes.contains(values.dtype()) ? math::abs(values) : values;
     is_finite = math::logical_and(is_finite, math::reduce_all(math::is_finite(real)));
   }
+  // The gradients of a sharded table differ from rank to rank, and all must skip the same steps.
+  if (is_across_ranks) is_finite = distributed::all_reduce(is_finite, distributed::Combine::min);
   if (options_.growth_interval == 0) return is_finite;
   const AnyOperand good_steps = math::select(is_finite, good_steps_.read() + 1, 0);
   const AnyOperand grows = good_steps >= options_.growth_interval;

@@ -14,7 +14,7 @@ class LossScale {
   /// The true gradients of `losses`, by way of scaled ones.
   std::vector<Gradient> gradients(std::span<const AnyOperand> losses, Differentiate differentiate) const;
   /// Adjusts the scale in `step`, and gives whether all of its gradients are finite.
-  AnyOperand judge(Step& step) const;
+  AnyOperand judge(Step& step, bool is_across_ranks) const;
 
  private:
   LossScaleOptions options_;

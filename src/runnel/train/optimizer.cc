@@ -1,5 +1,6 @@
 #include "runnel/train/optimizer.h"
 
+#include <cmath>
 #include <set>
 
 #include "runnel/autodiff/forward_ops.h"
@@ -14,6 +15,8 @@
 
 namespace runnel::train {
 namespace {
+
+constexpr std::string_view count_slot = "steps";
 
 std::vector<AnyOperand> handles_of(const std::vector<AnyVariable>& variables) {
   std::vector<AnyOperand> handles;
@@ -121,7 +124,7 @@ AnyOperand LearningRate::operand(Scope scope, FunctionRef<AnyOperand()> step) co
 
 AnyOperand Step::count() {
   if (!count_.valid()) {
-    const AnyVariable taken = state("steps");
+    const AnyVariable taken = state(count_slot);
     count_ = taken.read() + 1;
     add(taken.assign(count_));
   }
@@ -182,7 +185,9 @@ Optimizer Optimizer::with_rate_summary(std::string tag) const {
 }
 
 Optimizer Optimizer::with_loss_scale(LossScaleOptions options) const {
-  check_positive(options.initial, "the initial loss scale");
+  if (!std::isfinite(options.initial) || options.initial < 1) {
+    throw InvalidArgument("the initial loss scale must be finite and at least 1, not {}", options.initial);
+  }
   check_at_least(options.growth_interval, 0, "growth_interval");
   Optimizer copy = *this;
   copy.loss_scale_ = options;
@@ -256,18 +261,25 @@ void Optimizer::add_updates(Step& step) const {
   const Scope scope = step.scope();
   const HoldExactName hold(scope);
   // Clipping would hide an overflow, so this comes first.
-  const AnyOperand is_finite = loss_scale_ ? LossScale(step, *loss_scale_).judge(step) : AnyOperand();
+  const bool is_across_ranks = replication_ || distributed::SharedStep::is_open(scope);
+  const AnyOperand is_finite = loss_scale_ ? LossScale(step, *loss_scale_).judge(step, is_across_ranks) : AnyOperand();
   for (const GradientTransform& transform : transforms_) step.changes_ = transformed(step.changes_, transform);
+  bool must_count = false;
   step.rate_ = learning_rate_.operand(scope, [&]() -> AnyOperand {
     VariableStore* store = VariableStore::current(scope);
-    return store ? store->global_step().read() : step.count() - 1;
+    must_count = !store;
+    return store ? store->global_step().read() : step.state(count_slot).read();
   });
   if (!rate_tag_.empty()) summary::scalar(rate_tag_, step.rate_);
   const ControlDependencies after_gradients(scope, {when_ready(step)});
-  if (!loss_scale_) return algorithm_(step);
+  const auto take = [&](Step& taken) {
+    if (must_count) taken.count();
+    algorithm_(taken);
+  };
+  if (!loss_scale_) return take(step);
   // A branch runs its own updates, and nothing outside it can wait for them.
   Step guarded = step;
-  step.add(cond(is_finite, [&] { algorithm_(guarded); }, [] {}));
+  step.add(cond(is_finite, [&] { take(guarded); }, [] {}));
 }
 
 AnyVariable Optimizer::slot(const AnyVariable& variable, std::string_view name) const {
