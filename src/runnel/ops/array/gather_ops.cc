@@ -89,7 +89,7 @@ void gather_from(const Tensor& params, int axis, int64_t batch_dims, KernelConte
 
 std::optional<Stages> gather_stages(const ShapeContext& c) {
   const bool is_variable = c.dtype(0) == DType::resource;
-  const Shape params = is_variable ? c.variable(0).shape : c.shape(0);
+  const Shape params = spec_of_input(c, 0).shape;
   const int batch_axes = count_batch_axes(batch_dims_attr(c.attrs()), c.shape(1));
   const int64_t given = c.input_count() > axis_input ? c.index(axis_input).value_or(0) : is_variable ? batch_axes : 0;
   const int axis = normalize_axis(given, params.rank());

@@ -280,8 +280,8 @@ std::optional<Stages> scatter_stages(const ShapeContext& c, Stages stages, Combi
   int updates = indices + 1;
   const DType dtype = c.dtype(updates);
   if (combine == Combine::divide || !real_numbers.contains(dtype)) return std::nullopt;
-  const bool is_variable = spec_of_array(c, stages, array).dtype == DType::resource;
-  const Shape shape = is_variable ? c.variable(array).shape : spec_of_array(c, stages, array).shape;
+  const bool is_variable = array < c.input_count() && c.dtype(array) == DType::resource;
+  const Shape shape = spec_of_array(c, stages, array).shape;
   const bool takes_rows = indexing == Indexing::rows;
   const int64_t count = (takes_rows ? c.shape(indices) : leading_axes(as_tuples(c.shape(indices)))).size();
   const int64_t width = takes_rows ? without_axis(shape, 0).size() : c.shape(updates).size() / count;

@@ -27,17 +27,18 @@ void group_by_row(std::span<const int64_t> rows, std::span<PlaceRows::Move> move
 MakeStages unless_empty(MakeStages make) {
   return [make = std::move(make)](const ShapeContext& c) {
     bool is_empty = false;
-    for (int i = 0; i < c.input_count(); ++i) {
-      is_empty |= (c.dtype(i) == DType::resource ? c.variable(i).shape : c.shape(i)).size() == 0;
-    }
+    for (int i = 0; i < c.input_count(); ++i) is_empty |= spec_of_input(c, i).shape.size() == 0;
     for (int i = 0; i < c.output_count(); ++i) is_empty |= c.output(i).size() == 0;
     return is_empty ? std::nullopt : make(c);
   };
 }
 
+TensorSpec spec_of_input(const ShapeContext& c, int input) {
+  return c.dtype(input) == DType::resource ? c.variable(input) : TensorSpec{c.dtype(input), c.shape(input)};
+}
+
 TensorSpec spec_of_array(const ShapeContext& c, const Stages& stages, int array) {
-  return array < c.input_count() ? TensorSpec{c.dtype(array), c.shape(array)}
-                                 : stages.list[array - c.input_count()].result;
+  return array < c.input_count() ? spec_of_input(c, array) : stages.list[array - c.input_count()].result;
 }
 
 int add_cast(const ShapeContext& c, Stages& stages, int array, DType dtype) {

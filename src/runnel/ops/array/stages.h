@@ -16,6 +16,8 @@ using MakeStages = std::function<std::optional<Stages>(const ShapeContext&)>;
 /// Leaves the op to its kernel where an input, a variable or an output is empty.
 MakeStages unless_empty(MakeStages make);
 
+/// For a resource variable, that of its contents.
+TensorSpec spec_of_input(const ShapeContext& c, int input);
 /// Of an input of the op, or of the result of a stage.
 TensorSpec spec_of_array(const ShapeContext& c, const Stages& stages, int array);
 

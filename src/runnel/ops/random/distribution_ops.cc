@@ -1,5 +1,6 @@
 // Uniform and normal samples. Given seeds, they are the ones that TensorFlow draws, on any number of threads.
 
+#include "runnel/compute/map/values.h"
 #include "runnel/compute/sampling.h"
 #include "runnel/ops/array/stages.h"
 #include "runnel/ops/random/seeding.h"
@@ -15,7 +16,7 @@ constexpr int64_t integer_group_cycles = 16;
 /// The 16-bit floats are drawn as float32 and then rounded. Uniform ones have only as many random bits as they keep.
 RandomFill real_fill(Kind kind, DType dtype, int64_t count) {
   const int bits = dtype == DType::float16 ? 10 : dtype == DType::bfloat16 ? 7 : Philox::float_bits;
-  return {dtype == DType::float64 ? dtype : DType::float32, kind, count, bits};
+  return {map::computed_type(dtype), kind, count, bits};
 }
 
 template <Kind Which>
