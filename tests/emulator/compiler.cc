@@ -5,12 +5,12 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <string>
 
 #include "emulator/emulator.h"
 #include "runnel/base/error.h"
 #include "runnel/base/file.h"
+#include "support/temp_folder.h"
 
 struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-identifier-naming): NVRTC's name.
   std::string source;
@@ -90,24 +90,6 @@ std::string for_host(std::string source) {
   return std::string(built_ins) + source + std::string(entry);
 }
 
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    if (!mkdtemp(path_.data())) fail("it cannot make a temporary folder");
-  }
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  std::string operator/(std::string_view name) const { return join_path(path_, name); }
-
- private:
-  std::string path_ = std::filesystem::temp_directory_path() / "cuda_emulator_XXXXXX";
-};
-
 /// Whether NVIDIA's own compiler takes the source. If not, its message is left in the log.
 bool passes_real_compiler(_nvrtcProgram& emulated, int option_count, const char* const* options) {
   static void* const library = dlopen(NVRTC_LIBRARY, RTLD_NOW);
@@ -159,7 +141,7 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char* const* options) {
   if (!passes_real_compiler(*program, option_count, options)) return NVRTC_ERROR_COMPILATION;
-  const TemporaryFolder folder;
+  const TempFolder folder;
   write_file(folder / "kernel.cc", {for_host(program->source)});
   const int status = std::system(
       fmt::format("cd '{}' && {}", folder / "", command).c_str());  // NOLINT(concurrency-mt-unsafe, cert-env33-c)
@@ -189,7 +171,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJi
   char* end = nullptr;
   const size_t size = std::strtoul(static_cast<const char*>(code), &end, 10);
   const std::string_view bytes(end + 1, size);
-  const TemporaryFolder folder;
+  const TempFolder folder;
   write_file(folder / "kernel.so", {bytes});
   void* handle = dlopen((folder / "kernel.so").c_str(), RTLD_NOW);
   if (!handle) fail(dlerror());  // NOLINT(concurrency-mt-unsafe): glibc keeps the text for each thread.

@@ -1,6 +1,5 @@
 #include "support/test_files.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 #include "runnel/base/file.h"
@@ -122,17 +121,6 @@ std::string sample_initializer(InitSpelling spelling) {
 }
 
 }  // namespace
-
-TempFolder::TempFolder() : path_(std::filesystem::temp_directory_path() / "runnel-test-XXXXXX") {
-  if (!mkdtemp(path_.data())) throw Unknown("cannot make '{}'", path_);
-}
-
-TempFolder::~TempFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-std::string TempFolder::operator/(std::string_view name) const { return join_path(path_, name); }
 
 std::string error_of(FunctionRef<void()> body) try {
   body();

@@ -10,23 +10,9 @@
 
 #include "runnel/base/function_ref.h"
 #include "runnel/tensor/tensor.h"
+#include "support/temp_folder.h"
 
 namespace runnel {
-
-/// A new folder, which is removed with all that is in it.
-class TempFolder {
- public:
-  TempFolder();
-  ~TempFolder();
-  TempFolder(const TempFolder&) = delete;
-  TempFolder& operator=(const TempFolder&) = delete;
-
-  const std::string& path() const { return path_; }
-  std::string operator/(std::string_view name) const;
-
- private:
-  std::string path_;
-};
 
 /// The `what()` of the `Error` that `body` throws, or "no error".
 std::string error_of(FunctionRef<void()> body);
